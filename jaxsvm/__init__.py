@@ -1,0 +1,1 @@
+"""Fast, exact and differentiable support vector machines on JAX."""
