@@ -1,0 +1,1 @@
+"""Data files, and their preparation for a model."""

@@ -1,0 +1,100 @@
+"""Read a data file of any supported format."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxsvm.io.arrays import load_mat, load_npz, read_arrays
+from jaxsvm.io.dataset import Dataset, Options, Schema
+from jaxsvm.io.layout import WHITESPACE
+from jaxsvm.io.libsvm_data import is_libsvm, read_libsvm
+from jaxsvm.io.lines import to_lines
+from jaxsvm.io.table import read_table
+
+_ARRAY_LOADERS = {".mat": load_mat, ".npz": load_npz}
+_SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
+
+
+def read_data(
+    path: str | os.PathLike[str],
+    *,
+    label: str | int | None = None,
+    drop: Sequence[str | int] = (),
+    encoding: str = "utf-8",
+    text: Sequence[str | int] = (),
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_lines: Sequence[int] = (),
+    exact_text: bool = False,
+    like: Schema | None = None,
+) -> Dataset:
+    """Read a table, a LIBSVM file, a .mat file or an .npz file, gzipped or not.
+
+    A column is given by name or by number, from 1 (or from -1 at the end). Messages call each
+    option by its command-line flag.
+
+    Args:
+        label: the label column; by default the last that is not dropped.
+        drop: columns to leave out.
+        encoding: the encoding of a text file.
+        text: columns to read as categories even if they hold numbers.
+        header: whether a row names the columns; found from the file by default.
+        separator: one character, "tab" or "space"; found from the file by default.
+        decimal: "." or ","; found from the file by default.
+        skip_lines: numbers of lines to leave out, from 1.
+        exact_text: keep apart text values that differ only in letter case or a final full stop.
+        like: the training file's schema. It takes the place of `label`, `drop`, `text` and
+            `exact_text`, and lets the label column be absent.
+
+    Raises:
+        OSError: the file cannot be opened.
+        ValueError: its content is wrong or ambiguous. The message is one line.
+    """
+    try:
+        separator = _SEPARATOR_NAMES.get(separator or "", separator)
+        if separator is not None and not (
+            len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
+        ):
+            raise ValueError("--separator must be one ASCII character, 'tab' or 'space'")
+        if decimal not in (None, ".", ","):
+            raise ValueError("--decimal must be '.' or ','")
+        drop, text = ([names] if isinstance(names, str) else names for names in (drop, text))
+        options = Options(label, drop, text, header, separator, decimal, exact_text)
+        return _read(Path(path), encoding, skip_lines, options, like)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {' '.join(str(error).splitlines())}") from error
+
+
+def _read(
+    path: Path, encoding: str, skip_lines: Sequence[int], options: Options, like: Schema | None
+) -> Dataset:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _ARRAY_LOADERS:
+        if skip_lines:
+            raise ValueError("--skip-lines applies only to text files")
+        return read_arrays(_ARRAY_LOADERS[suffix](_read_bytes(path)), options, like)
+    if suffix in _SPREADSHEETS:
+        raise ValueError("spreadsheets are not supported; save the sheet as CSV")
+
+    lines = to_lines(_read_bytes(path), encoding, skip_lines)
+    if like and like["kind"] == "sparse":
+        return read_libsvm(lines, like)
+    if options.separator or not is_libsvm(lines):
+        return read_table(lines, options, like)
+    if like:
+        raise ValueError("this is a LIBSVM file, but the training file was a table")
+    if options.label is not None or options.drop or options.text:
+        raise ValueError("--label, --drop and --text apply to tables, and this is a LIBSVM file")
+    return read_libsvm(lines, None)
+
+
+def _read_bytes(path: Path) -> bytes:
+    content = path.read_bytes()
+    try:
+        return gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"this is not a readable gzip file ({error})") from error

@@ -1,0 +1,71 @@
+"""The lines of a text file."""
+
+import codecs
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
+
+
+class Lines:
+    """UTF-8 text, decoded a line at a time: a million strings cost more than parsing them."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content if content.endswith(b"\n") else content + b"\n"
+        ends = np.flatnonzero(np.frombuffer(self.content, np.uint8) == ord("\n"))
+        self.starts = np.concatenate([[0], ends + 1])
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return self.content[self.starts[index] : self.starts[index + 1]].decode().rstrip("\r\n")
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[index] for index in range(len(self)))
+
+    def edited(self, replacements: dict[int, bytes], start: int = 0) -> bytes:
+        """The content from line `start` on, with some lines and their line ends replaced."""
+        view = memoryview(self.content)
+        pieces: list[bytes | memoryview] = []
+        for index in sorted(replacements):
+            pieces += [view[self.starts[start] : self.starts[index]], replacements[index]]
+            start = index + 1
+        return b"".join([*pieces, view[self.starts[start] :]])
+
+
+def to_lines(content: bytes, encoding: str, skip: Sequence[int]) -> Lines:
+    """Decode a file. Skipped lines are emptied, so that the others keep their numbers."""
+    content = _to_utf8(content, encoding).removeprefix(codecs.BOM_UTF8)
+    if b"\r" in content and _LONE_RETURN.search(content):
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if (at := content.find(b"\0")) >= 0:
+        line = content.count(b"\n", 0, at) + 1
+        raise ValueError(
+            f"line {line} has a NUL character, so the file is binary or needs --encoding, "
+            "such as utf-16-le"
+        )
+    if not content or content.isspace():
+        raise ValueError("the file is empty")
+    lines = Lines(content)
+    for number in skip:
+        if not 1 <= number <= len(lines):
+            raise ValueError(f"--skip-lines {number} is not a line of the file")
+    return Lines(lines.edited({number - 1: b"\n" for number in skip})) if skip else lines
+
+
+def _to_utf8(content: bytes, encoding: str) -> bytes:
+    if encoding == "utf-8" and content.isascii():  # saves two copies of a large file
+        return content
+    try:
+        return content.decode(encoding).encode()
+    except LookupError:
+        raise ValueError(f"--encoding {encoding!r} is not a known text encoding") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} is not {encoding} text; unless the file is binary, "
+            "give its encoding with --encoding, such as cp1252 or utf-16"
+        ) from None

@@ -1,0 +1,15 @@
+import pytest
+
+from jaxsvm.io.data import read_data
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Write text or bytes to a file and read it back."""
+
+    def write_and_read(content, name="data.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_data(path, **options)
+
+    return write_and_read
