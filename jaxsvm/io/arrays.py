@@ -1,6 +1,7 @@
 """Named arrays in MATLAB's .mat files and NumPy's .npz files."""
 
 import io
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,9 @@ LABEL_NAMES = ("y", "label", "labels", "target")
 
 def load_mat(content: bytes) -> dict[str, Any]:
     try:
-        arrays = loadmat(io.BytesIO(content))
+        # SciPy warns that its sparse return type will change; either type will do.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            arrays = loadmat(io.BytesIO(content))
     except NotImplementedError:
         raise ValueError("MATLAB's v7.3 format is not supported; save it with -v7") from None
     except Exception as error:  # damage surfaces as almost any type

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+# Scanning in blocks that fit the cache avoids a mask as large as the file.
+SCAN_BYTES = 2**18
+
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
@@ -14,8 +17,12 @@ class Lines:
 
     def __init__(self, content: bytes) -> None:
         self.content = content if content.endswith(b"\n") else content + b"\n"
-        ends = np.flatnonzero(np.frombuffer(self.content, np.uint8) == ord("\n"))
-        self.starts = np.concatenate([[0], ends + 1])
+        codes = np.frombuffer(self.content, np.uint8)
+        starts = [
+            np.flatnonzero(codes[at : at + SCAN_BYTES] == ord("\n")) + at + 1
+            for at in range(0, len(codes), SCAN_BYTES)
+        ]
+        self.starts = np.concatenate([[0], *starts])
 
     def __len__(self) -> int:
         return len(self.starts) - 1
