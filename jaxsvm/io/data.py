@@ -80,7 +80,10 @@ def _read(
     if suffix in _SPREADSHEETS:
         raise ValueError("spreadsheets are not supported; save the sheet as CSV")
 
-    lines = to_lines(_read_bytes(path), encoding, skip_lines)
+    rereadable = path.suffix.lower() != ".gz" and path.resolve().is_file()
+    lines = to_lines(
+        _read_bytes(path), encoding, skip_lines, path.resolve() if rereadable else None
+    )
     if like and like["kind"] == "sparse":
         return read_libsvm(lines, like)
     if options.separator or not is_libsvm(lines):

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _LONE_RETURN = re.compile(rb"\r(?!\n)")
 class Lines:
     """UTF-8 text, decoded a line at a time: a million strings cost more than parsing them."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, path: Path | None = None) -> None:
+        self.path = path  # a file that holds exactly these lines
         self.content = content if content.endswith(b"\n") else content + b"\n"
         codes = np.frombuffer(self.content, np.uint8)
         starts = [
@@ -43,9 +45,9 @@ class Lines:
         return b"".join([*pieces, view[self.starts[start] :]])
 
 
-def to_lines(content: bytes, encoding: str, skip: Sequence[int]) -> Lines:
+def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None) -> Lines:
     """Decode a file. Skipped lines are emptied, so that the others keep their numbers."""
-    content = _to_utf8(content, encoding).removeprefix(codecs.BOM_UTF8)
+    content = _to_utf8(raw, encoding).removeprefix(codecs.BOM_UTF8)
     if b"\r" in content and _LONE_RETURN.search(content):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (at := content.find(b"\0")) >= 0:
@@ -56,7 +58,7 @@ def to_lines(content: bytes, encoding: str, skip: Sequence[int]) -> Lines:
         )
     if not content or content.isspace():
         raise ValueError("the file is empty")
-    lines = Lines(content)
+    lines = Lines(content, path if raw == content else None)
     for number in skip:
         if not 1 <= number <= len(lines):
             raise ValueError(f"--skip-lines {number} is not a line of the file")

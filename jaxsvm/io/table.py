@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,9 @@ def read_table(lines: Lines, options: Options, like: TableSchema | None) -> Data
         # The training file tells an empty last column from a trailing separator.
         widths = [n for n in accepted_widths(like) if layout.width <= n <= layout.fields]
         layout = replace(layout, width=max(widths, default=layout.width))
-    content, line_numbers = _regular_rows(lines, layout)
+    source, line_numbers = _regular_rows(lines, layout)
     columns = choose_columns(layout.names, layout.width, options, like)
-    frame = _parse(content, layout, {i for i, column in columns.items() if "values" in column})
+    frame = _parse(source, layout, {i for i, column in columns.items() if "values" in column})
     frame.index = pd.Index(line_numbers, name="line")
     frame = _without_padding(frame, layout)
     _refuse_total(frame)
@@ -64,7 +65,7 @@ def _cell_counts(lines: Lines, separator: str) -> np.ndarray:
     return counts
 
 
-def _regular_rows(lines: Lines, layout: Layout) -> tuple[io.BytesIO, np.ndarray]:
+def _regular_rows(lines: Lines, layout: Layout) -> tuple[Path | bytes, np.ndarray]:
     """The data rows, each of `layout.fields` cells, and their line numbers.
 
     Left to itself, pandas pads a short row in silence and cannot say which line a row came from.
@@ -92,9 +93,11 @@ def _regular_rows(lines: Lines, layout: Layout) -> tuple[io.BytesIO, np.ndarray]
         kept[index] = True
     if not kept.any():
         raise ValueError("there are no data rows below the header; if it is data, give --no-header")
-    content = io.BytesIO(lines.edited(edits, layout.start) if edits else lines.content)
-    content.seek(0 if edits else lines.starts[layout.start])
-    return content, np.flatnonzero(kept) + 1
+    line_numbers = np.flatnonzero(kept) + 1
+    # pandas parses on several cores only when it is given a path.
+    if lines.path and not edits and layout.start <= 1:
+        return lines.path, line_numbers
+    return lines.edited(edits, layout.start), line_numbers
 
 
 def _ragged(line: int, count: int, layout: Layout) -> ValueError:
@@ -104,14 +107,14 @@ def _ragged(line: int, count: int, layout: Layout) -> ValueError:
     )
 
 
-def _parse(content: io.BytesIO, layout: Layout, text: set[int]) -> pd.DataFrame:
+def _parse(source: Path | bytes, layout: Layout, text: set[int]) -> pd.DataFrame:
     """Columns of plain numbers come as numbers, and all others as the text in the file."""
-    start = content.tell()
 
     def read(**arguments: Any) -> pd.DataFrame:
-        content.seek(start)
         return pd.read_csv(
-            content,
+            source if isinstance(source, Path) else io.BytesIO(source),
+            skiprows=layout.start if isinstance(source, Path) else 0,
+            compression=None,
             sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
             header=None,
             names=range(layout.fields),
