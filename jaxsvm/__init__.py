@@ -1,1 +1,89 @@
-"""Fast, exact and differentiable support vector machines on JAX."""
+"""Fast, exact and differentiable support vector machines on JAX.
+
+Names are imported when first used, so that the functional core never waits for scikit-learn, nor
+the command line's help for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_MODULE_OF = {
+    "fit_svc": "models.fit",
+    "fit_primal": "models.fit",
+    "fit_nu_svc": "models.fit",
+    "fit_svr": "models.fit",
+    "fit_nu_svr": "models.fit",
+    "fit_one_class": "models.fit",
+    "fit_multiclass": "models.multiclass",
+    "Model": "models.model",
+    "MulticlassModel": "models.multiclass",
+    "Report": "solvers.report",
+    "dual_objective": "problem.objectives",
+    "primal_objective": "problem.objectives",
+    "kkt_residuals": "problem.objectives",
+    "tune": "selection.tune",
+    "SVC": "estimators.classifiers",
+    "NuSVC": "estimators.classifiers",
+    "SVR": "estimators.regressors",
+    "NuSVR": "estimators.regressors",
+    "OneClassSVM": "estimators.one_class",
+    "TunedSVC": "estimators.tuned",
+}
+
+if TYPE_CHECKING:
+    from jaxsvm import kernels
+    from jaxsvm.estimators.classifiers import SVC, NuSVC
+    from jaxsvm.estimators.one_class import OneClassSVM
+    from jaxsvm.estimators.regressors import SVR, NuSVR
+    from jaxsvm.estimators.tuned import TunedSVC
+    from jaxsvm.models.fit import (
+        fit_nu_svc,
+        fit_nu_svr,
+        fit_one_class,
+        fit_primal,
+        fit_svc,
+        fit_svr,
+    )
+    from jaxsvm.models.model import Model
+    from jaxsvm.models.multiclass import MulticlassModel, fit_multiclass
+    from jaxsvm.problem.objectives import dual_objective, kkt_residuals, primal_objective
+    from jaxsvm.selection.tune import tune
+    from jaxsvm.solvers.report import Report
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "Model",
+    "MulticlassModel",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "Report",
+    "TunedSVC",
+    "dual_objective",
+    "fit_multiclass",
+    "fit_nu_svc",
+    "fit_nu_svr",
+    "fit_one_class",
+    "fit_primal",
+    "fit_svc",
+    "fit_svr",
+    "kernels",
+    "kkt_residuals",
+    "primal_objective",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return importlib.import_module("jaxsvm.kernels")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jaxsvm' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxsvm.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,32 @@
+"""Kernels: `k(X, Z)` is the matrix of k(x, z) over the rows of X and Z."""
+
+from jaxsvm.kernels.base import Kernel, Product, Scaled, Sum, positive
+from jaxsvm.kernels.custom import Custom
+from jaxsvm.kernels.definite import is_positive_semidefinite, smallest_eigenvalue
+from jaxsvm.kernels.standard import (
+    RBF,
+    Exponential,
+    Laplacian,
+    Linear,
+    Polynomial,
+    Precomputed,
+    Sigmoid,
+)
+
+__all__ = [
+    "RBF",
+    "Custom",
+    "Exponential",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Polynomial",
+    "Precomputed",
+    "Product",
+    "Scaled",
+    "Sigmoid",
+    "Sum",
+    "is_positive_semidefinite",
+    "positive",
+    "smallest_eigenvalue",
+]

@@ -1,0 +1,159 @@
+"""What a kernel is, and how kernels combine."""
+
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxsvm.control import compiled, is_traced
+from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of
+from jaxsvm.rows.sparse import SparseRows
+
+# What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
+Prepared = Any
+
+
+def positive(**field_options: Any) -> Any:
+    """Declare a kernel parameter positive, so that it is checked, and tuned in logarithms."""
+    return eqx.field(metadata={"positive": True}, **field_options)
+
+
+class Kernel(eqx.Module):
+    """A kernel, with its parameters as pytree leaves. A subclass needs only `evaluate`.
+
+    A solver visits each row thousands of times, so matrices are built in two stages: `prepare`
+    does the work that depends on one row, and `between` the work that depends on two.
+    """
+
+    def evaluate(self, x: Array, z: Array) -> Array:
+        """k(x, z) for two vectors."""
+        if type(self).between is Kernel.between:
+            raise NotImplementedError(f"{type(self).__name__} must define evaluate(self, x, z).")
+        return self(x[None], z[None])[0, 0]
+
+    def __call__(self, X: ArrayLike, Z: ArrayLike) -> Array:
+        """The matrix of k(X[i], Z[j])."""
+        columns = as_matrix(Z, "Z")
+        rows = as_matrix(X, "X", like=columns)
+        if rows.shape[1] != columns.shape[1]:
+            raise ValueError(f"X has {rows.shape[1]} features but Z has {columns.shape[1]}.")
+        self.check(rows.shape[1])
+        return _matrix(self, rows, columns)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
+
+    __rmul__ = __mul__
+    __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches __rmul__
+
+    def prepare(self, X: Matrix, centre: Array) -> Prepared:
+        """Per-row work. A kernel of x − z may subtract `centre`, a point amid the data."""
+        if isinstance(X, SparseRows):
+            raise TypeError(
+                f"{type(self).__name__} works on dense vectors, and X is too wide and sparse to "
+                "be made dense. Use a standard kernel, or a precomputed matrix."
+            )
+        return X
+
+    def between(self, rows: Prepared, columns: Prepared) -> Array:
+        """The kernel matrix of two prepared sets of rows."""
+        return jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(rows, columns)
+
+    def diagonal(self, rows: Prepared) -> Array:
+        """k(x, x) for each prepared row."""
+        return jax.vmap(self.evaluate)(rows, rows)
+
+    def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
+        """`between(rows, columns) @ coef`."""
+        K = self.between(rows, columns)
+        # Written as a sum, XLA fuses it with the kernel's last elementwise step.
+        return (K * coef[None, :]).sum(axis=1) if coef.ndim == 1 else K @ coef
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """This kernel with its parameters as arrays of `dtype`."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), self)
+
+    def positive_leaves(self) -> list[bool]:
+        """For each of `jax.tree.leaves(self)`, whether it is declared positive."""
+        flags = []
+        for field in dataclasses.fields(self):
+            if field.metadata.get("static"):
+                continue
+            value = getattr(self, field.name)
+            for part in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Kernel)):
+                is_kernel = isinstance(part, Kernel)
+                flags += part.positive_leaves() if is_kernel else ["positive" in field.metadata]
+        return flags
+
+    def check(self, n_features: int) -> None:
+        """Refuse parameters that are out of range, as far as their values are known."""
+        leaves = jax.tree.leaves_with_path(self)
+        for (path, leaf), is_positive in zip(leaves, self.positive_leaves(), strict=True):
+            if is_traced(leaf):
+                continue
+            value = np.asarray(leaf)
+            is_number = value.dtype.kind in "fiu" and np.isfinite(value).all()
+            if not is_number or (is_positive and (value <= 0).any()):
+                name = type(self).__name__ + jax.tree_util.keystr(path)
+                kind = "positive and finite" if is_positive else "a finite number"
+                raise ValueError(f"{name} must be {kind}, got {leaf!r}.")
+
+
+@compiled()
+def _matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> Array:
+    dtype = jnp.result_type(X.dtype, Z.dtype)
+    kernel, X, Z = kernel.astype(dtype), X.astype(dtype), Z.astype(dtype)
+    centre = centre_of(Z, jnp.ones(Z.shape[0], bool))
+    return kernel.between(kernel.prepare(X, centre), kernel.prepare(Z, centre))
+
+
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def prepare(self, X: Matrix, centre: Array) -> Prepared:
+        return self.left.prepare(X, centre), self.right.prepare(X, centre)
+
+
+class Sum(_Pair):
+    """k₁(x, z) + k₂(x, z), written `k1 + k2`."""
+
+    def between(self, rows: Prepared, columns: Prepared) -> Array:
+        return self.left.between(rows[0], columns[0]) + self.right.between(rows[1], columns[1])
+
+    def diagonal(self, rows: Prepared) -> Array:
+        return self.left.diagonal(rows[0]) + self.right.diagonal(rows[1])
+
+
+class Product(_Pair):
+    """k₁(x, z) · k₂(x, z), written `k1 * k2`."""
+
+    def between(self, rows: Prepared, columns: Prepared) -> Array:
+        return self.left.between(rows[0], columns[0]) * self.right.between(rows[1], columns[1])
+
+    def diagonal(self, rows: Prepared) -> Array:
+        return self.left.diagonal(rows[0]) * self.right.diagonal(rows[1])
+
+
+class Scaled(Kernel):
+    """a · k(x, z) with a > 0, written `a * k`."""
+
+    weight: ArrayLike = positive()
+    kernel: Kernel
+
+    def prepare(self, X: Matrix, centre: Array) -> Prepared:
+        return self.kernel.prepare(X, centre)
+
+    def between(self, rows: Prepared, columns: Prepared) -> Array:
+        return self.kernel.between(rows, columns) * self.weight
+
+    def diagonal(self, rows: Prepared) -> Array:
+        return self.kernel.diagonal(rows) * self.weight

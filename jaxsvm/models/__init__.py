@@ -1,0 +1,1 @@
+"""The functions that fit an SVM, and the models that they return."""

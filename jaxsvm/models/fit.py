@@ -1,0 +1,192 @@
+"""The functional core: each fit is a pure, differentiable function of its arguments."""
+
+import contextlib
+import math
+from typing import TypeVar, Unpack
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxsvm.kernels import Kernel, Linear
+from jaxsvm.models.model import Classifier, Model, OutlierDetector
+from jaxsvm.models.path import solve_formulation
+from jaxsvm.problem import formulations
+from jaxsvm.problem.formulations import Expansion, Formulation
+from jaxsvm.problem.gram import gram_of
+from jaxsvm.problem.inputs import Inputs, one_of
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
+
+M = TypeVar("M", bound=Model)
+
+
+def fit_svc(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike = 1.0,
+    *,
+    loss: str = "hinge",
+    sample_weight: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    init: Model | None = None,
+    **controls: Unpack[Controls],
+) -> Classifier:
+    """Minimise ½‖w‖² + C Σ weightᵢ ξᵢ subject to yᵢ f(xᵢ) ≥ 1 − ξᵢ, for y in {−1, +1}.
+
+    `loss="squared_hinge"` squares the slacks, and `C=inf` allows none. The solve stops when the
+    KKT violation is under `tol`. `init` is an earlier model of the same rows to start from.
+    `model.report` says how it ended.
+    """
+    inputs = Inputs(kernel, X, sample_weight)
+    formulation, settings = c_svc(inputs, C, loss), settings_for(solver, controls)
+    return _fit(Classifier, formulation, inputs, inputs.signs(y), tol, init, settings)
+
+
+def fit_primal(
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike = math.inf,
+    *,
+    loss: str = "hinge",
+    sample_weight: ArrayLike | None = None,
+    tol: float = 1e-3,
+    init: Model | None = None,
+    **controls: Unpack[Controls],
+) -> Classifier:
+    """The linear `fit_svc`, solved in (w, b, ξ) by OSQP. `alpha` is the constraints' multipliers."""
+    inputs = Inputs(Linear(), X, sample_weight)
+    if isinstance(inputs.X, SparseRows):
+        raise TypeError("fit_primal needs dense data; use fit_svc with kernels.Linear().")
+    formulation, settings = c_svc(inputs, C, loss), Settings("primal", **controls)
+    return _fit(Classifier, formulation, inputs, inputs.signs(y), tol, init, settings)
+
+
+def fit_nu_svc(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    nu: ArrayLike = 0.5,
+    *,
+    sample_weight: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    init: Model | None = None,
+    **controls: Unpack[Controls],
+) -> Classifier:
+    """A classifier with at most a share ν of margin errors, and at least ν of support vectors."""
+    inputs = Inputs(kernel, X, sample_weight)
+    signs = inputs.signs(y)
+    formulation = nu_svc(inputs, nu, inputs.class_weights(signs > 0, 2))
+    return _fit(Classifier, formulation, inputs, signs, tol, init, settings_for(solver, controls))
+
+
+def fit_svr(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike = 1.0,
+    epsilon: ArrayLike = 0.1,
+    *,
+    sample_weight: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    init: Model | None = None,
+    **controls: Unpack[Controls],
+) -> Model:
+    """Minimise ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε)."""
+    inputs = Inputs(kernel, X, sample_weight)
+    tube = inputs.scalar("epsilon", epsilon, "finite and ≥ 0", lambda e: (e >= 0) & (e < math.inf))
+    formulation = formulations.EpsilonSVR(_finite_C(inputs, C), tube)
+    targets = inputs.per_row("y", y)
+    return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
+
+
+def fit_nu_svr(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike = 1.0,
+    nu: ArrayLike = 0.5,
+    *,
+    sample_weight: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    init: Model | None = None,
+    **controls: Unpack[Controls],
+) -> Model:
+    """`fit_svr` with the ε that leaves at most a share ν of the rows outside the tube."""
+    inputs = Inputs(kernel, X, sample_weight)
+    formulation = formulations.NuSVR(_finite_C(inputs, C), inputs.fraction("nu", nu))
+    targets = inputs.per_row("y", y)
+    return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
+
+
+def fit_one_class(
+    kernel: Kernel,
+    X: ArrayLike,
+    nu: ArrayLike = 0.5,
+    *,
+    sample_weight: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    init: Model | None = None,
+    **controls: Unpack[Controls],
+) -> OutlierDetector:
+    """The region f ≥ 0 that holds all but at most a share ν of the rows."""
+    inputs = Inputs(kernel, X, sample_weight)
+    formulation, settings = formulations.OneClass(inputs.fraction("nu", nu)), settings_for(solver, controls)
+    no_labels = inputs.per_row("y", np.ones(inputs.n_rows))
+    return _fit(OutlierDetector, formulation, inputs, no_labels, tol, init, settings)
+
+
+def settings_for(solver: str, controls: Controls) -> Settings:
+    one_of("solver", solver, SOLVERS)
+    return Settings(solver, **controls)
+
+
+def c_svc(inputs: Inputs, C: ArrayLike, loss: str) -> Formulation:
+    one_of("loss", loss, formulations.LOSSES)
+    return formulations.CSVC(inputs.positive("C", C), loss)
+
+
+def nu_svc(inputs: Inputs, nu: ArrayLike, class_weights: Array) -> Formulation:
+    """Each class of a pair must supply half of ν times the pair's weight."""
+    share = inputs.fraction("nu", nu)
+    limit = 2 * class_weights.min() / (class_weights.min() + class_weights.max())
+    shown = f"{limit:.6g}" if isinstance(limit, np.floating) else "twice the smaller's share"
+    inputs.require(
+        f"nu is infeasible: with classes of these sizes and weights it can be at most {shown}.",
+        lambda nu, limit: nu <= limit * (1 + 4 * np.finfo(share.dtype).eps),
+        share,
+        limit,
+    )
+    return formulations.NuSVC(share)
+
+
+def _finite_C(inputs: Inputs, C: ArrayLike) -> Array:
+    return inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (C < math.inf))
+
+
+def _fit(
+    model_class: type[M],
+    formulation: Formulation,
+    inputs: Inputs,
+    y: Array,
+    tol: float,
+    init: Model | None,
+    settings: Settings,
+) -> M:
+    previous = None
+    if init is not None:
+        if not isinstance(init, Model) or init.dual_coef.shape != (inputs.n_rows,):
+            raise ValueError(f"init must be a model that was fitted on {inputs.n_rows} rows.")
+        previous = Expansion(init.dual_coef, init.bias, init.coef_unit)
+    goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
+    X, weights = inputs.on_device(), inputs.weights
+    gram = gram_of(inputs.kernel, X, weights > 0)
+    with contextlib.closing(settings.watch):
+        expansion, report = solve_formulation(formulation, gram, y, weights, previous, goal, settings)
+    return model_class(inputs.kernel, X, *expansion, report)

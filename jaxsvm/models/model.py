@@ -1,0 +1,111 @@
+"""Fitted models: immutable pytrees that pass through `jit`, `vmap` and `grad`."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxsvm.control import compiled
+from jaxsvm.kernels import Kernel, Linear, Precomputed
+from jaxsvm.problem.gram import kernel_expansion
+from jaxsvm.rows.matrix import Matrix, as_matrix, combine_rows
+from jaxsvm.solvers.report import Report
+
+
+class KernelMachine(eqx.Module):
+    """What every fitted model holds."""
+
+    kernel: Kernel
+    X: Matrix
+    dual_coef: Array
+    bias: Array
+    coef_unit: Array  # lets a warm start follow a change of C
+
+    @property
+    def alpha(self) -> Array:
+        """The Lagrange multipliers, one for each entry of `dual_coef`."""
+        return jnp.sign(self.dual_coef) * self.dual_coef
+
+    def _rows(self, X: ArrayLike) -> Matrix:
+        """New rows, in the form of the training rows."""
+        rows = as_matrix(X, "X", like=self.X)
+        if rows.shape[1] != self.X.shape[-1]:
+            what = "training rows" if isinstance(self.kernel, Precomputed) else "features"
+            raise ValueError(
+                f"X has {rows.shape[1]} columns, but the model has {self.X.shape[-1]} {what}."
+            )
+        return rows
+
+    def _expand(self, X: Matrix, coef: Array, columns: Array) -> Array:
+        """Σᵢ coef[i] k(self.X[i], x) over the mask `columns`."""
+        if len(self.X.shape) != 2 or columns.ndim != 1:
+            raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
+        dtype = jnp.result_type(X.dtype, self.X.dtype)
+        X, Z = X.astype(dtype), self.X.astype(dtype)
+        return kernel_expansion(self.kernel, X, Z, coef.astype(dtype), columns)
+
+    def _hyperplane(self, coef: Array) -> Array:
+        if not isinstance(self.kernel, Linear):
+            raise AttributeError("Only a model with kernels.Linear() has weights.")
+        return _combine_rows(coef, self.X)
+
+
+class Model(KernelMachine):
+    """f(x) = Σᵢ dual_coef[i] k(X[i], x) + bias. For regression, f is the prediction."""
+
+    report: Report
+
+    @property
+    def support(self) -> Array:
+        """A mask of the support vectors. `alpha` is exactly zero elsewhere."""
+        return self.dual_coef != 0
+
+    @property
+    def weights(self) -> Array:
+        """w, the normal of a linear kernel's hyperplane."""
+        return self._hyperplane(self.dual_coef)
+
+    @property
+    def margin(self) -> Array:
+        """1 / ‖w‖, the distance in feature space from the hyperplane to where f = ±1."""
+        return _margin(self)
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """f(x) for each row of X."""
+        return _scores(self, self._rows(X))
+
+    def predict(self, X: ArrayLike) -> Array:
+        """f(x) for each row of X."""
+        return self.decision_function(X)
+
+
+class Classifier(Model):
+    """A model of two classes."""
+
+    def predict(self, X: ArrayLike) -> Array:
+        """+1 where f > 0, and −1 elsewhere; NaN where f is."""
+        scores = self.decision_function(X)
+        return jnp.where(scores == 0, -1, jnp.sign(scores))
+
+
+class OutlierDetector(Model):
+    """A model of where one class lies."""
+
+    def predict(self, X: ArrayLike) -> Array:
+        """+1 for an inlier, where f ≥ 0, and −1 for an outlier; NaN where f is."""
+        scores = self.decision_function(X)
+        return jnp.where(scores == 0, 1, jnp.sign(scores))
+
+
+_combine_rows = compiled()(combine_rows)
+
+
+@compiled()
+def _scores(model: Model, X: Matrix) -> Array:
+    return model._expand(X, model.dual_coef, model.support) + model.bias
+
+
+@compiled()
+def _margin(model: Model) -> Array:
+    squared_norm = model.dual_coef @ model._expand(model.X, model.dual_coef, model.support)
+    return jnp.maximum(squared_norm, 0) ** -0.5

@@ -1,0 +1,263 @@
+"""One-vs-one classification: an SVM for every pair of classes, and a vote among them."""
+
+import contextlib
+import numbers
+from typing import Any, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxsvm import sizes
+from jaxsvm.control import compiled, is_traced, map_over
+from jaxsvm.kernels import Kernel
+from jaxsvm.models.fit import c_svc, nu_svc, settings_for
+from jaxsvm.models.model import KernelMachine
+from jaxsvm.models.path import solve_formulation
+from jaxsvm.problem.formulations import Expansion
+from jaxsvm.problem.gram import Gram, gram_of, stored
+from jaxsvm.problem.inputs import Inputs, one_of
+from jaxsvm.problem.tiles import Subset
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.solvers.report import Name, Report
+from jaxsvm.solvers.settings import Controls
+
+# Half a million pairs. More is a regression target, or a job for another method.
+MAX_CLASSES = 1000
+
+
+def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the second class of each pair, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
+    first, second = np.triu_indices(n_classes, 1)
+    return first.astype(np.int32), second.astype(np.int32)
+
+
+def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:
+    """Rows × classes × classes, with [i, j] from `pairwise`, [j, i] from `reverse`, 0 at [i, i]."""
+    first, second = class_pairs(n_classes)
+    table = jnp.zeros((len(pairwise), n_classes, n_classes), pairwise.dtype)
+    return table.at[:, first, second].set(pairwise).at[:, second, first].set(reverse)
+
+
+class MulticlassModel(KernelMachine):
+    """A score for each pair of classes, positive for its first class.
+
+    `dual_coef` is LIBSVM's (classes − 1) × rows: for a row of class c, entry j is its coefficient
+    against the j-th of the other classes. `bias` and `pair_reports` have an entry for each pair.
+    """
+
+    labels: Array
+    pair_reports: Report
+
+    @property
+    def n_classes(self) -> int:
+        return self.dual_coef.shape[-2] + 1
+
+    @property
+    def support(self) -> Array:
+        """A mask of the rows that are a support vector of any pair."""
+        return (self.dual_coef != 0).any(axis=-2)
+
+    @property
+    def report(self) -> Report:
+        """All the pairs' reports in one: their total of iterations, and otherwise the worst."""
+        status, solver, iterations, violation, gap = self.pair_reports
+        return Report(
+            status=Name(status.code.max(axis=-1), status.names),
+            solver=Name(solver.code.max(axis=-1), solver.names),
+            iterations=iterations.sum(axis=-1),
+            kkt_violation=violation.max(axis=-1),
+            duality_gap=gap.max(axis=-1),
+        )
+
+    @property
+    def weights(self) -> Array:
+        """Pairs × features: the normals of a linear kernel's hyperplanes."""
+        pairs = class_pairs(self.n_classes)
+        return lax.map(lambda pair: self._hyperplane(self.pair_coef(*pair)), pairs)
+
+    @property
+    def margin(self) -> Array:
+        """1 / ‖w‖ for each pair."""
+
+        def of_pair(pair: tuple[Array, Array]) -> Array:
+            coef = self.pair_coef(*pair)
+            return jnp.maximum(coef @ self._expand(self.X, coef, coef != 0), 0) ** -0.5
+
+        return lax.map(of_pair, class_pairs(self.n_classes))
+
+    def pair_coef(self, first: Any, second: Any) -> Array:
+        """Every row's coefficient in the pair of classes first < second."""
+        coef = jnp.asarray(self.dual_coef)
+        of_second = jnp.where(self.labels == second, coef[first], 0)
+        return jnp.where(self.labels == first, coef[second - 1], of_second)
+
+    def decision_function(self, X: ArrayLike, shape: str = "ovr") -> Array:
+        """Rows × pairs of scores for "ovo". For "ovr", rows × classes of votes.
+
+        To break ties, each class's summed scores are squashed into (−⅓, ⅓) and added to its votes.
+        """
+        one_of("shape", shape, ("ovr", "ovo"))
+        scores = _pairwise_scores(self, self._rows(X))
+        return scores if shape == "ovo" else tally(scores, self.n_classes, break_ties=True)
+
+    def predict(self, X: ArrayLike, break_ties: bool = True) -> Array:
+        """The class with most votes; −1 where a score is NaN.
+
+        Without `break_ties`, a tie goes to the first class, as in LIBSVM.
+        """
+        return winner(tally(self.decision_function(X, "ovo"), self.n_classes, break_ties))
+
+
+@compiled()
+def winner(scores: Array) -> Array:
+    return jnp.where(jnp.isnan(scores).any(axis=1), -1, jnp.argmax(scores, axis=1))
+
+
+@compiled("n_classes", "break_ties")
+def tally(scores: Array, n_classes: int, break_ties: bool) -> Array:
+    """Each class's votes from the pairs' scores; NaN where one of them is."""
+    wins = jnp.heaviside(lax.stop_gradient(scores), jnp.zeros((), scores.dtype))
+    if not break_ties:
+        return against_each(wins, n_classes, 1 - wins).sum(axis=2)
+    wins = jnp.where(scores == 0, 0.5, wins)  # or the order of the classes would matter
+    confidence = against_each(scores, n_classes, -scores).sum(axis=2)
+    votes = against_each(wins, n_classes, 1 - wins).sum(axis=2)
+    return votes + confidence / (3 * (jnp.abs(confidence) + 1))
+
+
+@compiled()
+def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
+    """Each kernel value is computed once, and used by every pair that its row is in."""
+
+    def of_class(label: Array) -> Array:
+        members = model.support & (model.labels == label)
+        return model._expand(X, jnp.where(members[:, None], model.dual_coef.T, 0), members)
+
+    shares = lax.map(of_class, jnp.arange(model.n_classes, dtype=jnp.int32))
+    first, second = class_pairs(model.n_classes)
+    return (shares[first, :, second - 1] + shares[second, :, first]).T + model.bias[None, :]
+
+
+def fit_multiclass(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike | None = None,
+    *,
+    nu: ArrayLike | None = None,
+    n_classes: int | None = None,
+    loss: str = "hinge",
+    sample_weight: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    init: MulticlassModel | None = None,
+    **controls: Unpack[Controls],
+) -> MulticlassModel:
+    """`fit_svc` (C is 1 by default) or, given `nu`, `fit_nu_svc`, for each pair of classes.
+
+    y holds the classes 0, 1, …, n_classes − 1. If it is traced, `n_classes` must be given. All
+    pairs are padded to one size, so the solver is compiled once.
+    """
+    inputs, settings = Inputs(kernel, X, sample_weight), settings_for(solver, controls)
+    labels, n_classes = _labels(inputs, y, n_classes)
+    class_weights = inputs.class_weights(labels, n_classes)
+    inputs.require(
+        f"Each of the {n_classes} classes needs a row of positive weight.",
+        lambda weights: (weights > 0).all(),
+        class_weights,
+    )
+    if nu is None:
+        formulation = c_svc(inputs, 1.0 if C is None else C, loss)
+    elif C is None and loss == "hinge":
+        formulation = nu_svc(inputs, nu, class_weights)
+    else:
+        raise ValueError("nu takes the place of C and loss; give one or the other.")
+    shape = (n_classes - 1, inputs.n_rows)
+    if init is not None and (type(init) is not MulticlassModel or init.dual_coef.shape != shape):
+        raise ValueError(f"init must be a model of {n_classes} classes on {inputs.n_rows} rows.")
+
+    goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
+    rows, weights = inputs.on_device(), inputs.weights
+    gram = gram_of(kernel, rows, weights > 0)
+    if _worth_sharing(rows, n_classes) and settings.can_store(inputs.n_rows, rows.dtype):
+        gram = stored(gram)
+    size = _pair_size(labels, weights, n_classes)
+
+    def fit_pair(pair: tuple[Any, Any, Any]) -> tuple[Array, Array, Expansion, Report]:
+        indices, sign, *problem = _pose_pair(gram, labels, weights, init, *pair, size=size)
+        return indices, sign, *solve_formulation(formulation, *problem, goal, settings)  # type: ignore[call-arg]
+
+    first, second = class_pairs(n_classes)
+    settings.watch.n_solves = len(first)
+    with contextlib.closing(settings.watch):
+        traced = is_traced((formulation, gram, labels, weights, init, goal))
+        *pairs, reports = map_over(fit_pair, (np.arange(len(first)), first, second), traced)
+    expansion = _assemble(labels, *pairs, n_classes=n_classes)
+    return MulticlassModel(kernel, rows, *expansion, jnp.asarray(labels), reports)
+
+
+def _labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[Any, int]:
+    labels = inputs.per_row("y", y)
+    if n_classes is None:
+        if is_traced(labels):
+            raise ValueError("n_classes must be given when y is traced.")
+        n_classes = int(labels.max()) + 1
+    if not isinstance(n_classes, numbers.Integral) or not 2 <= n_classes <= MAX_CLASSES:
+        raise ValueError(f"y must have from 2 to {MAX_CLASSES} classes, got {n_classes}.")
+    inputs.require(
+        f"y must hold whole numbers from 0 to {n_classes - 1}; jaxsvm.SVC takes any labels.",
+        lambda y: ((y % 1 == 0) & (y >= 0) & (y < n_classes)).all(),
+        labels,
+    )
+    return labels.astype(np.int32), int(n_classes)
+
+
+def _worth_sharing(X: Matrix, n_classes: int) -> bool:
+    """Whether pairs should read one stored matrix: a narrow kernel is quicker to recompute."""
+    return n_classes > 2 and (X.shape[1] >= sizes.SHARED_FEATURES or X.shape[0] <= sizes.STORED_ROWS)
+
+
+def _pair_size(labels: Any, weights: Any, n_classes: int) -> int:
+    """Room for the rows of any pair."""
+    if is_traced(labels) or n_classes == 2:
+        return len(labels)
+    counts = np.bincount(labels if is_traced(weights) else labels[weights > 0])
+    return min(sizes.bucket(int(np.sort(counts)[-2:].sum())), len(labels))
+
+
+@compiled("size")
+def _pose_pair(
+    gram: Gram,
+    labels: Array,
+    weights: Array,
+    init: MulticlassModel | None,
+    serial: Array,
+    first: Array,
+    second: Array,
+    size: int,
+) -> tuple[Array, Array, Gram, Array, Array, Expansion | None]:
+    """A pair's rows, the sign that its solution must take, and its problem."""
+    members = Subset.where(((labels == first) | (labels == second)) & (weights > 0))
+    indices = members.indices[:size]
+    y = jnp.where(labels[indices] == first, 1, -1).astype(weights.dtype)
+    # Solving with the earliest row's class as positive makes the classes' names irrelevant.
+    sign, previous = y[0], None
+    if init is not None:
+        coef = sign * init.pair_coef(first, second)[indices]
+        previous = Expansion(coef, init.bias[serial], init.coef_unit[serial])
+    pair_weights = jnp.where(members.valid[:size], weights[indices], 0)
+    return indices, sign, gram.take(indices), sign * y, pair_weights, previous
+
+
+@compiled("n_classes")
+def _assemble(
+    labels: Array, indices: Array, signs: Array, pairs: Expansion, n_classes: int
+) -> Expansion:
+    """The pairs' solutions in the model's layout."""
+    first, second = (classes[:, None] for classes in class_pairs(n_classes))
+    slot = jnp.where(labels[indices] == first, second - 1, first)
+    coef = jnp.zeros((n_classes - 1, len(labels)), pairs.coef.dtype)
+    coef = coef.at[slot, indices].add(signs[:, None] * pairs.coef)
+    return Expansion(coef, signs * pairs.bias, pairs.coef_unit)

@@ -1,0 +1,52 @@
+"""The one path from a formulation to its solution, under every fit and estimator."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm import implicit
+from jaxsvm.control import compiled
+from jaxsvm.problem.formulations import Expansion, Formulation
+from jaxsvm.problem.gram import Gram
+from jaxsvm.problem.qp import QP
+from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
+from jaxsvm.solvers.settings import Goal, Settings
+
+
+def solve_formulation(
+    formulation: Formulation,
+    gram: Gram,
+    y: Array,
+    weights: Array,
+    previous: Expansion | None,
+    goal: Goal,
+    settings: Settings,
+) -> tuple[Expansion, Report]:
+    """Reduce to the QP, solve it, and read the answer back."""
+    qp, start = _pose(formulation, gram, y, weights, previous)
+    # A compiled function would copy the matrix to return it.
+    qp = qp._replace(gram=gram)
+    return _read(formulation, qp, implicit.solve(qp, start, goal, settings))
+
+
+@compiled()
+def _pose(
+    formulation: Formulation, gram: Gram, y: Array, weights: Array, previous: Expansion | None
+) -> tuple[QP, Array]:
+    qp = formulation.qp(gram, y, weights)
+    start = jnp.zeros_like(qp.linear) if previous is None else formulation.start(qp, previous)
+    return qp._replace(gram=None), lax.stop_gradient(start.astype(y.dtype))  # type: ignore[arg-type]
+
+
+@compiled()
+def _read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report]:
+    beta, bias, gradient, report = solution
+    expansion = formulation.expansion(qp, beta, bias, gradient)
+    ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
+    degenerate = ended & formulation.degenerate(*lax.stop_gradient((qp, beta, bias)))
+    status = jnp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
+    # With no best effort to return, the scores must not look like one.
+    spoiled = jnp.where(status >= Status.NOT_SEPARABLE.code, jnp.nan, 1).astype(beta.dtype)
+    return (
+        expansion._replace(bias=spoiled * expansion.bias),
+        report._replace(status=Name(status, STATUS_NAMES)),
+    )

@@ -1,0 +1,168 @@
+"""Each kind of SVM as the one QP, and the way back from its solution to f(x) = Σ coefᵢ kᵢ(x) + b."""
+
+import abc
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.problem.constraints import Constraints
+from jaxsvm.problem.gram import Gram
+from jaxsvm.problem.qp import QP
+
+LOSSES = ("hinge", "squared_hinge")
+
+
+class Expansion(NamedTuple):
+    coef: Array
+    bias: Array
+    # What coef is proportional to, so that a warm start can follow a change of C.
+    coef_unit: Array
+
+
+class Formulation(eqx.Module):
+    """The hyperparameters of one kind of SVM. By default, β and the QP's bias are the answer."""
+
+    @abc.abstractmethod
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP: ...
+
+    def start(self, qp: QP, previous: Expansion) -> Array:
+        """A starting β from an earlier fit's coefficients."""
+        coef = previous.coef * (self.coef_unit(qp) / previous.coef_unit)
+        return jnp.clip(qp.per_variable(coef), qp.constraints.lower, qp.constraints.upper)
+
+    def coef_unit(self, qp: QP) -> Array:
+        return jnp.ones((), qp.linear.dtype)
+
+    def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
+        return Expansion(qp.per_row(beta), bias.mean(), self.coef_unit(qp))
+
+    def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
+        """Whether the solution has no margin to scale by."""
+        return jnp.array(False)
+
+
+def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constraints:
+    """β = sign · α with 0 ≤ α ≤ limit, and Σβ = total."""
+    lower, upper = jnp.where(sign > 0, 0, -limit), jnp.where(sign > 0, limit, 0)
+    return Constraints(lower, upper, jnp.ones((1, len(sign)), bool), jnp.full(1, total, limit.dtype))
+
+
+def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
+    """β = sign · α with 0 ≤ α ≤ limit, and Σα = total for each sign."""
+    groups, totals = jnp.stack([sign > 0, sign <= 0]), jnp.stack([total, -total])
+    return _one_group(sign, limit)._replace(groups=groups, totals=totals)
+
+
+def _qp(gram: Gram, linear: Array, constraints: Constraints, unit: Array | float = 1.0) -> QP:
+    unit = lax.stop_gradient(jnp.asarray(unit, linear.dtype))
+    no_ridge = jnp.zeros_like(linear)
+    return QP(gram, linear, no_ridge, constraints, unit, jnp.zeros_like(constraints.totals))
+
+
+def slack_prices(C: Array, weights: Array, loss: str) -> tuple[Array, Array]:
+    """The upper limit on α, and the ridge, that pricing slack at C · weight gives."""
+    included, hard = weights > 0, jnp.isinf(C)
+    # Kept finite where it is not used, or its derivative would be NaN.
+    price = jnp.where(hard, 1, C) * jnp.where(included, weights, 1)
+    limit = jnp.where(hard | (loss == "squared_hinge"), jnp.inf, price)
+    ridge = jnp.where(hard | (loss == "hinge") | ~included, 0, 0.5 / price)
+    return jnp.where(included, limit, 0), ridge
+
+
+class CSVC(Formulation):
+    """min ½‖w‖² + C Σ weightᵢ ξᵢ (or ξᵢ²)  subject to  yᵢ f(xᵢ) ≥ 1 − ξᵢ,  with β = yα."""
+
+    C: Array
+    loss: str = eqx.field(static=True)
+
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        limit, ridge = slack_prices(self.C, weights, self.loss)
+        return _qp(gram, y, _one_group(y, limit))._replace(ridge=ridge)
+
+    def coef_unit(self, qp: QP) -> Array:
+        return jnp.where(jnp.isfinite(self.C) & (self.loss == "hinge"), self.C, 1)
+
+
+class NuSVC(Formulation):
+    """min ½‖w‖² − νρW + Σ weightᵢ ξᵢ  subject to  yᵢ f(xᵢ) ≥ ρ − ξᵢ,  with W the total weight.
+
+    The two classes' biases are b − ρ and b + ρ. Dividing f by ρ puts the margins back at ±1.
+    """
+
+    nu: Array
+
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        constraints = _two_groups(y, weights, 0.5 * self.nu * weights.sum())
+        qp = _qp(gram, jnp.zeros_like(y), constraints, unit=0.0)
+        return qp._replace(unit_per_bias=jnp.array([-0.5, 0.5], y.dtype))
+
+    def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
+        # ρ can be negative only short of the solution.
+        rho = jnp.abs(qp.unit_per_bias @ bias)
+        rho = jnp.where(rho > 0, rho, 1)
+        return Expansion(beta / rho, bias.mean() / rho, 1 / rho)
+
+    def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
+        # Under this, ρ has fewer than two right digits.
+        return qp.unit_per_bias @ bias <= 100 * qp.rounding(beta)
+
+
+class _Regression(Formulation):
+    """β is α and then −α*, for the targets above and below the tube."""
+
+    C: Array
+
+    def coef_unit(self, qp: QP) -> Array:
+        return self.C
+
+    def _sides(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """Each variable's sign and limit, and the spread of the targets."""
+        sign = jnp.concatenate([jnp.ones_like(y), -jnp.ones_like(y)])
+        y, share = lax.stop_gradient((y, weights / weights.sum()))
+        spread = jnp.sqrt(share @ (y - share @ y) ** 2)
+        constant = spread <= 100 * jnp.finfo(y.dtype).eps * jnp.abs(share @ y)
+        return sign, jnp.tile(self.C * weights, 2), jnp.where(constant, 1, spread)
+
+
+class EpsilonSVR(_Regression):
+    """min ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε)."""
+
+    epsilon: Array
+
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        sign, limit, spread = self._sides(y, weights)
+        return _qp(gram, jnp.tile(y, 2) - sign * self.epsilon, _one_group(sign, limit), spread)
+
+
+class NuSVR(_Regression):
+    """ε-SVR with ε a variable, priced at CνW. The two sides' biases are b + ε and b − ε."""
+
+    nu: Array
+
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        sign, limit, spread = self._sides(y, weights)
+        constraints = _two_groups(sign, limit, 0.5 * self.C * self.nu * weights.sum())
+        return _qp(gram, jnp.tile(y, 2), constraints, spread)
+
+
+class OneClass(Formulation):
+    """min ½‖w‖² − νρW + Σ weightᵢ ξᵢ  subject to  ⟨w, φ(xᵢ)⟩ ≥ ρ − ξᵢ,  with b = −ρ."""
+
+    nu: Array
+
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        constraints = _one_group(jnp.ones_like(weights), weights, self.nu * weights.sum())
+        # Scores are about ρ, or where that vanishes, about one row's own share of them.
+        own_share = self.nu * (weights @ jnp.abs(gram.diagonal)) / (weights > 0).sum().astype(y.dtype)
+        qp = _qp(gram, jnp.zeros_like(weights), constraints, own_share)
+        return qp._replace(unit_per_bias=jnp.ones(1, y.dtype))
+
+    def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
+        # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
+        beta_, bias_, qp_ = lax.stop_gradient((beta, bias[0], qp))
+        floors, _ = qp_.constraints.bias_bounds(beta_, gradient)
+        rounding = qp_.rounding(beta_) + jnp.finfo(beta.dtype).eps * jnp.abs(bias_)
+        lift = jnp.maximum(floors.max() + 64 * rounding - bias_, 0)
+        return Expansion(beta, bias[0] + lift, self.coef_unit(qp))

@@ -1,0 +1,146 @@
+"""The Gram matrix K, behind the one interface through which solvers see it."""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm import sizes
+from jaxsvm.control import compiled
+from jaxsvm.kernels.base import Kernel, Prepared
+from jaxsvm.kernels.standard import Linear, Precomputed
+from jaxsvm.problem.tiles import Subset, in_tiles, kernel_product
+from jaxsvm.rows.matrix import Matrix, centre_of, take
+from jaxsvm.rows.sparse import SparseRows
+
+
+class Gram(eqx.Module):
+    """A symmetric matrix, read in pieces."""
+
+    diagonal: Array
+
+    @abc.abstractmethod
+    def tile(self, indices: Array) -> Array:
+        """K[indices][:, indices]."""
+
+    @abc.abstractmethod
+    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
+        """K[:, columns] @ coef, right at least on `rows`."""
+
+    @abc.abstractmethod
+    def take(self, indices: Array) -> "Gram":
+        """The Gram matrix of some of the rows."""
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        """K @ coef, right at least on the mask `rows`, for a coef that is 0 off `columns`."""
+        used = Subset.where(columns)
+        return self.few_columns(Subset.where(rows), used, coef[used.indices])
+
+    def single_precision(self) -> "Gram | None":
+        """A faster, rounded view of the same matrix, where there is one."""
+        return None
+
+    def features(self) -> Array | None:
+        """A narrow Φ with K = ΦΦᵀ, where there is one."""
+        return None
+
+
+class KernelGram(Gram):
+    """Computed from the data, a tile at a time."""
+
+    kernel: Kernel
+    rows: Prepared
+
+    def tile(self, indices: Array) -> Array:
+        rows = take(self.rows, indices)
+        return self.kernel.between(rows, rows)
+
+    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
+        coef = coef.astype(self.diagonal.dtype)
+        return kernel_product(self.kernel, self.rows, rows, self.rows, columns, coef)
+
+    def take(self, indices: Array) -> Gram:
+        return KernelGram(self.diagonal[indices], self.kernel, take(self.rows, indices))
+
+    def single_precision(self) -> Gram | None:
+        if self.diagonal.dtype == jnp.float32 or self.features() is not None:
+            return None
+        floats, rest = eqx.partition(self, eqx.is_inexact_array)
+        rounded = eqx.combine(jax.tree.map(lambda leaf: leaf.astype(jnp.float32), floats), rest)
+        # A user's kernel may hold float64 constants, and then has no float32 form.
+        tile = jax.eval_shape(KernelGram.tile, rounded, jnp.zeros(1, jnp.int32))
+        return rounded if tile.dtype == jnp.float32 else None
+
+    def features(self) -> Array | None:
+        if not isinstance(self.kernel, Linear) or isinstance(self.rows.values, SparseRows):
+            return None
+        n_rows, n_features = self.rows.values.shape
+        return self.rows.values if n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2) else None
+
+
+class StoredGram(Gram):
+    """Held whole in memory."""
+
+    matrix: Array
+
+    def tile(self, indices: Array) -> Array:
+        return self.matrix[indices[:, None], indices[None, :]]
+
+    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
+        indices = in_tiles(columns.indices, sizes.TILE_COLUMNS)
+        weights = in_tiles(columns.keep(coef), sizes.TILE_COLUMNS)
+
+        def add_tile(k: Array, total: Array) -> Array:
+            return total + weights[k] @ self.matrix[indices[k]]  # rows are contiguous
+
+        n_tiles = -(-columns.count // indices.shape[1])
+        return lax.fori_loop(jnp.int32(0), n_tiles, add_tile, jnp.zeros_like(self.diagonal))
+
+    def take(self, indices: Array) -> Gram:
+        return StoredGram(self.diagonal[indices], self.tile(indices))
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        return self.matrix @ coef
+
+
+def _dense(K: Matrix) -> Array:
+    if isinstance(K, SparseRows):
+        raise TypeError("A precomputed kernel matrix must be dense.")
+    return K
+
+
+def gram_of(kernel: Kernel, X: Matrix, included: Array) -> Gram:
+    """The Gram matrix of X, of which only the `included` rows take part in the fit."""
+    if isinstance(kernel, Precomputed):
+        return StoredGram(jnp.diagonal(_dense(X)), _dense(X))
+    return _kernel_gram(kernel, X, included)
+
+
+@compiled()
+def _kernel_gram(kernel: Kernel, X: Matrix, included: Array) -> Gram:
+    kernel = kernel.astype(X.dtype)
+    rows = kernel.prepare(X, centre_of(X, included))
+    return KernelGram(kernel.diagonal(rows), kernel, rows)
+
+
+def stored(gram: Gram) -> Gram:
+    """The same matrix, held whole."""
+    return gram if isinstance(gram, StoredGram) else _evaluate_whole(gram)
+
+
+@compiled()
+def _evaluate_whole(gram: KernelGram) -> Gram:
+    return StoredGram(gram.diagonal, gram.kernel.between(gram.rows, gram.rows))
+
+
+def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
+    """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
+    if isinstance(kernel, Precomputed):
+        return _dense(X) @ coef
+    kernel, centre = kernel.astype(X.dtype), centre_of(Z, support)
+    every_row = Subset(jnp.arange(X.shape[0], dtype=jnp.int32), jnp.int32(X.shape[0]))
+    columns = Subset.where(support)
+    x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
+    return kernel_product(kernel, x, every_row, z, columns, coef[columns.indices])

@@ -1,0 +1,123 @@
+"""Checks on the arguments of a fit.
+
+A bad value that is known raises ValueError. One that is traced cannot, so it marks the fit, which
+then ends with the status "invalid input".
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsvm.control import is_traced
+from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.rows.matrix import Matrix, as_matrix, stored_values
+
+
+def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+class Inputs:
+    """The training rows and their weights, and a record of whether traced values were valid."""
+
+    def __init__(self, kernel: Kernel, X: Any, sample_weight: Any) -> None:
+        if not isinstance(kernel, Kernel):
+            raise TypeError(
+                f"kernel must be a jaxsvm kernel such as kernels.RBF(1.0), got {kernel!r}. "
+                "Wrap a function in kernels.Custom."
+            )
+        self.traced_checks: list[Array] = []
+        self.kernel, self.X = kernel, as_matrix(X, "X")
+        self.n_rows, n_features = self.X.shape
+        if isinstance(kernel, Precomputed) and self.n_rows != n_features:
+            raise ValueError(f"A precomputed kernel matrix must be square, got {self.X.shape}.")
+        kernel.check(n_features)
+        for leaf, positive in zip(jax.tree.leaves(kernel), kernel.positive_leaves(), strict=True):
+            if is_traced(leaf):
+                self.traced_checks.append(_finite(leaf) & jnp.all((leaf > 0) | (not positive)))
+        self.require("X contains NaN or infinity.", _finite, stored_values(self.X))
+        weights = np.ones(self.n_rows) if sample_weight is None else sample_weight
+        self.weights = self.per_row("sample_weight", weights)
+        self.require("sample_weight must not be negative.", lambda w: (w >= 0).all(), self.weights)
+        self.require("Every sample_weight is zero.", lambda w: (w > 0).any(), self.weights)
+
+    def require(self, message: str, holds: Callable[..., Any], *values: Any) -> None:
+        if is_traced(values):
+            self.traced_checks.append(holds(*values))
+        elif not holds(*map(np.asarray, values)):
+            raise ValueError(message)
+
+    def _numbers(self, name: str, value: Any) -> Any:
+        """In the data's precision. A known value stays in NumPy, so that it stays known in `jit`."""
+        if is_traced(value):
+            return jnp.asarray(value, self.X.dtype)
+        array = np.asarray(value)
+        if array.dtype.kind not in "fiub":
+            raise ValueError(f"{name} must be numeric, got values of type {array.dtype}.")
+        return array.astype(self.X.dtype)
+
+    def per_row(self, name: str, value: Any) -> Array:
+        vector = self._numbers(name, value)
+        if vector.shape != (self.n_rows,):
+            raise ValueError(
+                f"{name} must have one entry for each of the {self.n_rows} rows of X, "
+                f"got shape {vector.shape}."
+            )
+        self.require(f"{name} contains NaN or infinity.", _finite, vector)
+        return vector
+
+    def scalar(self, name: str, value: Any, condition: str, holds: Callable[[Any], Any]) -> Array:
+        number = self._numbers(name, value)
+        if number.shape != ():
+            raise ValueError(f"{name} must be a scalar, got shape {number.shape}; batch by vmap.")
+        shown = "" if is_traced(number) else f", got {value}"
+        self.require(f"{name} must be {condition}{shown}.", holds, number)
+        return number
+
+    def positive(self, name: str, value: Any) -> Array:
+        return self.scalar(name, value, "positive", lambda value: value > 0)
+
+    def fraction(self, name: str, value: Any) -> Array:
+        return self.scalar(name, value, "in (0, 1]", lambda value: (value > 0) & (value <= 1))
+
+    def signs(self, y: Any) -> Array:
+        """Labels of two classes."""
+        y = self.per_row("y", y)
+        self.require(
+            "y must hold only −1 and +1; jaxsvm.SVC takes any labels.",
+            lambda y: (abs(y) == 1).all(),
+            y,
+        )
+        self.require(
+            "y has only one class among the rows of positive weight, and an SVM needs two.",
+            lambda y, w: ((y > 0) & (w > 0)).any() & ((y < 0) & (w > 0)).any(),
+            y,
+            self.weights,
+        )
+        return y
+
+    def class_weights(self, labels: Any, n_classes: int) -> Array:
+        """The total weight of each class."""
+        labels = labels.astype(np.int32)
+        if is_traced((labels, self.weights)):
+            return jnp.bincount(labels, self.weights, length=n_classes)
+        totals: Any = np.bincount(labels, self.weights, minlength=n_classes)
+        return totals
+
+    def on_device(self) -> Matrix:
+        """X, moved once."""
+        return jax.tree.map(jnp.asarray, self.X)
+
+    @property
+    def valid(self) -> Any:
+        """Whether every check of a traced value holds."""
+        return jnp.stack(self.traced_checks).all() if self.traced_checks else np.True_
+
+
+def _finite(array: Any) -> Any:
+    return (jnp if is_traced(array) else np).isfinite(array).all()

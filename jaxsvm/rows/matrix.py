@@ -1,0 +1,108 @@
+"""A matrix of rows in either form: making one, and picking from it."""
+
+import sys
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm.control import is_traced
+from jaxsvm.rows.sparse import Segments, SparseRows
+
+T = TypeVar("T")
+Matrix = Array | SparseRows
+
+# Dense products are some 50 times faster per cell, so sparse data is made dense while that is
+# cheap: when it is narrow and under 1 GiB, or when the zeros add little to its memory.
+NARROW_FEATURES, NARROW_CELLS, DENSE_ENOUGH = 512, 2**27, 0.125
+
+
+def is_scipy_sparse(X: Any) -> bool:
+    # Whoever holds a sparse matrix has imported SciPy, and nobody else need wait for it.
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def canonical_csr(X: Any) -> Any:
+    """A CSR form with sorted indices and no repeats, leaving the caller's matrix as it is."""
+    X = X.tocsr()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def suits_dense(X: Any) -> bool:
+    """Whether a SciPy sparse matrix is better handled as a dense one."""
+    cells = X.shape[0] * X.shape[1]
+    narrow = X.shape[1] <= NARROW_FEATURES and cells <= NARROW_CELLS
+    return bool(narrow or X.nnz >= DENSE_ENOUGH * cells)
+
+
+def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
+    """X in float32 or float64, in the form of `like`. Integers take JAX's default precision."""
+    if isinstance(X, SparseRows):
+        return X
+    if not is_scipy_sparse(X) and not isinstance(X, Array):
+        X = jnp.asarray(X) if is_traced(X) else np.asarray(X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"{name} must be a matrix of rows × features, got shape {X.shape}.")
+    is_float = jnp.issubdtype(X.dtype, jnp.floating)
+    if not is_float and X.dtype.kind not in "iub":
+        raise ValueError(f"{name} must hold real numbers, got {X.dtype}.")
+    dtype = jnp.result_type(jnp.promote_types(X.dtype, jnp.float32) if is_float else float)
+
+    if isinstance(like, SparseRows):
+        return SparseRows.from_scipy(canonical_csr(_to_scipy(X)).astype(dtype), like)
+    if is_scipy_sparse(X):
+        if like is None and not suits_dense(X):
+            return SparseRows.from_scipy(canonical_csr(X).astype(dtype))
+        X = X.toarray()
+    # Known data stays known under `jit`, so that it can still be checked.
+    return X if X.dtype == dtype else X.astype(dtype)
+
+
+def _to_scipy(X: Any) -> Any:
+    from scipy import sparse
+
+    if is_traced(X):
+        raise TypeError("A model of wide sparse data takes rows that are known, not traced.")
+    return X if sparse.issparse(X) else sparse.csr_array(np.asarray(X))
+
+
+def stored_values(X: Matrix) -> Array:
+    return X.segments.values if isinstance(X, SparseRows) else X
+
+
+def centre_of(X: Matrix, included: Array) -> Array:
+    """The mean of the included rows. Kernel values do not depend on it, so it has no derivative."""
+    if isinstance(X, SparseRows):
+        return jnp.zeros((), X.dtype)  # centring would fill in the zeros
+    share = included.astype(X.dtype) / jnp.maximum(included.sum(), 1).astype(X.dtype)
+    return share @ lax.stop_gradient(X)
+
+
+def combine_rows(coef: Array, X: Matrix) -> Array:
+    """coef @ X."""
+    return X.combine_rows(coef) if isinstance(X, SparseRows) else coef @ X
+
+
+def split_rows(rows: T) -> tuple[T, T]:
+    """A pytree's arrays with an entry per row, and the storage that its rows share."""
+
+    def is_shared(node: Any) -> bool:
+        return isinstance(node, Segments)
+
+    return eqx.partition(rows, lambda node: not is_shared(node), is_leaf=is_shared)
+
+
+def join_rows(per_row: T, shared: T) -> T:
+    return eqx.combine(per_row, shared, is_leaf=lambda node: isinstance(node, Segments))
+
+
+def take(rows: T, indices: Array) -> T:
+    """The given rows of every array in a pytree."""
+    per_row, shared = split_rows(rows)
+    return join_rows(jax.tree.map(lambda array: array[indices], per_row), shared)

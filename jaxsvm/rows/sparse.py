@@ -1,0 +1,137 @@
+"""Wide sparse rows, in a form whose products XLA can run with fixed shapes.
+
+Each row is cut into segments of equal length, so that work follows the number of non-zeros however
+uneven the rows are. Columns are renumbered to those in use.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from jaxsvm.sizes import bucket
+
+T = TypeVar("T")
+
+SEGMENT_LENGTH = 16
+# Segments handled at once: enough for a tile of short documents, few enough to stay in cache.
+CHUNK = 1024
+
+
+class Segments(eqx.Module):
+    """The non-zeros of a whole matrix, shared by every selection of its rows."""
+
+    values: Array  # segments × SEGMENT_LENGTH, padded with zeros
+    columns: Array  # positions in `vocabulary`; its length stands for any other column
+    vocabulary: Array  # the original indices of the columns in use, ascending
+
+
+class SparseRows(eqx.Module):
+    """Row i is the `count[i]` segments from `first[i]` on."""
+
+    first: Array
+    count: Array
+    segments: Segments
+    n_features: int = eqx.field(static=True)
+
+    @staticmethod
+    def from_scipy(X: Any, like: "SparseRows | None" = None) -> "SparseRows":
+        """From a canonical CSR matrix. Only rows made `like` another can be multiplied with it."""
+        if like is None:
+            used = np.unique(X.indices)
+            unused = np.full(bucket(len(used)) - len(used), X.shape[1])
+            vocabulary = np.concatenate([used, unused]).astype(np.int32)
+        else:
+            vocabulary = np.asarray(like.segments.vocabulary)
+        position = np.searchsorted(vocabulary, X.indices)
+        known = vocabulary[position.clip(max=len(vocabulary) - 1)] == X.indices
+
+        lengths = np.diff(X.indptr)
+        count = -(-lengths // SEGMENT_LENGTH)
+        first = np.cumsum(count) - count
+        places = np.arange(X.nnz) + np.repeat(first * SEGMENT_LENGTH - X.indptr[:-1], lengths)
+        shape = (bucket(int(count.sum())), SEGMENT_LENGTH)
+        values, columns = np.zeros(shape, X.dtype), np.full(shape, len(vocabulary), np.int32)
+        values.flat[places] = X.data
+        columns.flat[places] = np.where(known, position, len(vocabulary))
+        segments = Segments(*map(jnp.asarray, (values, columns, vocabulary)))
+        first, count = jnp.asarray(first, jnp.int32), jnp.asarray(count, jnp.int32)
+        return SparseRows(first, count, segments, X.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.first), self.n_features
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.segments.values.dtype
+
+    def astype(self, dtype: DTypeLike) -> "SparseRows":
+        return self._with_values(self.segments.values.astype(dtype))
+
+    def scale_columns(self, factors: Array) -> "SparseRows":
+        segments = self.segments
+        in_use = factors.at[segments.vocabulary].get(mode="fill", fill_value=0)
+        return self._with_values(segments.values * in_use[segments.columns])
+
+    def _with_values(self, values: Array) -> "SparseRows":
+        return eqx.tree_at(lambda rows: rows.segments.values, self, values)
+
+    def _owners(self) -> Array:
+        """Each segment's row, for a matrix that is whole and in its first order."""
+        ends = self.first + self.count
+        return jnp.searchsorted(ends, jnp.arange(len(self.segments.values)), side="right")
+
+    def row_sums(self, term: Callable[[Array], Array]) -> Array:
+        """Σₖ term(X[i, k]) of a whole matrix, for a term that is 0 at 0."""
+        sums = term(self.segments.values).sum(axis=1)
+        return jnp.zeros(len(self.first), self.dtype).at[self._owners()].add(sums, mode="drop")
+
+    def combine_rows(self, coef: Array) -> Array:
+        """coef @ X of a whole matrix."""
+        segments = self.segments
+        weighted = segments.values * coef.at[self._owners()].get(mode="fill", fill_value=0)[:, None]
+        in_use = jnp.zeros(len(segments.vocabulary), self.dtype)
+        in_use = in_use.at[segments.columns].add(weighted, mode="drop")
+        return jnp.zeros(self.n_features, self.dtype).at[segments.vocabulary].add(in_use, mode="drop")
+
+    def shared_sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
+        """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where either value is."""
+        n_columns, capacity = len(self.segments.vocabulary), CHUNK * SEGMENT_LENGTH
+        slots = jnp.arange(capacity, dtype=jnp.int32).reshape(CHUNK, SEGMENT_LENGTH)
+
+        def add_chunk_of_other(total: Array, owners: Array, values: Array, columns: Array) -> Array:
+            # A dense table of just this chunk's columns. Its last row, of zeros, is for the rest.
+            slot_of = jnp.full(n_columns + 1, capacity, jnp.int32).at[columns].set(slots)
+            slot_of = slot_of.at[n_columns].set(capacity)
+            table = jnp.zeros((capacity + 1, other.shape[0]), self.dtype)
+            known = jnp.where(columns < n_columns, values, 0)
+            table = table.at[slot_of[columns], owners[:, None]].add(known)
+
+            def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
+                found = slot_of[columns]
+                terms = (term(values[:, k, None], table[found[:, k]]) for k in range(SEGMENT_LENGTH))
+                return total.at[owners].add(sum(terms), indices_are_sorted=True)
+
+            return self._fold(add_chunk, total)
+
+        zeros = jnp.zeros((self.shape[0], other.shape[0]), self.dtype)
+        return other._fold(add_chunk_of_other, zeros)
+
+    def _fold(self, add: Callable[[T, Array, Array, Array], T], initial: T) -> T:
+        """Fold `add(total, owning rows, values, columns)` over these rows' segments, in chunks."""
+        ends = jnp.cumsum(self.count, dtype=jnp.int32)
+
+        def add_next(chunk: Array, total: T) -> T:
+            serial = chunk * CHUNK + jnp.arange(CHUNK, dtype=jnp.int32)
+            owners = jnp.searchsorted(ends, serial, side="right").clip(max=len(ends) - 1)
+            index = (self.first + self.count - ends)[owners] + serial
+            exists = (serial < ends[-1])[:, None]
+            values = jnp.where(exists, self.segments.values[index], 0)
+            return add(total, owners, values, self.segments.columns[index])
+
+        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // CHUNK), add_next, initial)

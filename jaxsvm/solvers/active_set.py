@@ -1,0 +1,50 @@
+"""The primal active-set method, which turns a nearly optimal point into an exact one.
+
+Solve the optimality conditions on the free variables. If a bound is in the way, go as far as it and
+leave that variable there. If not, free the variables that their bounds no longer hold.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.problem.constraints import Constraints
+from jaxsvm.problem.qp import Block
+from jaxsvm.solvers.bordered import solve_bordered
+
+
+def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array) -> Array:
+    """A feasible point with the given variables exactly on their bounds."""
+    beta = jnp.where(at_lower, constraints.lower, jnp.where(at_upper, constraints.upper, beta))
+    return constraints.project(beta)
+
+
+def finish(block: Block, beta: Array, target: Array, max_steps: int) -> Array:
+    """Improve a feasible β until its violation is under `target`, or the steps run out."""
+    constraints = block.constraints
+
+    def gradient_at(beta: Array) -> Array:
+        return block.gradient - block.Q @ (beta - block.beta)
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        beta, gradient, free, count = carry
+        members = constraints.groups & free[None]
+        direction, _ = solve_bordered(
+            block.Q, members, gradient, jnp.zeros_like(constraints.totals)
+        )
+        bound = jnp.where(direction > 0, constraints.upper, constraints.lower)
+        reach = jnp.where(direction != 0, (bound - beta) / direction, jnp.inf)
+        length = jnp.minimum(reach.min(), 1)
+        blocked = reach <= length
+        beta = constraints.rebalance(jnp.where(blocked, bound, beta + length * direction))
+
+        gradient = gradient_at(beta)
+        excess = gradient - constraints.spread(constraints.bias(beta, gradient))
+        released = constraints.free(beta) | (constraints.pull(beta, excess) > 0.25 * target)
+        return beta, gradient, jnp.where(blocked.any(), free & ~blocked, released), count + 1
+
+    def going(carry: tuple[Array, ...]) -> Array:
+        beta, gradient, _, count = carry
+        return (constraints.violation(beta, gradient) > target) & (count < max_steps)
+
+    start = (beta, gradient_at(beta), constraints.free(beta), jnp.int32(0))
+    return lax.while_loop(going, step, start)[0]

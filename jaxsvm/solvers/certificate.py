@@ -1,0 +1,171 @@
+"""The judge of every solver's work.
+
+A solver may round, shrink or approximate as it likes, and hands over only a point. Its gradient is
+computed here, for every row and in the problem's own precision, and the status follows from that.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.control import compiled
+from jaxsvm.problem.qp import QP
+from jaxsvm.solvers.report import Status
+from jaxsvm.solvers.settings import Goal
+
+# Rounds in a row without progress after which a solve is given up.
+MAX_STALLS = 6
+# A stall this close to the estimated rounding error is blamed on precision.
+ROUNDING_MARGIN = 1000
+
+
+class Proposal(NamedTuple):
+    """A feasible point from one round of a solver."""
+
+    beta: Array
+    steps: Array
+    # The gradient as the solver believes it, where it tracked one; NaN elsewhere.
+    gradient: Array
+
+    @staticmethod
+    def of(beta: Array, steps: Array | int) -> "Proposal":
+        return Proposal(beta, jnp.asarray(steps, jnp.int32), jnp.full_like(beta, jnp.nan))
+
+
+class State(NamedTuple):
+    """A feasible point with its exact gradient."""
+
+    beta: Array
+    gradient: Array
+    bias: Array
+    violation: Array
+    target: Array  # the violation to reach: `tol`, or the rounding error if that is larger
+    status: Array
+    iterations: Array
+    rounds: Array
+    stalls: Array
+    least_violation: Array
+    drift: Array  # rounding that updates have left in the gradient
+    rough_tiles: Array  # whether float32 tiles have been accurate enough so far
+
+
+def blank_state(qp: QP) -> State:
+    """The state at β = 0, which is not yet known to be feasible."""
+    zero, count = jnp.zeros((), qp.linear.dtype), jnp.int32(0)
+    return State(
+        beta=jnp.zeros_like(qp.linear),
+        gradient=qp.linear,
+        bias=jnp.zeros_like(qp.constraints.totals),
+        violation=zero + jnp.inf,
+        target=zero,
+        status=jnp.asarray(Status.RUNNING.code),
+        iterations=count,
+        rounds=count,
+        stalls=count,
+        least_violation=zero + jnp.inf,
+        drift=zero,
+        rough_tiles=jnp.array(True),
+    )
+
+
+@compiled()
+def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
+    """Move to the proposed point unless it is worse, and decide whether the solve is over."""
+    constraints = qp.constraints
+    beta = constraints.rebalance(proposal.beta)
+    gradient, drift = _gradient_at(qp, state, beta)
+    # False also where the error is NaN, which is where the solver tracked nothing.
+    misled = jnp.abs(proposal.gradient - gradient) > 0.1 * state.violation
+
+    step = beta - state.beta
+    gain = step @ (0.5 * (state.gradient + gradient) - constraints.spread(state.bias))
+    doubt = (drift + state.drift) * jnp.linalg.norm(step)
+    first = state.rounds == 0
+    accepted = first | (gain >= -doubt)
+    beta, gradient, drift = jax.tree.map(
+        lambda new, old: jnp.where(accepted, new, old),
+        (beta, gradient, drift),
+        (state.beta, state.gradient, state.drift),
+    )
+    beta, gradient, drift, unbounded = _stretch(qp, beta, gradient, drift)
+
+    bias = constraints.bias(beta, gradient)
+    violation = constraints.violation(beta, gradient)
+    tol = qp.tolerance(goal.tol, bias)
+    rounding = qp.rounding(beta) + _rounding_of(qp.linear)
+    progress = (gain > doubt) | (violation < 0.9 * state.least_violation)
+    stalls = jnp.where(progress, 0, state.stalls + 1)
+    iterations = state.iterations + proposal.steps
+
+    target = jnp.maximum(tol, rounding)
+    # A gradient with more drift than this is computed afresh in the next round.
+    reached = (violation <= target) & (drift <= jnp.maximum(0.1 * tol, rounding))
+    stalled = stalls >= MAX_STALLS
+    verdicts = {
+        Status.OVERFLOW: ~jnp.isfinite(jnp.where(constraints.movable, gradient, 0)).all(),
+        Status.NOT_SEPARABLE: unbounded,
+        Status.SOLVED: reached & (rounding <= tol),
+        Status.PRECISION_LIMIT: reached | (stalled & (violation <= ROUNDING_MARGIN * rounding)),
+        Status.STALLED: stalled,
+        Status.ITERATION_LIMIT: iterations >= goal.max_iter,
+    }
+    status = jnp.asarray(Status.RUNNING.code)
+    for verdict, holds in reversed(verdicts.items()):
+        status = jnp.where(holds, verdict.code, status)
+    return State(
+        beta=beta,
+        gradient=gradient,
+        bias=bias,
+        violation=violation,
+        target=target,
+        status=status,
+        iterations=iterations,
+        rounds=state.rounds + 1,
+        stalls=stalls,
+        least_violation=jnp.minimum(state.least_violation, violation),
+        drift=drift,
+        rough_tiles=state.rough_tiles & accepted & ~misled.any(),
+    )
+
+
+def _rounding_of(values: Array) -> Array:
+    return jnp.finfo(values.dtype).eps * jnp.abs(values).max()
+
+
+def _gradient_at(qp: QP, state: State, beta: Array) -> tuple[Array, Array]:
+    """p − Qβ and its rounding error, from only the variables that moved while that is safe."""
+    drift = jnp.hypot(state.drift, qp.rounding(beta - state.beta))
+    afresh = drift > 0.05 * state.target
+    step = jnp.where(afresh, beta, beta - state.beta)
+    change = qp.product(step, qp.constraints.movable, step != 0)
+    gradient = jnp.where(afresh, qp.linear, state.gradient) - change
+    return gradient, jnp.where(afresh, qp.rounding(beta), drift)
+
+
+def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array, ...]:
+    """Minimise along the ray through β if that at least doubles it; say if the ray has no end.
+
+    Under a hard margin, Σα / 2 times the distance between two points of the classes' convex hulls
+    is ‖w‖. So βᵀQβ = ‖w‖² vanishing beside (Σα)² shows that the hulls touch. Stretching makes β
+    grow geometrically towards that proof, where single steps would only add to it.
+    """
+    constraints = qp.constraints
+    slope, curvature = qp.linear @ beta, beta @ (qp.linear - gradient)
+    bound = jnp.where(beta > 0, constraints.upper, constraints.lower)
+    longest = jnp.where(beta != 0, bound / beta, jnp.inf).min()
+    on_ray = (constraints.totals == 0).all() & (slope > 0)
+
+    scale = jnp.where(beta != 0, qp.per_variable(jnp.abs(qp.gram.diagonal)), 0).max()
+    flat = curvature <= jnp.finfo(beta.dtype).eps * scale * jnp.abs(beta).sum() ** 2
+    unbounded = on_ray & flat & jnp.isinf(longest) & (qp.ridge == 0).all()
+
+    factor = jnp.minimum(slope / curvature, longest)
+    stretched = on_ray & ~flat & (factor > 2)
+    return (
+        jnp.where(stretched, jnp.clip(factor * beta, constraints.lower, constraints.upper), beta),
+        jnp.where(stretched, qp.linear - factor * (qp.linear - gradient), gradient),
+        jnp.where(stretched, factor * drift, drift),
+        unbounded,
+    )

@@ -1,0 +1,167 @@
+"""Mehrotra's predictor-corrector interior-point method.
+
+Each bound has a slack s and a multiplier z, both kept positive while s·z is driven to zero. A step
+solves (Q + D) Δβ + EᵀΔb = r with D = Σ z/s, so its cost is one factorisation, and their number
+hardly depends on how badly Q is conditioned.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from jaxsvm.problem.constraints import Constraints
+from jaxsvm.solvers.active_set import snap
+from jaxsvm.solvers.bordered import rounding_ridge
+
+MAX_STEPS = 60
+# How much of the way to the boundary a step may go.
+STEP_FRACTION = 0.995
+
+
+class Curvature(Protocol):
+    """Q, in a form that can be factorised."""
+
+    def diagonal(self) -> Array: ...
+
+    def times(self, vector: Array) -> Array: ...
+
+    def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
+        """r ↦ (Q + diag(shift))⁻¹ r on the movable variables, for a matrix r of columns."""
+
+
+class Dense(NamedTuple):
+    Q: Array
+
+    def diagonal(self) -> Array:
+        return jnp.diagonal(self.Q)
+
+    def times(self, vector: Array) -> Array:
+        return self.Q @ vector
+
+    def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
+        # Q is zero on the other variables. Its transpose is already in LAPACK's layout.
+        shifted = (self.Q + jnp.diag(jnp.where(movable, shift, 1))).T
+        factor = lax.linalg.cholesky(shifted, symmetrize_input=False)
+        return lambda r: cho_solve((factor, True), jnp.where(movable[:, None], r, 0))
+
+
+class LowRank(NamedTuple):
+    """ΦΦᵀ + diag(ridge), inverted by Woodbury's identity through a d × d system."""
+
+    features: Array
+    ridge: Array
+
+    def diagonal(self) -> Array:
+        return (self.features**2).sum(axis=1) + self.ridge
+
+    def times(self, vector: Array) -> Array:
+        return self.features @ (vector @ self.features) + self.ridge * vector
+
+    def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
+        weights = jnp.where(movable, 1 / (shift + self.ridge), 0)[:, None]
+        weighted = weights * self.features
+        identity = jnp.eye(weighted.shape[1], dtype=weighted.dtype)
+        factor = jnp.linalg.cholesky(identity + self.features.T @ weighted)
+        return lambda r: weights * r - weighted @ cho_solve((factor, True), weighted.T @ r)
+
+
+class Point(NamedTuple):
+    beta: Array
+    bias: Array
+    slacks: Array  # 2 × variables: above the lower bound, and below the upper
+    multipliers: Array
+
+
+def minimise(
+    Q: Curvature, constraints: Constraints, origin: Array, gradient: Array, target: Array
+) -> tuple[Array, Array]:
+    """The minimiser, with exact bounds, and the steps taken. `gradient` is the one at `origin`."""
+    movable, dtype = constraints.movable, origin.dtype
+    bounds = jnp.stack([constraints.lower, constraints.upper])
+    bounded = jnp.isfinite(bounds) & movable[None]
+    sign = jnp.array([[1], [-1]], dtype)  # how a slack changes with β
+    E = (constraints.groups & movable[None]).astype(dtype)
+    ridge = rounding_ridge(jnp.where(movable, Q.diagonal(), 0))
+    diagonal = jnp.abs(Q.diagonal()) + ridge
+
+    def excess_at(beta: Array, bias: Array) -> Array:
+        return jnp.where(movable, gradient - Q.times(beta - origin) - bias @ E, 0)
+
+    def mean_gap(point: Point) -> Array:
+        return (point.slacks * point.multipliers).sum() / bounded.sum().astype(dtype)
+
+    def start() -> Point:
+        bias = (E @ gradient) / jnp.maximum(E.sum(axis=1), 1)
+        force = jnp.maximum(jnp.abs(excess_at(jnp.zeros_like(origin), bias)).max(), target)
+        # Mid-box, unless the box is far wider than a step that would answer the gradient.
+        depth = jnp.minimum(0.5 * (bounds[1] - bounds[0]), 1e3 * force / diagonal.max())
+        from_lower = jnp.abs(bounds[0]) <= jnp.abs(bounds[1])
+        beta = jnp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
+        slacks = jnp.where(bounded, sign * (beta[None] - bounds), 1)
+        force = jnp.maximum(force, jnp.abs(excess_at(beta, bias)).mean())
+        return Point(beta, bias, slacks, jnp.where(bounded, force * depth[None] / slacks, 0))
+
+    def longest_step(point: Point, direction: Point) -> Array:
+        shrinkage = jnp.maximum(
+            -direction.slacks / point.slacks, -direction.multipliers / point.multipliers
+        )
+        return 1 / jnp.maximum(jnp.where(bounded, shrinkage, 0).max() / STEP_FRACTION, 1)
+
+    def advance(point: Point, direction: Point) -> Point:
+        length = longest_step(point, direction)
+        return jax.tree.map(lambda value, change: value + length * change, point, direction)
+
+    def step(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
+        point, _, count = carry
+        slacks, multipliers = point.slacks, point.multipliers
+        inverse = Q.inverse((multipliers / slacks).sum(axis=0) + ridge, movable)
+        excess = excess_at(point.beta, point.bias)
+        lacking = constraints.totals - constraints.group_sums(point.beta)
+        solved = inverse(jnp.concatenate([excess[:, None], E.T], axis=1))
+        # Groups share no variable, but they are coupled through Q.
+        response = solved[:, 1:]
+        coupling = E @ response + jnp.diag((E.sum(axis=1) == 0).astype(dtype))
+
+        def direction(unconstrained: Array, gaps: Array) -> Point:
+            """Newton's direction towards slack · multiplier = gaps."""
+            bias = _solve_small(coupling, E @ unconstrained - lacking)
+            beta = unconstrained - response @ bias
+            change = jnp.where(bounded, sign * beta[None], 0)
+            return Point(beta, bias, change, (gaps - multipliers * change) / slacks - multipliers)
+
+        predictor = direction(solved[:, 0], jnp.zeros_like(slacks))
+        centring = (mean_gap(advance(point, predictor)) / mean_gap(point)) ** 3
+        gaps = centring * mean_gap(point) - predictor.slacks * predictor.multipliers
+        gaps = jnp.where(bounded, gaps, 0)
+        correction = inverse((sign * gaps / slacks).sum(axis=0)[:, None])[:, 0]
+        corrector = direction(solved[:, 0] + correction, gaps)
+        new = advance(point, corrector)
+
+        # Snapping to the bounds will change the gradient by about `undecided`.
+        undecided = jnp.minimum(new.slacks * diagonal[None], new.multipliers).max()
+        residual = jnp.abs(excess + (sign * multipliers).sum(axis=0)).max()
+        residual *= 1 - longest_step(point, corrector)
+        error = jnp.maximum(undecided, residual)
+        noise = jnp.finfo(dtype).eps * jnp.linalg.norm(jnp.where(movable, diagonal * new.beta, 0))
+        # A failed factorisation gives NaN, and the last point is then the best there is.
+        sound = jnp.isfinite(new.beta).all() & jnp.isfinite(error)
+        new = jax.tree.map(lambda new, old: jnp.where(sound, new, old), new, point)
+        return new, sound & (error > jnp.maximum(0.1 * target, noise)), count + 1
+
+    point, _, steps = lax.while_loop(
+        lambda carry: carry[1] & (carry[2] < MAX_STEPS),
+        step,
+        (start(), jnp.array(True), jnp.int32(0)),
+    )
+    # On its bound if the multiplier would carry it there, and that is the nearer bound.
+    held = bounded & (point.slacks * diagonal[None] < point.multipliers)
+    held &= ~bounded[::-1] | (point.slacks <= point.slacks[::-1])
+    return snap(constraints, point.beta, held[0], held[1]), steps
+
+
+def _solve_small(matrix: Array, vector: Array) -> Array:
+    return vector / matrix[0] if len(vector) == 1 else jnp.linalg.solve(matrix, vector)

@@ -1,0 +1,85 @@
+"""What a solver says of its result."""
+
+import enum
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+from jaxsvm.control import is_traced
+
+
+class Status(enum.IntEnum):
+    RUNNING = 0
+    SOLVED = 1
+    ITERATION_LIMIT = 2
+    TIME_LIMIT = 3
+    STALLED = 4
+    PRECISION_LIMIT = 5
+    # From here on there is no best effort to return, and the bias is NaN.
+    NOT_SEPARABLE = 6
+    OVERFLOW = 7
+    INVALID_INPUT = 8
+    ZERO_MARGIN = 9
+
+    @property
+    def code(self) -> np.int32:
+        return np.int32(self)
+
+
+STATUS_NAMES = tuple(status.name.lower().replace("_", " ") for status in Status)
+
+
+class Name(eqx.Module):
+    """One of a few strings, held as an integer array so that it passes through `jit` and `vmap`.
+
+    It prints as the string and compares with strings.
+    """
+
+    code: Array
+    names: tuple[str, ...] = eqx.field(static=True)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Name):
+            return self.code == other.code
+        if not isinstance(other, str):
+            return NotImplemented
+        if other not in self.names:
+            raise ValueError(f"{other!r} is not one of {self.names}.")
+        return self.code == self.names.index(other)
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
+    def __str__(self) -> str:
+        if is_traced(self.code):
+            return "<traced>"
+        return str(np.array(self.names)[np.asarray(self.code)].tolist())
+
+    __repr__ = __str__
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+
+class Report(NamedTuple):
+    """How a solve ended."""
+
+    status: Name
+    solver: Name
+    iterations: Array
+    kkt_violation: Array
+    duality_gap: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.status == "solved"
+
+
+class Solution(NamedTuple):
+    beta: Array
+    bias: Array  # one per group
+    gradient: Array
+    report: Report

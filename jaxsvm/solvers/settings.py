@@ -1,0 +1,71 @@
+"""What a solver is asked to do."""
+
+import dataclasses
+import numbers
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from jax import Array
+
+from jaxsvm.solvers.watch import Watch
+
+SOLVERS = ("auto", "smo", "newton", "osqp")
+
+# The default budget of steps, as in LIBSVM: the larger of these two.
+MIN_BUDGET, BUDGET_PER_ROW = 10_000_000, 100
+# Far enough under 2³¹ that the count of steps cannot overflow.
+MAX_BUDGET = 2**31 - 2**20
+
+
+class Controls(TypedDict, total=False):
+    """Keywords that every fit takes. `Settings` has their defaults."""
+
+    max_iter: int | None
+    max_time: float | None
+    verbose: bool | None
+    shrinking: bool
+    cache_size: float
+
+
+class Goal(NamedTuple):
+    """The settings that XLA reads. They are arrays, so that changing them compiles nothing."""
+
+    tol: Array
+    max_iter: Any
+    shrinking: Any
+    valid_input: Any  # false if a traced argument was bad
+
+
+@dataclasses.dataclass(eq=False)
+class Settings:
+    """One fit's settings, with its clock running. The fit may solve several QPs."""
+
+    solver: str
+    max_iter: int | None = None
+    max_time: float | None = None
+    verbose: bool | None = None
+    shrinking: bool = True
+    cache_size: float = 200.0
+
+    def __post_init__(self) -> None:
+        budget = self.max_iter
+        if budget is not None and not (isinstance(budget, numbers.Integral) and budget >= 0):
+            raise ValueError(f"max_iter must be None or a whole number, got {budget!r}.")
+        if self.max_time is not None:
+            _require_positive("max_time", self.max_time)
+        _require_positive("cache_size", self.cache_size)
+        self.watch = Watch(self.max_time, self.verbose)
+
+    def goal(self, tol: Array, n_rows: int, valid_input: Any) -> Goal:
+        default = max(MIN_BUDGET, BUDGET_PER_ROW * n_rows)
+        budget = min(default if self.max_iter is None else self.max_iter, MAX_BUDGET)
+        return Goal(tol, np.int32(budget), np.bool_(self.shrinking), valid_input)
+
+    def can_store(self, n_rows: int, dtype: np.dtype) -> bool:
+        """Whether a whole Gram matrix fits in `cache_size` megabytes."""
+        return n_rows**2 * dtype.itemsize <= self.cache_size * 2**20
+
+
+def _require_positive(name: str, value: Any) -> None:
+    if not (isinstance(value, numbers.Real) and float(value) > 0):
+        raise ValueError(f"{name} must be a positive number, got {value!r}.")
