@@ -24,6 +24,9 @@ OSQP_LIMIT = 6000
 # A linear kernel up to this wide is solved through its d × d normal equations.
 LOW_RANK_LIMIT = 512
 
+# Estimators predict in tiles of at most this many rows and bytes, and at least this many rows.
+PREDICTION_ROWS, PREDICTION_BYTES, FEWEST_PREDICTED = 16_384, 2**27, 16
+
 
 def ladder(size: int) -> tuple[int, ...]:
     """The block sizes for a problem of `size` variables; the last is the whole, if that fits."""
@@ -34,7 +37,7 @@ def ladder(size: int) -> tuple[int, ...]:
 
 def bucket(size: int, smallest: int = 128) -> int:
     """The next of 128, 192, 256, 384, …, so that nearby sizes share one compilation."""
-    if size <= smallest:
-        return smallest
+    if size <= 128:
+        return smallest if size <= smallest else 128
     power = 1 << (size - 1).bit_length()
     return 3 * power // 4 if size <= 3 * power // 4 else power

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from jax import Array
@@ -152,10 +152,14 @@ def c_svc(inputs: Inputs, C: ArrayLike, loss: str) -> Formulation:
     return formulations.CSVC(inputs.positive("C", C), loss)
 
 
-def nu_svc(inputs: Inputs, nu: ArrayLike, class_weights: Array) -> Formulation:
+def largest_nu(class_weights: Any) -> Any:
     """Each class of a pair must supply half of ν times the pair's weight."""
+    return 2 * class_weights.min() / (class_weights.min() + class_weights.max())
+
+
+def nu_svc(inputs: Inputs, nu: ArrayLike, class_weights: Array) -> Formulation:
     share = inputs.fraction("nu", nu)
-    limit = 2 * class_weights.min() / (class_weights.min() + class_weights.max())
+    limit = largest_nu(class_weights)
     shown = f"{limit:.6g}" if isinstance(limit, np.floating) else "twice the smaller's share"
     inputs.require(
         f"nu is infeasible: with classes of these sizes and weights it can be at most {shown}.",

@@ -1,5 +1,7 @@
 """Fitted models: immutable pytrees that pass through `jit`, `vmap` and `grad`."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +16,9 @@ from jaxsvm.solvers.report import Report
 
 class KernelMachine(eqx.Module):
     """What every fitted model holds."""
+
+    # The fields, besides X, whose last axis has an entry for each row.
+    PER_ROW: ClassVar[tuple[str, ...]] = ("dual_coef",)
 
     kernel: Kernel
     X: Matrix

@@ -2,7 +2,7 @@
 
 import contextlib
 import numbers
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +13,7 @@ from jaxsvm import sizes
 from jaxsvm.control import compiled, is_traced, map_over
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import c_svc, nu_svc, settings_for
-from jaxsvm.models.model import KernelMachine
+from jaxsvm.models.model import Classifier, KernelMachine
 from jaxsvm.models.path import solve_formulation
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.problem.gram import Gram, gram_of, stored
@@ -46,6 +46,8 @@ class MulticlassModel(KernelMachine):
     `dual_coef` is LIBSVM's (classes − 1) × rows: for a row of class c, entry j is its coefficient
     against the j-th of the other classes. `bias` and `pair_reports` have an entry for each pair.
     """
+
+    PER_ROW: ClassVar[tuple[str, ...]] = ("dual_coef", "labels")
 
     labels: Array
     pair_reports: Report
@@ -86,6 +88,13 @@ class MulticlassModel(KernelMachine):
             return jnp.maximum(coef @ self._expand(self.X, coef, coef != 0), 0) ** -0.5
 
         return lax.map(of_pair, class_pairs(self.n_classes))
+
+    def as_binary(self) -> Classifier:
+        """A model of two classes as `fit_svc` would give it, with class 1 as +1."""
+        if self.n_classes != 2:
+            raise ValueError(f"This model has {self.n_classes} classes, not two.")
+        coef, bias, unit = -self.dual_coef[0], -self.bias[0], self.coef_unit[0]
+        return Classifier(self.kernel, self.X, coef, bias, unit, self.report)
 
     def pair_coef(self, first: Any, second: Any) -> Array:
         """Every row's coefficient in the pair of classes first < second."""
@@ -186,8 +195,9 @@ def fit_multiclass(
     size = _pair_size(labels, weights, n_classes)
 
     def fit_pair(pair: tuple[Any, Any, Any]) -> tuple[Array, Array, Expansion, Report]:
-        indices, sign, *problem = _pose_pair(gram, labels, weights, init, *pair, size=size)
-        return indices, sign, *solve_formulation(formulation, *problem, goal, settings)  # type: ignore[call-arg]
+        indices, sign, y, share, start = _pose_pair(labels, weights, init, *pair, size=size)
+        part = gram if size == inputs.n_rows else _take(gram, indices)
+        return indices, sign, *solve_formulation(formulation, part, y, share, start, goal, settings)
 
     first, second = class_pairs(n_classes)
     settings.watch.n_solves = len(first)
@@ -229,7 +239,6 @@ def _pair_size(labels: Any, weights: Any, n_classes: int) -> int:
 
 @compiled("size")
 def _pose_pair(
-    gram: Gram,
     labels: Array,
     weights: Array,
     init: MulticlassModel | None,
@@ -237,18 +246,23 @@ def _pose_pair(
     first: Array,
     second: Array,
     size: int,
-) -> tuple[Array, Array, Gram, Array, Array, Expansion | None]:
+) -> tuple[Array, Array, Array, Array, Expansion | None]:
     """A pair's rows, the sign that its solution must take, and its problem."""
-    members = Subset.where(((labels == first) | (labels == second)) & (weights > 0))
-    indices = members.indices[:size]
+    is_member = ((labels == first) | (labels == second)) & (weights > 0)
+    members = Subset.where(is_member).indices
+    indices = jnp.arange(size, dtype=jnp.int32) if size == len(labels) else members[:size]
     y = jnp.where(labels[indices] == first, 1, -1).astype(weights.dtype)
     # Solving with the earliest row's class as positive makes the classes' names irrelevant.
-    sign, previous = y[0], None
+    sign, previous = jnp.where(labels[members[0]] == first, 1, -1).astype(y.dtype), None
     if init is not None:
         coef = sign * init.pair_coef(first, second)[indices]
         previous = Expansion(coef, init.bias[serial], init.coef_unit[serial])
-    pair_weights = jnp.where(members.valid[:size], weights[indices], 0)
-    return indices, sign, gram.take(indices), sign * y, pair_weights, previous
+    return indices, sign, sign * y, jnp.where(is_member, weights, 0)[indices], previous
+
+
+@compiled()
+def _take(gram: Gram, indices: Array) -> Gram:
+    return gram.take(indices)
 
 
 @compiled("n_classes")

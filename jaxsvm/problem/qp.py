@@ -84,4 +84,7 @@ class QP(NamedTuple):
         move = jnp.where(jnp.isinf(move), beta, move)
         gap = jnp.abs(excess * move - 0.5 * self.ridge * move**2).sum()
         dual = 0.5 * beta @ (self.linear + gradient)
-        return jnp.where(gap == 0, 0, gap / jnp.maximum(jnp.abs(dual), jnp.abs(dual + gap)))
+        size = jnp.maximum(jnp.abs(dual), jnp.abs(dual + gap))
+        # With no linear term the optimum may be zero, as for one class about the origin.
+        floor = jnp.where(self.linear.any(), 0, 0.5 * self.unit * jnp.abs(beta).sum())
+        return jnp.where(gap == 0, 0, gap / jnp.maximum(size, floor))

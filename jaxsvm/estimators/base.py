@@ -1,0 +1,245 @@
+"""What the five estimators share: one path from the caller's arrays to the core and back."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import _safe_indexing, check_array, check_consistent_length
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
+
+from jaxsvm import sizes
+from jaxsvm.estimators import kernel_choice
+from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
+from jaxsvm.estimators.outcome import raise_or_warn
+from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, pad, tidy
+from jaxsvm.kernels import Kernel, Linear, Precomputed
+from jaxsvm.rows.matrix import as_matrix, take
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.solvers.settings import SOLVERS
+
+POSITIVE = [Interval(Real, 0, None, closed="neither")]
+FRACTION = [Interval(Real, 0, 1, closed="right")]
+
+
+class BaseSVM(BaseEstimator):
+    """A subclass gives `_targets` and `_solve`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "kernel": [StrOptions(set(kernel_choice.NAMES)), callable],
+        "degree": [Interval(Integral, 0, None, closed="left")],
+        "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
+        "coef0": [Interval(Real, None, None, closed="neither")],
+        "tol": POSITIVE,
+        "shrinking": ["boolean"],
+        "cache_size": POSITIVE,
+        "verbose": ["verbose"],
+        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "solver": [StrOptions(set(SOLVERS))],
+        "max_time": [*POSITIVE, None],
+        "warm_start": ["boolean"],
+    }
+    # The model over its support vectors, padded, in NumPy so that it pickles in float64.
+    _model: Any
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's `locals()` as they are, as scikit-learn requires."""
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_precomputed(self.kernel)
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out."""
+        self._validate_params()
+        with all_or_nothing(self) as draft:
+            draft._fit(X, y, sample_weight)
+        return self
+
+    def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers that the core takes for y, and each row's whole weight."""
+        raise NotImplementedError
+
+    def _solve(self, training: Training, **options: Any) -> Any:
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        started = time.monotonic()
+        X, y = self._validate_training(X, y)
+        self.shape_fit_ = getattr(X, "shape", (_num_samples(X),))
+        sample_weight = check_weights(sample_weight, _num_samples(X))
+        targets, weights = self._targets(y, sample_weight)
+        # Class weights do not enter gamma="scale", but a row that they leave out is left out.
+        kernel, rows = self._kernel_and_rows(X, np.where(weights > 0, sample_weight, 0))
+        training = Training.of(kernel, rows, targets, weights)
+        kernel_choice.check_mercer(kernel, training.X, len(training.rows), self.solver)
+
+        model = self._solve(training, init=self._start(training), **self._options(started))
+        raise_or_warn(jax.device_get(model.report))
+        self._store(model, training, rows)
+        self._finish(model, training, started)
+
+    def _finish(self, model: Any, training: Training, started: float) -> None:
+        """Set the attributes that only some estimators have."""
+
+    def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if is_function(self.kernel):  # its rows may be anything, such as strings
+            vars(self).pop("n_features_in_", None)
+            check_consistent_length(X, y)
+            return X, None if y is None else validate_data(self, y=y)
+        checked = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
+        X, y = (checked, None) if y is None else checked
+        if is_precomputed(self.kernel) and X.shape[0] != X.shape[1]:
+            raise ValueError(f"A precomputed kernel matrix must be square, got shape {X.shape}.")
+        return tidy(X, dense=is_precomputed(self.kernel)), y
+
+    def _kernel_and_rows(self, X: Any, weights: np.ndarray) -> tuple[Kernel, Any]:
+        self._function, self._function_rows, self._gamma = None, None, 0.0
+        if is_function(self.kernel):
+            self._function, self._function_rows = self.kernel, X
+            X = kernel_choice.call_function(self.kernel, X, X, (len(weights), len(weights)))
+        if is_function(self.kernel) or is_precomputed(self.kernel):
+            return Precomputed(), kernel_choice.symmetric(X)
+        if isinstance(self.kernel, Kernel):
+            return self.kernel, X
+        self._gamma = kernel_choice.gamma_value(self.gamma, X, weights)
+        return kernel_choice.named_kernel(self.kernel, self._gamma, self.degree, self.coef0), X
+
+    def _options(self, started: float) -> dict[str, Any]:
+        """The core's keywords, with what is left of `max_time`."""
+        elapsed = time.monotonic() - started
+        return {
+            "solver": self.solver,
+            "tol": self.tol,
+            "max_iter": None if self.max_iter == -1 else self.max_iter,
+            "max_time": self.max_time and max(self.max_time - elapsed, 1e-9),
+            "verbose": True if self.verbose else None,
+            "shrinking": bool(self.shrinking),
+            "cache_size": self.cache_size,
+        }
+
+    def _start(self, training: Training) -> Any:
+        """The last fit's coefficients, on the rows that now have their indices."""
+        if not self.warm_start or not hasattr(self, "_model"):
+            return None
+        stored = self._model.dual_coef[..., self._positions]
+        coef = np.zeros((*stored.shape[:-1], len(training.y)))
+        _, now, before = np.intersect1d(training.rows, self.support_, return_indices=True)
+        coef[..., now] = stored[..., before]
+        return dataclasses.replace(self._model, dual_coef=coef)
+
+    def _support_order(self, support: np.ndarray, training: Training) -> np.ndarray:
+        return support
+
+    def _store(self, model: Any, training: Training, X: Any) -> None:
+        """Keep only what prediction needs, and expose it as scikit-learn does."""
+        model = jax.device_get(dataclasses.replace(model, X=None))
+        support = self._support_order(np.flatnonzero(model.support), training)
+        self.support_ = training.rows[support].astype(np.int32)
+        if isinstance(model.kernel, Precomputed):
+            # A column for each of the caller's rows, since that is what prediction is given.
+            self.support_vectors_, self._positions = np.empty((0, 0)), self.support_
+            vectors, size = np.empty((0, X.shape[1])), X.shape[1]
+        else:
+            self.support_vectors_, self._positions = X[self.support_], slice(len(support))
+            padded = pad(self.support_ if len(support) else training.rows[:1])
+            vectors, size = jax.device_get(as_matrix(X[padded], "X")), len(padded)
+
+        def place(per_row: np.ndarray) -> np.ndarray:
+            placed = np.zeros((*per_row.shape[:-1], size), per_row.dtype)
+            placed[..., self._positions] = per_row[..., support]
+            return placed
+
+        per_row = {name: place(getattr(model, name)) for name in model.PER_ROW}
+        self._model = dataclasses.replace(model, X=vectors, **per_row)
+        coef = self._sign * np.atleast_2d(model.dual_coef)[:, support]
+        self.dual_coef_ = type(X)(coef) if sparse.issparse(X) else coef
+        self.intercept_ = self._sign * np.atleast_1d(model.bias)
+        self.n_support_ = np.array([len(support)], np.int32)
+        self.report_ = model.report
+        self.n_iter_: Any = int(self.report_.iterations)
+        self.fit_status_ = int(not self.report_.converged)
+
+    @property
+    def _sign(self) -> int:
+        """What turns the core's scores into scikit-learn's."""
+        return 1
+
+    @property
+    def coef_(self) -> Any:
+        """The normal of each hyperplane, for a linear kernel."""
+        check_is_fitted(self)
+        if not isinstance(self._model.kernel, Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return self._hyperplanes()
+
+    def _hyperplanes(self) -> Any:
+        return self.dual_coef_ @ self.support_vectors_
+
+    @property
+    def model_(self) -> Any:
+        """The fitted pytree, over the support vectors and in JAX's current precision."""
+        check_is_fitted(self)
+        return self._unpadded_model()
+
+    def _unpadded_model(self) -> Any:
+        model = self._model
+        if not isinstance(model.kernel, Precomputed):
+            rows = np.arange(max(len(self.support_), 1))
+            per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
+            model = dataclasses.replace(model, X=take(model.X, rows), **per_row)
+        return jax.tree.map(jnp.asarray, model)
+
+    def _evaluate(self, X: Any, function: Callable[[Any], Any]) -> np.ndarray:
+        """`function` of the rows of X, checked."""
+        check_is_fitted(self)
+        if self._function is None:
+            X = self._validate_new(X)
+        with jax.enable_x64(True):
+            values = self._in_tiles(X, lambda rows, _: function(self._kernel_input(rows)))
+        if not np.isfinite(values).all():
+            raise ValueError("The kernel overflows on X. Scale it as the training data was.")
+        return values
+
+    def _validate_new(self, X: Any) -> Any:
+        takes_matrix = isinstance(self._model.kernel, Precomputed)
+        if takes_matrix:
+            width = check_array(X, accept_sparse=True, ensure_all_finite=False).shape[1]
+            if width != self.n_features_in_:
+                raise ValueError(
+                    f"X has {width} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input: a kernel value for each training row."
+                )
+        X = validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr")
+        return tidy(X, dense=takes_matrix)
+
+    def _kernel_input(self, rows: Any) -> Any:
+        if self._function is None:
+            return rows
+        shape = (_num_samples(rows), self.shape_fit_[0])
+        return kernel_choice.call_function(self._function, rows, self._function_rows, shape)
+
+    def _in_tiles(self, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
+        """`function(rows, their indices)` over X, in tiles of few sizes under the byte budget."""
+        model, n_rows = self._model, _num_samples(X)
+        is_wide = isinstance(model.X, SparseRows) and sparse.issparse(X)
+        width = (0 if is_wide else model.X.shape[1]) + 8 * np.size(model.bias)
+        affordable = max(sizes.PREDICTION_BYTES // (8 * width), 1)
+        step = min(1 << (affordable.bit_length() - 1), sizes.PREDICTION_ROWS)
+        parts = []
+        for start in range(0, n_rows, step):
+            indices = np.arange(start, min(start + step, n_rows))
+            padded = pad(indices, min(sizes.FEWEST_PREDICTED, step))
+            rows = X[padded] if isinstance(X, np.ndarray) else _safe_indexing(X, padded)
+            parts.append(np.asarray(function(rows, padded))[: len(indices)])
+        return np.concatenate(parts)

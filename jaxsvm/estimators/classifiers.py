@@ -1,0 +1,261 @@
+"""Support vector classification, of two classes or one-vs-one."""
+
+import dataclasses
+from numbers import Real
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from jaxsvm.estimators.base import FRACTION, BaseSVM
+from jaxsvm.estimators.labels import encode
+from jaxsvm.estimators.outcome import raise_or_warn
+from jaxsvm.estimators.training import Training
+from jaxsvm.models.calibration import Calibrated, fit_pair_sigmoids, own_scores
+from jaxsvm.models.fit import largest_nu
+from jaxsvm.models.multiclass import MulticlassModel, class_pairs, fit_multiclass, tally
+from jaxsvm.selection.folds import deal, fingerprints
+
+CALIBRATION_FOLDS = 5
+
+
+def _has_probabilities(classifier: "_Classifier") -> bool:
+    if not classifier.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class _Classifier(ClassifierMixin, BaseSVM):
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseSVM._parameter_constraints,
+        "probability": ["boolean"],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
+        """C or ν, as a keyword."""
+        raise NotImplementedError
+
+    def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.classes_, self.class_weight_, codes, weights = encode(y, weights, self.class_weight)
+        return codes, weights
+
+    def _solve(self, training: Training, is_fold: bool = False, **options: Any) -> MulticlassModel:
+        kernel, X, y, weights, _ = training
+        options |= self._price(training, is_fold)
+        return fit_multiclass(kernel, X, y, sample_weight=weights, **options)
+
+    def _start(self, training: Training) -> MulticlassModel | None:
+        start = super()._start(training)
+        if start is None or start.n_classes != len(self.classes_):
+            return None
+        return dataclasses.replace(start, labels=training.y)
+
+    def _support_order(self, support: np.ndarray, training: Training) -> np.ndarray:
+        return support[np.argsort(training.y[support], kind="stable")]
+
+    @property
+    def _sign(self) -> int:
+        return -1 if len(self.classes_) == 2 else 1
+
+    def _finish(self, model: MulticlassModel, training: Training, started: float) -> None:
+        labels = self._model.labels[self._positions]
+        self.n_support_ = np.bincount(labels, minlength=len(self.classes_)).astype(np.int32)
+        self.n_iter_ = self._model.pair_reports.iterations
+        # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
+        self.probA_, self.probB_ = np.empty(0), np.empty(0)
+        if self.probability:
+            scores = self._unseen_scores(model, training, started)
+            slope, offset = fit_pair_sigmoids(scores, training.y, training.weights)
+            self.probA_, self.probB_ = -np.asarray(slope), -np.asarray(offset)
+
+    def _unseen_scores(self, model: MulticlassModel, training: Training, started: float) -> Any:
+        """Each row's scores from a fit without its fold, or from `model` where there is none."""
+
+        def scores_of(model: MulticlassModel, rows: np.ndarray) -> np.ndarray:
+            def of_tile(X: Any, tile: np.ndarray) -> Any:
+                return own_scores(model.decision_function(X, "ovo"), training.y[rows[tile]], model)
+
+            return self._in_tiles(training.X[rows], of_tile)
+
+        n_rows, included = len(training.rows), training.weights > 0
+        keys = fingerprints(training.kernel, training.X, training.weights, self._seed())
+        folds = deal(keys, training.y, included, CALIBRATION_FOLDS, least=CALIBRATION_FOLDS)
+        scores = np.zeros((len(folds), model.n_classes - 1))
+        scores[:n_rows], reports = np.nan, []
+        for fold in np.unique(folds[folds >= 0]):
+            rest = training._replace(weights=np.where(folds == fold, 0, training.weights))
+            without = self._solve(rest, is_fold=True, init=model, **self._options(started))
+            scores[folds == fold] = scores_of(without, np.flatnonzero(folds == fold))
+            reports.append(jax.device_get(without.report))
+        # A fold with a zero margin has no scores, and nor has a class too small to be split.
+        if len(unscored := np.flatnonzero(np.isnan(scores).any(axis=1))):
+            scores[unscored] = scores_of(model, unscored)
+        cut_short = [r for r in reports if not r.converged and r.status != "zero margin"]
+        if cut_short and self.report_.converged:
+            raise_or_warn(cut_short[0], "A fit for the probabilities")
+        return scores
+
+    def _seed(self) -> int:
+        if self.random_state is None:
+            return 0
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _hyperplanes(self) -> Any:
+        first, second = class_pairs(len(self.classes_))
+        coef = self._sign * self._model.dual_coef[:, self._positions]
+        labels = self._model.labels[self._positions]
+        # Row j of `coef` is against class j below a row's own class, and j + 1 from there on.
+        own, slot = np.broadcast_arrays(labels[None], np.arange(len(coef))[:, None])
+        serial = np.zeros((len(self.classes_),) * 2, int)
+        serial[first, second] = serial[second, first] = np.arange(len(first))
+        where = serial[own, slot + (slot >= own)].ravel(), np.tile(np.arange(len(labels)), len(coef))
+        by_pair = sparse.csr_array((coef.ravel(), where), (len(first), len(labels)))
+        normals = by_pair @ self.support_vectors_
+        return type(self.support_vectors_)(normals) if sparse.issparse(normals) else normals
+
+    @property
+    def model_(self) -> Any:
+        """The fitted pytree, uncalibrated. For two classes, its +1 is `classes_[1]`."""
+        model = super().model_
+        return model.as_binary() if model.n_classes == 2 else model
+
+    @property
+    def calibrated_model_(self) -> Calibrated:
+        """The pytree behind `predict_proba`, in JAX's current precision."""
+        self._require_calibration()
+        slope, offset = jnp.asarray(-self.probA_), jnp.asarray(-self.probB_)
+        return Calibrated(self._unpadded_model(), slope, offset)
+
+    def _require_calibration(self) -> None:
+        check_is_fitted(self)
+        if not len(self.probA_):
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+
+    def _log_probabilities(self, rows: Any) -> np.ndarray:
+        calibrated = Calibrated(self._model, -self.probA_, -self.probB_)
+        return np.asarray(calibrated.predict_log_proba(rows))
+
+    def _scores(self, rows: Any, shape: str) -> np.ndarray:
+        """Rows × pairs or rows × classes, from the score that `predict` follows."""
+        if not (self.break_ties and len(self.probA_)):
+            return np.asarray(self._model.decision_function(rows, shape))
+        log_p = self._log_probabilities(rows)
+        first, second = class_pairs(len(self.classes_))
+        return log_p if shape == "ovr" else log_p[:, first] - log_p[:, second]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score for `classes_[1]`; for more classes, one for each class or for each pair."""
+        check_is_fitted(self)
+        if len(self.classes_) == 2:
+            return self._evaluate(X, lambda rows: -self._scores(rows, "ovo")[:, 0])
+        return self._evaluate(X, lambda rows: self._scores(rows, self.decision_function_shape))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class of each row."""
+        check_is_fitted(self)
+        if self.break_ties and len(self.classes_) == 2:
+            return self.classes_[(self.decision_function(X) > 0).astype(int)]
+
+        def standings(rows: Any) -> Any:
+            if self.break_ties:
+                return self._scores(rows, "ovr")
+            return tally(self._scores(rows, "ovo"), len(self.classes_), break_ties=False)
+
+        return self.classes_[self._evaluate(X, standings).argmax(axis=1)]
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Rows × classes of log probabilities."""
+        self._require_calibration()
+        return self._evaluate(X, self._log_probabilities)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows × classes of probabilities."""
+        return np.exp(self.predict_log_proba(X))
+
+
+class SVC(_Classifier):
+    """C-support vector classification, with the arguments and attributes of scikit-learn's `SVC`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Classifier._parameter_constraints,
+        "C": [Interval(Real, 0, None, closed="right")],
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Any = None,
+        solver: str = "auto",
+        max_time: float | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
+        return {"C": self.C}
+
+
+class NuSVC(_Classifier):
+    """ν-support vector classification, with the arguments and attributes of scikit-learn's `NuSVC`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Classifier._parameter_constraints,
+        "nu": FRACTION,
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Any = None,
+        solver: str = "auto",
+        max_time: float | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
+        # Leaving out a fold can tip the classes' balance past what ν allows.
+        limit = largest_nu(np.bincount(training.y, training.weights)) if is_fold else 1.0
+        return {"nu": min(self.nu, float(limit))}

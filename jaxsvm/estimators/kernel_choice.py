@@ -1,0 +1,115 @@
+"""From scikit-learn's way of naming a kernel to a kernel object."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from jaxsvm import kernels
+from jaxsvm.kernels import Kernel, Precomputed
+
+NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+# Rows on which a kernel is checked for Mercer's condition.
+MERCER_SAMPLE = 256
+# gamma=0 is allowed, and this gives the same kernel values.
+LEAST_GAMMA = 1e-200
+
+
+def is_function(kernel: Any) -> bool:
+    """Whether this is a callable from two whole sets of rows to their kernel matrix."""
+    return callable(kernel) and not isinstance(kernel, Kernel)
+
+
+def is_precomputed(kernel: Any) -> bool:
+    return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
+
+
+def gamma_value(gamma: str | float, X: Any, weights: np.ndarray) -> float:
+    """LIBSVM's γ. For "scale", a row of weight k counts as k rows in the variance of X."""
+    if gamma == "auto":
+        return 1 / X.shape[1]
+    if gamma != "scale":
+        return float(gamma)
+    shares = weights / (weights.sum() * X.shape[1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = shares @ np.asarray(X.sum(axis=1)).ravel()
+        if sparse.issparse(X):
+            deviations = sparse.csr_array(((X.data - mean) ** 2, X.indices, X.indptr), X.shape)
+            squares = deviations.sum(axis=1) + (X.shape[1] - np.diff(X.indptr)) * mean**2
+        else:
+            centred = X - mean
+            squares = np.einsum("ij,ij->i", centred, centred)
+        variance = float(shares @ squares)
+    if not math.isfinite(variance):
+        raise ValueError("The variance of X overflows. Scale the features.")
+    is_constant = math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean)
+    return 1.0 if is_constant else 1 / (X.shape[1] * variance)
+
+
+def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
+    gamma = max(gamma, LEAST_GAMMA)
+    match name:
+        case "linear":
+            return kernels.Linear()
+        case "poly":
+            return kernels.Polynomial(int(degree), gamma, float(coef0))
+        case "rbf":
+            return kernels.RBF(math.sqrt(0.5 / gamma))
+        case "sigmoid":
+            return kernels.Sigmoid(gamma, float(coef0))
+    return Precomputed()
+
+
+def call_function(function: Any, X: Any, Z: Any, shape: tuple[int, int]) -> np.ndarray:
+    """A user's kernel matrix, checked."""
+    K = function(X, Z)
+    K = np.asarray(K.toarray() if sparse.issparse(K) else K, np.float64)
+    if K.shape != shape:
+        raise ValueError(f"The kernel function must return shape {shape}, got {K.shape}.")
+    if not np.isfinite(K).all():
+        raise ValueError("The kernel function returned NaN or infinity.")
+    return K
+
+
+def symmetric(K: np.ndarray) -> np.ndarray:
+    """The part of a user's matrix that the SVM's objective depends on."""
+    if np.array_equal(K, K.T):
+        return K
+    mean = 0.5 * (K + K.T)
+    # More than float32's rounding.
+    if np.abs(K - mean).max() > 1e-4 * np.abs(mean).max():
+        warnings.warn("The kernel matrix is not symmetric; (K + Kᵀ) / 2 is used.", stacklevel=2)
+    return mean
+
+
+def check_mercer(kernel: Kernel, X: Any, n_rows: int, solver: str) -> None:
+    """Warn of an indefinite kernel, or refuse it for a solver that needs a convex problem."""
+    if _always_definite(kernel):
+        return
+    sample = np.linspace(0, n_rows - 1, MERCER_SAMPLE).astype(int)
+    if isinstance(kernel, Precomputed):
+        K = X[np.ix_(sample, sample)]
+    else:
+        K = np.asarray(kernel(X[sample], X[sample]))
+    largest = np.abs(K).max()
+    # In float32, whose tolerance forgives a matrix that was computed in it.
+    if not 0 < largest < math.inf or kernels.is_positive_semidefinite(
+        Precomputed(), (K / largest).astype(np.float32)
+    ):
+        return
+    cause = "The kernel is not positive semidefinite on this data"
+    if solver in ("newton", "osqp"):
+        raise ValueError(f"{cause}, which solver={solver!r} needs. Use solver='smo'.")
+    warnings.warn(
+        f"{cause}, so the fit is one of several KKT points and may be poor. "
+        "An RBF kernel has no such trouble.",
+        stacklevel=2,
+    )
+
+
+def _always_definite(kernel: Kernel) -> bool:
+    if type(kernel) is kernels.Polynomial:
+        return bool(np.asarray(kernel.coef0) >= 0)
+    return type(kernel) in (kernels.Linear, kernels.RBF, kernels.Exponential, kernels.Laplacian)

@@ -1,0 +1,40 @@
+"""Class labels of any type, and their weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+
+class Labels(NamedTuple):
+    classes: np.ndarray
+    class_weights: np.ndarray
+    codes: np.ndarray  # each row's index in `classes`; arbitrary where its weight is zero
+    weights: np.ndarray  # each row's own weight times its class's
+
+
+def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> Labels:
+    """A class that has no weight is left out, as its rows are."""
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    present = np.bincount(codes, weights) > 0
+    counted = weights > 0
+    # A dictionary may name a class that has no weight; "balanced" must not count one.
+    known = np.ones_like(present) if isinstance(class_weight, dict) else present
+    factors = np.zeros(len(classes))
+    factors[known] = compute_class_weight(
+        class_weight,
+        classes=classes[known],
+        y=y if known.all() else y[counted],
+        sample_weight=weights if known.all() else weights[counted],
+    )
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
+    present &= factors > 0
+    if present.sum() < 2:
+        raise ValueError(
+            f"y has {present.sum()} class among the rows of positive weight, and an SVM needs two."
+        )
+    renumbered = np.maximum(np.cumsum(present) - 1, 0).astype(np.int32)
+    return Labels(classes[present], factors[present], renumbered[codes], weights * factors[codes])

@@ -1,0 +1,91 @@
+"""Support vector regression."""
+
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+from sklearn.utils._param_validation import Interval
+
+from jaxsvm.estimators.base import FRACTION, POSITIVE, BaseSVM
+from jaxsvm.estimators.training import Training
+from jaxsvm.models.fit import fit_nu_svr, fit_svr
+from jaxsvm.models.model import Model
+
+
+class _Regressor(RegressorMixin, BaseSVM):
+    def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), weights
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted target of each row."""
+        return self._evaluate(X, lambda rows: self._model.predict(rows))
+
+
+class SVR(_Regressor):
+    """ε-support vector regression, with the arguments and attributes of scikit-learn's `SVR`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseSVM._parameter_constraints,
+        "C": POSITIVE,
+        "epsilon": [Interval(Real, 0, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        solver: str = "auto",
+        max_time: float | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _solve(self, training: Training, **options: Any) -> Model:
+        kernel, X, y, weights, _ = training
+        return fit_svr(kernel, X, y, self.C, self.epsilon, sample_weight=weights, **options)
+
+
+class NuSVR(_Regressor):
+    """ν-support vector regression, with the arguments and attributes of scikit-learn's `NuSVR`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseSVM._parameter_constraints,
+        "C": POSITIVE,
+        "nu": FRACTION,
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        solver: str = "auto",
+        max_time: float | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _solve(self, training: Training, **options: Any) -> Model:
+        kernel, X, y, weights, _ = training
+        return fit_nu_svr(kernel, X, y, self.C, self.nu, sample_weight=weights, **options)

@@ -1,0 +1,73 @@
+"""The caller's rows, as the core takes them."""
+
+import contextlib
+import copy
+import numbers
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from jaxsvm import sizes
+from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.rows.matrix import canonical_csr
+
+E = TypeVar("E")
+
+
+class Training(NamedTuple):
+    """The rows of positive weight, then rows of weight zero that bring them to a common size."""
+
+    kernel: Kernel
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray  # the caller's index of each row that is not padding
+
+    @staticmethod
+    def of(kernel: Kernel, X: Any, y: np.ndarray, weights: np.ndarray) -> "Training":
+        rows = np.flatnonzero(weights > 0)
+        is_matrix = isinstance(kernel, Precomputed)
+        # Padding a large kernel matrix would cost more memory than a compilation is worth.
+        padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else pad(rows)
+        if not np.array_equal(padded, np.arange(len(y))):
+            X = X[np.ix_(padded, padded)] if is_matrix else X[padded]
+        is_real = np.arange(len(padded)) < len(rows)
+        return Training(kernel, X, y[padded], np.where(is_real, weights[padded], 0), rows)
+
+
+def pad(rows: np.ndarray, smallest: int = 128) -> np.ndarray:
+    """Indices repeated up to the next bucket. A row of zeros might be outside a kernel's domain."""
+    return np.resize(rows, sizes.bucket(len(rows), smallest))
+
+
+def tidy(X: Any, dense: bool) -> Any:
+    """A validated matrix, with a sparse one made canonical or, if asked, dense."""
+    if not sparse.issparse(X):
+        return X
+    return X.toarray() if dense else canonical_csr(X)
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if sample_weight is None or isinstance(sample_weight, numbers.Number):
+        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
+    if (weights < 0).any():
+        raise ValueError("Negative values in sample_weight; a weight counts copies of a row.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero; at least one must be positive.")
+    return weights
+
+
+@contextlib.contextmanager
+def all_or_nothing(estimator: E) -> Iterator[E]:
+    """A draft to fit in float64. It replaces the estimator's state only if the fit succeeds."""
+    draft = copy.copy(estimator)
+    with jax.enable_x64(True):
+        yield draft
+    estimator.__dict__ = draft.__dict__

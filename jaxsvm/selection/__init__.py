@@ -1,0 +1,1 @@
+"""Choosing hyperparameters: folds, validation losses, descent and sweeps."""
