@@ -24,12 +24,15 @@ _MODULE_OF = {
     "primal_objective": "problem.objectives",
     "kkt_residuals": "problem.objectives",
     "tune": "selection.tune",
+    "sweep": "selection.sweep",
     "SVC": "estimators.classifiers",
     "NuSVC": "estimators.classifiers",
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
     "TunedSVC": "estimators.tuned",
+    "TunedSVR": "estimators.tuned",
+    "SweepCV": "estimators.sweep_cv",
 }
 
 if TYPE_CHECKING:
@@ -37,7 +40,8 @@ if TYPE_CHECKING:
     from jaxsvm.estimators.classifiers import SVC, NuSVC
     from jaxsvm.estimators.one_class import OneClassSVM
     from jaxsvm.estimators.regressors import SVR, NuSVR
-    from jaxsvm.estimators.tuned import TunedSVC
+    from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+    from jaxsvm.estimators.sweep_cv import SweepCV
     from jaxsvm.models.fit import (
         fit_nu_svc,
         fit_nu_svr,
@@ -49,6 +53,7 @@ if TYPE_CHECKING:
     from jaxsvm.models.model import Model
     from jaxsvm.models.multiclass import MulticlassModel, fit_multiclass
     from jaxsvm.problem.objectives import dual_objective, kkt_residuals, primal_objective
+    from jaxsvm.selection.sweep import sweep
     from jaxsvm.selection.tune import tune
     from jaxsvm.solvers.report import Report
 
@@ -61,7 +66,9 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "Report",
+    "SweepCV",
     "TunedSVC",
+    "TunedSVR",
     "dual_objective",
     "fit_multiclass",
     "fit_nu_svc",
@@ -73,6 +80,7 @@ __all__ = [
     "kernels",
     "kkt_residuals",
     "primal_objective",
+    "sweep",
     "tune",
 ]
 

@@ -7,15 +7,22 @@ the same code becomes one XLA program with no host callback.
 
 import functools
 import operator
+import os
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import Array, lax
 
+S = TypeVar("S")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+# Each thread may hold a Gram matrix, and more would only queue for Python's lock.
+MAX_THREADS = 4
 
 
 def is_traced(tree: Any) -> bool:
@@ -23,8 +30,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def compiled(*static_argnames: str) -> Callable[[F], F]:
-    """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32."""
+def compiled(*static_argnames: str, consumes: str | None = None) -> Callable[[F], F]:
+    """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
+
+    The argument that it `consumes` is updated in place, and must not be used again.
+    """
 
     def decorate(function: F) -> F:
         @functools.wraps(function)
@@ -32,7 +42,7 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return cast(F, jax.jit(precise, static_argnames=static_argnames))
+        return cast(F, jax.jit(precise, static_argnames=static_argnames, donate_argnames=consumes))
 
     return decorate
 
@@ -51,14 +61,63 @@ def choose(index: Array, branches: Sequence[Callable[[], T]]) -> T:
     return lax.switch(index, branches) if is_traced(index) else branches[int(index)]()
 
 
-def map_over(function: Callable[[Any], T], items: Any, traced: bool) -> T:
+def map_over(function: Callable[[Any], T], items: Any, traced: bool, threads: bool = True) -> T:
     """`function` of each item along the leading axis, stacked. Say if it uses `traced` values."""
     if traced:
         return lax.map(function, items)
+
+    def finished(item: Any) -> T:
+        return jax.device_get(function(item))
+
+    singles = _unstack(items)
+    return _stack(side_by_side(finished, singles) if threads else list(map(finished, singles)))
+
+
+def scan_over(step: Callable[[S, Any], tuple[S, T]], state: S, items: Any, traced: bool) -> T:
+    """`map_over`, with a state that is handed from each item to the next."""
+    if traced:
+        return lax.scan(step, state, items)[1]
+    results = []
+    for item in _unstack(items):
+        state, result = step(state, item)
+        results.append(result)
+    return _stack(results)
+
+
+# Both go through NumPy, since XLA would compile a slice or a concatenation for every shape.
+def _unstack(items: T) -> list[T]:
+    items = jax.tree.map(np.asarray, items)
     count = len(jax.tree.leaves(items)[0])
-    results = [function(jax.tree.map(operator.itemgetter(k), items)) for k in range(count)]
-    # Through NumPy, since XLA would compile a concatenation for every count.
-    return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *results)
+    return [jax.tree.map(operator.itemgetter(k), items) for k in range(count)]
+
+
+def _stack(results: list[T]) -> T:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+
+
+def n_threads() -> int:
+    return min(os.cpu_count() or 1, MAX_THREADS)
+
+
+_thread = threading.local()
+
+
+def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`function` of each item, on a few threads: SMO's inner loop can use only one core."""
+    if min(len(items), n_threads()) <= 1 or getattr(_thread, "is_worker", False):
+        return [function(item) for item in items]
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def work(item: Any) -> T:
+        _thread.is_worker = True
+        with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
+            return function(item)
+
+    pool = ThreadPoolExecutor(n_threads())
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def one_at_a_time(function: Callable[..., T], *args: Any) -> T:

@@ -9,6 +9,7 @@ the kernel's parameters or the data, enters through one product with the tiles K
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,24 +22,22 @@ from jaxsvm import sizes
 from jaxsvm.control import compiled, is_traced, one_at_a_time
 from jaxsvm.problem.qp import QP
 from jaxsvm.problem.tiles import Subset
-from jaxsvm.solvers import driver
 from jaxsvm.solvers.bordered import solve_bordered
 from jaxsvm.solvers.report import Solution
-from jaxsvm.solvers.settings import Goal, Settings
 
 MAX_CONJUGATE_GRADIENT_STEPS = 2000
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
-    """`driver.solve`, with β and the bias differentiable in everything that the QP holds."""
-    return driver.solve(qp, start, goal, settings)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def differentiable(solve: Callable[..., Solution], qp: QP, *arguments: Any) -> Solution:
+    """`solve(qp, *arguments)`, with β and the bias differentiable in all that the QP holds."""
+    return solve(qp, *arguments)
 
 
-@functools.partial(solve.defjvp, symbolic_zeros=True)
-def _solve_jvp(settings: Settings, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+@functools.partial(differentiable.defjvp, symbolic_zeros=True)
+def _jvp(solve: Callable[..., Solution], primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp = primals[0]
-    solution = solve(*primals, settings)
+    solution = differentiable(solve, *primals)
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
     beta, bias = _tangent(qp, solution, changes, _rungs(qp, solution.beta))

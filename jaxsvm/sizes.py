@@ -1,22 +1,17 @@
 """Sizes of tiles and blocks, chosen with `experiments/benchmarks` on two CPU cores."""
 
-import os
-
 # One kernel tile, which should stay in a core's L2 cache.
-TILE_ROWS = int(os.environ.get("TR", 4096))
-TILE_COLUMNS = int(os.environ.get("TC", 128))
-
-# Rows that SMO optimises together.
-WORKING_SET = int(os.environ.get("WS", 512))
+TILE_ROWS = 2048
+TILE_COLUMNS = 128
 
 # Up to this many rows, the Gram matrix is about one tile, and is computed once and kept.
 STORED_ROWS = 1024
 
-# From this many features, one-vs-one pairs share a stored Gram matrix if `cache_size` has room.
-SHARED_FEATURES = 100
+# Columns are cached for rows of this many numbers, if `cache_size` holds a third of them all.
+CACHED_FEATURES, ROWS_PER_SLOT, FEWEST_SLOTS = 64, 3, 768
 
 # The ladder of dense systems. Each rung costs a compilation, and the last bounds memory.
-DENSE_BLOCKS = (128, 256, 512, 1024, 2048, 4096)
+DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
 
 # OSQP factorises the whole problem: about 2 GB and several minutes at this many variables.
 OSQP_LIMIT = 6000
@@ -26,6 +21,13 @@ LOW_RANK_LIMIT = 512
 
 # Estimators predict in tiles of at most this many rows and bytes, and at least this many rows.
 PREDICTION_ROWS, PREDICTION_BYTES, FEWEST_PREDICTED = 16_384, 2**27, 16
+
+
+def working_set(size: int, cached: bool = False) -> int:
+    """How many of `size` variables SMO optimises together."""
+    if cached:  # each member costs a whole column, even if it never moves
+        return 128 if size <= 3072 else 256
+    return 256 if size <= 3072 else 512 if size <= 12_288 else 1024
 
 
 def ladder(size: int) -> tuple[int, ...]:

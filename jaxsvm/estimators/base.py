@@ -49,10 +49,6 @@ class BaseSVM(BaseEstimator):
     # The model over its support vectors, padded, in NumPy so that it pickles in float64.
     _model: Any
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()` as they are, as scikit-learn requires."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = is_precomputed(self.kernel)

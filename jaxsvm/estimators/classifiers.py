@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxsvm.estimators.base import FRACTION, BaseSVM
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.training import Training
+from jaxsvm.estimators.training import Training, keep_arguments, seed_of
 from jaxsvm.models.calibration import Calibrated, fit_pair_sigmoids, own_scores
 from jaxsvm.models.fit import largest_nu
 from jaxsvm.models.multiclass import MulticlassModel, class_pairs, fit_multiclass, tally
@@ -90,7 +89,7 @@ class _Classifier(ClassifierMixin, BaseSVM):
             return self._in_tiles(training.X[rows], of_tile)
 
         n_rows, included = len(training.rows), training.weights > 0
-        keys = fingerprints(training.kernel, training.X, training.weights, self._seed())
+        keys = fingerprints(training.kernel, training.X, training.weights, seed_of(self.random_state))
         folds = deal(keys, training.y, included, CALIBRATION_FOLDS, least=CALIBRATION_FOLDS)
         scores = np.zeros((len(folds), model.n_classes - 1))
         scores[:n_rows], reports = np.nan, []
@@ -106,11 +105,6 @@ class _Classifier(ClassifierMixin, BaseSVM):
         if cut_short and self.report_.converged:
             raise_or_warn(cut_short[0], "A fit for the probabilities")
         return scores
-
-    def _seed(self) -> int:
-        if self.random_state is None:
-            return 0
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _hyperplanes(self) -> Any:
         first, second = class_pairs(len(self.classes_))
@@ -217,7 +211,7 @@ class SVC(_Classifier):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
         return {"C": self.C}
@@ -253,7 +247,7 @@ class NuSVC(_Classifier):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
         # Leaving out a fold can tip the classes' balance past what ν allows.

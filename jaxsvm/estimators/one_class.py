@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from jaxsvm.estimators.base import FRACTION, BaseSVM
-from jaxsvm.estimators.training import Training
+from jaxsvm.estimators.training import Training, keep_arguments
 from jaxsvm.models.fit import fit_one_class
 from jaxsvm.models.model import Model
 
@@ -36,7 +36,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the region that holds most of X. `y` is ignored."""

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval
 
 from jaxsvm.estimators.base import FRACTION, POSITIVE, BaseSVM
-from jaxsvm.estimators.training import Training
+from jaxsvm.estimators.training import Training, keep_arguments
 from jaxsvm.models.fit import fit_nu_svr, fit_svr
 from jaxsvm.models.model import Model
 
@@ -50,7 +50,7 @@ class SVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _solve(self, training: Training, **options: Any) -> Model:
         kernel, X, y, weights, _ = training
@@ -84,7 +84,7 @@ class NuSVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _solve(self, training: Training, **options: Any) -> Model:
         kernel, X, y, weights, _ = training

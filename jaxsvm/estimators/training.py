@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state
 
 from jaxsvm import sizes
 from jaxsvm.kernels import Kernel, Precomputed
@@ -62,6 +62,16 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("Every sample weight is zero; at least one must be positive.")
     return weights
+
+
+def seed_of(random_state: Any) -> int:
+    """None is a fixed seed, so that a fit repeats unless it is asked not to."""
+    return 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Store a constructor's `locals()` as they are, as scikit-learn requires."""
+    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """The functional core: each fit is a pure, differentiable function of its arguments."""
 
-import contextlib
 import math
 from typing import Any, TypeVar, Unpack
 
@@ -8,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxsvm.control import is_traced
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, Model, OutlierDetector
 from jaxsvm.models.path import solve_formulation
@@ -98,7 +98,7 @@ def fit_svr(
 ) -> Model:
     """Minimise ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε)."""
     inputs = Inputs(kernel, X, sample_weight)
-    tube = inputs.scalar("epsilon", epsilon, "finite and ≥ 0", lambda e: (e >= 0) & (e < math.inf))
+    tube = inputs.not_negative("epsilon", epsilon)
     formulation = formulations.EpsilonSVR(_finite_C(inputs, C), tube)
     targets = inputs.per_row("y", y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
@@ -191,6 +191,6 @@ def _fit(
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
     X, weights = inputs.on_device(), inputs.weights
     gram = gram_of(inputs.kernel, X, weights > 0)
-    with contextlib.closing(settings.watch):
+    with settings.watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
         expansion, report = solve_formulation(formulation, gram, y, weights, previous, goal, settings)
     return model_class(inputs.kernel, X, *expansion, report)

@@ -1,9 +1,9 @@
 """One-vs-one classification: an SVM for every pair of classes, and a vote among them."""
 
-import contextlib
 import numbers
 from typing import Any, ClassVar, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,7 +16,7 @@ from jaxsvm.models.fit import c_svc, nu_svc, settings_for
 from jaxsvm.models.model import Classifier, KernelMachine
 from jaxsvm.models.path import solve_formulation
 from jaxsvm.problem.formulations import Expansion
-from jaxsvm.problem.gram import Gram, gram_of, stored
+from jaxsvm.problem.gram import gram_of, part_of, stored
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.problem.tiles import Subset
 from jaxsvm.rows.matrix import Matrix
@@ -170,7 +170,7 @@ def fit_multiclass(
     pairs are padded to one size, so the solver is compiled once.
     """
     inputs, settings = Inputs(kernel, X, sample_weight), settings_for(solver, controls)
-    labels, n_classes = _labels(inputs, y, n_classes)
+    labels, n_classes = class_labels(inputs, y, n_classes)
     class_weights = inputs.class_weights(labels, n_classes)
     inputs.require(
         f"Each of the {n_classes} classes needs a row of positive weight.",
@@ -190,25 +190,26 @@ def fit_multiclass(
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
     rows, weights = inputs.on_device(), inputs.weights
     gram = gram_of(kernel, rows, weights > 0)
-    if _worth_sharing(rows, n_classes) and settings.can_store(inputs.n_rows, rows.dtype):
+    is_small = inputs.n_rows <= sizes.STORED_ROWS and settings.can_store(inputs.n_rows, rows.dtype)
+    # Pairs share a small matrix. Of a large one they need little more than their support vectors.
+    if is_small and n_classes > 2 and gram.features() is None:
         gram = stored(gram)
     size = _pair_size(labels, weights, n_classes)
 
     def fit_pair(pair: tuple[Any, Any, Any]) -> tuple[Array, Array, Expansion, Report]:
         indices, sign, y, share, start = _pose_pair(labels, weights, init, *pair, size=size)
-        part = gram if size == inputs.n_rows else _take(gram, indices)
+        part = gram if size == inputs.n_rows else part_of(gram, indices)
         return indices, sign, *solve_formulation(formulation, part, y, share, start, goal, settings)
 
     first, second = class_pairs(n_classes)
-    settings.watch.n_solves = len(first)
-    with contextlib.closing(settings.watch):
-        traced = is_traced((formulation, gram, labels, weights, init, goal))
+    traced = is_traced((formulation, gram, labels, weights, init, goal))
+    with settings.watch.open("fitting", len(first), traced):
         *pairs, reports = map_over(fit_pair, (np.arange(len(first)), first, second), traced)
     expansion = _assemble(labels, *pairs, n_classes=n_classes)
-    return MulticlassModel(kernel, rows, *expansion, jnp.asarray(labels), reports)
+    return MulticlassModel(kernel, rows, *expansion, *jax.device_put((labels, reports)))
 
 
-def _labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[Any, int]:
+def class_labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[Any, int]:
     labels = inputs.per_row("y", y)
     if n_classes is None:
         if is_traced(labels):
@@ -222,11 +223,6 @@ def _labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[Any, i
         labels,
     )
     return labels.astype(np.int32), int(n_classes)
-
-
-def _worth_sharing(X: Matrix, n_classes: int) -> bool:
-    """Whether pairs should read one stored matrix: a narrow kernel is quicker to recompute."""
-    return n_classes > 2 and (X.shape[1] >= sizes.SHARED_FEATURES or X.shape[0] <= sizes.STORED_ROWS)
 
 
 def _pair_size(labels: Any, weights: Any, n_classes: int) -> int:
@@ -258,11 +254,6 @@ def _pose_pair(
         coef = sign * init.pair_coef(first, second)[indices]
         previous = Expansion(coef, init.bias[serial], init.coef_unit[serial])
     return indices, sign, sign * y, jnp.where(is_member, weights, 0)[indices], previous
-
-
-@compiled()
-def _take(gram: Gram, indices: Array) -> Gram:
-    return gram.take(indices)
 
 
 @compiled("n_classes")

@@ -1,5 +1,7 @@
 """The one path from a formulation to its solution, under every fit and estimator."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -8,6 +10,7 @@ from jaxsvm.control import compiled
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP
+from jaxsvm.solvers import driver
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal, Settings
 
@@ -22,10 +25,26 @@ def solve_formulation(
     settings: Settings,
 ) -> tuple[Expansion, Report]:
     """Reduce to the QP, solve it, and read the answer back."""
+    qp, start = pose(formulation, gram, y, weights, previous)
+    solution = implicit.differentiable(partial(driver.solve, settings=settings), qp, start, goal)
+    return read(formulation, qp, solution)
+
+
+def restore(
+    formulation: Formulation, gram: Gram, y: Array, weights: Array, solved: Expansion
+) -> Expansion:
+    """An earlier solution of this very problem, with its derivative and no new solve."""
+    qp, beta = pose(formulation, gram, y, weights, solved)
+    return read(formulation, qp, implicit.differentiable(driver.accept, qp, beta))[0]
+
+
+def pose(
+    formulation: Formulation, gram: Gram, y: Array, weights: Array, previous: Expansion | None
+) -> tuple[QP, Array]:
+    """The QP, and the β to start from."""
     qp, start = _pose(formulation, gram, y, weights, previous)
     # A compiled function would copy the matrix to return it.
-    qp = qp._replace(gram=gram)
-    return _read(formulation, qp, implicit.solve(qp, start, goal, settings))
+    return qp._replace(gram=gram), start
 
 
 @compiled()
@@ -38,7 +57,7 @@ def _pose(
 
 
 @compiled()
-def _read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report]:
+def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report]:
     beta, bias, gradient, report = solution
     expansion = formulation.expansion(qp, beta, bias, gradient)
     ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")

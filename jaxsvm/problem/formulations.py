@@ -13,6 +13,9 @@ from jaxsvm.problem.qp import QP
 
 LOSSES = ("hinge", "squared_hinge")
 
+# The share of Σα at its upper bounds above which a warm start is scaled with C.
+LEAST_HELD_SHARE = 0.3
+
 
 class Expansion(NamedTuple):
     coef: Array
@@ -29,8 +32,14 @@ class Formulation(eqx.Module):
 
     def start(self, qp: QP, previous: Expansion) -> Array:
         """A starting β from an earlier fit's coefficients."""
-        coef = previous.coef * (self.coef_unit(qp) / previous.coef_unit)
-        return jnp.clip(qp.per_variable(coef), qp.constraints.lower, qp.constraints.upper)
+        lower, upper, _, totals = qp.constraints
+        coef = qp.per_variable(previous.coef)
+        scaled = jnp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
+        # A solution grows with C while its bounds hold it, and stops as the margin turns hard.
+        sizes = jnp.abs(scaled)
+        held = jnp.where(sizes >= 0.999 * (upper - lower), sizes, 0).sum()
+        follows = (held >= LEAST_HELD_SHARE * sizes.sum()) | totals.any()
+        return jnp.where(follows, scaled, jnp.clip(coef, lower, upper))
 
     def coef_unit(self, qp: QP) -> Array:
         return jnp.ones((), qp.linear.dtype)

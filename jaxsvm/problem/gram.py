@@ -15,6 +15,9 @@ from jaxsvm.problem.tiles import Subset, in_tiles, kernel_product
 from jaxsvm.rows.matrix import Matrix, centre_of, take
 from jaxsvm.rows.sparse import SparseRows
 
+# Stored rows that are added up in one pass.
+STORED_TILE = 8
+
 
 class Gram(eqx.Module):
     """A symmetric matrix, read in pieces."""
@@ -35,6 +38,10 @@ class Gram(eqx.Module):
 
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
         """K @ coef, right at least on the mask `rows`, for a coef that is 0 off `columns`."""
+        return self.quick_product(coef, rows, columns)
+
+    def quick_product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        """`product` at a cost that follows the number of columns, which may cost its derivative."""
         used = Subset.where(columns)
         return self.few_columns(Subset.where(rows), used, coef[used.indices])
 
@@ -89,20 +96,24 @@ class StoredGram(Gram):
         return self.matrix[indices[:, None], indices[None, :]]
 
     def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
-        indices = in_tiles(columns.indices, sizes.TILE_COLUMNS)
-        weights = in_tiles(columns.keep(coef), sizes.TILE_COLUMNS)
-
-        def add_tile(k: Array, total: Array) -> Array:
-            return total + weights[k] @ self.matrix[indices[k]]  # rows are contiguous
-
-        n_tiles = -(-columns.count // indices.shape[1])
-        return lax.fori_loop(jnp.int32(0), n_tiles, add_tile, jnp.zeros_like(self.diagonal))
+        return combine_stored(self.matrix, columns, coef)  # by symmetry, and rows are contiguous
 
     def take(self, indices: Array) -> Gram:
         return StoredGram(self.diagonal[indices], self.tile(indices))
 
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
         return self.matrix @ coef
+
+
+def combine_stored(matrix: Array, rows: Subset, coef: Array) -> Array:
+    """coef @ matrix[rows], at a cost that follows their count."""
+    indices, weights = in_tiles(rows.indices, STORED_TILE), in_tiles(rows.keep(coef), STORED_TILE)
+
+    def add_tile(k: Array, total: Array) -> Array:
+        return total + sum(weights[k, j] * matrix[indices[k, j]] for j in range(indices.shape[1]))
+
+    n_tiles = -(-rows.count // indices.shape[1])
+    return lax.fori_loop(jnp.int32(0), n_tiles, add_tile, jnp.zeros(matrix.shape[1], matrix.dtype))
 
 
 def _dense(K: Matrix) -> Array:
@@ -123,6 +134,12 @@ def _kernel_gram(kernel: Kernel, X: Matrix, included: Array) -> Gram:
     kernel = kernel.astype(X.dtype)
     rows = kernel.prepare(X, centre_of(X, included))
     return KernelGram(kernel.diagonal(rows), kernel, rows)
+
+
+@compiled()
+def part_of(gram: Gram, indices: Array) -> Gram:
+    """The Gram matrix of some of the rows."""
+    return gram.take(indices)
 
 
 def stored(gram: Gram) -> Gram:

@@ -36,15 +36,18 @@ class Inputs:
         self.n_rows, n_features = self.X.shape
         if isinstance(kernel, Precomputed) and self.n_rows != n_features:
             raise ValueError(f"A precomputed kernel matrix must be square, got {self.X.shape}.")
-        kernel.check(n_features)
-        for leaf, positive in zip(jax.tree.leaves(kernel), kernel.positive_leaves(), strict=True):
-            if is_traced(leaf):
-                self.traced_checks.append(_finite(leaf) & jnp.all((leaf > 0) | (not positive)))
+        self.check_kernel(kernel)
         self.require("X contains NaN or infinity.", _finite, stored_values(self.X))
         weights = np.ones(self.n_rows) if sample_weight is None else sample_weight
         self.weights = self.per_row("sample_weight", weights)
         self.require("sample_weight must not be negative.", lambda w: (w >= 0).all(), self.weights)
         self.require("Every sample_weight is zero.", lambda w: (w > 0).any(), self.weights)
+
+    def check_kernel(self, kernel: Kernel) -> None:
+        kernel.check(self.X.shape[1])
+        for leaf, positive in zip(jax.tree.leaves(kernel), kernel.positive_leaves(), strict=True):
+            if is_traced(leaf):
+                self.traced_checks.append(_finite(leaf) & jnp.all((leaf > 0) | (not positive)))
 
     def require(self, message: str, holds: Callable[..., Any], *values: Any) -> None:
         if is_traced(values):
@@ -81,6 +84,9 @@ class Inputs:
 
     def positive(self, name: str, value: Any) -> Array:
         return self.scalar(name, value, "positive", lambda value: value > 0)
+
+    def not_negative(self, name: str, value: Any) -> Array:
+        return self.scalar(name, value, "finite and ≥ 0", lambda value: (value >= 0) & (value < np.inf))
 
     def fraction(self, name: str, value: Any) -> Array:
         return self.scalar(name, value, "in (0, 1]", lambda value: (value > 0) & (value <= 1))

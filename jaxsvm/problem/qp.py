@@ -49,20 +49,21 @@ class QP(NamedTuple):
         """Each variable's kernel row's value."""
         return jnp.concatenate([values] * (self.size // self.n_rows))
 
-    def product(self, beta: Array, rows: Array, columns: Array) -> Array:
+    def product(self, beta: Array, rows: Array, columns: Array, quick: bool = False) -> Array:
         """Qβ, right at least on the mask `rows`, for a β that is 0 off `columns`."""
         rows, columns = self.per_row(rows) > 0, self.per_row(columns) > 0
-        kernel_part = self.gram.product(self.per_row(beta), rows, columns)
+        product = self.gram.quick_product if quick else self.gram.product
+        kernel_part = product(self.per_row(beta), rows, columns)
         return self.per_variable(kernel_part) + self.ridge * beta
 
-    def matrix(self, indices: Array, valid: Array) -> Array:
-        """Q[indices][:, indices], with zeros for the invalid indices."""
-        K = self.gram.tile(indices % self.n_rows).astype(self.linear.dtype)
+    def matrix(self, indices: Array, valid: Array, K: Array | None = None) -> Array:
+        """Q[indices][:, indices], with zeros for the invalid indices. K is their tile, if known."""
+        K = (self.gram.tile(indices % self.n_rows) if K is None else K).astype(self.linear.dtype)
         return jnp.where(valid[:, None] & valid[None, :], K + jnp.diag(self.ridge[indices]), 0)
 
-    def block(self, indices: Array, valid: Array, beta: Array, gradient: Array) -> Block:
+    def block(self, indices: Array, valid: Array, beta: Array, gradient: Array, K: Array | None = None) -> Block:
         constraints = self.constraints.take(indices, valid, beta)
-        return Block(self.matrix(indices, valid), constraints, beta[indices], gradient[indices])
+        return Block(self.matrix(indices, valid, K), constraints, beta[indices], gradient[indices])
 
     def tolerance(self, tol: Array, bias: Array) -> Array:
         """`tol`, scaled down with the problem so that a tiny one is not solved by being tiny."""

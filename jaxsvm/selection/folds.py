@@ -1,6 +1,8 @@
 """Cutting rows into folds."""
 
-from typing import Any
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,3 +38,51 @@ def deal(
         if len(distinct) >= least:
             folds[rows] = ranks % n_folds
     return folds
+
+
+class Splits(NamedTuple):
+    """Splits × rows: how often each row is trained on, and how often it is held out."""
+
+    train: np.ndarray
+    held: np.ndarray
+
+    @staticmethod
+    def of_folds(folds: np.ndarray) -> "Splits":
+        held = folds[None] == np.unique(folds[folds >= 0])[:, None]
+        if not len(held):
+            raise ValueError(
+                "There is no row to hold out: cross-validation needs two different rows, of one "
+                "class if there are classes, and 1 sample of each is not enough."
+            )
+        return Splits(1.0 - held, 1.0 * held)
+
+    @staticmethod
+    def of_indices(pairs: Iterable[tuple[Any, Any]], n_rows: int) -> "Splits":
+        """From (training rows, held-out rows), each as indices or a mask."""
+        rows = np.arange(n_rows)
+        try:
+            counts = [
+                [np.bincount(rows[np.asarray(part)], minlength=n_rows) for part in (train, held)]
+                for train, held in pairs
+            ]
+        except IndexError as error:
+            raise ValueError(f"cv must give indices of the {n_rows} rows: {error}") from error
+        if not counts or not np.any(counts, axis=2).all():
+            raise ValueError("cv must give at least one split, with rows on both sides.")
+        return Splits(*np.array(counts, float).swapaxes(0, 1))
+
+    def take(self, rows: np.ndarray) -> "Splits":
+        return Splits(self.train[:, rows], self.held[:, rows])
+
+
+def splits_of(cv: Any, X: Any, y: Any, groups: Any, dealt: Callable[[int], np.ndarray]) -> Splits:
+    """From a scikit-learn splitter, pairs of indices, or a number of folds to be `dealt`."""
+    if isinstance(cv, numbers.Integral):
+        if cv < 2:
+            raise ValueError(f"cv must be at least 2 folds, got {cv}.")
+        if groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
+        return Splits.of_folds(dealt(int(cv)))
+    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise ValueError(f"cv must be a number of folds, a splitter or index pairs, got {cv!r}.")
+    return Splits.of_indices(cv.split(X, y, groups) if hasattr(cv, "split") else cv, len(y))

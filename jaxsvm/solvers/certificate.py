@@ -139,7 +139,7 @@ def _gradient_at(qp: QP, state: State, beta: Array) -> tuple[Array, Array]:
     drift = jnp.hypot(state.drift, qp.rounding(beta - state.beta))
     afresh = drift > 0.05 * state.target
     step = jnp.where(afresh, beta, beta - state.beta)
-    change = qp.product(step, qp.constraints.movable, step != 0)
+    change = qp.product(step, qp.constraints.movable, step != 0, quick=True)
     gradient = jnp.where(afresh, qp.linear, state.gradient) - change
     return gradient, jnp.where(afresh, qp.rounding(beta), drift)
 

@@ -1,6 +1,5 @@
 """The loop that every solver runs in: propose a point, certify it, and plan the next round."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -10,19 +9,22 @@ from jax import Array
 
 from jaxsvm import sizes
 from jaxsvm.control import choose, compiled, is_traced, one_at_a_time, repeat
+from jaxsvm.problem.cache import Cache
 from jaxsvm.problem.gram import Gram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.solvers import newton, smo
 from jaxsvm.solvers.certificate import Proposal, State, blank_state, certify
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal, Settings
+from jaxsvm.solvers.watch import Follower
 
 # A Newton block of size m takes about as long as this many SMO steps, times (m / 1000)³.
-BLOCK_COST = float(os.environ.get("BC", 100_000))
-# An ordinary problem takes SMO a few steps per variable, and should never compile a Newton block.
-ORDINARY_STEPS = int(os.environ.get("OS", 5))
-# SMO's least allowance, at first and between blocks.
-FIRST_STEPS, LATER_STEPS = 3000, 500
+BLOCK_COST = 80_000
+# An ordinary problem takes SMO under this many steps, and this many more for each variable. It
+# should never compile a Newton block.
+ORDINARY_STEPS, ORDINARY_STEPS_PER_VARIABLE = 3000, 5
+# SMO's least allowance between blocks.
+LEAST_STEPS = 500
 # Rounds of OSQP, and of Newton blocks per thousand variables, that count as the iteration limit.
 MAX_OSQP_ROUNDS = 8
 MAX_NEWTON_ROUNDS = 100
@@ -38,6 +40,7 @@ class Plan(NamedTuple):
     max_steps: Array
     smo_steps: Array  # since the last Newton round
     newton_rounds: Array
+    violation: Array  # before the round
     going: Array
 
 
@@ -48,34 +51,51 @@ def solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
             f"OSQP holds the whole problem in memory and takes at most {sizes.OSQP_LIMIT} "
             f"variables, not {qp.size}. Use solver='auto', with kernels.Linear() for a linear SVM."
         )
-    settings.watch.begin(goal.tol, is_traced((qp, start, goal)))
     return one_at_a_time(partial(_solve, settings=settings), qp, start, goal)
+
+
+def accept(qp: QP, beta: Array) -> Solution:
+    """The solution at a β that is known to be optimal."""
+    gradient = qp.linear - qp.product(beta, qp.constraints.movable, beta != 0)
+    state = blank_state(qp)._replace(
+        beta=beta,
+        gradient=gradient,
+        bias=qp.constraints.bias(beta, gradient),
+        violation=qp.constraints.violation(beta, gradient),
+        status=jnp.asarray(Status.SOLVED.code),
+    )
+    return _solution(qp, state, jnp.int32(0), "auto")
 
 
 def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
     solver, source = settings.solver, qp.gram
     low_rank = source.features() is not None
-    if qp.n_rows <= sizes.STORED_ROWS and settings.can_store(qp.n_rows, qp.linear.dtype):
+    state, plan = _begin(qp, goal)
+    may_cache = solver in ("auto", "smo") and not is_traced(state)
+    cache = Cache(source, qp.constraints, settings.cache_size if may_cache else 0)
+    is_small = qp.n_rows <= sizes.STORED_ROWS and cache.columns is None
+    if is_small and settings.can_store(qp.n_rows, qp.linear.dtype):
         # Besides saving time, this lets all kernels and widths share one compiled solver.
         qp = qp._replace(gram=stored(source))
 
+    follow = Follower(settings.watch, goal.tol)
+
     def one_round(carry: tuple[State, Plan]) -> tuple[State, Plan]:
         state, plan = carry
-        proposal = choose(plan.round, _rounds(qp, source, start, goal, settings, state, plan))
-        state = certify(qp, goal, state, proposal)
-        if os.environ.get("DBG"): print("  round", plan.round, "steps", proposal.steps, "viol", state.violation, "free", qp.constraints.free(state.beta).sum(), "sv", (state.beta != 0).sum(), "rough", state.rough_tiles, "stalls", state.stalls, "target", state.target, "max", abs(state.beta).max(), __import__("time").monotonic() % 100)
-        in_time = settings.watch(state.violation)
+        proposal = choose(plan.round, _rounds(qp, source, start, goal, solver, follow, cache, state, plan))
+        state = certify(qp._replace(gram=cache.over(qp.gram)), goal, state, proposal)
+        in_time = follow(state.violation)
         return _plan(qp, goal, state, plan, proposal.steps, in_time, solver, low_rank)
 
-    state, plan = repeat(lambda carry: carry[1].going, one_round, _begin(qp, goal))
-    return _solution(qp, state, plan, solver)
+    state, plan = repeat(lambda carry: carry[1].going, one_round, (state, plan))
+    return _solution(qp, state, plan.newton_rounds, solver)
 
 
 def _rounds(
-    qp: QP, source: Gram, start: Array, goal: Goal, settings: Settings, state: State, plan: Plan
+    qp: QP, source: Gram, start: Array, goal: Goal, solver: str, follow: Follower, cache: Cache, state: State, plan: Plan
 ) -> list[Callable[[], Proposal]]:
     """The rounds that a solver can take, in the order of their indices."""
-    solver, features = settings.solver, source.features()
+    features = source.features()
     first = partial(_propose_start, qp, start)
     if solver in ("osqp", "primal"):
         from jaxsvm.solvers import osqp  # importing jaxopt is slow
@@ -84,7 +104,7 @@ def _rounds(
             return [first, partial(osqp.propose_primal, qp, source, state, plan.max_steps)]
         return [first, partial(osqp.propose_dual, qp, state, plan.max_steps)]
 
-    main = partial(smo.propose, qp, goal, state, plan.max_steps, settings.watch)
+    main = partial(smo.propose, qp, goal, state, plan.max_steps, follow, cache)
     if solver == "smo":
         return [first, main]
     rounds: list[Callable[[], Proposal]] = [first, first if solver == "newton" else main]
@@ -99,9 +119,9 @@ def _begin(qp: QP, goal: Goal) -> tuple[State, Plan]:
     finite = jnp.isfinite(qp.gram.diagonal).all()
     status = jnp.where(finite, Status.RUNNING.code, Status.OVERFLOW.code)
     status = jnp.where(goal.valid_input, status, Status.INVALID_INPUT.code)
-    zero = jnp.int32(0)
-    plan = Plan(jnp.int32(START), zero, zero, zero, status == Status.RUNNING.code)
-    return blank_state(qp)._replace(status=status), plan
+    zero, state = jnp.int32(0), blank_state(qp)._replace(status=status)
+    going = status == Status.RUNNING.code
+    return state, Plan(jnp.int32(START), zero, zero, zero, state.violation, going)
 
 
 @compiled()
@@ -127,6 +147,7 @@ def _plan(
         max_steps=goal.max_iter - state.iterations,
         smo_steps=jnp.where(after_newton, 0, last.smo_steps + steps),
         newton_rounds=last.newton_rounds + after_newton.astype(jnp.int32),
+        violation=state.violation,
         going=last.going,
     )
     spent = jnp.array(False)
@@ -136,20 +157,34 @@ def _plan(
         plan = plan._replace(round=_newton_round(qp, state, plan, low_rank)[0])
         spent = plan.newton_rounds >= MAX_NEWTON_ROUNDS * (1 + qp.size // 1000)
     elif solver == "auto":
-        # Turning to Newton once SMO has spent what that would cost loses at most half the time to
-        # whichever method is the wrong one.
-        newton_round, cost = _newton_round(qp, state, plan, low_rank)
-        allowance = cost - plan.smo_steps
-        switch = (allowance <= 0) | ((state.stalls > 0) & ~after_newton)
-        plan = plan._replace(
-            round=jnp.where(switch, newton_round, plan.round),
-            max_steps=jnp.minimum(plan.max_steps, jnp.maximum(allowance, LATER_STEPS)),
-        )
+        plan = _smo_or_newton(qp, goal, state, last, plan, low_rank)
 
     cut_short = jnp.where(spent, Status.ITERATION_LIMIT.code, Status.RUNNING.code)
     cut_short = jnp.where(in_time, cut_short, Status.TIME_LIMIT.code)
     status = jnp.where(state.status == Status.RUNNING.code, cut_short, state.status)
     return state._replace(status=status), plan._replace(going=status == Status.RUNNING.code)
+
+
+def _smo_or_newton(qp: QP, goal: Goal, state: State, last: Plan, plan: Plan, low_rank: bool) -> Plan:
+    """Turn to Newton once SMO has spent what that would cost, or sooner if it plainly will."""
+    newton_round, cost = _newton_round(qp, state, plan, low_rank)
+    per_variable = 0 if low_rank else ORDINARY_STEPS_PER_VARIABLE
+    ordinary = jnp.where(goal.one_of_many, qp.size, ORDINARY_STEPS + per_variable * qp.size)
+    least = jnp.where(plan.newton_rounds == 0, ordinary, LEAST_STEPS).astype(jnp.int32)
+
+    # SMO converges linearly, so its last round's pace says how many steps are left.
+    steps = (plan.smo_steps - last.smo_steps).astype(state.violation.dtype)
+    pace = jnp.log(last.violation / state.violation) / steps
+    crawling = jnp.log(state.violation / state.target) > 2 * cost.astype(pace.dtype) * pace
+    due = jnp.maximum(jnp.where(crawling, cost // 8, cost), least)
+    switch = (plan.smo_steps >= due) | ((state.stalls > 0) & (last.round == MAIN))
+    # The block that is needed shrinks as SMO goes on, so look again whenever its steps double.
+    allowance = jnp.maximum(jnp.minimum(plan.smo_steps, due - plan.smo_steps), LEAST_STEPS)
+    allowance = jnp.where(plan.smo_steps == 0, least, allowance)
+    return plan._replace(
+        round=jnp.where(switch, newton_round, plan.round),
+        max_steps=jnp.minimum(plan.max_steps, allowance),
+    )
 
 
 def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Array, Array]:
@@ -158,20 +193,15 @@ def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Arr
     # A block that settled nothing was too small.
     rung = jnp.minimum(newton.rung_needed(qp, state) + state.stalls, len(ladder) - 1)
     costs = jnp.array([int(BLOCK_COST * (size / 1000) ** 3) for size in ladder], jnp.int32)
-    first = plan.newton_rounds == 0
-    least = jnp.where(first, jnp.int32(FIRST_STEPS + ORDINARY_STEPS * qp.size), LATER_STEPS)
-    whole = first & low_rank
-    return (
-        FIRST_BLOCK + jnp.where(whole, len(ladder), rung),
-        jnp.where(whole, FIRST_STEPS, jnp.maximum(costs[rung], least)),
-    )
+    whole = (plan.newton_rounds == 0) & low_rank
+    return FIRST_BLOCK + jnp.where(whole, len(ladder), rung), jnp.where(whole, 0, costs[rung])
 
 
 @compiled("solver")
-def _solution(qp: QP, state: State, plan: Plan, solver: str) -> Solution:
+def _solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solution:
     names = ("smo", "newton", "osqp")
     if solver == "auto":
-        used = (plan.newton_rounds > 0).astype(jnp.int32)
+        used = (newton_rounds > 0).astype(jnp.int32)
     else:
         used = jnp.int32(names.index("osqp" if solver == "primal" else solver))
     report = Report(

@@ -4,8 +4,6 @@ A block holds the free support vectors, the rows that violate, and then the rows
 When those cover every row that must still move, one block finishes the problem.
 """
 
-import os
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -19,7 +17,7 @@ from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
 # The interior point leaves at most a few variables undecided.
 FINISHING_STEPS = 4
 # Places in a block for each row that is free or violating, as the margin moves during a solve.
-HEADROOM = float(os.environ.get("HR", 1.5))
+HEADROOM = 1.2
 
 
 def _pull(qp: QP, state: State) -> Array:

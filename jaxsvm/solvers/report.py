@@ -77,6 +77,11 @@ class Report(NamedTuple):
     def converged(self) -> Array:
         return self.status == "solved"
 
+    @property
+    def usable(self) -> Array:
+        """Whether the point is as near the solution as was asked, or as rounding allows."""
+        return self.converged | (self.status == "precision limit")
+
 
 class Solution(NamedTuple):
     beta: Array

@@ -33,6 +33,7 @@ class Goal(NamedTuple):
     tol: Array
     max_iter: Any
     shrinking: Any
+    one_of_many: Any  # whether enough solves will follow to repay compiling a Newton block
     valid_input: Any  # false if a traced argument was bad
 
 
@@ -56,10 +57,10 @@ class Settings:
         _require_positive("cache_size", self.cache_size)
         self.watch = Watch(self.max_time, self.verbose)
 
-    def goal(self, tol: Array, n_rows: int, valid_input: Any) -> Goal:
+    def goal(self, tol: Array, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
         default = max(MIN_BUDGET, BUDGET_PER_ROW * n_rows)
         budget = min(default if self.max_iter is None else self.max_iter, MAX_BUDGET)
-        return Goal(tol, np.int32(budget), np.bool_(self.shrinking), valid_input)
+        return Goal(tol, np.int32(budget), np.bool_(self.shrinking), np.bool_(one_of_many), valid_input)
 
     def can_store(self, n_rows: int, dtype: np.dtype) -> bool:
         """Whether a whole Gram matrix fits in `cache_size` megabytes."""

@@ -6,29 +6,32 @@ Fan, Chen and Lin (2005). Then update the gradient of the other rows by matrix p
 the variables that moved. Rows that are far from violating are shrunk away until the round ends.
 """
 
-import os
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm import sizes
 from jaxsvm.control import compiled, repeat
+from jaxsvm.problem.cache import Cache, Columns
 from jaxsvm.problem.constraints import Constraints
+from jaxsvm.problem.gram import Gram, KernelGram
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.problem.tiles import Subset
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import Goal
 
-T = TypeVar("T")
-
 # A working set is left once its violation falls by this factor: more would be undone by the next.
-INNER_REDUCTION = float(os.environ.get("IR", 0.1))
+INNER_REDUCTION = 0.2
+# Or after this many steps for each of its variables.
+STEPS_PER_VARIABLE = 4
 # Bounds the time between returns to Python, and spaces out the cost of shrinking.
-SETS_PER_SWEEP = int(os.environ.get("SS", 8))
-SHRINK = float(os.environ.get("SH", 0.5))
-STEPS_PER_VARIABLE = int(os.environ.get("SV", 4))
+SETS_PER_SWEEP = 4
+# A row is shrunk when it is this share of the violation clear of violating. Less costs more rounds.
+SHRINK_MARGIN = 0.7
+# How much larger rounding is in float32 tiles.
+ROUGHNESS = float(jnp.finfo(jnp.float32).eps / jnp.finfo(jnp.float64).eps)
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
 ROUND_LENGTH = 10
 # Candidates that enter the exact top-k, which is slow on long vectors.
@@ -47,28 +50,25 @@ class Progress(NamedTuple):
 
 
 def propose(
-    qp: QP, goal: Goal, state: State, max_steps: Array, watch: Callable[[Array], bool]
+    qp: QP, goal: Goal, state: State, max_steps: Array, watch: Callable[[Array], bool], cache: Cache
 ) -> Proposal:
     """One round: sweep until the active rows are optimal, or a certificate is due."""
-    progress = repeat(
-        lambda progress: progress.going,
-        lambda progress: _watched(_sweep(qp, goal, state, max_steps, progress), watch),
-        _start(qp, state),
-    )
-    return _finish(progress)
+
+    def sweep(progress: Progress) -> Progress:
+        progress, cache.columns = _sweep(qp, goal, state, max_steps, progress, cache.columns)
+        return progress if watch(progress.violation) else progress._replace(going=jnp.array(False))
+
+    start = _start(qp, state, sizes.working_set(qp.size, cached=cache.columns is not None))
+    return _finish(repeat(lambda progress: progress.going, sweep, start))
 
 
-def _watched(progress: Progress, watch: Callable[[Array], bool]) -> Progress:
-    return progress if watch(progress.violation) else progress._replace(going=jnp.array(False))
-
-
-@compiled()
-def _start(qp: QP, state: State) -> Progress:
+@compiled("set_size")
+def _start(qp: QP, state: State, set_size: int) -> Progress:
     return Progress(
         beta=state.beta,
         gradient=state.gradient,
         active=qp.constraints.movable,
-        newest=jnp.full(sizes.WORKING_SET // 2, qp.size, jnp.int32),
+        newest=jnp.full(set_size // 2, qp.size, jnp.int32),
         violation=state.violation,
         steps=jnp.int32(0),
         work=jnp.zeros_like(state.violation),
@@ -82,59 +82,70 @@ def _finish(progress: Progress) -> Proposal:
     return Proposal(progress.beta, progress.steps, tracked)
 
 
-@compiled()
-def _sweep(qp: QP, goal: Goal, state: State, max_steps: Array, progress: Progress) -> Progress:
+@compiled(consumes="cache")
+def _sweep(
+    qp: QP, goal: Goal, state: State, max_steps: Array, progress: Progress, cache: Columns | None
+) -> tuple[Progress, Columns | None]:
     """Shrink, then solve a few working sets."""
-    active = progress.active & (_could_violate(qp, progress) | ~goal.shrinking)
+    computes_tiles = cache is None and isinstance(qp.gram, KernelGram)
+    active = progress.active
+    if computes_tiles:  # stored columns are read whole, so shrinking would save nothing
+        active &= _could_violate(qp, progress) | ~goal.shrinking
     rows = Subset.where(qp.per_row(active) > 0)
-    rough_gram = qp.gram.single_precision()
+    rough_gram = qp.gram.single_precision() if computes_tiles else None
     # Aim under the target, to leave room for the rounding that the certificate will reveal.
-    target = 0.9 * state.target
+    target, dtype = 0.9 * state.target, qp.linear.dtype
 
-    def on_tiles(compute: Callable[[QP], T]) -> T:
+    def on_tiles(compute: Callable[[Gram], Array]) -> Array:
         if rough_gram is None:
-            return compute(qp)
-        rough = qp._replace(gram=rough_gram)
-        return lax.cond(state.rough_tiles, lambda: compute(rough), lambda: compute(qp))
+            return compute(qp.gram)
+        return lax.cond(
+            state.rough_tiles, lambda: compute(rough_gram).astype(dtype), lambda: compute(qp.gram)
+        )
 
-    def solve_working_set(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
-        count, progress = carry
+    def solve_working_set(carry: tuple[Array, Progress, Any]) -> tuple[Array, Progress, Any]:
+        count, progress, cache = carry
         chosen, newest = _select(qp, progress)
         valid = chosen < qp.size
         indices = jnp.where(valid, chosen, 0)
-        block = on_tiles(lambda qp: qp.block(indices, valid, progress.beta, progress.gradient))
+        members = indices % qp.n_rows
+        if cache is None:
+            K = on_tiles(lambda gram: gram.tile(members))
+        else:
+            cache = cache.fetch(qp.gram, members, valid)
+            K = cache.tile(members)
+        block = qp.block(indices, valid, progress.beta, progress.gradient, K)
         solved, steps = _solve_block(block, target, max_steps - progress.steps)
 
-        change = solved - block.beta
-        moved = Subset.where(change != 0)
-        columns = Subset(indices[moved.indices] % qp.n_rows, moved.count)
-        update = on_tiles(
-            lambda qp: qp.gram.few_columns(rows, columns, change[moved.indices]).astype(change.dtype)
-        )
+        moved = Subset.where(solved != block.beta)
+        columns = Subset(members[moved.indices], moved.count)
+        change = (solved - block.beta)[moved.indices]
+        if cache is None:
+            update = on_tiles(lambda gram: gram.few_columns(rows, columns, change))
+        else:
+            update = cache.combine(columns, change)
         beta = progress.beta.at[chosen].set(solved, mode="drop")
         gradient = progress.gradient - qp.per_variable(update) - qp.ridge * (beta - progress.beta)
-        violation = _active_only(qp, progress).violation(beta, gradient)
-        cost = rows.count.astype(beta.dtype) * moved.count.astype(beta.dtype)
-        going = (violation > target) & (moved.count > 0) & (progress.steps + steps < max_steps)
-        work = progress.work + cost + (steps * len(indices)).astype(beta.dtype)
-        return count + 1, Progress(
-            beta, gradient, active, newest, violation, progress.steps + steps, work, going
-        )
 
-    _, progress = lax.while_loop(
-        lambda carry: carry[1].going & (carry[0] < SETS_PER_SWEEP),
+        violation = _active_only(qp, progress).violation(beta, gradient)
+        cost = rows.count.astype(dtype) * moved.count.astype(dtype) + steps * len(indices)
+        steps += progress.steps
+        going = (violation > target) & (moved.count > 0) & (steps < max_steps)
+        work = progress.work + cost
+        return count + 1, Progress(beta, gradient, active, newest, violation, steps, work, going), cache
+
+    n_sets = SETS_PER_SWEEP if computes_tiles else 4 * SETS_PER_SWEEP
+    _, progress, cache = lax.while_loop(
+        lambda carry: carry[1].going & (carry[0] < n_sets),
         solve_working_set,
-        (jnp.int32(0), progress._replace(active=active)),
+        (jnp.int32(0), progress._replace(active=active), cache),
     )
     step = progress.beta - state.beta
     certificate_cost = qp.n_rows * (step != 0).sum().astype(step.dtype)
     rough = state.rough_tiles & (rough_gram is not None)
-    error = qp.rounding(step) * jnp.where(rough, _ROUGHNESS, 1)
+    error = qp.rounding(step) * jnp.where(rough, ROUGHNESS, 1)
     due = (progress.work > ROUND_LENGTH * certificate_cost) | (error > progress.violation)
-    return progress._replace(going=progress.going & ~due)
-
-
-_ROUGHNESS = float(jnp.finfo(jnp.float32).eps / jnp.finfo(jnp.float64).eps)
+    return progress._replace(going=progress.going & ~due), cache
 
 
 def _active_only(qp: QP, progress: Progress) -> Constraints:
@@ -150,18 +161,19 @@ def _excess(qp: QP, progress: Progress) -> Array:
 
 def _could_violate(qp: QP, progress: Progress) -> Array:
     pull = qp.constraints.pull(progress.beta, _excess(qp, progress))
-    return pull >= -SHRINK * progress.violation
+    return pull >= -SHRINK_MARGIN * progress.violation
 
 
 def _select(qp: QP, progress: Progress) -> tuple[Array, Array]:
     """The next working set, and the half of it that is new."""
-    if qp.size <= sizes.WORKING_SET:
+    set_size = 2 * len(progress.newest)
+    if qp.size <= set_size:
         return jnp.arange(qp.size, dtype=jnp.int32), progress.newest
     excess, beta = _excess(qp, progress), progress.beta
     # In units of the violation, so that float32 holds them.
     excess = (excess / progress.violation).astype(jnp.float32)
     available = progress.active.at[progress.newest].set(False, mode="drop")
-    count = sizes.WORKING_SET // 4
+    count = set_size // 4
     rising = _largest(excess, available & (beta < qp.constraints.upper), count)
     available = available.at[rising].set(False, mode="drop")
     falling = _largest(-excess, available & (beta > qp.constraints.lower), count)
@@ -196,7 +208,7 @@ def _solve_block(block: Block, target: Array, max_steps: Array) -> tuple[Array, 
 
     start = constraints.violation(block.beta, block.gradient)
     target = jnp.maximum(target, INNER_REDUCTION * start)
-    max_steps = jnp.minimum(max_steps, STEPS_PER_VARIABLE * sizes.WORKING_SET)
+    max_steps = jnp.minimum(max_steps, STEPS_PER_VARIABLE * len(Q))
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         beta, gradient, _, steps = carry

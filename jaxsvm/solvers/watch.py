@@ -25,39 +25,52 @@ def progress_bar(title: str, total: int, verbose: bool | None) -> Any:
 
 
 class Watch:
-    """Follows a fit through its QPs. A QP's progress is the share of digits that it has gained."""
+    """Follows a piece of work through its QPs, which may run side by side."""
 
     def __init__(self, max_time: float | None, verbose: bool | None) -> None:
         self.max_time, self.verbose = max_time, verbose
         self.deadline = time.monotonic() + (max_time or math.inf)
-        self.n_solves, self.started = 1, 0
         self.bar: Any = None
 
-    def begin(self, tol: Array, traced: bool) -> None:
-        """Start on the next QP."""
-        if traced:
-            if self.max_time is not None:
-                raise ValueError("max_time needs a clock, which jit and vmap lack; use max_iter.")
-            return
-        if self.started == 0:
-            self.bar = progress_bar("fitting", 100 * self.n_solves, self.verbose)
-        self.started += 1
-        self.tol, self.first_violation = tol, math.nan
+    def open(self, title: str, n_solves: int, traced: bool) -> "Watch":
+        if traced and self.max_time is not None:
+            raise ValueError("max_time needs a clock, which jit and vmap lack; use max_iter.")
+        if not traced:
+            self.bar = progress_bar(title, 100 * n_solves, self.verbose)
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, exception: type | None, *_: object) -> None:
+        if exception is not None:
+            self.deadline = -math.inf  # stops the solves that other threads are running
+        if self.bar is not None:
+            self.bar.close()
+
+    @property
+    def in_time(self) -> bool:
+        return time.monotonic() < self.deadline
+
+
+class Follower:
+    """Follows one QP. Its progress is the share of the digits it needs that it has gained."""
+
+    def __init__(self, watch: Watch, tol: Array) -> None:
+        self.watch, self.tol = watch, tol
+        self.first_violation, self.percent = math.nan, 0
 
     def __call__(self, violation: Array) -> bool:
         """Note the violation between a solver's steps, and say whether there is time to go on."""
-        if self.bar is not None and not is_traced(violation) and math.isfinite(violation):
+        if self.watch.bar is not None and not is_traced(violation) and math.isfinite(violation):
             self._show(float(violation), float(self.tol))
-        return time.monotonic() < self.deadline
+        return self.watch.in_time
 
     def _show(self, violation: float, tol: float) -> None:
         if math.isnan(self.first_violation):
             self.first_violation = max(violation, 2 * tol)
         gained = math.log(self.first_violation / max(violation, tol))
-        percent = int(100 * gained / math.log(self.first_violation / tol))
-        self.bar.set_postfix_str(f"KKT violation {violation:.1e}", refresh=False)
-        self.bar.update(max(100 * (self.started - 1) + percent - self.bar.n, 0))
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
+        percent = max(int(100 * gained / math.log(self.first_violation / tol)), self.percent)
+        self.watch.bar.set_postfix_str(f"KKT violation {violation:.1e}", refresh=False)
+        self.watch.bar.update(percent - self.percent)
+        self.percent = percent

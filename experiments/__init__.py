@@ -1,0 +1,1 @@
+"""Scripts that use only the public API: the benchmarks and the course."""

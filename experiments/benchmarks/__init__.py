@@ -1,0 +1,1 @@
+"""Each benchmark is a function from `Sets` to Markdown tables."""

@@ -1,0 +1,79 @@
+"""The data sets: read from a folder of `NAME.npz` files, or generated in their shapes."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.datasets import make_classification, make_friedman1
+from sklearn.preprocessing import minmax_scale, scale
+
+# Rows, features and classes (0 for regression) of each generated stand-in.
+SHAPES = {
+    "a9a": (48_842, 123, 2),
+    "abalone": (4177, 10, 0),
+    "california_housing": (20_640, 8, 0),
+    "cod_rna": (59_535, 8, 2),
+    "covtype20k": (20_000, 54, 7),
+    "cpu_act": (8192, 21, 0),
+    "electricity": (45_312, 6, 2),
+    "ijcnn1": (49_990, 22, 2),
+    "magic": (19_020, 10, 2),
+    "mnist5k": (5000, 784, 10),
+    "pendigits": (10_992, 16, 10),
+    "phoneme": (5404, 5, 2),
+    "spambase": (4601, 57, 2),
+    "usps": (9298, 256, 10),
+    "w8a": (49_749, 300, 2),
+}
+IMAGES, INDICATORS = ("mnist5k", "usps"), ("a9a", "w8a")
+NOISE_COLUMNS = 20
+
+
+class Split(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+    def binary(self) -> "Split":
+        """Odd against even class index."""
+        return self._replace(y=self.y % 2, y_test=self.y_test % 2)
+
+
+class Sets(NamedTuple):
+    folder: Path | None = None
+    max_rows: int | None = None  # cuts every set short, for a trial run
+
+    def split(
+        self, name: str, rows: int | None = None, test_rows: int = 5000, seed: int = 0, raw: bool = False
+    ) -> Split:
+        """Shuffled and scaled rows, of which at least a tenth are kept back to test on.
+
+        A name that ends in + gets columns of noise.
+        """
+        X, y = self._read(name.removesuffix("+"))
+        generator = np.random.default_rng(seed)
+        order = generator.permutation(len(y))[: self.max_rows]
+        X, y = X[order].astype(float), y[order]
+        if name in IMAGES:
+            X = minmax_scale(X.ravel()).reshape(X.shape)
+        elif not raw and name not in INDICATORS:
+            X = scale(X)
+        if name.endswith("+"):
+            X = np.hstack([X, generator.normal(size=(len(X), NOISE_COLUMNS))])
+        rows = min(rows or len(y), len(y) - len(y) // 10)
+        return Split(X[:rows], y[:rows], X[rows:][:test_rows], y[rows:][:test_rows])
+
+    def _read(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        n_rows, n_features, n_classes = SHAPES[name]
+        if self.folder is not None:
+            with np.load(self.folder / f"{name}.npz") as arrays:
+                X, y = arrays["X"], arrays["y"]
+            return X, np.unique(y, return_inverse=True)[1] if n_classes else y.astype(float)
+        n_rows = min(n_rows, self.max_rows or n_rows)
+        if not n_classes:
+            return make_friedman1(n_rows, n_features, noise=1.0, random_state=0)
+        informative = min(n_features, 12)
+        return make_classification(
+            n_rows, n_features, n_informative=informative, n_redundant=0, n_classes=n_classes, random_state=0
+        )

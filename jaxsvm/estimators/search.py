@@ -1,0 +1,131 @@
+"""The stages of an automatic search: discrete choices, a growing sample, a width per feature."""
+
+import time
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxsvm import kernels
+from jaxsvm.estimators.starts import Opening
+from jaxsvm.estimators.training import Training
+from jaxsvm.rows.matrix import suits_dense
+from jaxsvm.selection.folds import Splits
+from jaxsvm.selection.tune import Tuned, tune
+
+# The search itself runs on the first sample, or on all rows if they are not many more. Each later
+# sample is this many times larger, and gets only a few steps.
+FIRST_SAMPLE, NOT_MANY_MORE, GROWTH, LATER_STEPS = 1536, 2048, 8, 4
+# Splits are left out once this many rows are held out: the loss is by then precise enough.
+ENOUGH_HELD_OUT = 4000
+# The pull of the widths towards their shared value, for a row's worth of loss; see docs/tuning.md.
+POOLING = 1.0
+
+
+class Task(NamedTuple):
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    splits: Splits
+    n_classes: int | None
+
+
+class Search:
+    def __init__(self, task: Task, seed: int, deadline: float, options: dict[str, Any]) -> None:
+        self.task, self.deadline, self.options = task, deadline, options
+        self.stages: list[tuple[int, Tuned]] = []
+        self.order = _sampling_order(task, seed)
+
+    def run(self, openings: list[Opening], max_steps: int, per_feature: bool) -> Tuned:
+        X = self.task.X
+        if per_feature and sparse.issparse(X) and not suits_dense(X):
+            raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
+        first, *later = _sample_sizes(len(self.order))
+        results = [self._tune(opening, first, max_steps) for opening in openings]
+        best, opening = min(zip(results, openings, strict=True), key=lambda pair: float(pair[0].loss))
+        if not np.isfinite(best.loss):
+            warnings.warn(
+                "No point's fits converged, so the parameters are untuned. Allow more max_time.",
+                stacklevel=2,
+            )
+
+        def go_on(kernel: Any, n_rows: int, steps: int, **options: Any) -> Tuned:
+            start = opening._replace(kernel=kernel, C=best.C, epsilon=best.epsilon, starts=[])
+            result = self._tune(start, n_rows, steps, **options)
+            return result if np.isfinite(result.loss) else best._replace(kernel=kernel)
+
+        for n_rows in later:
+            best = go_on(best.kernel, n_rows, min(LATER_STEPS, max_steps))
+        if per_feature:
+            widths = kernels.RBF(np.full(X.shape[1], best.kernel.sigma))
+            n_rows = later[0] if later else first
+            best = go_on(widths, n_rows, 2 * max_steps, pooling=POOLING / min(n_rows, ENOUGH_HELD_OUT))
+        return best
+
+    def _tune(self, opening: Opening, n_rows: int, max_steps: int, **options: Any) -> Tuned:
+        X, y, weights, splits, n_classes = self.task
+        sampled = np.zeros(len(y))
+        sampled[self.order[:n_rows]] = 1
+        kernel, X, y, weights, rows = Training.of(opening.kernel, X, y, weights * sampled)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No point's fits converged")  # `run` says so once
+            result = tune(
+                kernel,
+                X,
+                y,
+                opening.C,
+                epsilon=opening.epsilon,
+                n_classes=n_classes,
+                sample_weight=weights,
+                cv=_as_indices(splits.take(rows)),
+                starts=opening.starts,
+                bounds=opening.bounds,
+                max_steps=max_steps,
+                max_time=max(self.deadline - time.monotonic(), 1e-9),
+                refit=False,
+                **self.options | options,
+            )
+        self.stages.append((len(rows), result))
+        return result
+
+    def history(self) -> list[dict[str, Any]]:
+        """A record of each point tried: its parameters, its loss, and the rows it was tried on."""
+        return [
+            {name: values[step].tolist() for name, values in result.history.params.items()}
+            | {"loss": float(loss), "rows": n_rows, "stage": stage}
+            for stage, (n_rows, result) in enumerate(self.stages)
+            for step, loss in enumerate(result.history.loss)
+        ]
+
+
+def _sample_sizes(n_rows: int) -> list[int]:
+    if n_rows <= NOT_MANY_MORE:
+        return [n_rows]
+    sizes = [FIRST_SAMPLE, min(FIRST_SAMPLE * GROWTH, n_rows)]
+    # A further sample must be much cheaper than the final fit.
+    while sizes[-1] * GROWTH <= n_rows // 2:
+        sizes.append(sizes[-1] * GROWTH)
+    return sizes
+
+
+def _sampling_order(task: Task, seed: int) -> np.ndarray:
+    """The rows in use, shuffled so that any first part has each class in proportion, and some of it."""
+    used = (task.weights > 0) & (task.splits.train + task.splits.held).any(axis=0)
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(used))
+    strata, place = task.y[rows] if task.n_classes else np.zeros(len(rows)), np.zeros(len(rows))
+    for stratum in np.unique(strata):
+        members = strata == stratum
+        # The first few of every class come before all else, so that a rare one can be split.
+        place[members] = np.maximum(np.arange(members.sum()) - 4, 0) / members.sum()
+    return rows[np.argsort(place, kind="stable")]
+
+
+def _as_indices(splits: Splits) -> list[tuple[np.ndarray, ...]]:
+    """The splits that are worth fitting, as `tune` takes them."""
+    rows, pairs, n_held = np.arange(splits.train.shape[1]), [], 0
+    for train, held in zip(*splits, strict=True):
+        if train.any() and held.any() and n_held < ENOUGH_HELD_OUT:
+            pairs.append((np.repeat(rows, train.astype(int)), np.repeat(rows, held.astype(int))))
+            n_held += held.sum()
+    return pairs

@@ -1,0 +1,130 @@
+"""Columns of the Gram matrix, kept once they have been computed.
+
+Where a kernel value is costly, as for images or text, a solve then computes little more than the
+support vectors' columns, once. The oldest column makes way when the cache is full.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm import sizes
+from jaxsvm.control import compiled
+from jaxsvm.problem.constraints import Constraints
+from jaxsvm.problem.gram import Gram, KernelGram, combine_stored
+from jaxsvm.problem.tiles import Subset
+from jaxsvm.rows.matrix import take
+
+# Columns and rows of a piece that is computed at once.
+CHUNK, STRIP = 32, 256
+
+
+class Columns(NamedTuple):
+    values: Array  # slots × rows
+    owner: Array  # the row whose column each slot holds
+    slot_of: Array  # where each row's column was put last
+    next: Array
+    extent: Array  # the rows from here on are padding, and are not computed
+
+    def holds(self, indices: Array) -> Array:
+        return self.owner[self.slot_of[indices]] == indices
+
+    def tile(self, indices: Array) -> Array:
+        """K[indices][:, indices], right on those that are held."""
+        return self.values[self.slot_of[indices][:, None], indices[None, :]]
+
+    def combine(self, columns: Subset, coef: Array) -> Array:
+        """K[:, columns] @ coef, for columns that are held."""
+        return combine_stored(self.values, columns._replace(indices=self.slot_of[columns.indices]), coef)
+
+    def fetch(self, gram: KernelGram, indices: Array, valid: Array) -> "Columns":
+        """The cache with the valid `indices` in it."""
+        reach = len(indices) + CHUNK
+        first = jnp.where(self.next + reach > len(self.owner), 0, self.next)
+        ahead = self.slot_of[indices] - first
+        # A column that this very call might overwrite counts as missing.
+        missing = Subset.where(valid & (~self.holds(indices) | ((ahead >= 0) & (ahead < reach))))
+        wanted = jnp.pad(indices[missing.indices], (0, CHUNK))
+        n_rows = len(self.slot_of)
+        strip = min(STRIP, n_rows)
+
+        def add_chunk(k: Array, cache: Columns) -> Columns:
+            chunk, slot = lax.dynamic_slice_in_dim(wanted, k * CHUNK, CHUNK), first + k * CHUNK
+            z = take(gram.rows, chunk)
+
+            def add_strip(s: Array, values: Array) -> Array:
+                start = jnp.minimum(s * strip, n_rows - strip)
+                x = take(gram.rows, start + jnp.arange(strip, dtype=jnp.int32))
+                return lax.dynamic_update_slice(values, gram.kernel.between(x, z).T, (slot, start))
+
+            values = lax.fori_loop(jnp.int32(0), -(-self.extent // strip), add_strip, cache.values)
+            owner = lax.dynamic_update_slice_in_dim(cache.owner, chunk, slot, axis=0)
+            return cache._replace(values=values, owner=owner)
+
+        cache = lax.fori_loop(jnp.int32(0), -(-missing.count // CHUNK), add_chunk, self)
+        placed = jnp.where(missing.valid, wanted[: len(indices)], n_rows)
+        slots = first + jnp.arange(len(indices), dtype=jnp.int32)
+        slot_of = self.slot_of.at[placed].set(slots, mode="drop")
+        return cache._replace(slot_of=slot_of, next=first + missing.count)
+
+
+class CachedGram(Gram):
+    """Reads the columns that are held, and computes the others."""
+
+    source: KernelGram
+    cache: Columns
+
+    def tile(self, indices: Array) -> Array:
+        return self.source.tile(indices)
+
+    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
+        held = self.cache.holds(columns.indices)
+
+        def part(mask: Array) -> tuple[Subset, Array]:
+            chosen = Subset.where(columns.valid & mask)
+            return Subset(columns.indices[chosen.indices], chosen.count), coef[chosen.indices]
+
+        total, (missing, rest) = self.cache.combine(*part(held)), part(~held)
+        return lax.cond(
+            missing.count > 0, lambda: total + self.source.few_columns(rows, missing, rest), lambda: total
+        )
+
+    def take(self, indices: Array) -> Gram:
+        return self.source.take(indices)
+
+
+class Cache:
+    """An eager solve's columns, if it keeps any. Each SMO sweep consumes and replaces them."""
+
+    def __init__(self, gram: Gram, constraints: Constraints, megabytes: float) -> None:
+        n_rows = len(gram.diagonal)
+        # XLA fills a new array, so slots cost time even if they stay empty.
+        slots = max(n_rows // sizes.ROWS_PER_SLOT, sizes.FEWEST_SLOTS)
+        numbers_per_row = sum(leaf.size for leaf in jax.tree.leaves(gram)) / n_rows
+        pays = (
+            isinstance(gram, KernelGram)
+            and gram.features() is None
+            and numbers_per_row >= sizes.CACHED_FEATURES
+            and slots <= n_rows
+            and slots * n_rows * gram.diagonal.dtype.itemsize <= megabytes * 2**20
+        )
+        self.columns = _empty(gram.diagonal, constraints, slots) if pays else None
+
+    def over(self, gram: Gram) -> Gram:
+        if self.columns is None or not isinstance(gram, KernelGram):
+            return gram
+        return CachedGram(gram.diagonal, gram, self.columns)
+
+
+@compiled("slots")
+def _empty(diagonal: Array, constraints: Constraints, slots: int) -> Columns:
+    row = jnp.arange(len(constraints.lower), dtype=jnp.int32) % len(diagonal)
+    return Columns(
+        values=jnp.zeros((slots, len(diagonal)), diagonal.dtype),
+        owner=jnp.full(slots, -1, jnp.int32),
+        slot_of=jnp.zeros(len(diagonal), jnp.int32),
+        next=jnp.int32(0),
+        extent=jnp.where(constraints.movable, row, 0).max() + 1,
+    )

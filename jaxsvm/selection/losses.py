@@ -1,0 +1,65 @@
+"""Validation losses: smooth functions of (held-out scores, their y, their weights)."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.models.calibration import fit_sigmoid
+from jaxsvm.problem.inputs import one_of
+
+Loss = Callable[[Array, Array, Array], Array]
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    return weights @ values / weights.sum()
+
+
+def _log_odds(scores: Array, y: Array, weights: Array) -> Array:
+    """Of the true class. Fitting a slope makes the loss blind to the scores' scale, as error is.
+
+    There is no offset, which would forgive a threshold in the wrong place.
+    """
+    (slope,) = fit_sigmoid(scores[:, None], y, weights)
+    return jnp.maximum(slope, 0) * y * scores
+
+
+def brier(scores: Array, y: Array, weights: Array) -> Array:
+    """The mean squared probability of the wrong class."""
+    return _mean(jax.nn.sigmoid(-_log_odds(scores, y, weights)) ** 2, weights)
+
+
+def log_loss(scores: Array, y: Array, weights: Array) -> Array:
+    """The mean of −log probability of the true class."""
+    return _mean(jax.nn.softplus(-_log_odds(scores, y, weights)), weights)
+
+
+def smooth_error(scores: Array, y: Array, weights: Array) -> Array:
+    """The error rate, with its step widened to about half a unit of log odds."""
+    return _mean(jax.nn.sigmoid(-SHARPNESS * _log_odds(scores, y, weights)), weights)
+
+
+SHARPNESS = 2.0
+
+
+def squared_error(scores: Array, y: Array, weights: Array) -> Array:
+    return _mean((scores - y) ** 2, weights)
+
+
+def absolute_error(scores: Array, y: Array, weights: Array) -> Array:
+    return _mean(jnp.abs(scores - y), weights)
+
+
+# The first of each is the default.
+CLASSIFICATION: dict[str, Loss] = {"brier": brier, "log_loss": log_loss, "smooth_error": smooth_error}
+REGRESSION: dict[str, Loss] = {"squared_error": squared_error, "absolute_error": absolute_error}
+
+
+def loss_named(loss: str | Loss | None, is_regression: bool) -> Loss:
+    if callable(loss):
+        return loss
+    losses = REGRESSION if is_regression else CLASSIFICATION
+    name = next(iter(losses)) if loss is None else loss
+    one_of("loss", name, tuple(losses))
+    return losses[name]

@@ -1,0 +1,124 @@
+"""Hyperparameters by name, and the coordinates in which they are tuned."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsvm.control import is_traced
+from jaxsvm.kernels import Kernel
+from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Formulation
+
+Coordinates = dict[str, Array]
+
+# How far a positive parameter may move unless it has bounds. Past that, a loss is only flat.
+DEFAULT_RANGE = 1e6
+
+
+class Hyperparameters(NamedTuple):
+    C: Any
+    epsilon: Any  # None for classes
+    kernel: Kernel
+
+    @property
+    def formulation(self) -> Formulation:
+        return CSVC(self.C, "hinge") if self.epsilon is None else EpsilonSVR(self.C, self.epsilon)
+
+    def by_name(self) -> dict[str, Any]:
+        """Each leaf: "C", "epsilon", and the kernel's by their paths, such as "left.sigma"."""
+        own = {"C": self.C} | ({} if self.epsilon is None else {"epsilon": self.epsilon})
+        for path, leaf in jax.tree.leaves_with_path(self.kernel):
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            own[f"kernel.{name}" if name in own else name] = leaf
+        return own
+
+
+class Space(eqx.Module):
+    """Positive parameters are tuned in logarithms, and the others as they are."""
+
+    start: Hyperparameters
+    lower: Coordinates
+    upper: Coordinates
+    logarithmic: tuple[str, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        start: Hyperparameters,
+        dtype: np.dtype,
+        bounds: Mapping[str, tuple[Any, Any]],
+        fixed: Sequence[str],
+    ) -> None:
+        self.start = jax.tree.map(lambda leaf: _library(leaf).asarray(leaf, dtype), start)
+        values, flags = self.start.by_name(), start.kernel.positive_leaves()
+        flags = [True] * (len(values) - len(flags)) + flags
+        self.logarithmic = tuple(name for name, flag in zip(values, flags, strict=True) if flag)
+        _require_known([*bounds, *fixed], list(values))
+        if set(fixed) == set(values):
+            raise ValueError("Every parameter is fixed, so there is nothing to tune.")
+        lower, upper = {}, {}
+        for name in [name for name in values if name not in fixed]:
+            ends = self._ends(name, values[name], *bounds.get(name, (None, None)))
+            lower[name], upper[name] = (self._coordinate(name, end, values[name]) for end in ends)
+        self.lower, self.upper = lower, upper
+
+    def _ends(self, name: str, value: Any, low: Any, high: Any) -> tuple[Any, Any]:
+        is_positive = name in self.logarithmic
+        if is_positive and not is_traced(value) and not ((value > 0) & (value < np.inf)).all():
+            raise ValueError(f"{name} must be positive and finite to be tuned; list it in fixed.")
+        if low is None:
+            low = value / DEFAULT_RANGE if is_positive else -np.inf
+        if high is None:
+            high = value * DEFAULT_RANGE if is_positive else np.inf
+        if not is_traced((value, low, high)) and not _within(value, low, high):
+            raise ValueError(f"{name} starts at {value}, outside its bounds ({low}, {high}).")
+        return low, high
+
+    def _coordinate(self, name: str, value: Any, like: Any) -> Array:
+        xp = _library(value)
+        value = xp.broadcast_to(xp.asarray(value, like.dtype), like.shape)
+        with np.errstate(divide="ignore"):
+            return xp.log(xp.maximum(value, 0)) if name in self.logarithmic else value
+
+    def encode(self, changes: Mapping[str, Any]) -> Coordinates:
+        """The coordinates of the start with some of its tuned parameters changed."""
+        _require_known(list(changes), list(self.lower))
+        start = self.start.by_name()
+        values = {**start, **changes}
+        return {name: self._coordinate(name, values[name], start[name]) for name in self.lower}
+
+    def decode(self, coordinates: Coordinates) -> Hyperparameters:
+        values = self.start.by_name()
+        for name, coordinate in coordinates.items():
+            values[name] = jnp.exp(coordinate) if name in self.logarithmic else coordinate
+        return jax.tree.unflatten(jax.tree.structure(self.start), values.values())
+
+    def clip(self, coordinates: Coordinates) -> Coordinates:
+        return jax.tree.map(jnp.clip, coordinates, self.lower, self.upper)
+
+    def along_bounds(self, coordinates: Coordinates, gradient: Coordinates) -> Coordinates:
+        """The gradient without the parts that a bound stands in the way of."""
+
+        def project(value: Array, slope: Array, low: Array, high: Array) -> Array:
+            return jnp.where(jnp.where(slope > 0, value <= low, value >= high), 0, slope)
+
+        return jax.tree.map(project, coordinates, gradient, self.lower, self.upper)
+
+
+def _within(value: Any, low: Any, high: Any) -> bool:
+    slack = 100 * np.finfo(value.dtype).eps * np.abs(value)  # a tuned value has been through exp
+    return bool(np.all((low <= value + slack) & (value - slack <= high)))
+
+
+def _library(value: Any) -> Any:
+    # NumPy compiles nothing, and keeps known values known under `jit`.
+    return jnp if is_traced(value) else np
+
+
+def _require_known(names: list[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"There is no parameter {name!r} to tune; there are {', '.join(known)}.")

@@ -1,0 +1,130 @@
+"""What `tune` and `sweep` are asked: the rows, how they are split, and how scores are judged."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsvm import sizes
+from jaxsvm.control import is_traced
+from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.models.multiclass import class_labels
+from jaxsvm.problem.inputs import Inputs
+from jaxsvm.rows.matrix import Matrix, as_matrix, is_scipy_sparse
+from jaxsvm.selection.cross_validation import Tasks
+from jaxsvm.selection.folds import Splits, deal, splits_of
+from jaxsvm.selection.losses import Loss, loss_named
+
+
+class Study(eqx.Module):
+    X: Matrix
+    tasks: Tasks
+    # The held-out scores: their places in the flattened tasks × splits × size, y, weights and rows.
+    places: Array
+    y: Array
+    weights: Array
+    rows: Array
+    loss: Loss = eqx.field(static=True)
+
+    def judge(self, scores: Array, factors: Array | float = 1.0) -> Array:
+        """The loss of all the held-out scores together."""
+        value = self.loss(scores.ravel()[self.places], self.y, self.weights * factors)
+        if jnp.shape(value) != ():
+            raise ValueError(f"loss must return a scalar, got shape {jnp.shape(value)}.")
+        return jnp.asarray(value, scores.dtype)
+
+
+def study_of(
+    kernel: Kernel,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    *,
+    is_regression: bool,
+    n_classes: int | None,
+    cv: Any,
+    validation: Any,
+    groups: Any,
+    seed: int,
+    loss: str | Loss | None,
+) -> tuple[Study, Inputs]:
+    if is_regression and n_classes is not None:
+        raise ValueError("epsilon is for regression and n_classes for classes; give one of them.")
+    inputs = Inputs(kernel, X, sample_weight)
+    n_train = inputs.n_rows
+    if validation is not None:
+        inputs, y = _with_validation(inputs, X, y, validation)
+    if is_regression:
+        targets = inputs.per_row("y", y)
+    elif n_classes is None:
+        targets = inputs.signs(y)
+    elif is_traced(targets := class_labels(inputs, y, n_classes)[0]):
+        raise ValueError("With n_classes, y must be known, not traced: it sets the pairs' sizes.")
+
+    included = np.ones(inputs.n_rows, bool) if is_traced(inputs.weights) else inputs.weights > 0
+    known = np.zeros(inputs.n_rows) if is_traced(targets) else targets
+
+    def dealt(n_folds: int) -> np.ndarray:
+        keys = np.random.default_rng(seed).permutation(inputs.n_rows)
+        return deal(keys, np.zeros_like(known) if is_regression else known, included, n_folds)
+
+    if validation is None:
+        splits = splits_of(cv, np.zeros((n_train, 1)), known, groups, dealt)
+    else:
+        splits = Splits.of_folds(np.where(np.arange(inputs.n_rows) < n_train, -1, 0))
+    splits = Splits(splits.train * included, splits.held * included)
+    if not splits.held.any():
+        raise ValueError("Every held-out row has a sample_weight of zero.")
+    if n_classes is None:
+        tasks = Tasks.single(targets, splits)
+    else:
+        tasks = Tasks.of_pairs(known, n_classes, splits)
+
+    places = np.flatnonzero(tasks.held)
+    # Padded with weight zero so that sizes share a compilation, unless a user's loss would see it.
+    is_real = np.arange(len(places) if callable(loss) else sizes.bucket(len(places))) < len(places)
+    places = np.resize(places, len(is_real))
+    task, _, position = np.unravel_index(places, tasks.held.shape)
+    tasks = tasks.weighted(inputs.weights)
+    study = Study(
+        X=inputs.on_device(),
+        tasks=tasks,
+        places=places,
+        y=tasks.y[task, position],
+        weights=tasks.held.ravel()[places] * is_real.astype(tasks.y.dtype),
+        rows=position if tasks.rows is None else tasks.rows[task, position],
+        loss=loss_named(loss, is_regression),
+    )
+    return jax.tree.map(jnp.asarray, study), inputs
+
+
+def _with_validation(inputs: Inputs, X: Any, y: Any, validation: Any) -> tuple[Inputs, Any]:
+    """The training rows followed by the validation rows."""
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
+    X_new, y_new, *given = validation
+    n_new, width = np.shape(X_new) if np.ndim(X_new) == 2 else (0, 0)
+    if width != inputs.X.shape[1]:
+        raise ValueError(f"The validation X must be a matrix of {inputs.X.shape[1]} columns.")
+    weights = given[0] if given else np.ones(n_new)
+    if np.shape(y_new) != (n_new,) or np.shape(weights) != (n_new,):
+        raise ValueError(f"The validation y and weights must have {n_new} entries, as its X has.")
+
+    def joined(*parts: Any) -> Any:
+        return (jnp if is_traced(parts) else np).concatenate(parts)
+
+    if isinstance(inputs.kernel, Precomputed):
+        # The validation rows are never trained on, so their kernel values together are not used.
+        below = joined(X_new.T, np.zeros((n_new, n_new), inputs.X.dtype))
+        X = joined(joined(inputs.X, X_new).T, below.T)
+    elif is_scipy_sparse(X):
+        from scipy import sparse
+
+        X = sparse.vstack([X, sparse.csr_array(X_new)])
+    else:
+        X = joined(inputs.X, as_matrix(X_new, "The validation X", like=inputs.X))
+    y = joined(inputs.per_row("y", y), y_new)
+    return Inputs(inputs.kernel, X, joined(inputs.weights, weights)), y

@@ -1,0 +1,119 @@
+"""The validation loss over a grid."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxsvm.control import compiled, is_traced, map_over, n_threads
+from jaxsvm.kernels import Kernel
+from jaxsvm.models.fit import settings_for
+from jaxsvm.problem.formulations import Formulation
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.selection.cross_validation import Fits, Tasks, fit_splits
+from jaxsvm.selection.losses import Loss
+from jaxsvm.selection.space import Hyperparameters
+from jaxsvm.selection.study import Study, study_of
+from jaxsvm.solvers.settings import Controls, Goal, Settings
+
+
+class Sweep(NamedTuple):
+    """Kernels × values of C."""
+
+    loss: Array  # NaN where a fit did not converge
+    converged: Array
+
+    @property
+    def best(self) -> tuple[Array, ...]:
+        """The indices of the kernel and the C of least loss."""
+        return jnp.unravel_index(jnp.nanargmin(self.loss), self.loss.shape)
+
+
+def sweep(
+    kernels: Sequence[Kernel],
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike,
+    *,
+    cv: Any = 5,
+    validation: tuple[ArrayLike, ...] | None = None,
+    loss: str | Loss | None = None,
+    epsilon: ArrayLike | None = None,
+    n_classes: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    seed: int = 0,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    **controls: Unpack[Controls],
+) -> Sweep:
+    """The loss that `tune` descends, for each of `kernels` and each value of the vector C.
+
+    The kernels must differ only in their leaves. Each one's Gram matrix serves every split and
+    every C, if it fits in `cache_size` megabytes, and each fit starts from the last C's.
+    """
+    if isinstance(kernels, Kernel) or len({jax.tree.structure(k) for k in kernels}) != 1:
+        raise ValueError("kernels must be a list of kernels that differ only in their leaves.")
+    settings = settings_for(solver, controls)
+    study, inputs = study_of(
+        kernels[0],
+        X,
+        y,
+        sample_weight,
+        is_regression=epsilon is not None,
+        n_classes=n_classes,
+        cv=cv,
+        validation=validation,
+        groups=groups,
+        seed=seed,
+        loss=loss,
+    )
+    for kernel in kernels[1:]:
+        inputs.check_kernel(kernel)
+    xp = jnp if is_traced((C, kernels, epsilon)) else np
+    values = xp.asarray(C, study.X.dtype)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"C must be a vector of values, got shape {values.shape}.")
+    inputs.require("Every C must be positive.", lambda C: (C > 0).all(), values)
+    if epsilon is not None:
+        epsilon = xp.full_like(values, inputs.not_negative("epsilon", epsilon))
+    goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True)
+
+    # Rising, since a small C is quick and leads to the next.
+    order = xp.argsort(values)
+    path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
+    stacked = jax.tree.map(lambda *leaves: xp.asarray(leaves, values.dtype), *kernels)
+    traced = is_traced((study, stacked, path, goal, jnp.zeros(())))
+
+    def of_kernel(item: tuple[Kernel, Array]) -> Sweep:
+        return _judge(study, *scores_along(item[0], study.X, study.tasks, path, goal, settings))
+
+    n_solves = len(kernels) * len(values) * int(np.prod(study.tasks.train.shape[:2]))
+    with settings.watch.open("sweeping", n_solves, traced):
+        items = (stacked, np.arange(len(kernels)))
+        result = map_over(of_kernel, items, traced, threads=room_for_threads(study.tasks, settings))
+    return jax.tree.map(lambda table: jnp.asarray(table)[:, xp.argsort(order)], result)
+
+
+def room_for_threads(tasks: Tasks, settings: Settings) -> bool:
+    """Whether `cache_size` holds a Gram matrix for each thread."""
+    return settings.can_store(int(tasks.y.shape[-1] * n_threads() ** 0.5), tasks.y.dtype)
+
+
+def scores_along(
+    kernel: Kernel, X: Matrix, tasks: Tasks, path: Formulation, goal: Goal, settings: Settings
+) -> tuple[Array, Array]:
+    """Tasks × splits × path of held-out scores, and of whether their fits converged."""
+    start = Fits.blank(tasks).expansion
+    return fit_splits(kernel, X, tasks, path, start, goal, settings, lambda fit: fit[1:])
+
+
+@compiled()
+def _judge(study: Study, scores: Array, converged: Array) -> Sweep:
+    converged = converged.all(axis=(0, 1))
+    losses = lax.map(study.judge, jnp.moveaxis(scores, 2, 0))
+    return Sweep(jnp.where(converged, losses, jnp.nan), converged)
