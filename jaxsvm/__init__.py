@@ -30,6 +30,8 @@ _MODULE_OF = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
+    "save": "io.model_file",
+    "load": "io.model_file",
     "TunedSVC": "estimators.tuned",
     "TunedSVR": "estimators.tuned",
     "SweepCV": "estimators.sweep_cv",
@@ -40,8 +42,9 @@ if TYPE_CHECKING:
     from jaxsvm.estimators.classifiers import SVC, NuSVC
     from jaxsvm.estimators.one_class import OneClassSVM
     from jaxsvm.estimators.regressors import SVR, NuSVR
-    from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
     from jaxsvm.estimators.sweep_cv import SweepCV
+    from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+    from jaxsvm.io.model_file import load, save
     from jaxsvm.models.fit import (
         fit_nu_svc,
         fit_nu_svr,
@@ -79,15 +82,17 @@ __all__ = [
     "fit_svr",
     "kernels",
     "kkt_residuals",
+    "load",
     "primal_objective",
+    "save",
     "sweep",
     "tune",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":
-        return importlib.import_module("jaxsvm.kernels")
+    if name in ("io", "kernels", "plot"):
+        return importlib.import_module(f"jaxsvm.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'jaxsvm' has no attribute {name!r}")
     return getattr(importlib.import_module(f"jaxsvm.{_MODULE_OF[name]}"), name)

@@ -30,6 +30,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def under_jit() -> bool:
+    """Whether JAX is staging a computation, in which even known values give traced results."""
+    return is_traced(jax.numpy.add(np.int32(0), np.int32(0)))
+
+
 def compiled(*static_argnames: str, consumes: str | None = None) -> Callable[[F], F]:
     """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
 

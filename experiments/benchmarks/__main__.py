@@ -7,21 +7,37 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import fits
+from experiments.benchmarks import accuracy, fits, tuning
 from experiments.benchmarks.sets import Sets
 
 BENCHMARKS = {
     "one-fit": fits.one_fit,
     "formulations": fits.formulations,
     "hard-corners": fits.hard_corners,
+    "svmguide": accuracy.svmguide,
+    "agreement": accuracy.agreement,
+    "probabilities": accuracy.probabilities,
+    "gradients": accuracy.gradients,
+    "many-rows": tuning.many_rows,
+    "tuning": tuning.descent,
+    "per-feature": tuning.per_feature,
+    "sweep": tuning.sweep,
+    "other-tuning": tuning.other_tasks,
 }
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; all by default")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; all by default"
+    )
     parser.add_argument("--data", type=Path, help="a folder of NAME.npz; generated data without it")
     parser.add_argument("--max-rows", type=int, help="cut every set short, for a trial run")
+    parser.add_argument("--guide", type=Path, help="a folder with svmguide1, 3 and their .t files")
+    parser.add_argument("--seeds", type=int, default=3, help="splits of each tuning task")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder in which to keep the peer's grid results"
+    )
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark called {min(unknown)}")
@@ -30,7 +46,9 @@ def main(arguments: list[str] | None = None) -> None:
         f"{os.cpu_count()} cores; JAX {jax.__version__}, scikit-learn {version('scikit-learn')}."
     )
     for name in options.names or BENCHMARKS:
-        BENCHMARKS[name](Sets(options.data, options.max_rows))
+        BENCHMARKS[name](
+            Sets(options.data, options.max_rows, options.seeds, options.keep, options.guide)
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The data sets: read from a folder of `NAME.npz` files, or generated in their shapes."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.datasets import make_classification, make_friedman1
@@ -39,13 +39,25 @@ class Split(NamedTuple):
         """Odd against even class index."""
         return self._replace(y=self.y % 2, y_test=self.y_test % 2)
 
+    def error(self, classifier: Any) -> float:
+        """On the test rows, in per cent."""
+        return 100 * float(np.mean(classifier.predict(self.X_test) != self.y_test))
+
 
 class Sets(NamedTuple):
     folder: Path | None = None
     max_rows: int | None = None  # cuts every set short, for a trial run
+    seeds: int = 3
+    keep: Path | None = None  # a folder for the slow peer's results
+    guide: Path | None = None  # a folder with the LIBSVM guide's files
 
     def split(
-        self, name: str, rows: int | None = None, test_rows: int = 5000, seed: int = 0, raw: bool = False
+        self,
+        name: str,
+        rows: int | None = None,
+        test_rows: int = 5000,
+        seed: int = 0,
+        raw: bool = False,
     ) -> Split:
         """Shuffled and scaled rows, of which at least a tenth are kept back to test on.
 
@@ -75,5 +87,10 @@ class Sets(NamedTuple):
             return make_friedman1(n_rows, n_features, noise=1.0, random_state=0)
         informative = min(n_features, 12)
         return make_classification(
-            n_rows, n_features, n_informative=informative, n_redundant=0, n_classes=n_classes, random_state=0
+            n_rows,
+            n_features,
+            n_informative=informative,
+            n_redundant=0,
+            n_classes=n_classes,
+            random_state=0,
         )

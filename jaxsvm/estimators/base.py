@@ -1,5 +1,6 @@
 """What the five estimators share: one path from the caller's arrays to the core and back."""
 
+import copy
 import dataclasses
 import time
 from collections.abc import Callable
@@ -19,8 +20,9 @@ from jaxsvm import sizes
 from jaxsvm.estimators import kernel_choice
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, pad, tidy
+from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, pad, tidy, widened
 from jaxsvm.kernels import Kernel, Linear, Precomputed
+from jaxsvm.models.model import Model
 from jaxsvm.rows.matrix import as_matrix, take
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.solvers.settings import SOLVERS
@@ -46,7 +48,8 @@ class BaseSVM(BaseEstimator):
         "max_time": [*POSITIVE, None],
         "warm_start": ["boolean"],
     }
-    # The model over its support vectors, padded, in NumPy so that it pickles in float64.
+    _model_class: ClassVar[type[Model]] = Model
+    # The model over its support vectors, padded, and in NumPy so that it stays in float64.
     _model: Any
 
     def __sklearn_tags__(self) -> Any:
@@ -83,10 +86,15 @@ class BaseSVM(BaseEstimator):
         model = self._solve(training, init=self._start(training), **self._options(started))
         raise_or_warn(jax.device_get(model.report))
         self._store(model, training, rows)
-        self._finish(model, training, started)
+        self._finish(model, training)
+        self._rebuild()
+        self._calibrate(model, training, started)
 
-    def _finish(self, model: Any, training: Training, started: float) -> None:
+    def _finish(self, model: Any, training: Training) -> None:
         """Set the attributes that only some estimators have."""
+
+    def _calibrate(self, model: Any, training: Training, started: float) -> None:
+        """Fit probabilities, if the estimator has them."""
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
         if is_function(self.kernel):  # its rows may be anything, such as strings
@@ -138,33 +146,60 @@ class BaseSVM(BaseEstimator):
         return support
 
     def _store(self, model: Any, training: Training, X: Any) -> None:
-        """Keep only what prediction needs, and expose it as scikit-learn does."""
+        """Keep only what prediction needs, as scikit-learn's attributes."""
         model = jax.device_get(dataclasses.replace(model, X=None))
         support = self._support_order(np.flatnonzero(model.support), training)
         self.support_ = training.rows[support].astype(np.int32)
-        if isinstance(model.kernel, Precomputed):
-            # A column for each of the caller's rows, since that is what prediction is given.
-            self.support_vectors_, self._positions = np.empty((0, 0)), self.support_
-            vectors, size = np.empty((0, X.shape[1])), X.shape[1]
-        else:
-            self.support_vectors_, self._positions = X[self.support_], slice(len(support))
-            padded = pad(self.support_ if len(support) else training.rows[:1])
-            vectors, size = jax.device_get(as_matrix(X[padded], "X")), len(padded)
-
-        def place(per_row: np.ndarray) -> np.ndarray:
-            placed = np.zeros((*per_row.shape[:-1], size), per_row.dtype)
-            placed[..., self._positions] = per_row[..., support]
-            return placed
-
-        per_row = {name: place(getattr(model, name)) for name in model.PER_ROW}
-        self._model = dataclasses.replace(model, X=vectors, **per_row)
+        takes_matrix = isinstance(model.kernel, Precomputed)
+        self.support_vectors_ = np.empty((0, 0)) if takes_matrix else X[self.support_]
         coef = self._sign * np.atleast_2d(model.dual_coef)[:, support]
         self.dual_coef_ = type(X)(coef) if sparse.issparse(X) else coef
         self.intercept_ = self._sign * np.atleast_1d(model.bias)
-        self.n_support_ = np.array([len(support)], np.int32)
-        self.report_ = model.report
+        self.n_support_ = self._count_support(training.y[support])
+        self.report_ = jax.device_get(model.report)
         self.n_iter_: Any = int(self.report_.iterations)
         self.fit_status_ = int(not self.report_.converged)
+        self._kernel, self._coef_unit = model.kernel, model.coef_unit
+
+    def _count_support(self, y: np.ndarray) -> np.ndarray:
+        return np.array([len(y)], np.int32)
+
+    def _rebuild(self) -> None:
+        """Make `_model` from the attributes, which are all that is pickled or saved."""
+        count = len(self.support_)
+        if isinstance(self._kernel, Precomputed):
+            # A column for each of the caller's rows, since that is what prediction is given.
+            self._positions, size = self.support_, self.shape_fit_[0]
+            vectors: Any = np.empty((0, size))
+        else:
+            self._positions, size = np.arange(count), sizes.bucket(count)
+            vectors = self.support_vectors_
+            vectors = (
+                vectors[pad(self._positions)]
+                if count
+                else sparse.csr_array((size, vectors.shape[1]))
+            )
+            with jax.enable_x64(True):
+                vectors = jax.device_get(as_matrix(vectors, "support_vectors_"))
+        coef = np.zeros((self.dual_coef_.shape[0], size))
+        coef[:, self._positions] = self._sign * tidy(self.dual_coef_, dense=True)
+        self._model = self._model_of(vectors, coef, self._sign * self.intercept_)
+
+    def _model_of(self, vectors: Any, coef: np.ndarray, bias: np.ndarray) -> Any:
+        return self._model_class(
+            self._kernel, vectors, coef[0], bias[0], self._coef_unit, self.report_
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("_model", "_positions")
+        return {
+            name: value for name, value in super().__getstate__().items() if name not in derived
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "dual_coef_"):
+            self._rebuild()
 
     @property
     def _sign(self) -> int:
@@ -196,20 +231,34 @@ class BaseSVM(BaseEstimator):
             model = dataclasses.replace(model, X=take(model.X, rows), **per_row)
         return jax.tree.map(jnp.asarray, model)
 
-    def _evaluate(self, X: Any, function: Callable[[Any], Any]) -> np.ndarray:
-        """`function` of the rows of X, checked."""
+    def _evaluate(self, X: Any, function: Callable[[Self, Any], Any]) -> np.ndarray:
+        """`function(estimator, rows)` over X, checked."""
         check_is_fitted(self)
+        svm = self
         if self._function is None:
-            X = self._validate_new(X)
+            svm, X = self._of_one_width(self._validate_new(X))
         with jax.enable_x64(True):
-            values = self._in_tiles(X, lambda rows, _: function(self._kernel_input(rows)))
+            values = svm._in_tiles(X, lambda rows, _: function(svm, self._kernel_input(rows)))
         if not np.isfinite(values).all():
             raise ValueError("The kernel overflows on X. Scale it as the training data was.")
         return values
 
+    def _of_one_width(self, X: Any) -> tuple[Self, Any]:
+        """A LIBSVM file does not say how wide its data is, so either side may lack zero columns."""
+        width = self._model.X.shape[1]
+        if X.shape[1] <= width:
+            # Missing kernel values are not zeros, and the model refuses them.
+            is_whole = X.shape[1] == width or isinstance(self._kernel, Precomputed)
+            return self, X if is_whole else widened(X, width)
+        svm = copy.copy(self)
+        svm.shape_fit_ = (X.shape[1], X.shape[1])
+        svm.support_vectors_ = widened(self.support_vectors_, X.shape[1])
+        svm._rebuild()
+        return svm, X
+
     def _validate_new(self, X: Any) -> Any:
         takes_matrix = isinstance(self._model.kernel, Precomputed)
-        if takes_matrix:
+        if takes_matrix and hasattr(self, "n_features_in_"):
             width = check_array(X, accept_sparse=True, ensure_all_finite=False).shape[1]
             if width != self.n_features_in_:
                 raise ValueError(

@@ -32,6 +32,14 @@ def _has_probabilities(classifier: "_Classifier") -> bool:
     return True
 
 
+def libsvm_votes(scores: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each class's votes, less a fraction that gives a tie to the class that is first in `order`."""
+    rank, (first, second) = np.argsort(order), class_pairs(len(order))
+    # A score of exactly zero is a win for the later class.
+    scores = np.where(scores == 0, rank[first] - rank[second], scores)
+    return np.asarray(tally(scores, len(order), break_ties=False)) - rank / len(order)
+
+
 class _Classifier(ClassifierMixin, BaseSVM):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,
@@ -68,10 +76,22 @@ class _Classifier(ClassifierMixin, BaseSVM):
     def _sign(self) -> int:
         return -1 if len(self.classes_) == 2 else 1
 
-    def _finish(self, model: MulticlassModel, training: Training, started: float) -> None:
-        labels = self._model.labels[self._positions]
-        self.n_support_ = np.bincount(labels, minlength=len(self.classes_)).astype(np.int32)
-        self.n_iter_ = self._model.pair_reports.iterations
+    def _count_support(self, y: np.ndarray) -> np.ndarray:
+        return np.bincount(y, minlength=len(self.classes_)).astype(np.int32)
+
+    def _finish(self, model: MulticlassModel, training: Training) -> None:
+        self._pair_reports = jax.device_get(model.pair_reports)
+        self.n_iter_ = self._pair_reports.iterations
+        # The order in which LIBSVM's vote settles a tie; a model file may have its own.
+        self._vote_order = np.arange(len(self.classes_))
+
+    def _model_of(self, vectors: Any, coef: np.ndarray, bias: np.ndarray) -> MulticlassModel:
+        labels = np.zeros(coef.shape[1], np.int32)
+        labels[self._positions] = np.repeat(np.arange(len(self.classes_)), self.n_support_)
+        parts: Any = (vectors, coef, bias, self._coef_unit, labels)
+        return MulticlassModel(self._kernel, *parts, pair_reports=self._pair_reports)
+
+    def _calibrate(self, model: MulticlassModel, training: Training, started: float) -> None:
         # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if self.probability:
@@ -89,7 +109,9 @@ class _Classifier(ClassifierMixin, BaseSVM):
             return self._in_tiles(training.X[rows], of_tile)
 
         n_rows, included = len(training.rows), training.weights > 0
-        keys = fingerprints(training.kernel, training.X, training.weights, seed_of(self.random_state))
+        keys = fingerprints(
+            training.kernel, training.X, training.weights, seed_of(self.random_state)
+        )
         folds = deal(keys, training.y, included, CALIBRATION_FOLDS, least=CALIBRATION_FOLDS)
         scores = np.zeros((len(folds), model.n_classes - 1))
         scores[:n_rows], reports = np.nan, []
@@ -114,7 +136,10 @@ class _Classifier(ClassifierMixin, BaseSVM):
         own, slot = np.broadcast_arrays(labels[None], np.arange(len(coef))[:, None])
         serial = np.zeros((len(self.classes_),) * 2, int)
         serial[first, second] = serial[second, first] = np.arange(len(first))
-        where = serial[own, slot + (slot >= own)].ravel(), np.tile(np.arange(len(labels)), len(coef))
+        where = (
+            serial[own, slot + (slot >= own)].ravel(),
+            np.tile(np.arange(len(labels)), len(coef)),
+        )
         by_pair = sparse.csr_array((coef.ravel(), where), (len(first), len(labels)))
         normals = by_pair @ self.support_vectors_
         return type(self.support_vectors_)(normals) if sparse.issparse(normals) else normals
@@ -135,7 +160,9 @@ class _Classifier(ClassifierMixin, BaseSVM):
     def _require_calibration(self) -> None:
         check_is_fitted(self)
         if not len(self.probA_):
-            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
 
     def _log_probabilities(self, rows: Any) -> np.ndarray:
         calibrated = Calibrated(self._model, -self.probA_, -self.probB_)
@@ -153,27 +180,27 @@ class _Classifier(ClassifierMixin, BaseSVM):
         """A score for `classes_[1]`; for more classes, one for each class or for each pair."""
         check_is_fitted(self)
         if len(self.classes_) == 2:
-            return self._evaluate(X, lambda rows: -self._scores(rows, "ovo")[:, 0])
-        return self._evaluate(X, lambda rows: self._scores(rows, self.decision_function_shape))
+            return self._evaluate(X, lambda svm, rows: -svm._scores(rows, "ovo")[:, 0])
+        return self._evaluate(X, lambda svm, rows: svm._scores(rows, self.decision_function_shape))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row."""
         check_is_fitted(self)
-        if self.break_ties and len(self.classes_) == 2:
+        if not self.break_ties:
+            votes = self._evaluate(
+                X, lambda svm, rows: libsvm_votes(svm._scores(rows, "ovo"), self._vote_order)
+            )
+            return self.classes_[votes.argmax(axis=1)]
+        if len(self.classes_) == 2:
             return self.classes_[(self.decision_function(X) > 0).astype(int)]
-
-        def standings(rows: Any) -> Any:
-            if self.break_ties:
-                return self._scores(rows, "ovr")
-            return tally(self._scores(rows, "ovo"), len(self.classes_), break_ties=False)
-
-        return self.classes_[self._evaluate(X, standings).argmax(axis=1)]
+        standings = self._evaluate(X, lambda svm, rows: svm._scores(rows, "ovr"))
+        return self.classes_[standings.argmax(axis=1)]
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Rows × classes of log probabilities."""
         self._require_calibration()
-        return self._evaluate(X, self._log_probabilities)
+        return self._evaluate(X, _Classifier._log_probabilities)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:

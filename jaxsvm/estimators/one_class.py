@@ -8,7 +8,7 @@ from sklearn.base import OutlierMixin
 from jaxsvm.estimators.base import FRACTION, BaseSVM
 from jaxsvm.estimators.training import Training, keep_arguments
 from jaxsvm.models.fit import fit_one_class
-from jaxsvm.models.model import Model
+from jaxsvm.models.model import Model, OutlierDetector
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):
@@ -18,6 +18,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         **BaseSVM._parameter_constraints,
         "nu": FRACTION,
     }
+    _model_class = OutlierDetector
 
     def __init__(
         self,
@@ -49,12 +50,12 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         kernel, X, _, weights, _ = training
         return fit_one_class(kernel, X, self.nu, sample_weight=weights, **options)
 
-    def _finish(self, model: Model, training: Training, started: float) -> None:
+    def _finish(self, model: Model, training: Training) -> None:
         self.offset_ = -self.intercept_
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score that is negative for an outlier."""
-        return self._evaluate(X, lambda rows: self._model.decision_function(rows))
+        return self._evaluate(X, lambda svm, rows: svm._model.decision_function(rows))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """`decision_function` without its offset."""

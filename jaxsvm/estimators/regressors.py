@@ -20,7 +20,7 @@ class _Regressor(RegressorMixin, BaseSVM):
 
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target of each row."""
-        return self._evaluate(X, lambda rows: self._model.predict(rows))
+        return self._evaluate(X, lambda svm, rows: svm._model.predict(rows))
 
 
 class SVR(_Regressor):

@@ -43,7 +43,9 @@ class Search:
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
         first, *later = _sample_sizes(len(self.order))
         results = [self._tune(opening, first, max_steps) for opening in openings]
-        best, opening = min(zip(results, openings, strict=True), key=lambda pair: float(pair[0].loss))
+        best, opening = min(
+            zip(results, openings, strict=True), key=lambda pair: float(pair[0].loss)
+        )
         if not np.isfinite(best.loss):
             warnings.warn(
                 "No point's fits converged, so the parameters are untuned. Allow more max_time.",
@@ -60,7 +62,9 @@ class Search:
         if per_feature:
             widths = kernels.RBF(np.full(X.shape[1], best.kernel.sigma))
             n_rows = later[0] if later else first
-            best = go_on(widths, n_rows, 2 * max_steps, pooling=POOLING / min(n_rows, ENOUGH_HELD_OUT))
+            best = go_on(
+                widths, n_rows, 2 * max_steps, pooling=POOLING / min(n_rows, ENOUGH_HELD_OUT)
+            )
         return best
 
     def _tune(self, opening: Opening, n_rows: int, max_steps: int, **options: Any) -> Tuned:

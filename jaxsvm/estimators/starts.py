@@ -32,7 +32,12 @@ class Opening(NamedTuple):
 
 
 def opening(
-    family: str | Kernel, degree: int, X: Any, y: np.ndarray, weights: np.ndarray, is_regression: bool
+    family: str | Kernel,
+    degree: int,
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray,
+    is_regression: bool,
 ) -> Opening:
     spread, bounds = 1.0, {}
     if is_regression:
@@ -48,7 +53,9 @@ def opening(
     if isinstance(family, str) and isinstance(kernel, kernels.RBF):
         sigma = float(np.asarray(kernel.sigma))
         starts = [{"C": unit * C, "sigma": sigma / math.sqrt(gamma)} for gamma, C in RBF_STARTS]
-    return Opening(kernel, starts[0]["C"], spread * EPSILON if is_regression else None, starts[1:], bounds)
+    return Opening(
+        kernel, starts[0]["C"], spread * EPSILON if is_regression else None, starts[1:], bounds
+    )
 
 
 def _kernel(
@@ -58,7 +65,11 @@ def _kernel(
     if family == "precomputed" or isinstance(family, kernels.Precomputed):
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel matrix must be square, got shape {X.shape}.")
-        return kernels.Precomputed(), float(np.average(abs(X.diagonal()), weights=weights)) or 1.0, {}
+        return (
+            kernels.Precomputed(),
+            float(np.average(abs(X.diagonal()), weights=weights)) or 1.0,
+            {},
+        )
     if isinstance(family, Kernel):
         return family, 1.0, {}
     squares = np.asarray((X.multiply(X) if sparse.issparse(X) else X * X).sum(axis=1)).ravel()

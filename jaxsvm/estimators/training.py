@@ -1,7 +1,6 @@
 """The caller's rows, as the core takes them."""
 
 import contextlib
-import copy
 import numbers
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -51,6 +50,13 @@ def tidy(X: Any, dense: bool) -> Any:
     return X.toarray() if dense else canonical_csr(X)
 
 
+def widened(X: Any, width: int) -> Any:
+    """With columns of zeros added."""
+    if sparse.issparse(X):
+        return type(X)((X.data, X.indices, X.indptr), (X.shape[0], width))
+    return np.pad(X, ((0, 0), (0, width - X.shape[1])))
+
+
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None or isinstance(sample_weight, numbers.Number):
         sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
@@ -77,7 +83,8 @@ def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def all_or_nothing(estimator: E) -> Iterator[E]:
     """A draft to fit in float64. It replaces the estimator's state only if the fit succeeds."""
-    draft = copy.copy(estimator)
+    draft = object.__new__(type(estimator))
+    vars(draft).update(vars(estimator))
     with jax.enable_x64(True):
         yield draft
     estimator.__dict__ = draft.__dict__

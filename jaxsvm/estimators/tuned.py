@@ -87,7 +87,10 @@ class _Tuned(BaseEstimator):
         best = search.run(openings, self.max_steps, self.per_feature)
 
         self.history_, self.best_loss_ = search.history(), float(best.loss)
-        kernel = jax.tree.map(lambda leaf: np.asarray(leaf).tolist() if not leaf.ndim else np.asarray(leaf), best.kernel)
+        kernel = jax.tree.map(
+            lambda leaf: np.asarray(leaf).tolist() if not leaf.ndim else np.asarray(leaf),
+            best.kernel,
+        )
         params = {"C": float(best.C)} | ({} if n_classes else {"epsilon": float(best.epsilon)})
         self.best_params_ = params | _described(kernel)
         if len(openings) > 1:
@@ -101,10 +104,14 @@ class _Tuned(BaseEstimator):
 
     def _choices(self) -> list[tuple[Any, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
-        listed = [list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)]
+        listed = [
+            list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)
+        ]
         for kernel in listed[0]:
             if not isinstance(kernel, Kernel) and kernel not in FAMILIES:
-                raise ValueError(f"kernel must be a kernel object or one of {FAMILIES}, got {kernel!r}.")
+                raise ValueError(
+                    f"kernel must be a kernel object or one of {FAMILIES}, got {kernel!r}."
+                )
             if self.per_feature and kernel != "rbf":
                 raise ValueError("per_feature=True gives a width to each feature of kernel='rbf'.")
         if not all(listed):
@@ -147,7 +154,9 @@ def _as_arguments(kernel: Any) -> dict[str, Any]:
 def _importances(kernel: Any, X: Any, weights: np.ndarray) -> np.ndarray:
     """Each feature's share of the squared distances that the kernel sees."""
     X = X if isinstance(X, np.ndarray) else X.toarray()
-    variances = np.average((X - np.average(X, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
+    variances = np.average(
+        (X - np.average(X, axis=0, weights=weights)) ** 2, axis=0, weights=weights
+    )
     shares = variances * kernel.gamma
     return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
 
@@ -188,7 +197,9 @@ class TunedSVC(ClassifierMixin, _Tuned):
         return codes, weights, len(self.classes_)
 
     def _estimator(self, **params: Any) -> SVC:
-        given = {name: getattr(self, name) for name in ("class_weight", "probability", "random_state")}
+        given = {
+            name: getattr(self, name) for name in ("class_weight", "probability", "random_state")
+        }
         return SVC(**params, **given)
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -134,8 +134,8 @@ def _from_dense(X: Any, y: Any, options: Options, like: TableSchema | None) -> D
     if X.shape[1] > MAX_COLUMNS:
         raise ValueError(f"there are {X.shape[1]:,} columns and the limit is {MAX_COLUMNS:,}")
     values = list(_plain(X.toarray() if sparse.issparse(X) else X).T)
-    if y is not None:
-        roles = [column["role"] for column in like["columns"]] if like else []
+    roles = [column["role"] for column in like["columns"]] if like else ["label"]
+    if y is not None and options.label is not False and "label" in roles:
         if like and len(values) != len(roles) - 1:
             raise ValueError(f"found {len(values)} features, but training had {len(roles) - 1}")
         values.insert(roles.index("label") if like else len(values), _plain(y))
@@ -147,7 +147,7 @@ def _from_dense(X: Any, y: Any, options: Options, like: TableSchema | None) -> D
 def _from_sparse(X: Any, y: Any, options: Options, like: SparseSchema | None) -> Dataset:
     if y is None and not like:
         raise ValueError("a sparse matrix needs an array of labels beside it")
-    if not like and (options.label is not None or options.drop or options.text):
+    if not like and (options.label or options.drop or options.text):
         raise ValueError("--label, --drop and --text cannot name columns of a sparse matrix")
     if any(array is not None and array.dtype.kind in "US" for array in (X, y)):
         raise ValueError("sparse data takes only numbers, as features and as labels")

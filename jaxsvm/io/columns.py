@@ -33,7 +33,8 @@ def choose_columns(
     if like:
         by_name = header and like["header"]
         return _match_names(names, like) if by_name else _match_positions(width, like)
-    if width < 2:
+    labelled = options.label is not False
+    if width < 2 and labelled:
         raise ValueError(
             "there is only one column, but features and a label are needed; "
             "if there are more, give --separator"
@@ -41,17 +42,18 @@ def choose_columns(
     dropped = {_position(names, column, "--drop") for column in options.drop}
     text = {_position(names, column, "--text") for column in options.text}
     kept = [position for position in range(width) if position not in dropped]
-    if len(kept) < 2:
+    if len(kept) < 1 + labelled:
         raise ValueError("--drop must leave a feature and a label")
-    label = kept[-1] if options.label is None else _position(names, options.label, "--label")
-    if label in dropped:
-        raise ValueError(f"{quote(names[label])} is named by both --label and --drop")
     columns = {}
     for position, name in enumerate(names):
         columns[position] = Column(name=name, role="dropped" if position in dropped else "feature")
         if position in text:
             columns[position]["values"] = []
-    columns[label]["role"] = "label"
+    if labelled:
+        label = kept[-1] if options.label is None else _position(names, options.label, "--label")
+        if label in dropped:
+            raise ValueError(f"{quote(names[label])} is named by both --label and --drop")
+        columns[label]["role"] = "label"
     return columns
 
 
@@ -156,8 +158,8 @@ def to_dataset(
     if dropped := [column["name"] for column in columns.values() if column["role"] == "dropped"]:
         notes.append(f"Left out {listing(dropped)}.")
     if not like:
-        label = next(column["name"] for column in columns.values() if column["role"] == "label")
-        notes.insert(0, f"The label is {quote(label)}.")
+        named = [column["name"] for column in columns.values() if column["role"] == "label"]
+        notes[:0] = [f"The label is {quote(label)}." for label in named]
     elif not (header and like["header"]):
         found = "without" if labels is None else "with"
         notes.append(f"Matched columns to the training file by position, {found} the label.")

@@ -38,7 +38,7 @@ def read_data(
     option by its command-line flag.
 
     Args:
-        label: the label column; by default the last that is not dropped.
+        label: the label column; by default the last that is not dropped, and False for none.
         drop: columns to leave out.
         encoding: the encoding of a text file.
         text: columns to read as categories even if they hold numbers.
@@ -90,7 +90,7 @@ def _read(
         return read_table(lines, options, like)
     if like:
         raise ValueError("this is a LIBSVM file, but the training file was a table")
-    if options.label is not None or options.drop or options.text:
+    if options.label or options.drop or options.text:
         raise ValueError("--label, --drop and --text apply to tables, and this is a LIBSVM file")
     return read_libsvm(lines, None)
 

@@ -75,7 +75,9 @@ def own_scores(pair_scores: Array, labels: Array, model: MulticlassModel) -> Arr
     """Rows × (classes − 1): the scores of the pairs that each row is in, laid out as `dual_coef`."""
     table = against_each(pair_scores, model.n_classes, pair_scores)
     others = jnp.arange(model.n_classes - 1, dtype=labels.dtype)[None]
-    return table[jnp.arange(len(labels))[:, None], labels[:, None], others + (others >= labels[:, None])]
+    return table[
+        jnp.arange(len(labels))[:, None], labels[:, None], others + (others >= labels[:, None])
+    ]
 
 
 @compiled()

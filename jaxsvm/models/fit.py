@@ -137,7 +137,10 @@ def fit_one_class(
 ) -> OutlierDetector:
     """The region f ≥ 0 that holds all but at most a share ν of the rows."""
     inputs = Inputs(kernel, X, sample_weight)
-    formulation, settings = formulations.OneClass(inputs.fraction("nu", nu)), settings_for(solver, controls)
+    formulation, settings = (
+        formulations.OneClass(inputs.fraction("nu", nu)),
+        settings_for(solver, controls),
+    )
     no_labels = inputs.per_row("y", np.ones(inputs.n_rows))
     return _fit(OutlierDetector, formulation, inputs, no_labels, tol, init, settings)
 
@@ -171,7 +174,7 @@ def nu_svc(inputs: Inputs, nu: ArrayLike, class_weights: Array) -> Formulation:
 
 
 def _finite_C(inputs: Inputs, C: ArrayLike) -> Array:
-    return inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (C < math.inf))
+    return inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (math.inf > C))
 
 
 def _fit(
@@ -192,5 +195,7 @@ def _fit(
     X, weights = inputs.on_device(), inputs.weights
     gram = gram_of(inputs.kernel, X, weights > 0)
     with settings.watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
-        expansion, report = solve_formulation(formulation, gram, y, weights, previous, goal, settings)
+        expansion, report = solve_formulation(
+            formulation, gram, y, weights, previous, goal, settings
+        )
     return model_class(inputs.kernel, X, *expansion, report)

@@ -205,7 +205,7 @@ def fit_multiclass(
     traced = is_traced((formulation, gram, labels, weights, init, goal))
     with settings.watch.open("fitting", len(first), traced):
         *pairs, reports = map_over(fit_pair, (np.arange(len(first)), first, second), traced)
-    expansion = _assemble(labels, *pairs, n_classes=n_classes)
+    expansion = assemble(labels, *pairs, n_classes=n_classes)
     return MulticlassModel(kernel, rows, *expansion, *jax.device_put((labels, reports)))
 
 
@@ -257,7 +257,7 @@ def _pose_pair(
 
 
 @compiled("n_classes")
-def _assemble(
+def assemble(
     labels: Array, indices: Array, signs: Array, pairs: Expansion, n_classes: int
 ) -> Expansion:
     """The pairs' solutions in the model's layout."""

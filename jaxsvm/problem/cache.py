@@ -37,7 +37,9 @@ class Columns(NamedTuple):
 
     def combine(self, columns: Subset, coef: Array) -> Array:
         """K[:, columns] @ coef, for columns that are held."""
-        return combine_stored(self.values, columns._replace(indices=self.slot_of[columns.indices]), coef)
+        return combine_stored(
+            self.values, columns._replace(indices=self.slot_of[columns.indices]), coef
+        )
 
     def fetch(self, gram: KernelGram, indices: Array, valid: Array) -> "Columns":
         """The cache with the valid `indices` in it."""
@@ -88,7 +90,9 @@ class CachedGram(Gram):
 
         total, (missing, rest) = self.cache.combine(*part(held)), part(~held)
         return lax.cond(
-            missing.count > 0, lambda: total + self.source.few_columns(rows, missing, rest), lambda: total
+            missing.count > 0,
+            lambda: total + self.source.few_columns(rows, missing, rest),
+            lambda: total,
         )
 
     def take(self, indices: Array) -> Gram:

@@ -55,7 +55,9 @@ class Formulation(eqx.Module):
 def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constraints:
     """β = sign · α with 0 ≤ α ≤ limit, and Σβ = total."""
     lower, upper = jnp.where(sign > 0, 0, -limit), jnp.where(sign > 0, limit, 0)
-    return Constraints(lower, upper, jnp.ones((1, len(sign)), bool), jnp.full(1, total, limit.dtype))
+    return Constraints(
+        lower, upper, jnp.ones((1, len(sign)), bool), jnp.full(1, total, limit.dtype)
+    )
 
 
 def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
@@ -164,7 +166,9 @@ class OneClass(Formulation):
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         constraints = _one_group(jnp.ones_like(weights), weights, self.nu * weights.sum())
         # Scores are about ρ, or where that vanishes, about one row's own share of them.
-        own_share = self.nu * (weights @ jnp.abs(gram.diagonal)) / (weights > 0).sum().astype(y.dtype)
+        own_share = (
+            self.nu * (weights @ jnp.abs(gram.diagonal)) / (weights > 0).sum().astype(y.dtype)
+        )
         qp = _qp(gram, jnp.zeros_like(weights), constraints, own_share)
         return qp._replace(unit_per_bias=jnp.ones(1, y.dtype))
 

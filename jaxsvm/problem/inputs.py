@@ -86,7 +86,9 @@ class Inputs:
         return self.scalar(name, value, "positive", lambda value: value > 0)
 
     def not_negative(self, name: str, value: Any) -> Array:
-        return self.scalar(name, value, "finite and ≥ 0", lambda value: (value >= 0) & (value < np.inf))
+        return self.scalar(
+            name, value, "finite and ≥ 0", lambda value: (value >= 0) & (value < np.inf)
+        )
 
     def fraction(self, name: str, value: Any) -> Array:
         return self.scalar(name, value, "in (0, 1]", lambda value: (value > 0) & (value <= 1))

@@ -61,7 +61,9 @@ class QP(NamedTuple):
         K = (self.gram.tile(indices % self.n_rows) if K is None else K).astype(self.linear.dtype)
         return jnp.where(valid[:, None] & valid[None, :], K + jnp.diag(self.ridge[indices]), 0)
 
-    def block(self, indices: Array, valid: Array, beta: Array, gradient: Array, K: Array | None = None) -> Block:
+    def block(
+        self, indices: Array, valid: Array, beta: Array, gradient: Array, K: Array | None = None
+    ) -> Block:
         constraints = self.constraints.take(indices, valid, beta)
         return Block(self.matrix(indices, valid, K), constraints, beta[indices], gradient[indices])
 

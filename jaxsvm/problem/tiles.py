@@ -65,7 +65,9 @@ def kernel_product(
         def add_tile(total: Array, tile: tuple[Prepared, Array, Array]) -> tuple[Array, None]:
             z, weights, needed = tile
             z = join_rows(z, Z_shared)
-            return lax.cond(needed, lambda: total + kernel.apply(x, z, weights), lambda: total), None
+            return lax.cond(
+                needed, lambda: total + kernel.apply(x, z, weights), lambda: total
+            ), None
 
         return lax.scan(add_tile, zeros, column_tiles)[0]
 

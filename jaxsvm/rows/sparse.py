@@ -97,7 +97,9 @@ class SparseRows(eqx.Module):
         weighted = segments.values * coef.at[self._owners()].get(mode="fill", fill_value=0)[:, None]
         in_use = jnp.zeros(len(segments.vocabulary), self.dtype)
         in_use = in_use.at[segments.columns].add(weighted, mode="drop")
-        return jnp.zeros(self.n_features, self.dtype).at[segments.vocabulary].add(in_use, mode="drop")
+        return (
+            jnp.zeros(self.n_features, self.dtype).at[segments.vocabulary].add(in_use, mode="drop")
+        )
 
     def shared_sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
         """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where either value is."""
@@ -114,7 +116,9 @@ class SparseRows(eqx.Module):
 
             def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
                 found = slot_of[columns]
-                terms = (term(values[:, k, None], table[found[:, k]]) for k in range(SEGMENT_LENGTH))
+                terms = (
+                    term(values[:, k, None], table[found[:, k]]) for k in range(SEGMENT_LENGTH)
+                )
                 return total.at[owners].add(sum(terms), indices_are_sorted=True)
 
             return self._fold(add_chunk, total)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,9 +15,10 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.models.multiclass import class_pairs
 from jaxsvm.models.path import restore, solve_formulation
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.problem.gram import Gram, gram_of, part_of, stored
+from jaxsvm.problem.gram import Gram, StoredGram, gram_of, part_of, stored
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.selection.folds import Splits
+from jaxsvm.selection.space import Coordinates, Space
 from jaxsvm.solvers.settings import Goal, Settings
 
 T = TypeVar("T")
@@ -40,7 +42,9 @@ class Tasks(NamedTuple):
         used = (splits.train + splits.held).any(axis=0)
         first, second = class_pairs(n_classes)
         by_class = [np.flatnonzero(used & (labels == label)) for label in range(n_classes)]
-        members = [np.sort(np.r_[by_class[i], by_class[j]]) for i, j in zip(first, second, strict=True)]
+        members = [
+            np.sort(np.r_[by_class[i], by_class[j]]) for i, j in zip(first, second, strict=True)
+        ]
         counts = np.array([len(rows) for rows in members])
         size = min(sizes.bucket(int(counts.max())), len(labels))
         rows = np.stack([np.resize(rows, size) for rows in members]).astype(np.int32)
@@ -81,10 +85,10 @@ def _source(kernel: Kernel, X: Matrix) -> Gram:
     return gram_of(kernel, X, np.ones(X.shape[0], bool))
 
 
-@compiled()
-def _scores(gram: Gram, expansion: Expansion, held: Array) -> Array:
-    coef = expansion.coef
-    return jnp.where(held > 0, gram.product(coef, held > 0, coef != 0) + expansion.bias, 0)
+@compiled("quick")
+def _scores(gram: Gram, expansion: Expansion, held: Array, quick: bool = False) -> Array:
+    coef, product = expansion.coef, gram.quick_product if quick else gram.product
+    return jnp.where(held > 0, product(coef, held > 0, coef != 0) + expansion.bias, 0)
 
 
 def fit_splits(
@@ -115,7 +119,8 @@ def fit_splits(
                 expansion, report = solve_formulation(
                     formulation, gram, task.y, train, previous, goal, settings
                 )
-                return expansion, keep(Fits(expansion, _scores(gram, expansion, held), report.usable))
+                scores = _scores(gram, expansion, held, quick=True)
+                return expansion, keep(Fits(expansion, scores, report.usable))
 
             return scan_over(step, start, path, traced)
 
@@ -125,19 +130,45 @@ def fit_splits(
 
 
 def pull_back(
-    build: Callable[[T], tuple[Kernel, Formulation]],
-    parameters: T,
+    space: Space,
+    coordinates: Coordinates,
     X: Matrix,
     tasks: Tasks,
     fits: Fits,
     cotangents: Array,
     store: bool,
-) -> T:
-    """The gradient in `parameters` of Σ cotangents · scores, at fits that are already made."""
+) -> Coordinates:
+    """Each task's gradient of Σ cotangents · scores, at fits that are already made.
 
-    def of_task(parameters: T, task: Tasks, expansions: Expansion, cotangent: Array) -> Array:
-        kernel, formulation = build(parameters)
-        gram = _gram(_source(kernel, X), task, store)
+    The chain rule is taken in two compiled parts, so that the costly one serves every kernel.
+    """
+
+    def of_task(item: tuple[Tasks, Expansion, Array]) -> Coordinates:
+        task, expansions, cotangent = item
+        problem = _problem(space, coordinates, X, task.rows, store)
+        sensitivity = _sensitivity(problem, task, expansions, cotangent)
+        return _through_problem(space, coordinates, X, task.rows, store, sensitivity)
+
+    items = (tasks, fits.expansion, cotangents)
+    return map_over(of_task, items, is_traced((space, coordinates, X, items)))
+
+
+@compiled("store")
+def _problem(
+    space: Space, coordinates: Coordinates, X: Matrix, rows: Array | None, store: bool
+) -> tuple[Gram, Formulation]:
+    point = space.decode(coordinates)
+    gram = _source(point.kernel, X)
+    gram = gram if rows is None else gram.take(rows)
+    return stored(gram) if store else gram, point.formulation
+
+
+@compiled()
+def _sensitivity(
+    problem: tuple[Gram, Formulation], task: Tasks, expansions: Expansion, cotangent: Array
+) -> tuple[Gram, Formulation]:
+    def weighted_scores(problem: tuple[Gram, Formulation]) -> Array:
+        gram, formulation = problem
 
         def scores(split: tuple[Array, Array, Expansion]) -> Array:
             train, held, expansion = split
@@ -145,8 +176,24 @@ def pull_back(
 
         splits = (task.train, task.held, expansions)
         # Batched, a stored matrix gets one cotangent for all splits; tiles could not be skipped.
-        return jnp.vdot(cotangent, jax.vmap(scores)(splits) if store else lax.map(scores, splits))
+        is_whole = isinstance(gram, StoredGram)
+        return jnp.vdot(
+            cotangent, jax.vmap(scores)(splits) if is_whole else lax.map(scores, splits)
+        )
 
-    items = (tasks, fits.expansion, cotangents)
-    gradients = lax.map(lambda item: jax.grad(of_task)(parameters, *item), items)
-    return jax.tree.map(lambda leaf: leaf.sum(axis=0), gradients)
+    return eqx.filter_grad(weighted_scores)(problem)
+
+
+@compiled("store")
+def _through_problem(
+    space: Space,
+    coordinates: Coordinates,
+    X: Matrix,
+    rows: Array | None,
+    store: bool,
+    sensitivity: Any,
+) -> Coordinates:
+    def floats(coordinates: Coordinates) -> Any:
+        return eqx.filter(_problem(space, coordinates, X, rows, store), eqx.is_inexact_array)
+
+    return jax.vjp(floats, coordinates)[1](sensitivity)[0]

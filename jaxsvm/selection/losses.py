@@ -52,7 +52,11 @@ def absolute_error(scores: Array, y: Array, weights: Array) -> Array:
 
 
 # The first of each is the default.
-CLASSIFICATION: dict[str, Loss] = {"brier": brier, "log_loss": log_loss, "smooth_error": smooth_error}
+CLASSIFICATION: dict[str, Loss] = {
+    "brier": brier,
+    "log_loss": log_loss,
+    "smooth_error": smooth_error,
+}
 REGRESSION: dict[str, Loss] = {"squared_error": squared_error, "absolute_error": absolute_error}
 
 

@@ -10,6 +10,7 @@ from jax import Array
 from jaxsvm.control import compiled
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import Formulation
+from jaxsvm.rows.matrix import Matrix
 from jaxsvm.selection.cross_validation import Fits, fit_splits, is_stored, pull_back
 from jaxsvm.selection.space import Coordinates, Space
 from jaxsvm.selection.study import Study
@@ -39,11 +40,20 @@ class Objective(eqx.Module):
     def _settings(self) -> Settings:
         return Settings(self.solver, cache_size=self.cache_size)
 
-    def evaluate(self, coordinates: Coordinates, start: Fits, settings: Settings) -> Evaluation:
+    def evaluate(
+        self, X: Matrix, coordinates: Coordinates, start: Fits, settings: Settings
+    ) -> Evaluation:
         kernel, path = _decode(self.space, coordinates)
-        X, tasks = self.study.X, self.study.tasks
+        tasks = self.study.tasks
         fits = fit_splits(kernel, X, tasks, path, start.expansion, self.goal, settings, lambda f: f)
         return _judge(self, coordinates, fits)
+
+    def gradient(self, X: Matrix, point: Evaluation) -> Coordinates:
+        """Of `point.value`, along the bounds; zero where that is infinite."""
+        direct, cotangents = _direct_slopes(self, point)
+        tasks, store = self.study.tasks, is_stored(self.study.tasks, self._settings)
+        pulled = pull_back(self.space, point.coordinates, X, tasks, point.fits, cotangents, store)
+        return _total_slope(self.space, point, direct, pulled)
 
     def penalty(self, coordinates: Coordinates) -> Array:
         """How far the entries of each vector have spread from one another since the start."""
@@ -56,17 +66,19 @@ class Objective(eqx.Module):
         loss = self.study.judge(scores)
         return loss + jnp.abs(loss) * self.penalty(coordinates)
 
-    def as_function(self, start: Fits) -> jax.custom_jvp:
+    def as_function(self, X: Matrix, start: Fits) -> jax.custom_jvp:
         """The value alone, for optimisers that make their own evaluations."""
 
         @jax.custom_jvp
         def value(coordinates: Coordinates) -> Array:
-            return self.evaluate(self.space.clip(coordinates), start, self._settings).value
+            return self.evaluate(X, self.space.clip(coordinates), start, self._settings).value
 
         @value.defjvp
-        def with_slope(primals: tuple[Coordinates], tangents: tuple[Coordinates]) -> tuple[Array, Array]:
-            point = self.evaluate(self.space.clip(*primals), start, self._settings)
-            slopes = jax.tree.map(jnp.vdot, gradient(self, point), *tangents)
+        def with_slope(
+            primals: tuple[Coordinates], tangents: tuple[Coordinates]
+        ) -> tuple[Array, Array]:
+            point = self.evaluate(X, self.space.clip(*primals), start, self._settings)
+            slopes = jax.tree.map(jnp.vdot, self.gradient(X, point), *tangents)
             return point.value, sum(jax.tree.leaves(slopes))
 
         return value
@@ -87,17 +99,16 @@ def _judge(objective: Objective, coordinates: Coordinates, along_path: Fits) -> 
 
 
 @compiled()
-def gradient(objective: Objective, point: Evaluation) -> Coordinates:
-    """Of `point.value`, along the bounds; zero where that is infinite."""
-    study, space = objective.study, objective.space
-    direct, cotangents = jax.grad(objective.value, (0, 1))(point.coordinates, point.fits.scores)
+def _direct_slopes(objective: Objective, point: Evaluation) -> tuple[Coordinates, Array]:
+    return jax.grad(objective.value, (0, 1))(point.coordinates, point.fits.scores)
 
-    def build(coordinates: Coordinates) -> tuple[Kernel, Formulation]:
-        hyperparameters = space.decode(coordinates)
-        return hyperparameters.kernel, hyperparameters.formulation
 
-    store = is_stored(study.tasks, objective._settings)
-    pulled = pull_back(build, point.coordinates, study.X, study.tasks, point.fits, cotangents, store)
-    total = jax.tree.map(jnp.add, direct, pulled)
-    total = jax.tree.map(lambda g: jnp.where(jnp.isfinite(g) & jnp.isfinite(point.value), g, 0), total)
-    return space.along_bounds(point.coordinates, total)
+@compiled()
+def _total_slope(
+    space: Space, point: Evaluation, direct: Coordinates, pulled: Coordinates
+) -> Coordinates:
+    def add(own: Array, by_task: Array) -> Array:
+        total = own + by_task.sum(axis=0)
+        return jnp.where(jnp.isfinite(total) & jnp.isfinite(point.value), total, 0)
+
+    return space.along_bounds(point.coordinates, jax.tree.map(add, direct, pulled))

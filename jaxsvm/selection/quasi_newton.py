@@ -35,7 +35,9 @@ def _init(params: Any) -> State:
     return State(flat, jnp.asarray(jnp.inf, flat.dtype), jnp.zeros_like(flat), empty, empty)
 
 
-def _update(updates: Any, state: State, params: Any, *, value: Array, **_: Any) -> tuple[Any, State]:
+def _update(
+    updates: Any, state: State, params: Any, *, value: Array, **_: Any
+) -> tuple[Any, State]:
     (point, unravel), gradient = ravel_pytree(params), ravel_pytree(updates)[0]
     step, change = point - state.best, gradient - state.gradient
     first, better = jnp.isinf(state.value), value < state.value

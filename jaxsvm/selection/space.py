@@ -121,4 +121,6 @@ def _library(value: Any) -> Any:
 def _require_known(names: list[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
-            raise ValueError(f"There is no parameter {name!r} to tune; there are {', '.join(known)}.")
+            raise ValueError(
+                f"There is no parameter {name!r} to tune; there are {', '.join(known)}."
+            )

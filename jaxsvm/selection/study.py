@@ -13,14 +13,15 @@ from jaxsvm.control import is_traced
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.multiclass import class_labels
 from jaxsvm.problem.inputs import Inputs
-from jaxsvm.rows.matrix import Matrix, as_matrix, is_scipy_sparse
+from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
 from jaxsvm.selection.cross_validation import Tasks
 from jaxsvm.selection.folds import Splits, deal, splits_of
 from jaxsvm.selection.losses import Loss, loss_named
 
 
 class Study(eqx.Module):
-    X: Matrix
+    """The rows themselves are kept apart, so that what uses this is compiled for any width."""
+
     tasks: Tasks
     # The held-out scores: their places in the flattened tasks × splits × size, y, weights and rows.
     places: Array
@@ -90,7 +91,6 @@ def study_of(
     task, _, position = np.unravel_index(places, tasks.held.shape)
     tasks = tasks.weighted(inputs.weights)
     study = Study(
-        X=inputs.on_device(),
         tasks=tasks,
         places=places,
         y=tasks.y[task, position],

@@ -9,16 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled, is_traced, map_over, n_threads
+from jaxsvm.control import compiled, is_traced, map_over, n_threads, under_jit
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
-from jaxsvm.problem.formulations import Formulation
-from jaxsvm.rows.matrix import Matrix
 from jaxsvm.selection.cross_validation import Fits, Tasks, fit_splits
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.selection.study import Study, study_of
-from jaxsvm.solvers.settings import Controls, Goal, Settings
+from jaxsvm.solvers.settings import Controls, Settings
 
 
 class Sweep(NamedTuple):
@@ -75,7 +73,7 @@ def sweep(
     for kernel in kernels[1:]:
         inputs.check_kernel(kernel)
     xp = jnp if is_traced((C, kernels, epsilon)) else np
-    values = xp.asarray(C, study.X.dtype)
+    values = xp.asarray(C, inputs.X.dtype)
     if values.ndim != 1 or not len(values):
         raise ValueError(f"C must be a vector of values, got shape {values.shape}.")
     inputs.require("Every C must be positive.", lambda C: (C > 0).all(), values)
@@ -87,10 +85,12 @@ def sweep(
     order = xp.argsort(values)
     path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
     stacked = jax.tree.map(lambda *leaves: xp.asarray(leaves, values.dtype), *kernels)
-    traced = is_traced((study, stacked, path, goal, jnp.zeros(())))
+    rows = inputs.on_device()
+    traced = under_jit() or is_traced((study, rows, stacked, path, goal))
 
     def of_kernel(item: tuple[Kernel, Array]) -> Sweep:
-        return _judge(study, *scores_along(item[0], study.X, study.tasks, path, goal, settings))
+        problem = (item[0], rows, study.tasks, path, Fits.blank(study.tasks).expansion)
+        return _judge(study, *fit_splits(*problem, goal, settings, lambda fit: fit[1:]))
 
     n_solves = len(kernels) * len(values) * int(np.prod(study.tasks.train.shape[:2]))
     with settings.watch.open("sweeping", n_solves, traced):
@@ -102,14 +102,6 @@ def sweep(
 def room_for_threads(tasks: Tasks, settings: Settings) -> bool:
     """Whether `cache_size` holds a Gram matrix for each thread."""
     return settings.can_store(int(tasks.y.shape[-1] * n_threads() ** 0.5), tasks.y.dtype)
-
-
-def scores_along(
-    kernel: Kernel, X: Matrix, tasks: Tasks, path: Formulation, goal: Goal, settings: Settings
-) -> tuple[Array, Array]:
-    """Tasks × splits × path of held-out scores, and of whether their fits converged."""
-    start = Fits.blank(tasks).expansion
-    return fit_splits(kernel, X, tasks, path, start, goal, settings, lambda fit: fit[1:])
 
 
 @compiled()

@@ -18,9 +18,10 @@ from jaxsvm.control import choose, compiled, is_traced, one_at_a_time, repeat
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
 from jaxsvm.models.multiclass import fit_multiclass
+from jaxsvm.rows.matrix import Matrix
 from jaxsvm.selection.cross_validation import Fits
 from jaxsvm.selection.losses import Loss
-from jaxsvm.selection.objective import Evaluation, Objective, gradient
+from jaxsvm.selection.objective import Evaluation, Objective
 from jaxsvm.selection.quasi_newton import trust_region_lbfgs
 from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
 from jaxsvm.selection.study import study_of
@@ -95,7 +96,9 @@ def tune(
     """
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number, got {max_steps!r}.")
-    settings = settings_for(solver, {"max_time": max_time, "cache_size": cache_size, "verbose": False})
+    settings = settings_for(
+        solver, {"max_time": max_time, "cache_size": cache_size, "verbose": False}
+    )
     study, inputs = study_of(
         kernel,
         X,
@@ -112,17 +115,17 @@ def tune(
     if epsilon is not None:
         epsilon = inputs.not_negative("epsilon", epsilon)
     start = Hyperparameters(inputs.positive("C", C), epsilon, kernel)
-    space = Space(start, study.X.dtype, bounds or {}, [fixed] if isinstance(fixed, str) else fixed)
+    space = Space(start, inputs.X.dtype, bounds or {}, [fixed] if isinstance(fixed, str) else fixed)
     strength = inputs.not_negative("pooling", pooling)
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True)
     objective = Objective(study, space, goal, strength, solver, cache_size)
     points = [space.encode(changes) for changes in ({}, *starts)]
 
-    def descend(objective: Objective, points: list[Coordinates]) -> _Search:
-        return _descend(objective, points, optimizer, int(max_steps), settings, verbose)
+    def descend(objective: Objective, rows: Matrix, points: list[Coordinates]) -> _Search:
+        return _descend(objective, rows, points, optimizer, int(max_steps), settings, verbose)
 
     # The search has no derivative; the refitted model has its own, at the point found.
-    search = one_at_a_time(descend, *lax.stop_gradient((objective, points)))
+    search = one_at_a_time(descend, *lax.stop_gradient((objective, inputs.on_device(), points)))
     best, history = _results(space, search)
     if not is_traced(search):
         history = jax.tree.map(lambda leaf: np.asarray(leaf)[: int(search.count)], history)
@@ -134,7 +137,12 @@ def tune(
             )
     model = None
     if refit:
-        options: Any = {"sample_weight": sample_weight, "solver": solver, "tol": tol, "verbose": verbose}
+        options: Any = {
+            "sample_weight": sample_weight,
+            "solver": solver,
+            "tol": tol,
+            "verbose": verbose,
+        }
         if epsilon is not None:
             model = fit_svr(best.kernel, X, y, best.C, best.epsilon, **options)
         elif n_classes is not None:
@@ -146,6 +154,7 @@ def tune(
 
 def _descend(
     objective: Objective,
+    X: Matrix,
     points: list[Coordinates],
     optimizer: optax.GradientTransformation | None,
     max_steps: int,
@@ -158,7 +167,7 @@ def _descend(
     bar = None if traced else progress_bar("tuning", len(search.losses), verbose)
 
     def step(search: _Search) -> _Search:
-        point = objective.evaluate(search.next, search.best.fits, settings)
+        point = objective.evaluate(X, search.next, search.best.fits, settings)
         search, point, action = _record(search, point, starts, optimizer is None)
         if bar is not None:
             bar.set_postfix_str(f"validation loss {search.best.loss:.4g}", refresh=False)
@@ -167,7 +176,9 @@ def _descend(
             return search._replace(going=jnp.array(False))
 
         def move() -> _Search:
-            return _move(objective, search, point, gradient(objective, point), optimizer)
+            # Only a user's optimiser may make evaluations of its own, and so need the rows.
+            rows = None if optimizer is None else X
+            return _move(objective, rows, search, point, objective.gradient(X, point), optimizer)
 
         return choose(action, [lambda: search, move])
 
@@ -187,7 +198,7 @@ def _transformation(optimizer: optax.GradientTransformation | None) -> Any:
 def _begin(
     objective: Objective, points: list[Coordinates], optimizer: Any, length: int
 ) -> tuple[Coordinates, _Search]:
-    first, dtype = points[0], objective.study.X.dtype
+    first, dtype = points[0], objective.study.y.dtype
     worst = jnp.asarray(jnp.inf, dtype)
     search = _Search(
         count=jnp.int32(0),
@@ -223,7 +234,9 @@ def _record(
         next=jax.tree.map(lambda leaf: leaf[jnp.minimum(count, n_starts - 1)], starts),
         best=best,
         idle=idle,
-        tried=jax.tree.map(lambda all, new: all.at[count - 1].set(new), search.tried, point.coordinates),
+        tried=jax.tree.map(
+            lambda all, new: all.at[count - 1].set(new), search.tried, point.coordinates
+        ),
         losses=search.losses.at[count - 1].set(point.loss),
         going=going,
     )
@@ -233,9 +246,18 @@ def _record(
 
 @compiled("optimizer")
 def _move(
-    objective: Objective, search: _Search, point: Evaluation, slope: Coordinates, optimizer: Any
+    objective: Objective,
+    X: Any,
+    search: _Search,
+    point: Evaluation,
+    slope: Coordinates,
+    optimizer: Any,
 ) -> _Search:
-    extras = {"value": point.value, "grad": slope, "value_fn": objective.as_function(search.best.fits)}
+    extras = {
+        "value": point.value,
+        "grad": slope,
+        "value_fn": objective.as_function(X, search.best.fits),
+    }
     updates, state = _transformation(optimizer).update(
         slope, search.optimizer_state, point.coordinates, **extras
     )

@@ -82,7 +82,9 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
 
     def one_round(carry: tuple[State, Plan]) -> tuple[State, Plan]:
         state, plan = carry
-        proposal = choose(plan.round, _rounds(qp, source, start, goal, solver, follow, cache, state, plan))
+        proposal = choose(
+            plan.round, _rounds(qp, source, start, goal, solver, follow, cache, state, plan)
+        )
         state = certify(qp._replace(gram=cache.over(qp.gram)), goal, state, proposal)
         in_time = follow(state.violation)
         return _plan(qp, goal, state, plan, proposal.steps, in_time, solver, low_rank)
@@ -92,7 +94,15 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
 
 
 def _rounds(
-    qp: QP, source: Gram, start: Array, goal: Goal, solver: str, follow: Follower, cache: Cache, state: State, plan: Plan
+    qp: QP,
+    source: Gram,
+    start: Array,
+    goal: Goal,
+    solver: str,
+    follow: Follower,
+    cache: Cache,
+    state: State,
+    plan: Plan,
 ) -> list[Callable[[], Proposal]]:
     """The rounds that a solver can take, in the order of their indices."""
     features = source.features()
@@ -165,7 +175,9 @@ def _plan(
     return state._replace(status=status), plan._replace(going=status == Status.RUNNING.code)
 
 
-def _smo_or_newton(qp: QP, goal: Goal, state: State, last: Plan, plan: Plan, low_rank: bool) -> Plan:
+def _smo_or_newton(
+    qp: QP, goal: Goal, state: State, last: Plan, plan: Plan, low_rank: bool
+) -> Plan:
     """Turn to Newton once SMO has spent what that would cost, or sooner if it plainly will."""
     newton_round, cost = _newton_round(qp, state, plan, low_rank)
     per_variable = 0 if low_rank else ORDINARY_STEPS_PER_VARIABLE

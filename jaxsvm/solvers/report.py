@@ -83,6 +83,13 @@ class Report(NamedTuple):
         return self.converged | (self.status == "precision limit")
 
 
+def imported_report(shape: tuple[int, ...]) -> Report:
+    """For a model that LIBSVM fitted, and whose file says nothing of how that went."""
+    zero, unknown = np.zeros(shape, np.int32), np.full(shape, np.nan)
+    parts: Any = (zero + Status.SOLVED.code, zero, unknown)
+    return Report(Name(parts[0], STATUS_NAMES), Name(parts[1], ("libsvm",)), *parts[1:], parts[2])
+
+
 class Solution(NamedTuple):
     beta: Array
     bias: Array  # one per group

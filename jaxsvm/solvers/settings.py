@@ -60,7 +60,9 @@ class Settings:
     def goal(self, tol: Array, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
         default = max(MIN_BUDGET, BUDGET_PER_ROW * n_rows)
         budget = min(default if self.max_iter is None else self.max_iter, MAX_BUDGET)
-        return Goal(tol, np.int32(budget), np.bool_(self.shrinking), np.bool_(one_of_many), valid_input)
+        return Goal(
+            tol, np.int32(budget), np.bool_(self.shrinking), np.bool_(one_of_many), valid_input
+        )
 
     def can_store(self, n_rows: int, dtype: np.dtype) -> bool:
         """Whether a whole Gram matrix fits in `cache_size` megabytes."""

@@ -132,7 +132,11 @@ def _sweep(
         steps += progress.steps
         going = (violation > target) & (moved.count > 0) & (steps < max_steps)
         work = progress.work + cost
-        return count + 1, Progress(beta, gradient, active, newest, violation, steps, work, going), cache
+        return (
+            count + 1,
+            Progress(beta, gradient, active, newest, violation, steps, work, going),
+            cache,
+        )
 
     n_sets = SETS_PER_SWEEP if computes_tiles else 4 * SETS_PER_SWEEP
     _, progress, cache = lax.while_loop(

@@ -1,0 +1,173 @@
+"""Tuning by descent and by a batched sweep, beside LIBSVM's grid."""
+
+import resource
+from collections.abc import Iterator
+from statistics import fmean, geometric_mean
+from typing import Any
+
+import numpy as np
+import optuna
+import sklearn.svm
+from sklearn.model_selection import GridSearchCV, cross_val_score
+
+import jaxsvm
+from experiments.benchmarks.grid import GRID, TASKS, peer_grid, task
+from experiments.benchmarks.measure import fit_once, fit_twice, print_table
+from experiments.benchmarks.sets import NOISE_COLUMNS, Sets, Split
+
+
+def _tpe_error(data: Split, seconds: float, seed: int) -> float:
+    """Optuna's TPE over the grid's ranges, on two cores."""
+
+    def accuracy(trial: optuna.Trial) -> float:
+        point = {
+            name: trial.suggest_float(name, min(v), max(v), log=True) for name, v in GRID.items()
+        }
+        return float(cross_val_score(sklearn.svm.SVC(**point), data.X, data.y, n_jobs=2).mean())
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    study.optimize(accuracy, timeout=seconds)
+    return data.error(sklearn.svm.SVC(**study.best_params).fit(data.X, data.y))
+
+
+def _one_run(sets: Sets, name: str, seed: int) -> list[float]:
+    data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
+    tuned, first, later = fit_twice(jaxsvm.TunedSVC(random_state=seed), data.X, data.y)
+    habit = GridSearchCV(sklearn.svm.SVC(), {"C": [1, 10]}).fit(data.X, data.y)
+    errors = grid.error, data.error(tuned), _tpe_error(data, later, seed), data.error(habit)
+    return [grid.seconds, first, later, grid.seconds / later, *errors]
+
+
+def _with_summary(rows: Iterator[list[Any]], ratio: int, errors: range) -> Iterator[list[Any]]:
+    """The rows, and then the geometric mean of a ratio and the means of some errors."""
+    seen = []
+    for row in rows:
+        seen.append(row)
+        yield row
+    columns = list(zip(*seen, strict=True))
+    means = {k: fmean(columns[k]) for k in errors} | {ratio: geometric_mean(columns[ratio])}
+    yield ["mean", *(means.get(k, "") for k in range(1, len(columns)))]
+
+
+def descent(sets: Sets) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for name in TASKS:
+            runs = np.array([_one_run(sets, name, seed) for seed in range(sets.seeds)])
+            grid, _, later, _, *errors = runs.mean(axis=0).tolist()
+            yield [name, grid, float(runs[0, 1]), later, geometric_mean(runs[:, 3]), *errors]
+
+    header = ("Task", "Grid, s", "First call, s", "TunedSVC, s", "Speed-up")
+    errors = ("Grid's error", "TunedSVC's", "TPE's", "C = 1 or 10")
+    print_table("Tuning", header + errors, _with_summary(rows(), 4, range(5, 9)))
+
+
+def per_feature(sets: Sets) -> None:
+    noise_ranks = []
+
+    def one_run(name: str, seed: int) -> list[float]:
+        data, times, errors = task(sets, name, seed), [], []
+        for each in (False, True):
+            tuner = jaxsvm.TunedSVC(per_feature=each, random_state=seed)
+            if seed == 0:
+                fit_once(tuner, data.X, data.y)  # compiles
+            tuned, seconds = fit_once(tuner, data.X, data.y)
+            times.append(seconds)
+            errors.append(data.error(tuned))
+        if name.endswith("+"):
+            ranks = np.argsort(np.argsort(-tuned.feature_importances_)) + 1
+            noise_ranks.append(int(ranks[-NOISE_COLUMNS:].min()))
+        return [times[1] / times[0], peer_grid(sets, name, seed).error, *errors]
+
+    rows = (
+        [name, *np.mean([one_run(name, s) for s in range(sets.seeds)], axis=0).tolist()]
+        for name in TASKS
+    )
+    header = ("Task", "Time over one width's", "Grid's error", "One width", "Per feature")
+    print_table("A width per feature", header, _with_summary(rows, 1, range(2, 5)))
+    print(f"\nThe highest rank of a noise column in magic+, by seed: {noise_ranks}.")
+
+
+def sweep(sets: Sets) -> None:
+    search = jaxsvm.SweepCV(jaxsvm.SVC(), GRID)
+    _, first = fit_once(search, *task(sets, TASKS[0], 0)[:2])
+
+    def one_run(name: str, seed: int) -> list[float]:
+        data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
+        swept, seconds = fit_once(search, data.X, data.y)
+        differences = np.abs(swept.cv_results_["mean_test_score"] - grid.scores)
+        return [
+            grid.seconds,
+            seconds,
+            grid.seconds / seconds,
+            100 * differences.max(),
+            grid.error,
+            data.error(swept),
+        ]
+
+    rows = (
+        [name, *np.mean([one_run(name, s) for s in range(sets.seeds)], axis=0).tolist()]
+        for name in TASKS
+    )
+    header = (
+        "Task",
+        "Grid, s",
+        "SweepCV, s",
+        "Speed-up",
+        "Largest score difference",
+        "Grid's error",
+        "SweepCV's",
+    )
+    print_table("Sweep", header, _with_summary(rows, 3, range(5, 7)))
+    print(f"\nThe first call, on {TASKS[0]}, took {first:.1f} s.")
+
+
+def other_tasks(sets: Sets) -> None:
+    """The grids are `SweepCV`'s, which has the peer's scores."""
+
+    def rows() -> Iterator[list[Any]]:
+        for name in ("pendigits", "usps"):
+            data = task(sets, name, 0)
+            grid = jaxsvm.SweepCV(jaxsvm.SVC(), {"C": GRID["C"][2:8], "gamma": GRID["gamma"][2:8]})
+            yield [
+                f"{name}, error",
+                *(data.error(e.fit(data.X, data.y)) for e in (grid, jaxsvm.TunedSVC())),
+            ]
+        for name in ("abalone", "cpu_act", "california_housing"):
+            data = task(sets, name, 0)
+            points = {"C": data.y.std() * np.array(GRID["C"][2:7]), "gamma": GRID["gamma"][3:8]}
+            points["epsilon"] = data.y.std() * np.array([0.05, 0.3])
+            fitted = (
+                e.fit(data.X, data.y)
+                for e in (jaxsvm.SweepCV(jaxsvm.SVR(), points), jaxsvm.TunedSVR())
+            )
+            yield [
+                f"{name}, RMSE",
+                *(
+                    float(np.mean((e.predict(data.X_test) - data.y_test) ** 2) ** 0.5)
+                    for e in fitted
+                ),
+            ]
+
+    print_table("Tuning for more classes, and regression", ("Task", "Grid", "Descent"), rows())
+
+
+def many_rows(sets: Sets) -> None:
+    data = sets.split("cod_rna")
+    X, y = np.r_[data.X, data.X_test], np.r_[data.y, data.y_test]
+    tuned, first, later = fit_twice(jaxsvm.TunedSVC(), X, y)
+    _, single = fit_once(tuned.best_estimator_, X, y)
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    header = (
+        "Rows",
+        "First call, s",
+        "TunedSVC, s",
+        "One fit, s",
+        "In fits",
+        "The process's peak, GB",
+    )
+    print_table(
+        "Tuning on all of cod_rna",
+        header,
+        [[f"{len(y):,}", first, later, single, later / single, gigabytes]],
+    )

@@ -1,0 +1,1 @@
+"""A course on SVMs as twelve experiments, each of which computes its answers."""

@@ -1,0 +1,27 @@
+"""The hard margin on data that no line separates."""
+
+import numpy as np
+
+import jaxsvm
+from experiments.course.lab import EXACT, Lab
+from experiments.course.report import Report
+from jaxsvm.kernels import Linear
+
+
+def run(lab: Lab, report: Report) -> None:
+    X, y = lab.nlinsep()
+    primal = jaxsvm.fit_primal(X, y, tol=EXACT["tol"])
+    report.answer("Is the primal feasible?", primal_status=str(primal.report.status))
+    dual = jaxsvm.fit_svc(Linear(), X, y, np.inf, **EXACT)
+    report.answer("Is the dual bounded?", dual_status=str(dual.report.status))
+
+    # Such an α weights each class to the same point, so w = 0 and the objective is Σα.
+    direction = dual.alpha / dual.alpha.sum()
+    rows = [
+        {
+            "Σα": size,
+            "dual objective": jaxsvm.dual_objective(Linear(), X, y, size * direction, np.inf),
+        }
+        for size in (1, 100, 10_000)
+    ]
+    report.table("ray", "How does the dual grow along the direction that the solver found?", rows)

@@ -1,0 +1,55 @@
+"""The command line. JAX is imported only once the arguments are known to need it."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from jaxsvm.cli.arguments import parse
+
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    options = parse(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _keep_compilations()
+            from jaxsvm.cli import commands
+
+            commands.run(options)
+            sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        print("jaxsvm: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except (ValueError, OSError, MemoryError) as error:
+        is_about_file = isinstance(error, OSError) and error.filename
+        cause = f"{error.filename}: {error.strerror}" if is_about_file else str(error)  # type: ignore[attr-defined]
+        print(f"jaxsvm: error: {cause or 'out of memory'}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _keep_compilations() -> None:
+    """Let the next run reuse this one's compiled code."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        folder = Path(root) / "jaxsvm"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            return  # only slower
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

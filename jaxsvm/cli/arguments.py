@@ -1,0 +1,205 @@
+"""The commands and their flags."""
+
+import argparse
+import math
+from typing import Any
+
+from jaxsvm import __version__
+
+TYPES = ("svc", "nu-svc", "svr", "nu-svr", "one-class")
+KERNELS = ("rbf", "linear", "poly", "sigmoid", "laplacian", "exponential")
+# The types or kernels that each flag belongs to.
+_CLASSIFIERS = ("svc", "nu-svc")
+_FOR_TYPES = {
+    "C": ("svc", "svr", "nu-svr"),
+    "nu": ("nu-svc", "nu-svr", "one-class"),
+    "epsilon": ("svr",),
+    "probability": _CLASSIFIERS,
+    "balanced": _CLASSIFIERS,
+    "no_label": ("one-class",),
+}
+_FOR_KERNELS = {
+    "gamma": tuple(kernel for kernel in KERNELS if kernel != "linear"),
+    "sigma": ("rbf", "exponential"),
+    "degree": ("poly",),
+    "coef0": ("poly", "sigmoid"),
+    "per_feature": ("rbf",),
+}
+_EXAMPLES = {
+    "tune": ("data/bcw.csv", "houses.csv --type svr --label price --per-feature --plot search.png"),
+    "fit": (
+        "train.svm --test test.svm -C 2 --gamma 0.5",
+        "iris.csv --probability --out iris.jaxsvm",
+    ),
+    "sweep": ("data/bcw.csv --plot grid.png", "train.svm -C 0.1,1,10 --gamma 0.01,0.1 --json"),
+    "predict": ("iris.jaxsvm new.csv", "iris.jaxsvm new.csv --probability"),
+}
+
+
+def _number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+    return value
+
+
+def _positive(text: str) -> float:
+    if (value := _number(text)) <= 0:
+        raise argparse.ArgumentTypeError(f"must be positive, got {text}")
+    return value
+
+
+def _positives(text: str) -> list[float]:
+    return sorted({_positive(word) for word in text.split(",")})
+
+
+def _fraction(text: str) -> float:
+    if not 0 <= (value := _number(text)) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 0 and under 1, got {text}")
+    return value
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        import jax
+
+        device = jax.devices()[0]
+        print(
+            f"jaxsvm {__version__}; JAX {jax.__version__}, backend {device.platform}, device {device.device_kind}"
+        )
+        parser.exit()
+
+
+def _examples(lines: list[tuple[str, str]]) -> dict[str, Any]:
+    text = "examples:" + "".join(f"\n  jaxsvm {command} {rest}" for command, rest in lines)
+    return {
+        "epilog": text,
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }
+
+
+def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
+    add = parser.add_argument_group("data file").add_argument
+    if is_training:
+        add("--label", metavar="COLUMN", help="by name or number; the last by default")
+        add("--no-label", action="store_true", help="every column is a feature")
+        add("--drop", metavar="COLUMN", action="append", default=[], help="leave a column out")
+        add("--text", metavar="COLUMN", action="append", default=[], help="read as categories")
+        add("--exact-text", action="store_true", help="keep Yes, yes and yes. apart")
+        add("--no-scale", action="store_true", help="do not standardise the features")
+    add("--encoding", default="utf-8", metavar="NAME", help="utf-8 by default")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--separator", metavar="CHAR", help="one character, tab or space")
+    add("--decimal", metavar="MARK", help=". or ,")
+    add(
+        "--skip-lines",
+        metavar="N",
+        type=int,
+        action="append",
+        default=[],
+        help="leave out line N of DATA",
+    )
+
+
+def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument_group("model").add_argument
+    types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr")}[command]
+    add("--type", choices=types, default="svc", type=str.lower, help="svc by default")
+    add("--kernel", choices=KERNELS, default="rbf", type=str.lower, help="rbf by default")
+    if command != "tune":
+        kind, note = (
+            (_positives, "; a list such as 0.1,1,10") if command == "sweep" else (_positive, "")
+        )
+        add("-C", "--C", dest="C", type=kind, help=f"the price of slack{note}")
+        add("--nu", type=kind, help=f"the bound on the share of errors{note}")
+        add("--gamma", type=kind, help=f"the kernel's inverse width{note}")
+        add("--sigma", type=kind, help=f"the width, where gamma = 1 / (2 sigma^2){note}")
+        add("--epsilon", type=_number, help="half the width of the regression tube")
+        add("--coef0", type=_number, help="the kernel's offset")
+    else:
+        add("--per-feature", action="store_true", help="tune a width for each feature")
+    add("--degree", type=int, help="of the polynomial; 3 by default")
+    add("--probability", action="store_true", help="calibrate probabilities")
+    add("--balanced", action="store_true", help="weight the classes equally")
+    add("--solver", choices=("auto", "smo", "newton", "osqp"), default="auto")
+    add("--tol", type=_positive, default=1e-3, help="the KKT violation to reach; 0.001 by default")
+    if command != "sweep":
+        add(
+            "--max-time",
+            type=_positive,
+            metavar="SECONDS",
+            help=f"a budget for the {'fit' if command == 'fit' else 'search'}",
+        )
+    if command != "fit":
+        add("--cv", type=int, default=5, metavar="FOLDS", help="5 by default")
+
+
+def _add_result_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("results")
+    test = group.add_mutually_exclusive_group().add_argument
+    test("--test", metavar="FILE", help="test on this file, and train on all of DATA")
+    test(
+        "--test-fraction",
+        type=_fraction,
+        default=0.25,
+        metavar="F",
+        help="rows held out to test on; 0.25 by default",
+    )
+    group.add_argument("--seed", type=int, default=0, help="for the test rows and the folds")
+    group.add_argument("--out", metavar="MODEL", help="save the model with its preprocessing")
+    group.add_argument("--plot", metavar="IMAGE", help="draw the result, as .png, .svg or .pdf")
+    group.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
+    firsts = [(command, examples[0]) for command, examples in _EXAMPLES.items()]
+    description = "Fast, exact and differentiable support vector machines."
+    parser = argparse.ArgumentParser("jaxsvm", description=description, **_examples(firsts))
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show the version, backend and device"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    summaries = {
+        "tune": "find C and the kernel's parameters by gradient descent",
+        "fit": "fit with given parameters",
+        "sweep": "cross-validate a grid of parameters",
+        "predict": "print a saved model's prediction for each row",
+    }
+    for name, summary in summaries.items():
+        examples = _examples([(name, example) for example in _EXAMPLES[name]])
+        command = commands.add_parser(name, help=summary, description=summary, **examples)
+        if name == "predict":
+            command.add_argument(
+                "model", metavar="MODEL", help="a file written by --out or jaxsvm.save"
+            )
+            command.add_argument(
+                "--probability", action="store_true", help="print CSV with each class's probability"
+            )
+        command.add_argument("data", metavar="DATA", help="a table, or a LIBSVM, .mat or .npz file")
+        if name != "predict":
+            _add_model_flags(command, name)
+            _add_result_flags(command)
+        _add_file_flags(command, is_training=name != "predict")
+    options = parser.parse_args(arguments)
+    if options.command != "predict":
+        _refuse_unused(commands.choices[options.command], options)
+    return options
+
+
+def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    given = {
+        name for name, value in vars(options).items() if value is not None and value is not False
+    }
+    for choice, owners_of in (("type", _FOR_TYPES), ("kernel", _FOR_KERNELS)):
+        for name, owners in owners_of.items():
+            if name in given and getattr(options, choice) not in owners:
+                parser.error(f"--{name.replace('_', '-')} needs --{choice} {' or '.join(owners)}")
+    for pair in ({"gamma", "sigma"}, {"label", "no_label"}):
+        if pair <= given:
+            parser.error("give --{} or --{}, not both".format(*sorted(pair)).replace("_", "-"))
+    if not 0 <= options.seed < 2**32:
+        parser.error("--seed must be from 0 to 4294967295")

@@ -1,0 +1,160 @@
+"""What each command does. Results go to standard output, and all else to standard error."""
+
+import csv
+import json
+import os
+import sys
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsvm.cli.estimators import FOR_COMMAND
+from jaxsvm.cli.summary import as_table, printable, summarise
+from jaxsvm.io.data import read_data
+from jaxsvm.io.dataset import Dataset
+from jaxsvm.io.file_model import FileModel
+from jaxsvm.io.model_file import load, save
+from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm.models.multiclass import MAX_CLASSES
+
+
+def run(options: Namespace) -> None:
+    if options.command == "predict":
+        _predict(options)
+    else:
+        _train(options)
+
+
+def _tell(notes: tuple[str, ...]) -> None:
+    for note in notes:
+        print(printable(note), file=sys.stderr)
+
+
+def _read(path: str, options: Namespace, **choices: Any) -> Dataset:
+    layout = {
+        name: getattr(options, name) for name in ("encoding", "header", "separator", "decimal")
+    }
+    data = read_data(path, **layout, **choices)
+    _tell(data.notes)
+    for warning in data.warnings:
+        warnings.warn(printable(warning), stacklevel=1)
+    return data
+
+
+def _train(options: Namespace) -> None:
+    _check_outputs(options)
+    choices = {
+        name: getattr(options, name) for name in ("drop", "text", "exact_text", "skip_lines")
+    }
+    data = _read(
+        options.data, options, label=False if options.no_label else options.label, **choices
+    )
+    _check_labels(options, data, options.data)
+    parts = _split(options, data)
+    preprocessor = Preprocessor.fit(parts["train"], scale=not options.no_scale)
+    _tell(preprocessor.notes)
+    arrays = {name: (preprocessor.transform(part), part.labels) for name, part in parts.items()}
+
+    X, y = arrays["train"]
+    estimator = FOR_COMMAND[options.command](options, X, y).fit(X, y)
+    svm = getattr(estimator, "best_estimator_", estimator)
+    if options.probability and not svm.probability:
+        svm.set_params(probability=True, warm_start=True).fit(X, y)
+    result = summarise(options, estimator, arrays)
+    if options.plot:
+        from jaxsvm.cli.figures import draw
+
+        draw(options, estimator, X, y, preprocessor.feature_names)
+    # Last, so that a failure anywhere leaves an earlier model as it was.
+    if options.out:
+        save(FileModel(svm, preprocessor, data.schema), options.out)
+    print(json.dumps(result, allow_nan=False) if options.json else as_table(result))
+
+
+def _check_outputs(options: Namespace) -> None:
+    """Refuse now what would otherwise fail, or do harm, after all the work."""
+    taken = [Path(path).resolve() for path in (options.data, options.test) if path]
+    for flag, path in (("--out", options.out), ("--plot", options.plot)):
+        if path is None:
+            continue
+        target = Path(path).resolve()
+        if target in taken:
+            raise ValueError(f"{flag} {path} would overwrite another file of this command")
+        if target.is_dir() or not os.access(target.parent, os.W_OK):
+            raise ValueError(
+                f"{flag} {path} cannot be written: it is a folder, or its folder is missing or read-only"
+            )
+        taken.append(target)
+    if options.plot:
+        from jaxsvm.cli.figures import image_format
+
+        image_format(options.plot)
+
+
+def _check_labels(options: Namespace, data: Dataset, path: str) -> None:
+    labels = data.labels
+    if options.type == "one-class":
+        return
+    if labels is None:
+        raise ValueError(f"{path} has no labels")
+    if options.type.endswith("svr"):
+        if labels.dtype.kind not in "iuf":
+            raise ValueError(f"{path}: regression needs numeric labels; choose others with --label")
+    elif (labels.dtype.kind == "f" and (labels % 1).any()) or len(np.unique(labels)) > MAX_CLASSES:
+        raise ValueError(
+            f"{path}: the labels have fractions or over {MAX_CLASSES} values, so they are not "
+            "classes. Give --type svr for regression, or choose another column with --label"
+        )
+
+
+def _split(options: Namespace, data: Dataset) -> dict[str, Dataset]:
+    if options.test:
+        test = _read(options.test, options, like=data.schema)
+        _check_labels(options, test, options.test)
+        return {"train": data, "test": test}
+    n_rows = data.features.shape[0]
+    strata = (
+        data.labels
+        if options.type.endswith("svc") and data.labels is not None
+        else np.zeros(n_rows)
+    )
+    order, held = np.random.default_rng(options.seed).permutation(n_rows), np.zeros(n_rows, bool)
+    for stratum in np.unique(strata):
+        rows = order[strata[order] == stratum]
+        # Rounded down, so that every class keeps a row to train on.
+        held[rows[: int(options.test_fraction * len(rows))]] = True
+    return {"train": data.take(~held)} | ({"test": data.take(held)} if held.any() else {})
+
+
+def _predict(options: Namespace) -> None:
+    model = load(options.model)
+    if not isinstance(model, FileModel):
+        raise ValueError(
+            f"{options.model} was saved from Python, and does not say how to read a data file; "
+            "use jaxsvm.load, or make a model with --out"
+        )
+    if options.probability and not hasattr(model.estimator, "predict_proba"):
+        raise ValueError(f"{options.model} has no probabilities; fit it with --probability")
+    X = model.transform(
+        _read(options.data, options, like=model.schema, skip_lines=options.skip_lines)
+    )
+    labels = model.estimator.predict(X).tolist()
+    if not options.probability:
+        shown = {label: printable(label) for label in set(labels)}
+        sys.stdout.writelines(f"{shown[label]}\n" for label in labels)
+        return
+    classes = {label: _cell(label) for label in model.estimator.classes_.tolist()}
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["label", *classes.values()])
+    rows = zip(labels, model.estimator.predict_proba(X).tolist(), strict=True)
+    writer.writerows([classes[label], *(f"{p:.6g}" for p in row)] for label, row in rows)
+
+
+def _cell(label: Any) -> Any:
+    """A spreadsheet would run text that starts as a formula does."""
+    if not isinstance(label, str):
+        return label
+    return "'" * (len(label) > 1 and label[0] in "=+-@") + printable(label)

@@ -1,0 +1,104 @@
+"""The estimator that a command's flags ask for."""
+
+import math
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import KFold, StratifiedKFold
+
+import jaxsvm
+from jaxsvm import kernels
+from jaxsvm.estimators.kernel_choice import gamma_value
+
+CLASSES = {
+    "svc": "SVC",
+    "nu-svc": "NuSVC",
+    "svr": "SVR",
+    "nu-svr": "NuSVR",
+    "one-class": "OneClassSVM",
+}
+# LIBSVM's grid.
+C_GRID = [2.0**k for k in range(-5, 16, 2)]
+GAMMA_GRID = [2.0**k for k in range(-15, 4, 2)]
+NU_GRID = [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
+
+
+def _kernel(name: str, gamma: float | None) -> dict[str, Any]:
+    """The estimator's arguments for a kernel, of which two have no name in scikit-learn."""
+    if gamma is None or name == "linear":
+        return {"kernel": name}
+    if name == "laplacian":
+        return {"kernel": kernels.Laplacian(gamma)}
+    if name == "exponential":
+        return {"kernel": kernels.Exponential(math.sqrt(0.5 / gamma))}
+    return {"kernel": name, "gamma": gamma}
+
+
+def _usual_gamma(options: Namespace, X: Any) -> float:
+    """gamma="scale", brought to the power of the distance that the kernel takes."""
+    gamma, width = gamma_value("scale", X, np.ones(X.shape[0])), X.shape[1]
+    return {"laplacian": math.sqrt(gamma / width), "exponential": math.sqrt(gamma)}.get(
+        options.kernel, gamma
+    )
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    """The flags among `names` that were given, with those that every command shares."""
+    flags = vars(options) | {"class_weight": "balanced" if options.balanced else None}
+    names += ("solver", "tol", "degree", "max_time", "probability", "class_weight")
+    return {
+        name: flags[name]
+        for name in names
+        if flags.get(name) is not None and flags[name] is not False
+    }
+
+
+def _gammas(options: Namespace) -> Any:
+    with np.errstate(over="ignore"):
+        return (
+            options.gamma
+            if options.sigma is None
+            else (0.5 * np.array(options.sigma) ** -2).tolist()
+        )
+
+
+def for_fit(options: Namespace, X: Any, y: Any) -> Any:
+    kernel = _kernel(options.kernel, _gammas(options) or _usual_gamma(options, X))
+    arguments = _given(options, "C", "nu", "epsilon", "coef0") | kernel
+    return getattr(jaxsvm, CLASSES[options.type])(**arguments)
+
+
+def for_tune(options: Namespace, X: Any, y: Any) -> Any:
+    kernel = _kernel(options.kernel, _usual_gamma(options, X))["kernel"]
+    tuned = jaxsvm.TunedSVC if options.type == "svc" else jaxsvm.TunedSVR
+    return tuned(kernel, random_state=options.seed, **_given(options, "cv", "per_feature"))
+
+
+def axes_of_sweep(options: Namespace, y: Any) -> tuple[str, list[float], list[Any]]:
+    """The name and values of C or ν, and the values of γ."""
+    gammas = [None] if options.kernel == "linear" else sorted(_gammas(options) or GAMMA_GRID)
+    if options.type == "nu-svc":
+        counts = np.unique(y, return_counts=True)[1]
+        feasible = 1.8 * counts.min() / (counts.min() + counts.max())  # with room for the folds
+        return "nu", options.nu or [nu for nu in NU_GRID if nu < feasible] or [feasible], gammas
+    # A regression's C is in the units of its targets.
+    unit = float(np.std(y)) or 1.0 if options.type != "svc" else 1.0
+    return "C", options.C or [unit * C for C in C_GRID], gammas
+
+
+def for_sweep(options: Namespace, X: Any, y: Any) -> Any:
+    name, values, gammas = axes_of_sweep(options, y)
+    shared = {name: values} | ({"nu": options.nu} if options.nu else {})
+    kernel_grids = (_kernel(options.kernel, gamma) for gamma in gammas)
+    grid = [shared | {key: [value] for key, value in kernel.items()} for kernel in kernel_grids]
+    arguments = {"epsilon": 0.1 * float(np.std(y))} if options.type == "svr" else {}
+    arguments |= _given(options, "epsilon", "coef0")
+    # Calibration is for the final model alone.
+    arguments.pop("probability", None)
+    folds = StratifiedKFold if options.type.endswith("svc") else KFold
+    cv = folds(options.cv, shuffle=True, random_state=options.seed)
+    return jaxsvm.SweepCV(getattr(jaxsvm, CLASSES[options.type])(**arguments), grid, cv=cv)
+
+
+FOR_COMMAND = {"fit": for_fit, "tune": for_tune, "sweep": for_sweep}

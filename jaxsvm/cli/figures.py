@@ -1,0 +1,81 @@
+"""What --plot draws for each command."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+import jaxsvm
+from jaxsvm import kernels, plot
+from jaxsvm.cli.estimators import axes_of_sweep
+from jaxsvm.estimators.labels import encode
+from jaxsvm.estimators.search import FIRST_SAMPLE
+from jaxsvm.estimators.training import Training
+from jaxsvm.io.atomic import replacing
+
+# Points on each side of the surface behind a descent.
+SURFACE_POINTS = 7
+
+
+def image_format(path: str) -> str:
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, got {path}")
+    return suffix
+
+
+def draw(options: Namespace, estimator: Any, X: Any, y: Any, feature_names: list[str]) -> None:
+    has_surface = options.command == "tune" and options.kernel == "rbf"
+    count = 1 + has_surface + getattr(options, "per_feature", False)
+    figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
+    axes = iter(figure.subplots(1, count, squeeze=False).flat)
+    if options.command == "tune":
+        if has_surface:
+            plot.validation_surface(*_surface(options, estimator, X, y), estimator, next(axes))
+        plot.loss_by_step(estimator, next(axes))
+        if options.per_feature:
+            plot.feature_widths(estimator, next(axes), feature_names=feature_names)
+    elif options.command == "sweep":
+        _draw_sweep(options, estimator, y, next(axes))
+    elif X.shape[1] == 2 and not options.type.endswith("svr"):
+        names = [name + ("" if options.no_scale else ", standardised") for name in feature_names]
+        labels = None if options.type == "one-class" else y
+        plot.decision_plane(estimator, X, labels, next(axes), feature_names=names)
+    else:
+        plot.score_distribution(estimator, X, y, next(axes))
+    with replacing(options.plot) as file:
+        figure.savefig(file, format=image_format(options.plot), dpi=130)
+
+
+def _draw_sweep(options: Namespace, search: Any, y: Any, ax: Any) -> None:
+    name, values, gammas = axes_of_sweep(options, y)
+    scores = search.cv_results_["mean_test_score"].reshape(len(gammas), len(values), -1)
+    errors, rows = 1 - scores.max(axis=2), [gamma or 1 for gamma in gammas]
+    plot.validation_surface(
+        values, rows, errors, ax=ax, name="gamma", loss_name="cross-validated error"
+    )
+    ax.set_xlabel(name)
+    if options.kernel == "linear":
+        ax.set_ylabel("linear kernel")
+        ax.tick_params(axis="y", which="both", left=False, labelleft=False)
+
+
+def _surface(options: Namespace, tuned: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
+    """The tuner's loss on a grid about the points that it tried, on a sample of the rows."""
+    tried = np.array([(r["C"], r["sigma"]) for r in tuned.history_ if np.ndim(r["sigma"]) == 0])
+    C, sigmas = np.geomspace(tried.min(axis=0) / 2, tried.max(axis=0) * 2, SURFACE_POINTS).T
+    weights = np.zeros(len(y))
+    weights[np.random.default_rng(options.seed).permutation(len(y))[:FIRST_SAMPLE]] = 1
+    problem: dict[str, Any] = {"epsilon": tuned.best_params_.get("epsilon")}
+    if options.type == "svc":
+        classes, _, y, weights = encode(y, weights, tuned.class_weight)
+        problem["n_classes"] = len(classes)
+    _, X, y, weights, _ = Training.of(kernels.RBF(1.0), X, y, weights)
+    with jax.enable_x64(True):
+        grid = [kernels.RBF(sigma) for sigma in sigmas]
+        swept = jaxsvm.sweep(grid, X, y, C, cv=options.cv, sample_weight=weights, **problem)
+        return C, sigmas, np.asarray(swept.loss)

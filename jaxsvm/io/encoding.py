@@ -1,0 +1,164 @@
+"""Estimators as JSON and arrays. Only the classes listed here are ever built from a file."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn import model_selection, preprocessing
+from sklearn.metrics import check_scoring
+from sklearn.pipeline import Pipeline
+
+from jaxsvm import kernels
+from jaxsvm.estimators.classifiers import SVC, NuSVC
+from jaxsvm.estimators.one_class import OneClassSVM
+from jaxsvm.estimators.regressors import SVR, NuSVR
+from jaxsvm.estimators.sweep_cv import SweepCV
+from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+from jaxsvm.io.file_model import FileModel
+from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm.solvers.report import Name, Report
+
+
+def _by_name(*classes: Any) -> dict[str, Any]:
+    return {cls.__name__: cls for cls in classes}
+
+
+def _from(module: Any, names: str) -> list[Any]:
+    return [getattr(module, name) for name in names.split()]
+
+
+ESTIMATORS = _by_name(SVC, NuSVC, SVR, NuSVR, OneClassSVM, TunedSVC, TunedSVR, SweepCV, Pipeline)
+ESTIMATORS |= _by_name(
+    *_from(preprocessing, "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer")
+)
+# Built by calling the class with its fields.
+RECORDS = _by_name(
+    FileModel, Preprocessor, Report, Name, kernels.Sum, kernels.Product, kernels.Scaled
+)
+RECORDS |= _by_name(
+    *_from(kernels, "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed")
+)
+RECORDS |= _by_name(
+    *_from(
+        model_selection, "KFold StratifiedKFold GroupKFold StratifiedGroupKFold TimeSeriesSplit"
+    ),
+    *_from(
+        model_selection, "ShuffleSplit StratifiedShuffleSplit GroupShuffleSplit PredefinedSplit"
+    ),
+    *_from(model_selection, "LeaveOneOut LeavePOut LeaveOneGroupOut LeavePGroupsOut"),
+)
+SPARSE = _by_name(sparse.csr_matrix, sparse.csr_array)
+
+
+def encode(value: Any, arrays: dict[str, np.ndarray], where: str = "the model") -> Any:
+    """`value` as JSON, which names the arrays that are added to `arrays`."""
+
+    def part(value: Any, name: Any = where) -> Any:
+        return encode(value, arrays, name if isinstance(name, str) else where)
+
+    def fields(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: part(value, name) for name, value in values.items()}
+
+    kind = type(value).__name__
+    if isinstance(value, np.generic):
+        return {"type": "scalar", "array": part(np.asarray(value))}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "text": repr(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if type(value) in ESTIMATORS.values():
+        state = {
+            k: v
+            for k, v in value.__getstate__().items()
+            if k not in ("scorer_", "_sklearn_version")
+        }
+        return {"type": "estimator", "class": kind, "state": fields(state)}
+    if type(value) in RECORDS.values():
+        is_dataclass = dataclasses.is_dataclass(value)
+        names = (
+            [f.name for f in dataclasses.fields(value)]
+            if is_dataclass
+            else inspect.signature(type(value)).parameters
+        )
+        return {
+            "type": "record",
+            "class": kind,
+            "fields": fields({n: getattr(value, n) for n in names}),
+        }
+    if isinstance(value, list | range):
+        return [part(item) for item in value]
+    if isinstance(value, tuple):
+        return {"type": "tuple", "items": part(list(value))}
+    if isinstance(value, dict):
+        return {"type": "dict", "items": [[part(k), part(v, k)] for k, v in value.items()]}
+    if type(value) in SPARSE.values():
+        parts = [value.data, value.indices, value.indptr]
+        return {"type": kind, "parts": part(parts), "shape": list(map(int, value.shape))}
+    if isinstance(value, np.ma.MaskedArray):
+        return {"type": "masked", "data": part(value.data), "mask": part(np.ma.getmaskarray(value))}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"type": "objects", "items": part(list(value))}
+    if isinstance(value, np.ndarray | jax.Array):
+        arrays[name := f"array{len(arrays)}"] = np.asarray(value)
+        return {"type": "array", "name": name}
+    if isinstance(value, np.random.RandomState):
+        return {"type": "random_state", "state": part(value.get_state())}
+    raise ValueError(
+        f"{where} is a {kind}, which cannot be stored without storing code. Use a standard one, "
+        "or pickle the estimator."
+    )
+
+
+def decode(node: Any, arrays: Any) -> Any:
+    def part(node: Any) -> Any:
+        return decode(node, arrays)
+
+    if isinstance(node, list):
+        return [part(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    match node["type"]:
+        case "scalar":
+            return part(node["array"])[()]
+        case "float":
+            return float(node["text"])
+        case "estimator":
+            return _estimator(
+                ESTIMATORS[node["class"]], {k: part(v) for k, v in node["state"].items()}
+            )
+        case "record":
+            return RECORDS[node["class"]](**{k: part(v) for k, v in node["fields"].items()})
+        case "tuple":
+            return tuple(part(node["items"]))
+        case "dict":
+            return dict(part(node["items"]))
+        case "masked":
+            return np.ma.MaskedArray(part(node["data"]), part(node["mask"]))
+        case "objects":
+            return np.fromiter(part(node["items"]), object)
+        case "array":
+            return arrays[node["name"]]
+        case "random_state":
+            generator = np.random.RandomState()
+            generator.set_state(part(node["state"]))
+            return generator
+    matrix = SPARSE[node["type"]](tuple(part(node["parts"])), tuple(node["shape"]))
+    matrix.check_format(full_check=True)  # SciPy's routines trust the indices
+    return matrix
+
+
+def _estimator(cls: Any, state: dict[str, Any]) -> Any:
+    # An argument that is newer than the file keeps its default.
+    arguments = inspect.signature(cls).parameters
+    estimator = cls(**{name: state[name] for name in arguments if name in state})
+    vars(estimator).update(state)
+    if hasattr(estimator, "dual_coef_"):
+        estimator._rebuild()
+    if hasattr(estimator, "cv_results_"):
+        scorer = check_scoring(estimator.estimator, estimator.scoring)
+        estimator.scorer_ = scorer._scorers if estimator.multimetric_ else scorer
+    return estimator

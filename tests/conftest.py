@@ -1,0 +1,32 @@
+"""Compilation takes most of the tests' time, so they use few shapes and share compiled code."""
+
+import os
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+# Through the environment, which child processes inherit.
+CACHE = Path(__file__).parents[1] / ".pytest_cache" / f"jax-{version('jax')}"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture
+def x64():
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_code():
+    """Each compiled kernel is a memory mapping, of which Linux allows a process 65,530."""
+    yield
+    import jax
+
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()

@@ -1,0 +1,191 @@
+"""Every solver against LIBSVM, a primal solve, and cases worked by hand."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+import scipy.optimize
+import sklearn.svm
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxsvm
+from jaxsvm import kernels
+from tests.core.test_kernels import DEFINITE
+from tests.problems import ROWS, classes, curve, kkt_violation, rbf, signs
+
+pytestmark = pytest.mark.usefixtures("x64")
+every_solver = pytest.mark.parametrize("solver", ["smo", "newton", "osqp", "auto"])
+X, Y = signs()
+NEW = signs(seed=1)[0]
+WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, ROWS)
+RBF, LINEAR = kernels.RBF(1.0), kernels.Linear()
+
+
+@functools.cache
+def reference(name, loss):
+    """Scores of NEW, and the support."""
+    formula = DEFINITE[name][1]
+    K, K_new = formula(X, X), formula(NEW, X)
+    if loss == "hinge":
+        svm = sklearn.svm.SVC(kernel="precomputed", C=2, tol=1e-8).fit(K, Y, WEIGHTS)
+        return svm.decision_function(K_new), np.isin(np.arange(ROWS), svm.support_)
+
+    values, vectors = np.linalg.eigh(K)
+    kept = values > 1e-12 * values[-1]
+    to_features = vectors[:, kept] / np.sqrt(values[kept])
+    features = np.c_[K @ to_features, np.ones(ROWS)]
+
+    def primal(point):
+        slack, w = np.maximum(1 - Y * (features @ point), 0), np.append(point[:-1], 0)
+        return w @ w / 2 + 2 * WEIGHTS @ slack**2, w - 4 * (WEIGHTS * Y * slack) @ features
+
+    start, options = np.zeros(features.shape[1]), {"gtol": 1e-9, "ftol": 0}
+    point = scipy.optimize.minimize(primal, start, jac=True, method="L-BFGS-B", options=options).x
+    return K_new @ to_features @ point[:-1] + point[-1], Y * (features @ point) < 1
+
+
+@every_solver
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("name", DEFINITE)
+def test_classifier_matches_reference(name, loss, solver):
+    options = {"loss": loss, "sample_weight": WEIGHTS, "solver": solver, "tol": 1e-6}
+    model = jaxsvm.fit_svc(DEFINITE[name][0], X, Y, 2.0, **options)
+    scores, support = reference(name, loss)
+    assert model.report.status == "solved"
+    assert solver == "auto" or model.report.solver == solver
+    assert model.report.duality_gap < 1e-4
+    assert_allclose(model.decision_function(NEW), scores, atol=1e-3)
+    assert_array_equal(model.alpha != 0, support)
+
+
+@every_solver
+@pytest.mark.parametrize("name", ["NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_other_formulations_match_libsvm(name, solver):
+    # Half the rows for regression, whose QP then has the others' size and compiled solver.
+    rows, y = curve(ROWS // 2) if name.endswith("SVR") else (X, Y)
+    options = {"sample_weight": WEIGHTS[: len(y)], "solver": solver, "tol": 1e-6}
+    peer = getattr(sklearn.svm, name)(gamma=0.5, tol=1e-8)
+    if name in ("NuSVC", "NuSVR"):  # LIBSVM weights these otherwise
+        options["sample_weight"] = None
+    peer.fit(rows, y, options["sample_weight"])
+    fit = {"NuSVC": jaxsvm.fit_nu_svc, "SVR": jaxsvm.fit_svr, "NuSVR": jaxsvm.fit_nu_svr}.get(name)
+    model = fit(RBF, rows, y, **options) if fit else jaxsvm.fit_one_class(RBF, rows, **options)
+    expected = peer.predict(NEW) if name.endswith("SVR") else peer.decision_function(NEW)
+    assert model.report.converged
+    assert_allclose(model.decision_function(NEW), expected, atol=1e-3)
+    assert_array_equal(np.flatnonzero(model.support), np.sort(peer.support_))
+
+
+@pytest.mark.parametrize("solver", ["smo", "newton", "osqp"])
+def test_float32_predicts_the_same(solver):
+    with jax.enable_x64(False):
+        model = jaxsvm.fit_svc(DEFINITE["rbf"][0], X, Y, 2.0, sample_weight=WEIGHTS, solver=solver)
+        scores = model.decision_function(NEW)
+    assert (scores.dtype, str(model.report.status)) == (np.float32, "solved")
+    assert_allclose(scores, reference("rbf", "hinge")[0], atol=5e-3)
+
+
+def test_float32_says_when_it_cannot_reach_tol():
+    model = jaxsvm.fit_svc(RBF, X.astype(np.float32), Y, 100.0, tol=1e-9, solver="smo")
+    assert model.report.status == "precision limit"
+    assert not model.report.converged
+
+
+def hard_margin(solver, X, y):
+    if solver == "primal":
+        return jaxsvm.fit_primal(X, y, tol=1e-8)
+    return jaxsvm.fit_svc(LINEAR, X, y, np.inf, solver=solver, tol=1e-8)
+
+
+@pytest.mark.parametrize("solver", ["smo", "newton", "osqp", "auto", "primal"])
+def test_hard_margin(solver):
+    # Only the first two rows, at x₁ = 1 and 5, are near the plane x₁ = 3.
+    rows = np.c_[3 + Y * (2.5 + np.abs(X[:, 0])), X[:, 1:]]
+    rows[:2] = [[1, 0, 0], [5, 0, 0]]
+    model = hard_margin(solver, rows, Y)
+    assert_allclose([*model.weights, model.bias, model.margin], [0.5, 0, 0, -1.5, 2], atol=1e-6)
+    assert_allclose(model.alpha[:2], 1 / 8, atol=1e-6)
+    assert model.support.sum() == 2
+
+    inseparable = hard_margin(solver, X, Y)
+    assert inseparable.report.status == "not separable"
+    assert np.isnan(inseparable.predict(NEW)).all()
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_soft_primal_matches_reference(loss):
+    model = jaxsvm.fit_primal(X, Y, 2.0, loss=loss, sample_weight=WEIGHTS, tol=1e-6)
+    assert_allclose(model.decision_function(NEW), reference("linear", loss)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "scale", "C"), [(kernels.RBF(4.0), 1, 2.0**15), (LINEAR, [1, 30, 1000], 1.0)]
+)
+def test_auto_turns_to_newton_in_hard_corners(kernel, scale, C):
+    model = jaxsvm.fit_svc(kernel, X * scale, Y, C)
+    assert (str(model.report.status), str(model.report.solver)) == ("solved", "newton")
+    assert model.report.iterations < 10_000
+    K, box = np.asarray(kernel(X * scale, X * scale)), np.sort([0 * Y, C * Y], axis=0)
+    assert kkt_violation(K, Y, np.asarray(model.dual_coef), *box) < 1e-3
+
+
+@pytest.mark.parametrize("width", [3, 80], ids=["tiles", "cached columns"])
+def test_more_rows_than_are_stored(width):
+    rows, y = signs(n=1536, d=width, spread=1.5)
+    model = jaxsvm.fit_svc(kernels.RBF(width**0.5), rows, y, 3.0, solver="smo", tol=1e-7)
+    assert model.support.sum() > 800  # more than the cache holds
+    box = np.sort([0 * y, 3 * y], axis=0)
+    assert kkt_violation(rbf(rows, rows, 0.5 / width), y, np.asarray(model.dual_coef), *box) < 1e-7
+
+
+def test_warm_start_and_limits():
+    model = jaxsvm.fit_svc(RBF, X, Y, 5.0)
+    assert jaxsvm.fit_svc(RBF, X, Y, 5.0, init=model).report.iterations == 0
+    nearby = [jaxsvm.fit_svc(RBF, X, Y, 5.1, init=init).report.iterations for init in (model, None)]
+    assert nearby[0] < nearby[1]
+    assert jaxsvm.fit_svc(RBF, X, Y, max_iter=3).report.status == "iteration limit"
+    assert jaxsvm.fit_svc(RBF, X, Y, max_time=1e-9).report.status == "time limit"
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_objectives_meet_only_at_the_solution(loss):
+    model = jaxsvm.fit_svc(RBF, X, Y, 2.0, loss=loss, tol=1e-9)
+    beta, K = np.asarray(model.dual_coef), rbf(X, X, 0.5)
+    slack = np.maximum(1 - Y * (K @ beta + model.bias), 0)
+    expected = beta @ K @ beta / 2 + 2 * (slack ** (1 if loss == "hinge" else 2)).sum()
+    for factor, is_optimal in ((1, True), (0.9, False)):
+        point = (RBF, X, Y, factor * model.alpha)
+        dual = jaxsvm.dual_objective(*point, 2.0, loss=loss)
+        primal = jaxsvm.primal_objective(*point, model.bias, 2.0, loss=loss)
+        assert np.isclose([dual, primal], expected, rtol=1e-7).tolist() == [is_optimal] * 2
+        assert (max(jaxsvm.kkt_residuals(*point, model.bias, 2.0, loss=loss)) < 1e-7) == is_optimal
+
+
+def test_multiclass_matches_libsvm():
+    rows, y = classes(4)
+    model = jaxsvm.fit_multiclass(RBF, rows, y, 2.0, tol=1e-6)
+    peer = sklearn.svm.SVC(C=2, gamma=0.5, tol=1e-8, break_ties=True).fit(rows, y)
+    assert_allclose(model.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+    assert_array_equal(model.predict(NEW), peer.predict(NEW))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"X": np.where(X > 2, np.nan, X)}, "X contains NaN"),
+        ({"X": X[:, 0]}, "matrix of rows"),
+        ({"y": Y[1:]}, "each of the 128 rows"),
+        ({"y": np.ones(ROWS)}, "only one class"),
+        ({"y": (Y + 1) / 2}, "only −1 and \\+1"),
+        ({"C": 0.0}, "C must be positive"),
+        ({"sample_weight": -WEIGHTS}, "must not be negative"),
+        ({"solver": "sgd"}, "solver must be one of"),
+        ({"loss": "l2"}, "loss must be one of"),
+        ({"kernel": kernels.Precomputed()}, "must be square"),
+        ({"X": np.zeros((7000, 1)), "y": np.resize(Y, 7000), "solver": "osqp"}, "solver='auto'"),
+    ],
+)
+def test_bad_input_names_its_cause(changes, message):
+    with pytest.raises(ValueError, match=message):
+        jaxsvm.fit_svc(**{"kernel": RBF, "X": X, "y": Y} | changes)

@@ -1,0 +1,131 @@
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxsvm
+from jaxsvm import kernels
+from tests.problems import classes, rbf
+
+FIXTURES = Path(__file__).parent / "models"
+X, Y = classes(3)
+FRAME, NAMES = pd.DataFrame(X, columns=["a", "b", "ç"]), pd.Series(np.array(["x", "y", "ż"])[Y])
+CASES = {
+    "probabilities": (jaxsvm.SVC(probability=True, class_weight={"x": 2}), FRAME, NAMES),
+    "hard margin": (
+        jaxsvm.SVC(C=np.inf, random_state=np.random.RandomState(0)),
+        X[:20],
+        Y[:20] > 0,
+    ),
+    "sparse": (jaxsvm.NuSVC(kernel="poly", nu=0.8), sparse.csr_array(X), Y),
+    "precomputed": (jaxsvm.SVR(kernel="precomputed"), rbf(X, X, 0.5), Y),
+    "kernel object": (
+        jaxsvm.NuSVR(kernel=2 * kernels.RBF([1.0, 2.0, 3.0]) + kernels.Linear()),
+        X,
+        Y,
+    ),
+    "one class": (jaxsvm.OneClassSVM(), X, None),
+    "tuned": (jaxsvm.TunedSVC(cv=KFold(5, shuffle=True, random_state=0), max_steps=0), X, Y),
+    "sweep": (
+        jaxsvm.SweepCV(make_pipeline(StandardScaler(), jaxsvm.SVC()), {"svc__C": [1, 2]}),
+        X,
+        Y,
+    ),
+}
+
+
+def outputs(model, rows):
+    methods = ("predict", "decision_function", "predict_proba")
+    return [getattr(model, method)(rows) for method in methods if hasattr(model, method)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_round_trip_is_identical(case, tmp_path):
+    model, rows, y = CASES[case]
+    jaxsvm.save(model.fit(rows, y), tmp_path / "model")
+    loaded = jaxsvm.load(tmp_path / "model")
+    assert (type(loaded), set(vars(loaded))) == (type(model), set(vars(model)))
+    for found, expected in zip(outputs(loaded, rows), outputs(model, rows), strict=True):
+        assert_array_equal(found, expected, strict=True)
+    assert_array_equal(loaded.fit(rows, y).predict(rows), model.predict(rows))
+
+
+def test_version_1_files_still_open():
+    """`scores.json` holds what each model gave when it was written."""
+    for name, expected in json.loads((FIXTURES / "scores.json").read_text()).items():
+        path = FIXTURES / name
+        model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else jaxsvm.load(path)
+        assert_allclose(outputs(model, np.array(expected["X"]))[-1], expected["scores"], atol=1e-9)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    jaxsvm.save(jaxsvm.SVC().fit(X, Y), tmp_path / "model")
+    return tmp_path / "model"
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in (members | {name: change(members[name])}).items():
+            archive.writestr(member, content)
+
+
+def test_damage_gets_a_clear_error_or_changes_nothing(saved):
+    content, generator = saved.read_bytes(), np.random.default_rng(0)
+    expected = jaxsvm.load(saved).dual_coef_
+    for place in generator.integers(len(content), size=100):
+        saved.write_bytes(content[:place])
+        with pytest.raises(ValueError, match=r"truncated or damaged|not a jaxsvm model"):
+            jaxsvm.load(saved)
+        saved.write_bytes(content[:place] + bytes([content[place] ^ 0x55]) + content[place + 1 :])
+        try:
+            assert_array_equal(jaxsvm.load(saved).dual_coef_, expected)
+        except ValueError as error:
+            assert str(saved) in str(error)  # noqa: PT017
+
+
+def test_foreign_and_newer_files(saved, tmp_path):
+    np.savez(tmp_path / "arrays.npz", X=X)
+    (tmp_path / "pickle").write_bytes(pickle.dumps(X))
+    for name in ("arrays.npz", "pickle"):
+        with pytest.raises(ValueError, match="not a jaxsvm model"):
+            jaxsvm.load(tmp_path / name)
+    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 1', b'"version": 2'))
+    with pytest.raises(ValueError, match="newer format 2"):
+        jaxsvm.load(saved)
+
+
+def test_loading_runs_no_code(saved):
+    np.save(pickled := io.BytesIO(), np.array([print], object))
+    rewrite(saved, "array0.npy", lambda _: pickled.getvalue())
+    with pytest.raises(ValueError, match="allow_pickle"):
+        jaxsvm.load(saved)
+
+
+def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
+    before = saved.read_bytes()
+    with pytest.raises(ValueError, match="kernel is a function, which cannot be stored"):
+        jaxsvm.save(jaxsvm.SVC(kernel=lambda A, B: A @ B.T).fit(X, Y), saved)
+    with pytest.raises(NotFittedError):
+        jaxsvm.save(jaxsvm.SVC(), saved)
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(np, "save", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jaxsvm.save(jaxsvm.SVC(C=2).fit(X, Y), saved)
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])

@@ -1,0 +1,140 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.svm
+from numpy.testing import assert_allclose
+from sklearn.datasets import dump_svmlight_file
+from sklearn.preprocessing import StandardScaler
+
+import jaxsvm
+from jaxsvm.cli import main
+from tests.problems import classes, curve
+
+BCW = Path(__file__).parents[1] / "data" / "bcw.csv"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, (X, y) in {"train": classes(3), "test": classes(3, seed=1), "curve": curve()}.items():
+        labels = y if name == "curve" else np.array(["=a", "b b", "$c$"])[y]
+        pd.DataFrame(X, columns=["_u", "$v$", "w"]).assign(y=labels).to_csv(
+            f"{name}.csv", index=False
+        )
+
+    def run(command):
+        try:
+            status = main(command.split() if isinstance(command, str) else command)
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_tune_breast_cancer(run):
+    status, out, err = run(["tune", str(BCW), "--json", "--out", "model"])
+    result = json.loads(out)
+    assert status == 0
+    assert result["test_error"] < 0.06
+    assert {"C", "sigma", "gamma"} <= set(result["params"])
+    assert 0 < result["n_support"] < result["n_train"] == 699 - result["n_test"]
+    assert "missing cells" in err
+    truth = pd.read_csv(BCW).iloc[:, -1].astype(str)
+    wrong = sum(np.array(run(["predict", "model", str(BCW)])[1].splitlines()) != truth)
+    assert_allclose(wrong, sum(result[f"{p}_error"] * result[f"n_{p}"] for p in ("train", "test")))
+
+
+def test_fit_and_predict_match_scikit_learn(run):
+    train, test = pd.read_csv("train.csv"), pd.read_csv("test.csv")
+    scaler = StandardScaler().fit(train.iloc[:, :3])
+    peer = sklearn.svm.SVC(C=2, gamma=0.5, break_ties=True).fit(
+        scaler.transform(train.iloc[:, :3]), train.y
+    )
+    expected = peer.predict(scaler.transform(test.iloc[:, :3]))
+
+    _, out, _ = run("fit train.csv --test test.csv -C 2 --sigma 1 --out model")
+    assert f"test error       {np.mean(expected != test.y):.2%}" in out
+    confusion = pd.crosstab(test.y, expected).to_numpy()
+    assert [line.split()[-3:] for line in out.splitlines()[-3:]] == confusion.astype(str).tolist()
+    test[["w", "_u", "$v$"]].to_csv("new.csv", index=False, sep=";", decimal=",")
+    assert run("predict model new.csv")[1].splitlines() == expected.tolist()
+    for rows in (test, test.iloc[:, :3].to_numpy(), "new.csv"):
+        assert jaxsvm.load("model").predict(rows).tolist() == expected.tolist()
+
+
+def test_probabilities_are_csv_that_stays_text(run):
+    run("sweep train.csv -C 1,10 --gamma 0.1,1 --probability --out model --plot grid.svg")
+    header, first, *_ = (
+        line.split(",") for line in run("predict model test.csv --probability")[1].splitlines()
+    )
+    assert header == ["label", "$c$", "'=a", "b b"]
+    assert first[0] == header[1 + np.argmax(np.array(first[1:], float))]
+    assert "<svg" in Path("grid.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "most_error"),
+    [
+        ("fit train.csv --type nu-svc --nu 0.7 --kernel poly --coef0 1 --solver newton", 0.5),
+        ("fit curve.csv --type svr -C 10 --plot out.png", 0.3),
+        ("fit curve.csv --type nu-svr --kernel laplacian", 0.4),
+        ("fit curve.csv --type one-class --no-label --drop y --nu 0.1 --plot out.png", 0.4),
+        ("fit train.csv --drop w --plot out.png", 0.6),
+        ("tune train.csv --per-feature --plot out.png", 0.5),
+        ("tune curve.csv --type svr", 0.2),
+        ("sweep train.csv --type nu-svc --kernel linear --nu 0.8,0.9 --plot out.png", 0.5),
+    ],
+)
+def test_every_formulation(run, command, most_error):
+    status, out, _ = run(f"{command} --json")
+    assert status == 0
+    assert json.loads(out)["test_error"] < most_error
+    assert Path("out.png").exists() == ("--plot" in command)
+
+
+def test_libsvm_files(run):
+    (X, y), (new, new_y) = classes(), classes(seed=1)
+    dump_svmlight_file(X, y, "train.svm", zero_based=False)
+    dump_svmlight_file(new[:, :2], new_y, "test.svm", zero_based=False)
+    result = json.loads(run("fit train.svm --test test.svm --no-scale --json")[1])
+    expected = sklearn.svm.SVC().fit(X, y).score(new * [1, 1, 0], new_y)
+    assert_allclose(result["test_error"], 1 - expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv", "absent.csv: No such file"),
+        ("fit curve.csv", "--type svr"),
+        ("fit train.csv --type svr", "numeric labels"),
+        ("fit one.csv", "1 class"),
+        ("fit train.csv -C 0", "must be positive"),
+        ("fit train.csv --nu 0.5", "--nu needs --type"),
+        ("fit train.csv --kernel linear -C inf", "not separable"),
+        ("fit train.csv --plot train.csv", "would overwrite"),
+        ("fit train.csv --plot out.doc", ".png"),
+        ("fit train.csv --plot no/out.png", "cannot be written"),
+        ("tune train.csv --cv 1", "at least 2 folds"),
+        ("predict train.csv test.csv", "not a jaxsvm model"),
+    ],
+)
+def test_a_failure_names_its_cause_and_keeps_the_model(run, command, message):
+    Path("one.csv").write_text("a,y\n1,x\n2,x\n")
+    Path("model").write_text("earlier")
+    status, out, err = run(command + " --out model" * (not command.startswith("predict")))
+    assert (status != 0, out, Path("model").read_text()) == (True, "", "earlier")
+    assert message in err.splitlines()[-1]
+
+
+def test_help_needs_no_jax_and_version_names_the_device(run):
+    command = [sys.executable, "-X", "importtime", "-m", "jaxsvm", "tune", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=BCW.parents[1])
+    assert "examples:" in done.stdout
+    assert "jaxlib" not in done.stderr
+    assert "backend cpu" in run("--version")[1] or "backend gpu" in run("--version")[1]

@@ -1,0 +1,50 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxsvm
+
+ROOT = Path(__file__).parents[1]
+LAYERS = (
+    "sizes control rows kernels problem solvers implicit models selection estimators io plot cli"
+)
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_each_layer_imports_only_from_those_above_it():
+    rank = {name: k for k, name in enumerate(LAYERS.split())}
+    for path in set((ROOT / "jaxsvm").rglob("*.py")) - set((ROOT / "jaxsvm").glob("__*")):
+        own = rank[path.relative_to(ROOT).parts[1].removesuffix(".py")]
+        for name in imports_of(path):
+            package, module, *_ = [*name.split("."), ""]
+            assert package != "jaxsvm" or rank.get(module, 0) <= own, f"{path} imports {name}"
+            assert not name.startswith("sklearn.svm"), path
+
+
+def test_experiments_use_only_the_public_api():
+    for path in (ROOT / "experiments").rglob("*.py"):
+        for name in imports_of(path):
+            package, *parts = name.split(".")
+            assert package != "jaxsvm" or not parts or parts[0] in jaxsvm.__all__, f"{path}: {name}"
+
+
+def test_the_core_loads_little_and_changes_no_setting():
+    program = """
+import sys, jax
+before = dict(jax.config.values)
+import jaxsvm
+jaxsvm.fit_svc, jaxsvm.fit_multiclass, jaxsvm.kernels, jaxsvm.sweep
+assert not {"jaxopt", "sklearn", "pandas", "matplotlib"} & set(sys.modules)
+for name in jaxsvm.__all__:
+    getattr(jaxsvm, name)
+assert all(jax.config.values[name] == value for name, value in before.items())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
