@@ -27,9 +27,7 @@ GUIDE = {
 
 def svmguide(sets: Sets) -> None:
     if sets.guide is None:
-        print(
-            "\nsvmguide is skipped: it needs --guide, a folder with svmguide1, 3 and their .t files."
-        )
+        print("\nsvmguide is skipped: it needs --guide, a folder with the guide's files.")
         return
 
     def rows(folder: Any) -> Iterator[list[Any]]:
@@ -37,7 +35,7 @@ def svmguide(sets: Sets) -> None:
             X, y, X_test, y_test = load_svmlight_files([folder / name, folder / f"{name}.t"])
             raw = X.toarray(), X_test.toarray()
             scaled = tuple(map(MinMaxScaler((-1, 1)).fit(raw[0]).transform, raw))
-            runs = {
+            runs: dict[str, Any] = {
                 "raw, default": (jaxsvm.SVC(gamma=gamma), raw, published[0]),
                 "scaled, default": (jaxsvm.SVC(gamma=gamma), scaled, published[1]),
                 "scaled, the guide's tuning": (

@@ -49,7 +49,7 @@ def run(lab: Lab, report: Report) -> None:
     # α solves Σ αᵢyᵢ(xᵢ, 1) = (w, 0) over the active rows.
     active = np.c_[X, np.ones(len(y))][np.isclose(y * (scores + dual.bias), 1, atol=1e-6)]
     report.answer(
-        "Is α unique? It is if the active rows (xᵢ, 1) are independent; a repeated one breaks that.",
+        "Is α unique? It is if the active rows (xᵢ, 1) are linearly independent.",
         active_rows=len(active),
         independent=np.linalg.matrix_rank(active) == len(active),
     )

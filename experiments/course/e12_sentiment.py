@@ -17,7 +17,7 @@ SOURCE = (
 
 
 def read_sentences(folder: Path) -> list[tuple[str, str]]:
-    """Each `sentence<TAB>label` line of the folder's text files, apart from a readme and headers."""
+    """Each `sentence<TAB>label` line of the folder's text files, but for a readme and headers."""
     rows = []
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() not in (".txt", ".tsv") or path.stem.lower() == "readme":

@@ -46,7 +46,7 @@ class Table(NamedTuple):
     @staticmethod
     def read(path: Path) -> "Table":
         data = jaxsvm.io.read_data(path)
-        classes = np.unique(data.labels)
+        classes = np.unique(np.asarray(data.labels))
         if len(classes) != 2 or not hasattr(data.features, "columns"):
             raise ValueError(f"{path} must be a table with two classes, and it has {len(classes)}.")
         y = np.where(data.labels == classes[1], 1.0, -1.0)

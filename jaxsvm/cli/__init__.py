@@ -29,8 +29,9 @@ def main(arguments: list[str] | None = None) -> int:
         print("jaxsvm: interrupted", file=sys.stderr)
         return INTERRUPTED
     except (ValueError, OSError, MemoryError) as error:
-        is_about_file = isinstance(error, OSError) and error.filename
-        cause = f"{error.filename}: {error.strerror}" if is_about_file else str(error)  # type: ignore[attr-defined]
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}"
         print(f"jaxsvm: error: {cause or 'out of memory'}", file=sys.stderr)
         return 1
     return 0
@@ -44,7 +45,7 @@ def _keep_compilations() -> None:
     """Let the next run reuse this one's compiled code."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folder = Path(root) / "jaxsvm"
         try:

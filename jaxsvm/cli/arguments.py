@@ -63,13 +63,12 @@ def _fraction(text: str) -> float:
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         import jax
 
         device = jax.devices()[0]
-        print(
-            f"jaxsvm {__version__}; JAX {jax.__version__}, backend {device.platform}, device {device.device_kind}"
-        )
+        where = f"backend {device.platform}, device {device.device_kind}"
+        print(f"jaxsvm {__version__}; JAX {jax.__version__}, {where}")
         parser.exit()
 
 

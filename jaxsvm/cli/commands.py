@@ -85,7 +85,7 @@ def _check_outputs(options: Namespace) -> None:
             raise ValueError(f"{flag} {path} would overwrite another file of this command")
         if target.is_dir() or not os.access(target.parent, os.W_OK):
             raise ValueError(
-                f"{flag} {path} cannot be written: it is a folder, or its folder is missing or read-only"
+                f"{flag} {path} cannot be written: it must be a file in a writable folder"
             )
         taken.append(target)
     if options.plot:

@@ -98,7 +98,7 @@ class BaseSVM(BaseEstimator):
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
         if is_function(self.kernel):  # its rows may be anything, such as strings
-            vars(self).pop("n_features_in_", None)
+            self.__dict__.pop("n_features_in_", None)
             check_consistent_length(X, y)
             return X, None if y is None else validate_data(self, y=y)
         checked = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
@@ -226,7 +226,7 @@ class BaseSVM(BaseEstimator):
     def _unpadded_model(self) -> Any:
         model = self._model
         if not isinstance(model.kernel, Precomputed):
-            rows = np.arange(max(len(self.support_), 1))
+            rows: Any = np.arange(max(len(self.support_), 1))
             per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
             model = dataclasses.replace(model, X=take(model.X, rows), **per_row)
         return jax.tree.map(jnp.asarray, model)
@@ -263,7 +263,7 @@ class BaseSVM(BaseEstimator):
             if width != self.n_features_in_:
                 raise ValueError(
                     f"X has {width} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input: a kernel value for each training row."
+                    f"{self.n_features_in_} features as input: one for each training row."
                 )
         X = validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr")
         return tidy(X, dense=takes_matrix)

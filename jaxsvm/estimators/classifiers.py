@@ -33,7 +33,7 @@ def _has_probabilities(classifier: "_Classifier") -> bool:
 
 
 def libsvm_votes(scores: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Each class's votes, less a fraction that gives a tie to the class that is first in `order`."""
+    """Each class's votes, less a fraction that gives a tie to the first class in `order`."""
     rank, (first, second) = np.argsort(order), class_pairs(len(order))
     # A score of exactly zero is a win for the later class.
     scores = np.where(scores == 0, rank[first] - rank[second], scores)
@@ -88,12 +88,13 @@ class _Classifier(ClassifierMixin, BaseSVM):
     def _model_of(self, vectors: Any, coef: np.ndarray, bias: np.ndarray) -> MulticlassModel:
         labels = np.zeros(coef.shape[1], np.int32)
         labels[self._positions] = np.repeat(np.arange(len(self.classes_)), self.n_support_)
-        parts: Any = (vectors, coef, bias, self._coef_unit, labels)
-        return MulticlassModel(self._kernel, *parts, pair_reports=self._pair_reports)
+        parts: Any = (vectors, coef, bias, self._coef_unit, labels, self._pair_reports)
+        return MulticlassModel(self._kernel, *parts)
 
     def _calibrate(self, model: MulticlassModel, training: Training, started: float) -> None:
         # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
-        self.probA_, self.probB_ = np.empty(0), np.empty(0)
+        self.probA_: Any = np.empty(0)
+        self.probB_: Any = np.empty(0)
         if self.probability:
             scores = self._unseen_scores(model, training, started)
             slope, offset = fit_pair_sigmoids(scores, training.y, training.weights)
@@ -209,7 +210,7 @@ class _Classifier(ClassifierMixin, BaseSVM):
 
 
 class SVC(_Classifier):
-    """C-support vector classification, with the arguments and attributes of scikit-learn's `SVC`."""
+    """C-support vector classification, in place of scikit-learn's `SVC`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_Classifier._parameter_constraints,
@@ -245,7 +246,7 @@ class SVC(_Classifier):
 
 
 class NuSVC(_Classifier):
-    """ν-support vector classification, with the arguments and attributes of scikit-learn's `NuSVC`."""
+    """ν-support vector classification, in place of scikit-learn's `NuSVC`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_Classifier._parameter_constraints,

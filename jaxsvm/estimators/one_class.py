@@ -12,7 +12,7 @@ from jaxsvm.models.model import Model, OutlierDetector
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):
-    """The one-class SVM, with the arguments and attributes of scikit-learn's `OneClassSVM`."""
+    """The one-class SVM, in place of scikit-learn's `OneClassSVM`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,

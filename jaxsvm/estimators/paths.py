@@ -73,7 +73,7 @@ def scores_along(path: Path, held: list[np.ndarray], watch: Watch) -> tuple[list
     def all_pairs(split: int, step: int) -> np.ndarray:
         """A vote needs a row's scores also from the pairs that it is not in."""
         pairs = jax.tree.map(lambda leaf: leaf[:, split, step], fits.expansion)
-        signs = np.ones(len(tasks.y))
+        signs: Any = np.ones(len(tasks.y))
         coef, bias, unit = assemble(y, tasks.rows, signs, pairs, n_classes=len(svm.classes_))
         model = MulticlassModel(kernel, rows, coef, bias, unit, labels, no_reports)
         return np.asarray(model.decision_function(X[pad(held[split])], "ovo"))[: len(held[split])]

@@ -24,7 +24,7 @@ class _Regressor(RegressorMixin, BaseSVM):
 
 
 class SVR(_Regressor):
-    """ε-support vector regression, with the arguments and attributes of scikit-learn's `SVR`."""
+    """ε-support vector regression, in place of scikit-learn's `SVR`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,
@@ -58,7 +58,7 @@ class SVR(_Regressor):
 
 
 class NuSVR(_Regressor):
-    """ν-support vector regression, with the arguments and attributes of scikit-learn's `NuSVR`."""
+    """ν-support vector regression, in place of scikit-learn's `NuSVR`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,

@@ -60,7 +60,7 @@ class Search:
         for n_rows in later:
             best = go_on(best.kernel, n_rows, min(LATER_STEPS, max_steps))
         if per_feature:
-            widths = kernels.RBF(np.full(X.shape[1], best.kernel.sigma))
+            widths = kernels.RBF(np.full(X.shape[1], vars(best.kernel)["sigma"]))
             n_rows = later[0] if later else first
             best = go_on(
                 widths, n_rows, 2 * max_steps, pooling=POOLING / min(n_rows, ENOUGH_HELD_OUT)
@@ -114,7 +114,7 @@ def _sample_sizes(n_rows: int) -> list[int]:
 
 
 def _sampling_order(task: Task, seed: int) -> np.ndarray:
-    """The rows in use, shuffled so that any first part has each class in proportion, and some of it."""
+    """The rows in use, shuffled so that any first part has each class in proportion."""
     used = (task.weights > 0) & (task.splits.train + task.splits.held).any(axis=0)
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(used))
     strata, place = task.y[rows] if task.n_classes else np.zeros(len(rows)), np.zeros(len(rows))
@@ -125,7 +125,7 @@ def _sampling_order(task: Task, seed: int) -> np.ndarray:
     return rows[np.argsort(place, kind="stable")]
 
 
-def _as_indices(splits: Splits) -> list[tuple[np.ndarray, ...]]:
+def _as_indices(splits: Splits) -> list[Any]:
     """The splits that are worth fitting, as `tune` takes them."""
     rows, pairs, n_held = np.arange(splits.train.shape[1]), [], 0
     for train, held in zip(*splits, strict=True):

@@ -25,8 +25,8 @@ class Opening(NamedTuple):
     """The arguments of `tune` that say where to start and how far to go."""
 
     kernel: Kernel
-    C: float
-    epsilon: float | None
+    C: Any
+    epsilon: Any
     starts: list[dict[str, float]]
     bounds: dict[str, tuple[Any, Any]]
 

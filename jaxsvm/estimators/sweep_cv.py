@@ -68,7 +68,9 @@ class SweepCV(GridSearchCV):
         self, candidates: list[dict[str, Any]], params: dict[str, Any]
     ) -> list[_Group] | None:
         """None if the search cannot be batched."""
-        scorings = self.scoring if isinstance(self.scoring, list | tuple | set) else [self.scoring]
+        scorings: Any = (
+            self.scoring if isinstance(self.scoring, list | tuple | set) else [self.scoring]
+        )
         scorings = self.scoring.values() if isinstance(self.scoring, dict) else scorings
         # Any other callable may want more of an estimator than its predictions.
         if not all(s is None or isinstance(s, str) or hasattr(s, "_score_func") for s in scorings):
@@ -156,7 +158,7 @@ class SweepCV(GridSearchCV):
             best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
             self.best_estimator_ = best.fit(X, y, **fit_params)
             self.refit_time_ = time.perf_counter() - started
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
 

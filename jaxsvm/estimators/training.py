@@ -22,8 +22,8 @@ class Training(NamedTuple):
 
     kernel: Kernel
     X: Any
-    y: np.ndarray
-    weights: np.ndarray
+    y: Any
+    weights: Any
     rows: np.ndarray  # the caller's index of each row that is not padding
 
     @staticmethod

@@ -58,7 +58,7 @@ class _Tuned(BaseEstimator):
         return self
 
     def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int | None]:
-        """The numbers that `tune` takes for y, each row's whole weight, and the count of classes."""
+        """The numbers that `tune` takes for y, each row's whole weight, and how many classes."""
         raise NotImplementedError
 
     def _estimator(self, **params: Any) -> Any:
@@ -91,14 +91,16 @@ class _Tuned(BaseEstimator):
             lambda leaf: np.asarray(leaf).tolist() if not leaf.ndim else np.asarray(leaf),
             best.kernel,
         )
-        params = {"C": float(best.C)} | ({} if n_classes else {"epsilon": float(best.epsilon)})
+        params = {"C": float(best.C)} | (
+            {} if best.epsilon is None else {"epsilon": float(best.epsilon)}
+        )
         self.best_params_ = params | _described(kernel)
         if len(openings) > 1:
             self.best_params_["kernel"] = _NAMES.get(type(kernel), kernel)
         self.best_estimator_ = self._estimator(**params, **_as_arguments(kernel))
         self.best_estimator_.set_params(solver=self.solver, tol=self.tol, verbose=self.verbose)
         self.best_estimator_.fit(X, y, sample_weight)
-        vars(self).pop("feature_importances_", None)
+        self.__dict__.pop("feature_importances_", None)
         if self.per_feature:
             self.feature_importances_ = _importances(kernel, X, weights)
 
@@ -128,7 +130,7 @@ class _Tuned(BaseEstimator):
         return self.best_estimator_.predict(X)
 
 
-_NAMES = {
+_NAMES: dict[type, str] = {
     kernels.RBF: "rbf",
     kernels.Polynomial: "poly",
     kernels.Linear: "linear",

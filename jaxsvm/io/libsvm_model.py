@@ -110,7 +110,7 @@ def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _kernel_header(kernel: Any) -> dict[str, Any]:
-    names = {
+    names: dict[type, str] = {
         kernels.Linear: "linear",
         kernels.Polynomial: "polynomial",
         kernels.RBF: "rbf",
@@ -150,7 +150,7 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> Any:
     def numbers(key: str, count: int, kind: type = float) -> np.ndarray:
         if len(header.get(key, [])) != count:
             raise ValueError(f"{key} must have {count} value{'s' * (count != 1)}")
-        values = np.array([kind(word) for word in header[key]], kind)
+        values: np.ndarray = np.array([kind(word) for word in header[key]], kind)
         if not np.isfinite(values).all():
             raise ValueError(f"{key} is not finite")
         return values

@@ -83,7 +83,7 @@ class Kernel(eqx.Module):
 
     def positive_leaves(self) -> list[bool]:
         """For each of `jax.tree.leaves(self)`, whether it is declared positive."""
-        flags = []
+        flags: list[bool] = []
         for field in dataclasses.fields(self):
             if field.metadata.get("static"):
                 continue
@@ -147,7 +147,7 @@ class Scaled(Kernel):
     """a · k(x, z) with a > 0, written `a * k`."""
 
     weight: ArrayLike = positive()
-    kernel: Kernel
+    kernel: Kernel  # type: ignore[misc]  # mypy takes positive() for a default value
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
         return self.kernel.prepare(X, centre)

@@ -47,7 +47,7 @@ def fit_sigmoid(features: Array, y: Array, weights: Array) -> Array:
         return tried[best], best > 0, count + 1
 
     fixed = lax.stop_gradient(problem)
-    start = (jnp.zeros_like(sizes), jnp.array(True), jnp.int32(0))
+    start: tuple[Array, ...] = (jnp.zeros_like(sizes), jnp.array(True), jnp.int32(0))
     coef = lax.while_loop(lambda carry: carry[1] & (carry[2] < MAX_NEWTON_STEPS), improve, start)[0]
     # At the optimum a Newton step is zero, and its derivative is the optimum's.
     step = newton_step(coef, *problem)
@@ -72,7 +72,7 @@ class Calibrated(eqx.Module):
 
 @compiled()
 def own_scores(pair_scores: Array, labels: Array, model: MulticlassModel) -> Array:
-    """Rows × (classes − 1): the scores of the pairs that each row is in, laid out as `dual_coef`."""
+    """Rows × (classes − 1): the scores of each row's own pairs, laid out as `dual_coef`."""
     table = against_each(pair_scores, model.n_classes, pair_scores)
     others = jnp.arange(model.n_classes - 1, dtype=labels.dtype)[None]
     return table[

@@ -56,7 +56,7 @@ def fit_primal(
     init: Model | None = None,
     **controls: Unpack[Controls],
 ) -> Classifier:
-    """The linear `fit_svc`, solved in (w, b, ξ) by OSQP. `alpha` is the constraints' multipliers."""
+    """The linear `fit_svc`, solved in (w, b, ξ) by OSQP. Its multipliers are `alpha`."""
     inputs = Inputs(Linear(), X, sample_weight)
     if isinstance(inputs.X, SparseRows):
         raise TypeError("fit_primal needs dense data; use fit_svc with kernels.Linear().")

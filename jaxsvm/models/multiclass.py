@@ -28,7 +28,7 @@ MAX_CLASSES = 1000
 
 
 def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the second class of each pair, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
+    """Each pair's first and second class, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
     first, second = np.triu_indices(n_classes, 1)
     return first.astype(np.int32), second.astype(np.int32)
 
@@ -125,7 +125,7 @@ def winner(scores: Array) -> Array:
 
 
 @compiled("n_classes", "break_ties")
-def tally(scores: Array, n_classes: int, break_ties: bool) -> Array:
+def tally(scores: Any, n_classes: int, break_ties: bool) -> Array:
     """Each class's votes from the pairs' scores; NaN where one of them is."""
     wins = jnp.heaviside(lax.stop_gradient(scores), jnp.zeros((), scores.dtype))
     if not break_ties:
@@ -204,8 +204,10 @@ def fit_multiclass(
     first, second = class_pairs(n_classes)
     traced = is_traced((formulation, gram, labels, weights, init, goal))
     with settings.watch.open("fitting", len(first), traced):
-        *pairs, reports = map_over(fit_pair, (np.arange(len(first)), first, second), traced)
-    expansion = assemble(labels, *pairs, n_classes=n_classes)
+        indices, signs, pairs, reports = map_over(
+            fit_pair, (np.arange(len(first)), first, second), traced
+        )
+    expansion = assemble(labels, indices, signs, pairs, n_classes=n_classes)
     return MulticlassModel(kernel, rows, *expansion, *jax.device_put((labels, reports)))
 
 

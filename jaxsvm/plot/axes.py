@@ -22,7 +22,7 @@ def label_axes(ax: Axes, x: Any, y: Any) -> None:
 
 
 def add_legend(owner: Any, entries: Sequence[tuple[Any, Any]], **options: Any) -> None:
-    """From (artist, name). matplotlib would hide a name that starts with _, and typeset one with $."""
+    """From (artist, name). matplotlib would hide a name such as _a, and typeset $a$."""
     handles = [handle for handle, _ in entries]
     legend = owner.legend(handles, ["name"] * len(entries), fontsize="small", **options)
     for text, (_, name) in zip(legend.get_texts(), entries, strict=True):

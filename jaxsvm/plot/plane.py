@@ -58,12 +58,17 @@ class _Plane(NamedTuple):
             style: Any = {"marker": marker, "color": colour, "edgecolors": "black"}
             entries.append((ax.scatter(x1, x2, 20, linewidths=0.5, zorder=3, **style), name))
         rings = ax.scatter(
-            *vectors.T[:2], s=95, facecolors="none", edgecolors="black", linewidths=0.7
+            vectors[:, 0],
+            vectors[:, 1],
+            s=95,
+            facecolors="none",
+            edgecolors="black",
+            linewidths=0.7,
         )
         entries.append((rings, "support vector"))
 
         if scores.shape[-1] == 1:
-            lines = [(scores[..., 0], *level) for level in LEVELS]
+            lines: list[Any] = [(scores[..., 0], *level) for level in LEVELS]
         else:
             regions = scores.argmax(axis=-1)
             lines = [(regions == k, 0.5, "solid", "boundary") for k in range(scores.shape[-1])]
@@ -149,7 +154,7 @@ def panel(
     if len(grid) not in (1, 2):
         raise ValueError(f"grid must have one or two parameters, got {len(grid)}.")
     plane, shape = _Plane.of(X, y, feature_names, resolution), (1, *map(len, grid.values()))[-2:]
-    values = np.array(list(itertools.product(*grid.values())), float)
+    values: Any = np.array(list(itertools.product(*grid.values())), float)
 
     def evaluate(point: jax.Array) -> tuple[jax.Array, ...]:
         model = fit(**dict(zip(grid, point, strict=True)))

@@ -32,7 +32,8 @@ def score_distribution(estimator: Any, X: Any, y: Any = None, ax: Axes | None = 
         )
     by_class = y is not None and len(getattr(estimator, "classes_", ())) == 2
     groups = {c: scores[np.asarray(y) == c] for c in np.unique(y)} if by_class else {"rows": scores}
-    edges, entries = np.histogram_bin_edges(scores, BINS), []
+    edges = np.histogram_bin_edges(scores, BINS)
+    entries: list[tuple[Any, Any]] = []
     for (label, values), hatch in zip(
         groups.items(), itertools.cycle(("////", "....")), strict=False
     ):

@@ -43,7 +43,7 @@ def validation_surface(
     cap = np.nanquantile(loss, 0.7)
     cells = ax.pcolormesh(_edges(C), _edges(values), loss, cmap="Blues_r", vmax=cap)
     ax.figure.colorbar(cells, ax=ax, extend="max").set_label(loss_name, parse_math=False)
-    row, column = np.unravel_index(np.nanargmin(loss), loss.shape)
+    row, column = map(int, np.unravel_index(np.nanargmin(loss), loss.shape))
     light: Any = {"markerfacecolor": "white", "markeredgecolor": "black", "linestyle": "none"}
     entries = [
         (ax.plot(C[column], values[row], marker="s", markersize=9, **light)[0], "best of the grid")

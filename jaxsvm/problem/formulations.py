@@ -1,4 +1,4 @@
-"""Each kind of SVM as the one QP, and the way back from its solution to f(x) = Σ coefᵢ kᵢ(x) + b."""
+"""Each kind of SVM as the one QP, and the way from its solution to f(x) = Σ coefᵢ kᵢ(x) + b."""
 
 import abc
 from typing import NamedTuple

@@ -1,6 +1,7 @@
 """The Gram matrix K, behind the one interface through which solvers see it."""
 
 import abc
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -122,7 +123,7 @@ def _dense(K: Matrix) -> Array:
     return K
 
 
-def gram_of(kernel: Kernel, X: Matrix, included: Array) -> Gram:
+def gram_of(kernel: Kernel, X: Matrix, included: Any) -> Gram:
     """The Gram matrix of X, of which only the `included` rows take part in the fit."""
     if isinstance(kernel, Precomputed):
         return StoredGram(jnp.diagonal(_dense(X)), _dense(X))
@@ -144,7 +145,7 @@ def part_of(gram: Gram, indices: Array) -> Gram:
 
 def stored(gram: Gram) -> Gram:
     """The same matrix, held whole."""
-    return gram if isinstance(gram, StoredGram) else _evaluate_whole(gram)
+    return _evaluate_whole(gram) if isinstance(gram, KernelGram) else gram
 
 
 @compiled()

@@ -56,7 +56,7 @@ class Inputs:
             raise ValueError(message)
 
     def _numbers(self, name: str, value: Any) -> Any:
-        """In the data's precision. A known value stays in NumPy, so that it stays known in `jit`."""
+        """In the data's precision. A known value stays in NumPy, and so stays known in `jit`."""
         if is_traced(value):
             return jnp.asarray(value, self.X.dtype)
         array = np.asarray(value)

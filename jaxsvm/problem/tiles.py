@@ -15,7 +15,7 @@ class Subset(NamedTuple):
     """The first `count` of `indices`: a set whose size is known only at run time."""
 
     indices: Array
-    count: Array
+    count: Array  # type: ignore[assignment]  # hides tuple.count, which nothing uses
 
     @staticmethod
     def where(mask: Array) -> "Subset":

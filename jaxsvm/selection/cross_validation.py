@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Tasks(NamedTuple):
-    """The two-class or regression problems to be split: one for each pair of classes, or just one."""
+    """The problems to be split: one for each pair of classes, or just one."""
 
     rows: Any  # tasks × size indices; None for a single task on all rows
     y: Any  # tasks × size
@@ -68,7 +68,7 @@ class Fits(NamedTuple):
 
     @staticmethod
     def blank(tasks: Tasks) -> "Fits":
-        zeros = np.zeros(tasks.train.shape, tasks.y.dtype)
+        zeros: Any = np.zeros(tasks.train.shape, tasks.y.dtype)
         return Fits(Expansion(zeros, zeros[..., 0], zeros[..., 0] + 1), zeros, zeros[..., 0] > 0)
 
 

@@ -79,7 +79,7 @@ class Objective(eqx.Module):
         ) -> tuple[Array, Array]:
             point = self.evaluate(X, self.space.clip(*primals), start, self._settings)
             slopes = jax.tree.map(jnp.vdot, self.gradient(X, point), *tangents)
-            return point.value, sum(jax.tree.leaves(slopes))
+            return point.value, jnp.stack(jax.tree.leaves(slopes)).sum()
 
         return value
 

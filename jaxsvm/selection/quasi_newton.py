@@ -47,10 +47,12 @@ def _update(
         appended = jnp.concatenate([memory[1:], newest[None]])
         return jnp.where(curved & jnp.isfinite(value), appended, memory)
 
-    best = jax.tree.map(
+    best, least, slope = jax.tree.map(
         lambda new, old: jnp.where(better, new, old), (point, value, gradient), tuple(state[:3])
     )
-    state = State(*best, remember(state.steps, step), remember(state.gradient_changes, change))
+    state = State(
+        best, least, slope, remember(state.steps, step), remember(state.gradient_changes, change)
+    )
     radius = jnp.minimum(jnp.where(better, GROWTH, RETREAT) * jnp.abs(step).max(), MAX_RADIUS)
     radius = jnp.where(first, FIRST_RADIUS, radius)
 

@@ -23,16 +23,15 @@ class Study(eqx.Module):
     """The rows themselves are kept apart, so that what uses this is compiled for any width."""
 
     tasks: Tasks
-    # The held-out scores: their places in the flattened tasks × splits × size, y, weights and rows.
+    # The held-out scores: their places in the flattened tasks × splits × size, y and weights.
     places: Array
     y: Array
     weights: Array
-    rows: Array
     loss: Loss = eqx.field(static=True)
 
-    def judge(self, scores: Array, factors: Array | float = 1.0) -> Array:
+    def judge(self, scores: Array) -> Array:
         """The loss of all the held-out scores together."""
-        value = self.loss(scores.ravel()[self.places], self.y, self.weights * factors)
+        value = self.loss(scores.ravel()[self.places], self.y, self.weights)
         if jnp.shape(value) != ():
             raise ValueError(f"loss must return a scalar, got shape {jnp.shape(value)}.")
         return jnp.asarray(value, scores.dtype)
@@ -65,8 +64,10 @@ def study_of(
     elif is_traced(targets := class_labels(inputs, y, n_classes)[0]):
         raise ValueError("With n_classes, y must be known, not traced: it sets the pairs' sizes.")
 
-    included = np.ones(inputs.n_rows, bool) if is_traced(inputs.weights) else inputs.weights > 0
-    known = np.zeros(inputs.n_rows) if is_traced(targets) else targets
+    included: Any = (
+        np.ones(inputs.n_rows, bool) if is_traced(inputs.weights) else inputs.weights > 0
+    )
+    known: Any = np.zeros(inputs.n_rows) if is_traced(targets) else targets
 
     def dealt(n_folds: int) -> np.ndarray:
         keys = np.random.default_rng(seed).permutation(inputs.n_rows)
@@ -84,7 +85,7 @@ def study_of(
     else:
         tasks = Tasks.of_pairs(known, n_classes, splits)
 
-    places = np.flatnonzero(tasks.held)
+    places: Any = np.flatnonzero(tasks.held)
     # Padded with weight zero so that sizes share a compilation, unless a user's loss would see it.
     is_real = np.arange(len(places) if callable(loss) else sizes.bucket(len(places))) < len(places)
     places = np.resize(places, len(is_real))
@@ -95,7 +96,6 @@ def study_of(
         places=places,
         y=tasks.y[task, position],
         weights=tasks.held.ravel()[places] * is_real.astype(tasks.y.dtype),
-        rows=position if tasks.rows is None else tasks.rows[task, position],
         loss=loss_named(loss, is_regression),
     )
     return jax.tree.map(jnp.asarray, study), inputs

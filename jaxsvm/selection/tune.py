@@ -51,7 +51,7 @@ class Tuned(NamedTuple):
 
 
 class _Search(NamedTuple):
-    count: Array
+    n_tried: Array
     next: Coordinates
     best: Evaluation
     optimizer_state: Any
@@ -128,7 +128,7 @@ def tune(
     search = one_at_a_time(descend, *lax.stop_gradient((objective, inputs.on_device(), points)))
     best, history = _results(space, search)
     if not is_traced(search):
-        history = jax.tree.map(lambda leaf: np.asarray(leaf)[: int(search.count)], history)
+        history = jax.tree.map(lambda leaf: np.asarray(leaf)[: int(search.n_tried)], history)
         if math.isinf(search.best.loss):
             warnings.warn(
                 "No point's fits converged with a finite loss, so tune returns its start. "
@@ -201,7 +201,7 @@ def _begin(
     first, dtype = points[0], objective.study.y.dtype
     worst = jnp.asarray(jnp.inf, dtype)
     search = _Search(
-        count=jnp.int32(0),
+        n_tried=jnp.int32(0),
         next=first,
         best=Evaluation(first, Fits.blank(objective.study.tasks), worst, worst),
         optimizer_state=_transformation(optimizer).init(first),
@@ -223,14 +223,14 @@ def _record(
     def either(condition: Array, this: Any, that: Any) -> Any:
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
 
-    count, n_starts = search.count + 1, len(jax.tree.leaves(starts)[0])
+    count, n_starts = search.n_tried + 1, len(jax.tree.leaves(starts)[0])
     best = either(point.value < search.best.value, point, search.best)
     gained = point.value + LEAST_GAIN * jnp.abs(point.value) < search.best.value
     idle = jnp.where(gained | (count <= n_starts), 0, search.idle + 1)
     hopeless = (count >= n_starts) & jnp.isinf(best.value)
     going = (count < len(search.losses)) & ~hopeless & ~(may_stop & (idle >= PATIENCE))
     search = search._replace(
-        count=count,
+        n_tried=count,
         next=jax.tree.map(lambda leaf: leaf[jnp.minimum(count, n_starts - 1)], starts),
         best=best,
         idle=idle,

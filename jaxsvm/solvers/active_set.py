@@ -46,5 +46,5 @@ def finish(block: Block, beta: Array, target: Array, max_steps: int) -> Array:
         beta, gradient, _, count = carry
         return (constraints.violation(beta, gradient) > target) & (count < max_steps)
 
-    start = (beta, gradient_at(beta), constraints.free(beta), jnp.int32(0))
+    start: tuple[Array, ...] = (beta, gradient_at(beta), constraints.free(beta), jnp.int32(0))
     return lax.while_loop(going, step, start)[0]

@@ -29,7 +29,7 @@ LEAST_STEPS = 500
 MAX_OSQP_ROUNDS = 8
 MAX_NEWTON_ROUNDS = 100
 
-# A round's index in `_rounds`. Newton's blocks follow, one for each rung, and then the low-rank one.
+# A round's index in `_rounds`. Newton's follow: a block for each rung, and then the low-rank one.
 START, MAIN, FIRST_BLOCK = 0, 1, 2
 
 

@@ -85,9 +85,10 @@ class Report(NamedTuple):
 
 def imported_report(shape: tuple[int, ...]) -> Report:
     """For a model that LIBSVM fitted, and whose file says nothing of how that went."""
-    zero, unknown = np.zeros(shape, np.int32), np.full(shape, np.nan)
-    parts: Any = (zero + Status.SOLVED.code, zero, unknown)
-    return Report(Name(parts[0], STATUS_NAMES), Name(parts[1], ("libsvm",)), *parts[1:], parts[2])
+    zero: Any = np.zeros(shape, np.int32)
+    unknown: Any = np.full(shape, np.nan)
+    status = Name(zero + Status.SOLVED.code, STATUS_NAMES)
+    return Report(status, Name(zero, ("libsvm",)), zero, unknown, unknown)
 
 
 class Solution(NamedTuple):

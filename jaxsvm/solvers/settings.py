@@ -57,7 +57,7 @@ class Settings:
         _require_positive("cache_size", self.cache_size)
         self.watch = Watch(self.max_time, self.verbose)
 
-    def goal(self, tol: Array, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
+    def goal(self, tol: Any, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
         default = max(MIN_BUDGET, BUDGET_PER_ROW * n_rows)
         budget = min(default if self.max_iter is None else self.max_iter, MAX_BUDGET)
         return Goal(

@@ -238,9 +238,8 @@ def _solve_block(block: Block, target: Array, max_steps: Array) -> tuple[Array, 
         beta = jnp.where(position == i, new_i, jnp.where(position == j, new_j, beta))
         return beta, gradient - length * (Q[i] - Q[j]), slope.max(), steps + 1
 
+    first: tuple[Array, ...] = (block.beta, block.gradient, start, jnp.int32(0))
     beta, _, _, steps = lax.while_loop(
-        lambda carry: (carry[2] > target) & (carry[3] < max_steps),
-        step,
-        (block.beta, block.gradient, start, jnp.int32(0)),
+        lambda carry: (carry[2] > target) & (carry[3] < max_steps), step, first
     )
     return beta, steps
