@@ -10,7 +10,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, TypeVar, cast
 
 import jax
@@ -120,7 +120,12 @@ def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 
     pool = ThreadPoolExecutor(n_threads())
     try:
-        return list(pool.map(work, items))
+        futures = [pool.submit(work, item) for item in items]
+        # An endless wait would not hear Ctrl-C on every platform.
+        while (waited := wait(futures, 0.1, FIRST_EXCEPTION)).not_done:
+            for future in waited.done:
+                future.result()
+        return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

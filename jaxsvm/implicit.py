@@ -93,7 +93,9 @@ def _tangent(
     gradient = imbalance - qp.product(step, pinning, free)
     # Away from a solution the conditions do not hold, and nor does any derivative of them.
     trust = jnp.where(solution.report.converged, 1, jnp.nan).astype(beta.dtype)
-    return trust * (dragged + step), trust * constraints.group_sums(bias_weights * gradient)
+    # Zero or NaN, also for a leaf that such a point happens not to depend on.
+    doubt = (trust - 1) * sum(changes[k].sum() for k in varying)  # type: ignore[union-attr]
+    return trust * (dragged + step), trust * constraints.group_sums(bias_weights * gradient) + doubt
 
 
 def _share(members: Array, amounts: Array) -> Array:

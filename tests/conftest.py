@@ -11,6 +11,12 @@ CACHE = Path(__file__).parents[1] / ".pytest_cache" / f"jax-{version('jax')}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("MPLBACKEND", "agg")
+# The problems are tiny, so optimised machine code would cost more than it saves. Set XLA_FLAGS,
+# even to nothing, to test the code that users run.
+UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+if version("jax").startswith("0.10."):
+    UNOPTIMISED += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
 
 
 @pytest.fixture

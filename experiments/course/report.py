@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib import pyplot
 
@@ -31,12 +32,12 @@ class Report:
         self.paragraphs.append(text)
 
     def answer(self, question: str, **values: Any) -> None:
-        self.values |= {k: np.asarray(v) if hasattr(v, "dtype") else v for k, v in values.items()}
+        self.values |= jax.device_get(values)
         answers = "; ".join(f"{name.replace('_', ' ')}: {_shown(v)}" for name, v in values.items())
         self.say(f"**{question}** {answers}.")
 
     def table(self, name: str, question: str, rows: list[dict[str, Any]]) -> None:
-        self.values[name] = rows
+        self.values[name] = [dict(zip(r, jax.device_get([*r.values()]), strict=True)) for r in rows]
         lines = [" | ".join(map(_shown, row)) for row in (rows[0], *(r.values() for r in rows))]
         lines.insert(1, " | ".join(["---"] * len(rows[0])))
         self.say(f"**{question}**\n\n" + "\n".join(f"| {line} |" for line in lines))

@@ -200,5 +200,7 @@ def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace)
     for pair in ({"gamma", "sigma"}, {"label", "no_label"}):
         if pair <= given:
             parser.error("give --{} or --{}, not both".format(*sorted(pair)).replace("_", "-"))
+    if getattr(options, "cv", 2) < 2:
+        parser.error("--cv must be at least 2 folds")
     if not 0 <= options.seed < 2**32:
         parser.error("--seed must be from 0 to 4294967295")

@@ -52,7 +52,8 @@ def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
     is_float = jnp.issubdtype(X.dtype, jnp.floating)
     if not is_float and X.dtype.kind not in "iub":
         raise ValueError(f"{name} must hold real numbers, got {X.dtype}.")
-    dtype = jnp.result_type(jnp.promote_types(X.dtype, jnp.float32) if is_float else float)
+    is_single = is_float and X.dtype.itemsize <= 4
+    dtype = jax.dtypes.canonicalize_dtype(np.float32 if is_single else np.float64)
 
     if isinstance(like, SparseRows):
         return SparseRows.from_scipy(canonical_csr(_to_scipy(X)).astype(dtype), like)

@@ -95,7 +95,10 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     violation = constraints.violation(beta, gradient)
     tol = qp.tolerance(goal.tol, bias)
     rounding = qp.rounding(beta) + _rounding_of(qp.linear)
-    progress = (gain > doubt) | (violation < 0.9 * state.least_violation)
+    near_rounding = violation <= ROUNDING_MARGIN * rounding
+    # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
+    futile = near_rounding & (tol < rounding)
+    progress = ((gain > doubt) & ~futile) | (violation < 0.9 * state.least_violation)
     stalls = jnp.where(progress, 0, state.stalls + 1)
     iterations = state.iterations + proposal.steps
 
@@ -107,7 +110,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         Status.OVERFLOW: ~jnp.isfinite(jnp.where(constraints.movable, gradient, 0)).all(),
         Status.NOT_SEPARABLE: unbounded,
         Status.SOLVED: reached & (rounding <= tol),
-        Status.PRECISION_LIMIT: reached | (stalled & (violation <= ROUNDING_MARGIN * rounding)),
+        Status.PRECISION_LIMIT: reached | (stalled & near_rounding),
         Status.STALLED: stalled,
         Status.ITERATION_LIMIT: iterations >= goal.max_iter,
     }

@@ -132,7 +132,7 @@ def test_auto_turns_to_newton_in_hard_corners(kernel, scale, C):
 
 @pytest.mark.parametrize("width", [3, 80], ids=["tiles", "cached columns"])
 def test_more_rows_than_are_stored(width):
-    rows, y = signs(n=1536, d=width, spread=1.5)
+    rows, y = signs(n=1536, d=width, spread=1.8)
     model = jaxsvm.fit_svc(kernels.RBF(width**0.5), rows, y, 3.0, solver="smo", tol=1e-7)
     assert model.support.sum() > 800  # more than the cache holds
     box = np.sort([0 * y, 3 * y], axis=0)

@@ -33,7 +33,19 @@ def data_for(name, k=3):
     return X + 1, y
 
 
-@parametrize_with_checks([getattr(jaxsvm, name)(tol=1e-10) for name in NAMES])
+def expected_failures(estimator):
+    reason = "Its class weights of 1000 and 0.0001 make any ν over 2e-7 infeasible."
+    return {"check_class_weight_classifiers": reason} if "nu" in estimator.get_params() else {}
+
+
+# The weight checks' classes are too unequal for the default ν, which scikit-learn refuses too.
+CHECKED = {name: {"nu": 0.3} if name == "NuSVC" else {} for name in NAMES}
+
+
+@parametrize_with_checks(
+    [getattr(jaxsvm, name)(tol=1e-10, **options) for name, options in CHECKED.items()],
+    expected_failed_checks=expected_failures,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

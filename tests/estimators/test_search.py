@@ -98,7 +98,9 @@ def test_budget_progress_and_too_few_rows(capsys):
         TunedSVC().fit(X[:2], [0, 1])
 
 
-GRID = {"C": [10, 0.1, 1000], "gamma": [0.05, "scale"]}
+# Where LIBSVM is a truth: a larger C shows its float32 kernel, and at a smaller one rounding can
+# leave it a free support vector, which moves its bias to an end of the interval.
+GRID = {"C": [10, 1, 100], "gamma": [0.05, "scale"]}
 SEARCHES = {
     "binary": ("SVC", classes(), {}, {"scoring": ["accuracy", "roc_auc"], "refit": "roc_auc"}, {}),
     "classes": ("SVC", classes(4), {"break_ties": False}, {"scoring": "f1_macro"}, {}),

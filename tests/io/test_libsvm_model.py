@@ -35,6 +35,12 @@ def libsvm_predict(model, rows, probabilities=False, is_kernel=False):
     return np.array(results)[:, 0], np.array(results)[:, 1:]
 
 
+def stored_numbers(model):
+    """Scores would not do for an exact comparison, since LIBSVM sums them on several threads."""
+    k = model.get_nr_class()
+    return model.get_labels(), model.rho[: k * (k - 1) // 2], model.get_sv_coef(), model.get_SV()
+
+
 def trained_file(path, rows, y, options):
     problem = binding.svm_problem(y.tolist(), rows.tolist(), isKernel="-t 4" in options)
     svmutil.svm_save_model(
@@ -71,7 +77,7 @@ def test_reading_and_writing_back(options, targets, tmp_path):
     jaxsvm.save(ours, tmp_path / "saved")
     write_libsvm_model(jaxsvm.load(tmp_path / "saved"), tmp_path / "ours")
     again = svmutil.svm_load_model(str(tmp_path / "ours"))
-    assert_array_equal(libsvm_predict(again, NEW)[1], libsvm_predict(peer, NEW)[1])
+    assert stored_numbers(again) == stored_numbers(peer)
 
 
 @pytest.mark.parametrize(
