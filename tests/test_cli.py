@@ -87,7 +87,7 @@ def test_probabilities_are_csv_that_stays_text(run):
         ("fit curve.csv --type one-class --no-label --drop y --nu 0.1 --plot out.png", 0.4),
         ("fit train.csv --drop w --plot out.png", 0.6),
         ("tune train.csv --per-feature --plot out.png", 0.5),
-        ("tune curve.csv --type svr", 0.2),
+        ("tune curve.csv --type svr", 0.3),
         ("sweep train.csv --type nu-svc --kernel linear --nu 0.8,0.9 --plot out.png", 0.5),
     ],
 )

@@ -19,8 +19,10 @@ from jaxsvm.selection.tune import Tuned, tune
 FIRST_SAMPLE, NOT_MANY_MORE, GROWTH, LATER_STEPS = 1536, 2048, 8, 4
 # Splits are left out once this many rows are held out: the loss is by then precise enough.
 ENOUGH_HELD_OUT = 4000
-# The pull of the widths towards their shared value, for a row's worth of loss; see docs/tuning.md.
-POOLING = 1.0
+# The pull of the widths towards their shared value, if there were one feature for each telling row.
+POOLING = 0.015
+# The share of rows that count as telling where the loss is no error rate.
+TELLING_SHARE = 0.15
 
 
 class Task(NamedTuple):
@@ -62,10 +64,15 @@ class Search:
         if per_feature:
             widths = kernels.RBF(np.full(X.shape[1], vars(best.kernel)["sigma"]))
             n_rows = later[0] if later else first
-            best = go_on(
-                widths, n_rows, 2 * max_steps, pooling=POOLING / min(n_rows, ENOUGH_HELD_OUT)
-            )
+            best = go_on(widths, n_rows, max_steps, pooling=self._pooling(n_rows, float(best.loss)))
         return best
+
+    def _pooling(self, n_rows: int, loss: float) -> float:
+        """Widths overfit as they come to outnumber the held-out rows that are wrong or nearly."""
+        is_rate = self.task.n_classes and not callable(self.options["loss"])
+        share = loss if is_rate and np.isfinite(loss) else TELLING_SHARE
+        telling = max(share * min(n_rows, ENOUGH_HELD_OUT), 1)
+        return POOLING * self.task.X.shape[1] / telling
 
     def _tune(self, opening: Opening, n_rows: int, max_steps: int, **options: Any) -> Tuned:
         X, y, weights, splits, n_classes = self.task

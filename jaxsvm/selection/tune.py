@@ -30,6 +30,8 @@ from jaxsvm.solvers.watch import progress_bar
 
 # The default optimiser stops after PATIENCE steps in a row that gain under this share of the loss.
 LEAST_GAIN, PATIENCE = 1e-3, 3
+# It also stops rather than try a point this near the best, in every coordinate.
+LEAST_MOVE = 0.01
 
 
 class History(NamedTuple):
@@ -262,9 +264,9 @@ def _move(
         slope, search.optimizer_state, point.coordinates, **extras
     )
     following = objective.space.clip(optax.apply_updates(point.coordinates, updates))
-    moved = (ravel_pytree(following)[0] != ravel_pytree(search.best.coordinates)[0]).any()
+    move = ravel_pytree(following)[0] - ravel_pytree(search.best.coordinates)[0]
     # A user's schedule may begin with steps of zero.
-    going = moved if optimizer is None else search.going
+    going = jnp.abs(move).max() > LEAST_MOVE if optimizer is None else search.going
     return search._replace(next=following, optimizer_state=state, going=going)
 
 

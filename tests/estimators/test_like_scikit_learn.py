@@ -35,7 +35,7 @@ def data_for(name, k=3):
 
 def expected_failures(estimator):
     reason = "Its class weights of 1000 and 0.0001 make any ν over 2e-7 infeasible."
-    return {"check_class_weight_classifiers": reason} if "nu" in estimator.get_params() else {}
+    return {"check_class_weight_classifiers": reason} if type(estimator) is jaxsvm.NuSVC else {}
 
 
 # The weight checks' classes are too unequal for the default ν, which scikit-learn refuses too.
