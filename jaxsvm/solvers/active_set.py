@@ -18,7 +18,7 @@ def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array
     return constraints.project(beta)
 
 
-def finish(block: Block, beta: Array, target: Array, max_steps: int) -> Array:
+def finish(block: Block, beta: Array, target: Array, max_steps: Array | int) -> Array:
     """Improve a feasible β until its violation is under `target`, or the steps run out."""
     constraints = block.constraints
 

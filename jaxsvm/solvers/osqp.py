@@ -23,8 +23,9 @@ with warnings.catch_warnings():
 # The first round's accuracy and steps. Each further round asks for ten times the accuracy.
 FIRST_TOLERANCE = 1e-4
 STEPS_PER_ROUND = 2000
-# Each change of ADMM's step size costs a factorisation.
-STEP_SIZE_PERIOD = 50
+# ADMM's step size adapts after 0, 1, 2, 4, 8, … times this many steps. At a steady period it can
+# swing for ever, and each change costs a factorisation.
+STEP_SIZE_PERIOD = 25
 FINISHING_STEPS = 100
 # OSQP proper gives equalities a larger step size; jaxopt has one, so their rows are scaled up.
 EQUALITY_WEIGHT = 30.0
@@ -54,12 +55,21 @@ def _admm(programme: Programme, x: Array, y: Array, state: State, max_steps: Arr
     params = solver.init_params(x, *data)._replace(dual_eq=y)
     progress = solver.init_state(params, *data)._replace(error=jnp.asarray(jnp.inf, x.dtype))
     max_steps = jnp.minimum(max_steps, STEPS_PER_ROUND * state.rounds)
-    params, progress = lax.while_loop(
-        lambda carry: (carry[1].error > tolerance) & (carry[1].iter_num < max_steps),
-        lambda carry: tuple(solver.update(*carry, *data)),
-        (params, progress),
+
+    def step(carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+        params, progress, count = carry
+        periods, rest = jnp.divmod(count, STEP_SIZE_PERIOD)
+        adapts = (rest == 0) & (periods & (periods - 1) == 0)
+        # jaxopt adapts whenever its own count is a multiple of the period.
+        progress = progress._replace(iter_num=(~adapts).astype(progress.iter_num.dtype))
+        return *solver.update(params, progress, *data), count + 1
+
+    params, _, steps = lax.while_loop(
+        lambda carry: (carry[1].error > tolerance) & (carry[2] < max_steps),
+        step,
+        (params, progress, jnp.int32(0)),
     )
-    return *params.primal, params.dual_eq, progress.iter_num
+    return *params.primal, params.dual_eq, steps
 
 
 def _whole(qp: QP, state: State) -> Block:
@@ -73,7 +83,8 @@ def _is_hard_margin(qp: QP) -> Array:
 
 def _finish(qp: QP, state: State, block: Block, beta: Array, steps: Array) -> Proposal:
     beta = qp.constraints.project(beta)
-    return Proposal.of(active_set.finish(block, beta, 0.9 * state.target, FINISHING_STEPS), steps)
+    beta = active_set.finish(block, beta, 0.9 * state.target, FINISHING_STEPS * state.rounds)
+    return Proposal.of(beta, steps)
 
 
 @compiled()

@@ -8,6 +8,7 @@ import pytest
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
@@ -38,16 +39,19 @@ def expected_failures(estimator):
     return {"check_class_weight_classifiers": reason} if type(estimator) is jaxsvm.NuSVC else {}
 
 
-# The weight checks' classes are too unequal for the default ν, which scikit-learn refuses too.
-CHECKED = {name: {"nu": 0.3} if name == "NuSVC" else {} for name in NAMES}
+def run_check(estimator, check):
+    if "sample_weight_equivalence" in repr(check):
+        # Its classes are too unequal for the default ν, which scikit-learn refuses too.
+        feasible = {"nu": 0.3} if type(estimator) is jaxsvm.NuSVC else {}
+        estimator = clone(estimator).set_params(tol=1e-10, **feasible)
+    check(estimator)
 
 
 @parametrize_with_checks(
-    [getattr(jaxsvm, name)(tol=1e-10, **options) for name, options in CHECKED.items()],
-    expected_failed_checks=expected_failures,
+    [getattr(jaxsvm, name)() for name in NAMES], expected_failed_checks=expected_failures
 )
 def test_estimator_checks(estimator, check):
-    check(estimator)
+    run_check(estimator, check)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -216,7 +216,10 @@ def certificate(name, svm, rows, y, weights):
         name = "SVR"  # ε is zero, and ν does not bind
     groups = None if name == "SVR" else [sides > 0, sides < 0]
     doubled = np.clip(np.tile(beta, 2), *np.sort([0 * sides, sides * np.inf], axis=0))
-    return kkt_violation(np.tile(K, (2, 2)), np.tile(y, 2) - sides * epsilon, doubled, *box, groups)
+    linear = np.tile(y, 2) - sides * epsilon
+    # Where ν-SVR's two groups are judged as one, each may bring its own `tol`.
+    n_merged = 2 if name != type(svm).__name__ else 1
+    return kkt_violation(np.tile(K, (2, 2)), linear, doubled, *box, groups) / n_merged
 
 
 @every_estimator

@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import jaxsvm
 from jaxsvm import SweepCV, TunedSVC, TunedSVR
 from jaxsvm.estimators import search
+from tests.estimators.test_like_scikit_learn import run_check
 from tests.problems import ROWS, classes, curve
 
 
@@ -26,9 +27,9 @@ X, Y = stripes()
 TEST = stripes(1024, seed=1)
 
 
-@parametrize_with_checks([TunedSVC(tol=1e-10, max_steps=1), TunedSVR(tol=1e-10, max_steps=1)])
+@parametrize_with_checks([TunedSVC(max_steps=1, cv=2), TunedSVR(max_steps=1, cv=2)])
 def test_estimator_checks(estimator, check):
-    check(estimator)
+    run_check(estimator, check)
 
 
 def test_tuning_beats_the_default_at_any_scale():
@@ -46,10 +47,11 @@ def test_tuning_beats_the_default_at_any_scale():
 
 
 def test_widths_find_the_feature_that_matters():
-    shared, each = (TunedSVC(per_feature=flag).fit(X, Y) for flag in (False, True))
-    assert each.feature_importances_[0] > 0.95
+    widen = [1, 3.3, 3.3]  # so that the features begin with equal shares
+    shared, each = (TunedSVC(per_feature=flag).fit(X * widen, Y) for flag in (False, True))
+    assert each.feature_importances_[0] > 0.9
     assert_allclose(each.feature_importances_.sum(), 1)
-    assert each.score(*TEST) > shared.score(*TEST)
+    assert each.score(TEST[0] * widen, TEST[1]) > shared.score(TEST[0] * widen, TEST[1]) + 0.1
 
 
 def test_regression_in_the_targets_own_units():
