@@ -7,22 +7,18 @@ the same code becomes one XLA program with no host callback.
 
 import functools
 import operator
-import os
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxsvm.threads import side_by_side
+
 S = TypeVar("S")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-
-# Each thread may hold a Gram matrix, and more would only queue for Python's lock.
-MAX_THREADS = 4
 
 
 def is_traced(tree: Any) -> bool:
@@ -98,36 +94,6 @@ def _unstack(items: T) -> list[T]:
 
 def _stack(results: list[T]) -> T:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
-
-
-def n_threads() -> int:
-    return min(os.cpu_count() or 1, MAX_THREADS)
-
-
-_thread = threading.local()
-
-
-def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """`function` of each item, on a few threads: SMO's inner loop can use only one core."""
-    if min(len(items), n_threads()) <= 1 or getattr(_thread, "is_worker", False):
-        return [function(item) for item in items]
-    x64, device = jax.enable_x64.value, jax.default_device.value
-
-    def work(item: Any) -> T:
-        _thread.is_worker = True
-        with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
-            return function(item)
-
-    pool = ThreadPoolExecutor(n_threads())
-    try:
-        futures = [pool.submit(work, item) for item in items]
-        # An endless wait would not hear Ctrl-C on every platform.
-        while (waited := wait(futures, 0.1, FIRST_EXCEPTION)).not_done:
-            for future in waited.done:
-                future.result()
-        return [future.result() for future in futures]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def one_at_a_time(function: Callable[..., T], *args: Any) -> T:

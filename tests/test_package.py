@@ -7,7 +7,8 @@ import jaxsvm
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    "sizes control rows kernels problem solvers implicit models selection estimators io plot cli"
+    "sizes threads control rows kernels problem solvers implicit "
+    "models selection estimators io plot cli"
 )
 
 

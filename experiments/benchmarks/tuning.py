@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import jaxsvm
 from experiments.benchmarks.grid import GRID, TASKS, peer_grid, task
 from experiments.benchmarks.measure import fit_once, fit_twice, print_table
-from experiments.benchmarks.sets import NOISE_COLUMNS, Sets, Split
+from experiments.benchmarks.sets import NOISE_COLUMNS, SHAPES, Sets, Split
 
 
 def _tpe_error(data: Split, seconds: float, seed: int) -> float:
@@ -153,7 +153,7 @@ def other_tasks(sets: Sets) -> None:
 
 
 def many_rows(sets: Sets) -> None:
-    data = sets.split("cod_rna")
+    data = sets.split("cod_rna", test_rows=SHAPES["cod_rna"][0])
     X, y = np.r_[data.X, data.X_test], np.r_[data.y, data.y_test]
     tuned, first, later = fit_twice(jaxsvm.TunedSVC(), X, y)
     _, single = fit_once(tuned.best_estimator_, X, y)

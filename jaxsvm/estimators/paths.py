@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from jaxsvm.control import n_threads
 from jaxsvm.estimators.kernel_choice import check_mercer
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.training import Training, pad
@@ -17,6 +16,7 @@ from jaxsvm.selection.cross_validation import Fits, Tasks, fit_splits
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.solvers.watch import Watch
+from jaxsvm.threads import n_threads
 
 
 class Path(NamedTuple):

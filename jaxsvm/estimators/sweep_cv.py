@@ -14,7 +14,6 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
-from jaxsvm.control import side_by_side
 from jaxsvm.estimators.classifiers import SVC, libsvm_votes
 from jaxsvm.estimators.paths import Path, scores_along
 from jaxsvm.estimators.regressors import SVR
@@ -22,6 +21,7 @@ from jaxsvm.estimators.training import all_or_nothing, check_weights, keep_argum
 from jaxsvm.models.multiclass import tally
 from jaxsvm.selection.folds import Splits
 from jaxsvm.solvers.watch import Watch
+from jaxsvm.threads import side_by_side
 
 
 class _Group(NamedTuple):
@@ -207,6 +207,10 @@ class _Classified(ClassifierMixin, BaseEstimator):
         order = np.arange(len(self.classes_))
         standings = self._standings(scores) if self.svm.break_ties else libsvm_votes(scores, order)
         return self.classes_[standings.argmax(axis=1)]
+
+    def score(self, scores: np.ndarray, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, without checking the labels again for each of hundreds of fits."""
+        return float(np.average(self.predict(scores) == np.ravel(y), weights=sample_weight))
 
 
 def _score(scorer: Any, path: Path, scores: np.ndarray, y: Any, weighted: dict[str, Any]) -> Any:

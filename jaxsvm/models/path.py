@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm import implicit
-from jaxsvm.control import compiled
+from jaxsvm.control import compiled, is_traced
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP
@@ -26,8 +26,10 @@ def solve_formulation(
 ) -> tuple[Expansion, Report]:
     """Reduce to the QP, solve it, and read the answer back."""
     qp, start = pose(formulation, gram, y, weights, previous)
-    solution = implicit.differentiable(partial(driver.solve, settings=settings), qp, start, goal)
-    return read(formulation, qp, solution)
+    solve = partial(driver.solve, settings=settings)
+    if is_traced(qp):  # otherwise attaching a derivative would only slow a small solve
+        solve = partial(implicit.differentiable, solve)
+    return read(formulation, qp, solve(qp, start, goal))
 
 
 def restore(

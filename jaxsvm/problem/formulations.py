@@ -15,6 +15,8 @@ LOSSES = ("hinge", "squared_hinge")
 
 # The share of Σα at its upper bounds above which a warm start is scaled with C.
 LEAST_HELD_SHARE = 0.3
+# The mean α / C of the free variables above which they are scaled too.
+LEAST_REACH = 0.1
 
 
 class Expansion(NamedTuple):
@@ -37,8 +39,11 @@ class Formulation(eqx.Module):
         scaled = jnp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
         # A solution grows with C while its bounds hold it, and stops as the margin turns hard.
         sizes = jnp.abs(scaled)
-        held = jnp.where(sizes >= 0.999 * (upper - lower), sizes, 0).sum()
-        follows = (held >= LEAST_HELD_SHARE * sizes.sum()) | totals.any()
+        held = sizes >= 0.999 * (upper - lower)
+        grows = jnp.where(held, sizes, 0).sum() >= LEAST_HELD_SHARE * sizes.sum()
+        # If the rest are far from their bounds, those held are mostly copies that cancel out.
+        reach = jnp.mean(sizes / (upper - lower), where=~held & (sizes > 0))
+        follows = (grows & (held | ~(reach < LEAST_REACH))) | totals.any()
         return jnp.where(follows, scaled, jnp.clip(coef, lower, upper))
 
     def coef_unit(self, qp: QP) -> Array:

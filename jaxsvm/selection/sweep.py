@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled, is_traced, map_over, n_threads, under_jit
+from jaxsvm.control import compiled, is_traced, map_over, under_jit
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
 from jaxsvm.selection.cross_validation import Fits, Tasks, fit_splits
@@ -17,6 +17,7 @@ from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.selection.study import Study, study_of
 from jaxsvm.solvers.settings import Controls, Settings
+from jaxsvm.threads import n_threads
 
 
 class Sweep(NamedTuple):

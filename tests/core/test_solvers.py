@@ -8,9 +8,10 @@ import pytest
 import scipy.optimize
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
 
 import jaxsvm
-from jaxsvm import kernels
+from jaxsvm import kernels, threads
 from tests.core.test_kernels import DEFINITE
 from tests.problems import ROWS, classes, curve, kkt_violation, rbf, signs
 
@@ -146,6 +147,23 @@ def test_warm_start_and_limits():
     assert nearby[0] < nearby[1]
     assert jaxsvm.fit_svc(RBF, X, Y, max_iter=3).report.status == "iteration limit"
     assert jaxsvm.fit_svc(RBF, X, Y, max_time=1e-9).report.status == "time limit"
+
+
+def test_a_warm_start_scales_only_the_copies_that_contradict_each_other():
+    rows, y, narrow = np.r_[X[:-8], X[:8]], np.r_[Y[:-8], -Y[:8]], kernels.RBF(0.2)
+    earlier = jaxsvm.fit_svc(narrow, rows, y, 1e3, tol=1e-6)
+    model = jaxsvm.fit_svc(narrow, rows, y, 4e3, init=earlier)
+    assert (model.report.converged, model.report.iterations) == (True, 0)
+    assert_allclose(model.decision_function(NEW), earlier.decision_function(NEW), atol=1e-5)
+
+
+def test_threads_give_blas_back_as_it_was():
+    def counts(_=None):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    before = counts()
+    assert threads.side_by_side(counts, [0, 1]) == [{1} if threads.n_threads() > 1 else before] * 2
+    assert counts() == before
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
