@@ -94,7 +94,7 @@ def _tangent(
     # Away from a solution the conditions do not hold, and nor does any derivative of them.
     trust = jnp.where(solution.report.converged, 1, jnp.nan).astype(beta.dtype)
     # Zero or NaN, also for a leaf that such a point happens not to depend on.
-    doubt = (trust - 1) * sum(changes[k].sum() for k in varying)  # type: ignore[union-attr]
+    doubt = (trust - 1) * sum(change.sum() for change in changes if change is not None)
     return trust * (dragged + step), trust * constraints.group_sums(bias_weights * gradient) + doubt
 
 

@@ -62,7 +62,8 @@ def _admm(programme: Programme, x: Array, y: Array, state: State, max_steps: Arr
         adapts = (rest == 0) & (periods & (periods - 1) == 0)
         # jaxopt adapts whenever its own count is a multiple of the period.
         progress = progress._replace(iter_num=(~adapts).astype(progress.iter_num.dtype))
-        return *solver.update(params, progress, *data), count + 1
+        params, progress = solver.update(params, progress, *data)
+        return params, progress, count + 1
 
     params, _, steps = lax.while_loop(
         lambda carry: (carry[1].error > tolerance) & (carry[2] < max_steps),
