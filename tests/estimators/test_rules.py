@@ -1,7 +1,9 @@
 """The behaviour that every estimator promises."""
 
 import _thread
+import gc
 import pickle
+import signal
 import threading
 import tracemalloc
 import warnings
@@ -28,11 +30,21 @@ def test_a_limit_warns_with_the_gap_and_a_remedy(limit):
     assert (svm.fit_status_, bool(svm.report_.converged)) == (1, False)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("k", [2, 3])
 def test_an_interrupted_fit_leaves_the_last_one(k):
     svm = SVC(kernel="linear", solver="smo").fit(*classes(k))
     before, threads = svm.decision_function(NEW), threading.active_count()
-    svm.set_params(C=1e9, max_iter=2**31)
+    svm.set_params(C=1e9, max_iter=2**31, max_time=20)
+    gc.collect()  # a collection during the fit could swallow the interrupt
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         svm.fit(X * [1, 1e2, 1e4], classes(k, seed=1)[1] + 5)
@@ -187,7 +199,7 @@ def awkward_problem(seed):
         "kernel": generator.choice(["linear", "poly", "rbf"]),
         "gamma": "scale" if generator.random() < 0.6 else 1.0,
         "solver": generator.choice(["auto", "auto", "newton", "smo"]),
-        "max_iter": 100_000,
+        "max_iter": 15_000,
     }
     return rows, y, weights, 10.0 ** generator.integers(-3, 5), generator.uniform(0.01, 1), options
 
@@ -201,7 +213,9 @@ def certificate(name, svm, rows, y, weights):
     if name == "OneClassSVM":
         assert_allclose(beta.sum(), svm.nu * weights.sum())
         return kkt_violation(K, 0, beta, 0 * weights, weights)
-    assert abs(beta.sum()) <= 1e-9 * np.abs(beta).sum()
+    # ν-SVR's coefficients are differences of two multipliers, which may be far larger.
+    hidden = svm.C * svm.nu * weights.sum() if name == "NuSVR" else 0
+    assert abs(beta.sum()) <= 1e-9 * np.abs(beta).sum() + 1e-14 * hidden
     if name.endswith("SVC"):
         limit = (
             svm.C * weights
