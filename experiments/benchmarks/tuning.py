@@ -89,12 +89,15 @@ def per_feature(sets: Sets) -> None:
 
 
 def sweep(sets: Sets) -> None:
-    search = jaxsvm.SweepCV(jaxsvm.SVC(), GRID)
+    """The refit is timed apart, since it compiles for each width where the sweep hardly does."""
+    search = jaxsvm.SweepCV(jaxsvm.SVC(), GRID, refit=False)
     _, first = fit_once(search, *task(sets, TASKS[0], 0)[:2])
 
     def one_run(name: str, seed: int) -> list[float]:
         data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
         swept, seconds = fit_once(search, data.X, data.y)
+        best, _, refit = fit_twice(jaxsvm.SVC(**swept.best_params_), data.X, data.y)
+        seconds += refit
         differences = np.abs(swept.cv_results_["mean_test_score"] - grid.scores)
         return [
             grid.seconds,
@@ -102,7 +105,7 @@ def sweep(sets: Sets) -> None:
             grid.seconds / seconds,
             100 * differences.max(),
             grid.error,
-            data.error(swept),
+            data.error(best),
         ]
 
     rows = (
