@@ -7,13 +7,16 @@ the same code becomes one XLA program with no host callback.
 
 import functools
 import operator
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsvm import backends
 from jaxsvm.threads import side_by_side
 
 S = TypeVar("S")
@@ -26,15 +29,21 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+_nothing = jax.jit(lambda: np.int32(0))
+
+
 def under_jit() -> bool:
     """Whether JAX is staging a computation, in which even known values give traced results."""
-    return is_traced(jax.numpy.add(np.int32(0), np.int32(0)))
+    return is_traced(_nothing())
 
 
-def compiled(*static_argnames: str, consumes: str | None = None) -> Callable[[F], F]:
+def compiled(
+    *static_argnames: str, consumes: str | None = None, hot: bool = False
+) -> Callable[[F], F]:
     """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
 
-    The argument that it `consumes` is updated in place, and must not be used again.
+    The argument that it `consumes` is updated in place, and must not be used again. A `hot`
+    function gets the backend's compiler options, which JAX allows only outside any transformation.
     """
 
     def decorate(function: F) -> F:
@@ -43,9 +52,107 @@ def compiled(*static_argnames: str, consumes: str | None = None) -> Callable[[F]
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return cast(F, jax.jit(precise, static_argnames=static_argnames, donate_argnames=consumes))
+        @functools.cache
+        def with_options(options: backends.Options) -> Any:
+            return jax.jit(
+                precise,
+                static_argnames=static_argnames,
+                donate_argnames=consumes,
+                compiler_options=_known(options) or None,
+            )
+
+        @functools.wraps(function)
+        def dispatch(*args: Any, **static: Any) -> Any:
+            nested = is_traced(args) or under_jit()
+            return with_options(() if nested else backends.current().options)(*args, **static)
+
+        return cast(F, dispatch if hot else with_options(()))
 
     return decorate
+
+
+@functools.cache
+def _known(options: backends.Options) -> dict[str, Any]:
+    """The options, or none if this version of XLA would refuse them."""
+    try:
+        if options:
+            jax.jit(lambda: None).lower().compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return dict(options)
+
+
+class _Namespace(threading.local):
+    module: Any = jnp
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.module, name)
+
+
+# `jax.numpy`, or NumPy itself while a `bookkeeping` function runs in that.
+_namespace = _Namespace()
+if TYPE_CHECKING:
+    import jax.numpy as xp
+else:
+    xp = _namespace
+
+
+def bookkeeping(*static_argnames: str) -> Callable[[F], F]:
+    """`compiled`, for a few passes over vectors that are written with `xp`.
+
+    XLA takes a second to compile what NumPy does in a millisecond, so on a CPU known values go
+    through NumPy. Give static arguments by keyword. Avoid `@`, whose threads spin against XLA's.
+    """
+
+    def decorate(function: F) -> F:
+        in_xla = compiled(*static_argnames)(function)
+
+        @functools.wraps(function)
+        def dispatch(*args: Any, **static: Any) -> Any:
+            leaves, structure = jax.tree.flatten(args)
+            if not backends.current().uses_numpy or is_traced(leaves):
+                return in_xla(*args, **static)
+            _namespace.module = np
+            try:
+                with np.errstate(all="ignore"):
+                    return function(
+                        *jax.tree.unflatten(structure, map(np.asarray, leaves)), **static
+                    )
+            finally:
+                _namespace.module = jnp
+
+        return cast(F, dispatch)
+
+    return decorate
+
+
+def as_arrays(tree: T) -> T:
+    """With JAX's arrays in place of any that `bookkeeping` left in NumPy."""
+    return jax.tree.map(jnp.asarray, tree) if is_traced(tree) else jax.device_put(tree)
+
+
+def constant(tree: T) -> T:
+    """`lax.stop_gradient`, for `bookkeeping` functions."""
+    return tree if _namespace.module is np else lax.stop_gradient(tree)
+
+
+def sums_at(places: Array, values: Array, size: int) -> Array:
+    """The sum of the values at each of `size` places, for `bookkeeping` functions."""
+    if _namespace.module is np:
+        return cast(Array, np.bincount(places, values, size).astype(values.dtype))
+    return jnp.zeros(size, values.dtype).at[places].add(values)
+
+
+def pick(array: Array, index: Any) -> Array:
+    """`array[index]` for indices that are in range, with no code to check or wrap them."""
+    if not is_traced((array, index)):
+        return array[index]
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(array: Array, indices: Array, values: Any) -> Array:
+    """A copy with `values` at `indices`, of which those past the end are ignored."""
+    return array.at[indices].set(values, mode="drop", wrap_negative_indices=False)
 
 
 def repeat(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
@@ -59,7 +166,9 @@ def repeat(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
 
 def choose(index: Array, branches: Sequence[Callable[[], T]]) -> T:
     """Run `branches[index]` and no other."""
-    return lax.switch(index, branches) if is_traced(index) else branches[int(index)]()
+    if is_traced(index):
+        return lax.switch(index.astype(np.int32), branches)
+    return branches[int(index)]()
 
 
 def map_over(function: Callable[[Any], T], items: Any, traced: bool, threads: bool = True) -> T:
@@ -72,6 +181,19 @@ def map_over(function: Callable[[Any], T], items: Any, traced: bool, threads: bo
 
     singles = _unstack(items)
     return _stack(side_by_side(finished, singles) if threads else list(map(finished, singles)))
+
+
+def map_in_batches(
+    function: Callable[[Any], T], items: Any, most: int, traced: bool, n_devices: int = 1
+) -> T:
+    """`function` of the items, at `most` so many to a device at a time, in batches of one size."""
+    count = len(jax.tree.leaves(items)[0])
+    n_batches = -(-count // (most * n_devices))
+    size = -(-count // (n_batches * n_devices)) * n_devices
+    indices = np.resize(np.arange(count), (n_batches, size))
+    batches = jax.tree.map(lambda leaf: leaf[indices], items)
+    results = map_over(function, batches, traced, threads=False)
+    return jax.tree.map(lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:])[:count], results)
 
 
 def scan_over(step: Callable[[S, Any], tuple[S, T]], state: S, items: Any, traced: bool) -> T:

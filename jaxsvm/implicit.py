@@ -28,13 +28,18 @@ from jaxsvm.solvers.report import Solution
 MAX_CONJUGATE_GRADIENT_STEPS = 2000
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def differentiable(solve: Callable[..., Solution], qp: QP, *arguments: Any) -> Solution:
     """`solve(qp, *arguments)`, with β and the bias differentiable in all that the QP holds."""
+    # Attaching a derivative to known values would only slow a small solve.
+    return _with_derivative(solve, qp, *arguments) if is_traced(qp) else solve(qp, *arguments)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_derivative(solve: Callable[..., Solution], qp: QP, *arguments: Any) -> Solution:
     return solve(qp, *arguments)
 
 
-@functools.partial(differentiable.defjvp, symbolic_zeros=True)
+@functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Callable[..., Solution], primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp = primals[0]
     solution = differentiable(solve, *primals)

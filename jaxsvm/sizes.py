@@ -1,11 +1,4 @@
-"""Sizes of tiles and blocks, chosen with `experiments/benchmarks` on two CPU cores."""
-
-# One kernel tile, which should stay in a core's L2 cache.
-TILE_ROWS = 2048
-TILE_COLUMNS = 128
-
-# Up to this many rows, the Gram matrix is about one tile, and is computed once and kept.
-STORED_ROWS = 1024
+"""Sizes and limits that hold on every device. `backends` has those that do not."""
 
 # Columns are cached for rows of this many numbers, if `cache_size` holds a third of them all.
 CACHED_FEATURES, ROWS_PER_SLOT, FEWEST_SLOTS = 64, 3, 768
@@ -19,15 +12,13 @@ OSQP_LIMIT = 6000
 # A linear kernel up to this wide is solved through its d × d normal equations.
 LOW_RANK_LIMIT = 512
 
-# Estimators predict in tiles of at most this many rows and bytes, and at least this many rows.
-PREDICTION_ROWS, PREDICTION_BYTES, FEWEST_PREDICTED = 16_384, 2**27, 16
+# Estimators predict in tiles of at most this many bytes, and at least this many rows.
+PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
 
 
-def working_set(size: int, cached: bool = False) -> int:
-    """How many of `size` variables SMO optimises together."""
-    if cached:  # each member costs a whole column, even if it never moves
-        return 128 if size <= 3072 else 256
-    return 256 if size <= 3072 else 512 if size <= 12_288 else 1024
+def cached_working_set(size: int) -> int:
+    """Small, since each member costs a whole column even if it never moves."""
+    return 128 if size <= 3072 else 256
 
 
 def ladder(size: int) -> tuple[int, ...]:

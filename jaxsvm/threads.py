@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxsvm import backends
+
 T = TypeVar("T")
 
 # Each thread may hold a Gram matrix, and more would only queue for Python's lock.
@@ -26,11 +28,12 @@ def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`function` of each item, in order."""
     if min(len(items), n_threads()) <= 1 or getattr(_thread, "is_worker", False):
         return [function(item) for item in items]
-    x64, device = jax.enable_x64.value, jax.default_device.value
+    x64, device, backend = jax.enable_x64.value, jax.default_device.value, backends.imposed()
 
     def work(item: Any) -> T:
         _thread.is_worker = True
-        with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
+        # These settings are per thread.
+        with jax.enable_x64(x64), jax.default_device(device), backends.impose(backend):
             return function(item)
 
     pool = ThreadPoolExecutor(n_threads())

@@ -10,6 +10,9 @@ import pytest
 CACHE = Path(__file__).parents[1] / ".pytest_cache" / f"jax-{version('jax')}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+# Several workers may share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")
 # The problems are tiny, so optimised machine code would cost more than it saves. Set XLA_FLAGS,
 # even to nothing, to test the code that users run.

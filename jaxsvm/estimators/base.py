@@ -11,31 +11,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import _safe_indexing, check_array, check_consistent_length
+from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
-from jaxsvm import sizes
+from jaxsvm import backends, sizes
 from jaxsvm.estimators import kernel_choice
+from jaxsvm.estimators.devices import DEVICE, OnDevice
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
 from jaxsvm.estimators.outcome import raise_or_warn
+from jaxsvm.estimators.prediction import Predictor, in_tiles
+from jaxsvm.estimators.shortcuts import Merged, without_zeros
 from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, pad, tidy, widened
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.models.model import Model
 from jaxsvm.rows.matrix import as_matrix, take
-from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.solvers.settings import SOLVERS
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
 FRACTION = [Interval(Real, 0, 1, closed="right")]
 
 
-class BaseSVM(BaseEstimator):
+class BaseSVM(OnDevice):
     """A subclass gives `_targets` and `_solve`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "kernel": [StrOptions(set(kernel_choice.NAMES)), callable],
+        "kernel": [StrOptions(set(kernel_choice.NAME_OF.values())), callable],
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
         "coef0": [Interval(Real, None, None, closed="neither")],
@@ -47,6 +48,7 @@ class BaseSVM(BaseEstimator):
         "solver": [StrOptions(set(SOLVERS))],
         "max_time": [*POSITIVE, None],
         "warm_start": ["boolean"],
+        "device": DEVICE,
     }
     _model_class: ClassVar[type[Model]] = Model
     # The model over its support vectors, padded, and in NumPy so that it stays in float64.
@@ -61,7 +63,7 @@ class BaseSVM(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out."""
         self._validate_params()
-        with all_or_nothing(self) as draft:
+        with self._placed(), all_or_nothing(self) as draft:
             draft._fit(X, y, sample_weight)
         return self
 
@@ -83,12 +85,25 @@ class BaseSVM(BaseEstimator):
         training = Training.of(kernel, rows, targets, weights)
         kernel_choice.check_mercer(kernel, training.X, len(training.rows), self.solver)
 
-        model = self._solve(training, init=self._start(training), **self._options(started))
-        raise_or_warn(jax.device_get(model.report))
+        model = self._solve_quickly(training, self._start(training), **self._options(started))
+        raise_or_warn(model.report)
         self._store(model, training, rows)
         self._finish(model, training)
         self._rebuild()
         self._calibrate(model, training, started)
+
+    def _solve_quickly(self, training: Training, init: Any, **options: Any) -> Any:
+        """`_solve` by the shortcuts that apply. The model is in NumPy, and lacks its rows."""
+        if merged := Merged.of(training):
+            training, init = merged.training, merged.gather(init)
+        compact = training._replace(X=without_zeros(training.kernel, training.X))
+        model = dataclasses.replace(self._solve(compact, init=init, **options), X=None)
+        model = jax.tree.map(np.asarray, model)
+        return merged.spread(model, self._limits(model)) if merged else model
+
+    def _limits(self, model: Any) -> np.ndarray:
+        """The bound on each entry of `dual_coef`, for a weight of 1."""
+        return np.broadcast_to(model.coef_unit, model.dual_coef.shape)
 
     def _finish(self, model: Any, training: Training) -> None:
         """Set the attributes that only some estimators have."""
@@ -130,6 +145,7 @@ class BaseSVM(BaseEstimator):
             "verbose": True if self.verbose else None,
             "shrinking": bool(self.shrinking),
             "cache_size": self.cache_size,
+            "mesh": self._mesh,
         }
 
     def _start(self, training: Training) -> Any:
@@ -147,7 +163,6 @@ class BaseSVM(BaseEstimator):
 
     def _store(self, model: Any, training: Training, X: Any) -> None:
         """Keep only what prediction needs, as scikit-learn's attributes."""
-        model = jax.device_get(dataclasses.replace(model, X=None))
         support = self._support_order(np.flatnonzero(model.support), training)
         self.support_ = training.rows[support].astype(np.int32)
         takes_matrix = isinstance(model.kernel, Precomputed)
@@ -156,7 +171,7 @@ class BaseSVM(BaseEstimator):
         self.dual_coef_ = type(X)(coef) if sparse.issparse(X) else coef
         self.intercept_ = self._sign * np.atleast_1d(model.bias)
         self.n_support_ = self._count_support(training.y[support])
-        self.report_ = jax.device_get(model.report)
+        self.report_ = model.report
         self.n_iter_: Any = int(self.report_.iterations)
         self.fit_status_ = int(not self.report_.converged)
         self._kernel, self._coef_unit = model.kernel, model.coef_unit
@@ -184,6 +199,7 @@ class BaseSVM(BaseEstimator):
         coef = np.zeros((self.dual_coef_.shape[0], size))
         coef[:, self._positions] = self._sign * tidy(self.dual_coef_, dense=True)
         self._model = self._model_of(vectors, coef, self._sign * self.intercept_)
+        self._predictors: dict[Any, Predictor] = {}
 
     def _model_of(self, vectors: Any, coef: np.ndarray, bias: np.ndarray) -> Any:
         return self._model_class(
@@ -191,7 +207,7 @@ class BaseSVM(BaseEstimator):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("_model", "_positions")
+        derived = ("_model", "_positions", "_predictors")
         return {
             name: value for name, value in super().__getstate__().items() if name not in derived
         }
@@ -231,14 +247,33 @@ class BaseSVM(BaseEstimator):
             model = dataclasses.replace(model, X=take(model.X, rows), **per_row)
         return jax.tree.map(jnp.asarray, model)
 
+    @property
+    def _predictor(self) -> Predictor:
+        """For the default device. Calls that overlap may both make one, which does no harm."""
+        key = (jax.default_device.value, backends.imposed())
+        if key not in self._predictors:
+            self._predictors[key] = Predictor(self._model)
+        return self._predictors[key]
+
+    def _model_for(self, rows: Any) -> Any:
+        return self._predictor.model_for(rows)
+
     def _evaluate(self, X: Any, function: Callable[[Self, Any], Any]) -> np.ndarray:
         """`function(estimator, rows)` over X, checked."""
+        svm, X = self._checked(X)
+        return svm._over_rows(X, function)
+
+    def _checked(self, X: Any) -> tuple[Self, Any]:
         check_is_fitted(self)
-        svm = self
-        if self._function is None:
-            svm, X = self._of_one_width(self._validate_new(X))
-        with jax.enable_x64(True):
-            values = svm._in_tiles(X, lambda rows, _: function(svm, self._kernel_input(rows)))
+        return (
+            (self, X) if self._function is not None else self._of_one_width(self._validate_new(X))
+        )
+
+    def _over_rows(self, X: Any, function: Callable[[Self, Any], Any]) -> np.ndarray:
+        with self._placed(), jax.enable_x64(True):
+            values = in_tiles(
+                self._model, X, lambda rows, _: function(self, self._kernel_input(rows))
+            )
         if not np.isfinite(values).all():
             raise ValueError("The kernel overflows on X. Scale it as the training data was.")
         return values
@@ -273,18 +308,3 @@ class BaseSVM(BaseEstimator):
             return rows
         shape = (_num_samples(rows), self.shape_fit_[0])
         return kernel_choice.call_function(self._function, rows, self._function_rows, shape)
-
-    def _in_tiles(self, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
-        """`function(rows, their indices)` over X, in tiles of few sizes under the byte budget."""
-        model, n_rows = self._model, _num_samples(X)
-        is_wide = isinstance(model.X, SparseRows) and sparse.issparse(X)
-        width = (0 if is_wide else model.X.shape[1]) + 8 * np.size(model.bias)
-        affordable = max(sizes.PREDICTION_BYTES // (8 * width), 1)
-        step = min(1 << (affordable.bit_length() - 1), sizes.PREDICTION_ROWS)
-        parts = []
-        for start in range(0, n_rows, step):
-            indices = np.arange(start, min(start + step, n_rows))
-            padded = pad(indices, min(sizes.FEWEST_PREDICTED, step))
-            rows = X[padded] if isinstance(X, np.ndarray) else _safe_indexing(X, padded)
-            parts.append(np.asarray(function(rows, padded))[: len(indices)])
-        return np.concatenate(parts)

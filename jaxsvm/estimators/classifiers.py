@@ -17,10 +17,18 @@ from sklearn.utils.validation import check_is_fitted
 from jaxsvm.estimators.base import FRACTION, BaseSVM
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
+from jaxsvm.estimators.prediction import in_tiles
 from jaxsvm.estimators.training import Training, keep_arguments, seed_of
 from jaxsvm.models.calibration import Calibrated, fit_pair_sigmoids, own_scores
 from jaxsvm.models.fit import largest_nu
-from jaxsvm.models.multiclass import MulticlassModel, class_pairs, fit_multiclass, tally
+from jaxsvm.models.multiclass import (
+    MulticlassModel,
+    class_pairs,
+    fit_multiclass,
+    pair_of_each,
+    tally,
+)
+from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.selection.folds import deal, fingerprints
 
 CALIBRATION_FOLDS = 5
@@ -63,6 +71,11 @@ class _Classifier(ClassifierMixin, BaseSVM):
         options |= self._price(training, is_fold)
         return fit_multiclass(kernel, X, y, sample_weight=weights, **options)
 
+    def _limits(self, model: Any) -> np.ndarray:
+        if getattr(self, "C", None) == np.inf:
+            return np.full(model.dual_coef.shape, np.inf)
+        return model.coef_unit[pair_of_each(model.labels, model.n_classes)]
+
     def _start(self, training: Training) -> MulticlassModel | None:
         start = super()._start(training)
         if start is None or start.n_classes != len(self.classes_):
@@ -80,7 +93,7 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return np.bincount(y, minlength=len(self.classes_)).astype(np.int32)
 
     def _finish(self, model: MulticlassModel, training: Training) -> None:
-        self._pair_reports = jax.device_get(model.pair_reports)
+        self._pair_reports = model.pair_reports
         self.n_iter_ = self._pair_reports.iterations
         # The order in which LIBSVM's vote settles a tie; a model file may have its own.
         self._vote_order = np.arange(len(self.classes_))
@@ -103,11 +116,15 @@ class _Classifier(ClassifierMixin, BaseSVM):
     def _unseen_scores(self, model: MulticlassModel, training: Training, started: float) -> Any:
         """Each row's scores from a fit without its fold, or from `model` where there is none."""
 
+        vectors = jax.device_put(as_matrix(training.X, "X"))
+
         def scores_of(model: MulticlassModel, rows: np.ndarray) -> np.ndarray:
+            model = jax.device_put(dataclasses.replace(model, X=vectors))
+
             def of_tile(X: Any, tile: np.ndarray) -> Any:
                 return own_scores(model.decision_function(X, "ovo"), training.y[rows[tile]], model)
 
-            return self._in_tiles(training.X[rows], of_tile)
+            return in_tiles(self._model, training.X[rows], of_tile)
 
         n_rows, included = len(training.rows), training.weights > 0
         keys = fingerprints(
@@ -118,9 +135,9 @@ class _Classifier(ClassifierMixin, BaseSVM):
         scores[:n_rows], reports = np.nan, []
         for fold in np.unique(folds[folds >= 0]):
             rest = training._replace(weights=np.where(folds == fold, 0, training.weights))
-            without = self._solve(rest, is_fold=True, init=model, **self._options(started))
+            without = self._solve_quickly(rest, model, is_fold=True, **self._options(started))
             scores[folds == fold] = scores_of(without, np.flatnonzero(folds == fold))
-            reports.append(jax.device_get(without.report))
+            reports.append(without.report)
         # A fold with a zero margin has no scores, and nor has a class too small to be split.
         if len(unscored := np.flatnonzero(np.isnan(scores).any(axis=1))):
             scores[unscored] = scores_of(model, unscored)
@@ -130,18 +147,10 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return scores
 
     def _hyperplanes(self) -> Any:
-        first, second = class_pairs(len(self.classes_))
         coef = self._sign * self._model.dual_coef[:, self._positions]
-        labels = self._model.labels[self._positions]
-        # Row j of `coef` is against class j below a row's own class, and j + 1 from there on.
-        own, slot = np.broadcast_arrays(labels[None], np.arange(len(coef))[:, None])
-        serial = np.zeros((len(self.classes_),) * 2, int)
-        serial[first, second] = serial[second, first] = np.arange(len(first))
-        where = (
-            serial[own, slot + (slot >= own)].ravel(),
-            np.tile(np.arange(len(labels)), len(coef)),
-        )
-        by_pair = sparse.csr_array((coef.ravel(), where), (len(first), len(labels)))
+        pairs = pair_of_each(self._model.labels[self._positions], len(self.classes_))
+        where = (pairs.ravel(), np.tile(np.arange(coef.shape[1]), len(coef)))
+        by_pair = sparse.csr_array((coef.ravel(), where), (len(self.intercept_), coef.shape[1]))
         normals = by_pair @ self.support_vectors_
         return type(self.support_vectors_)(normals) if sparse.issparse(normals) else normals
 
@@ -166,13 +175,13 @@ class _Classifier(ClassifierMixin, BaseSVM):
             )
 
     def _log_probabilities(self, rows: Any) -> np.ndarray:
-        calibrated = Calibrated(self._model, -self.probA_, -self.probB_)
+        calibrated = Calibrated(self._model_for(rows), -self.probA_, -self.probB_)
         return np.asarray(calibrated.predict_log_proba(rows))
 
     def _scores(self, rows: Any, shape: str) -> np.ndarray:
         """Rows × pairs or rows × classes, from the score that `predict` follows."""
         if not (self.break_ties and len(self.probA_)):
-            return np.asarray(self._model.decision_function(rows, shape))
+            return np.asarray(self._model_for(rows).decision_function(rows, shape))
         log_p = self._log_probabilities(rows)
         first, second = class_pairs(len(self.classes_))
         return log_p if shape == "ovr" else log_p[:, first] - log_p[:, second]
@@ -193,9 +202,26 @@ class _Classifier(ClassifierMixin, BaseSVM):
             )
             return self.classes_[votes.argmax(axis=1)]
         if len(self.classes_) == 2:
-            return self.classes_[(self.decision_function(X) > 0).astype(int)]
+            return self.classes_[self._is_second(X).astype(int)]
         standings = self._evaluate(X, lambda svm, rows: svm._scores(rows, "ovr"))
         return self.classes_[standings.argmax(axis=1)]
+
+    def _is_second(self, X: Any) -> np.ndarray:
+        """`decision_function(X) > 0`, in float64 only for the rows that float32 leaves in doubt."""
+        svm, X = self._checked(X)
+
+        def exact(X: Any) -> np.ndarray:
+            return svm._over_rows(X, lambda svm, rows: -svm._scores(rows, "ovo")[:, 0])
+
+        with self._placed(), jax.enable_x64(True):
+            is_plain = self._function is None and not len(self.probA_)
+            screen = svm._predictor.screen if is_plain and svm._predictor.is_many(X) else None
+        if screen is None:
+            return exact(X) > 0
+        scores = svm._over_rows(X, lambda _, rows: screen.sure_scores(rows)).astype(float)
+        if len(doubtful := np.flatnonzero(scores == 0)):
+            scores[doubtful] = exact(X[doubtful])
+        return scores > 0
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -238,6 +264,7 @@ class SVC(_Classifier):
         solver: str = "auto",
         max_time: float | None = None,
         warm_start: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -274,6 +301,7 @@ class NuSVC(_Classifier):
         solver: str = "auto",
         max_time: float | None = None,
         warm_start: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 

@@ -10,7 +10,13 @@ from scipy import sparse
 from jaxsvm import kernels
 from jaxsvm.kernels import Kernel, Precomputed
 
-NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+NAME_OF: dict[type, str] = {
+    kernels.Linear: "linear",
+    kernels.Polynomial: "poly",
+    kernels.RBF: "rbf",
+    kernels.Sigmoid: "sigmoid",
+    Precomputed: "precomputed",
+}
 # Rows on which a kernel is checked for Mercer's condition.
 MERCER_SAMPLE = 256
 # gamma=0 is allowed, and this gives the same kernel values.

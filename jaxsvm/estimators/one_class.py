@@ -36,6 +36,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         solver: str = "auto",
         max_time: float | None = None,
         warm_start: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -55,7 +56,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score that is negative for an outlier."""
-        return self._evaluate(X, lambda svm, rows: svm._model.decision_function(rows))
+        return self._evaluate(X, lambda svm, rows: svm._model_for(rows).decision_function(rows))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """`decision_function` without its offset."""

@@ -20,7 +20,7 @@ class _Regressor(RegressorMixin, BaseSVM):
 
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target of each row."""
-        return self._evaluate(X, lambda svm, rows: svm._model.predict(rows))
+        return self._evaluate(X, lambda svm, rows: svm._model_for(rows).predict(rows))
 
 
 class SVR(_Regressor):
@@ -49,6 +49,7 @@ class SVR(_Regressor):
         solver: str = "auto",
         max_time: float | None = None,
         warm_start: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -83,6 +84,7 @@ class NuSVR(_Regressor):
         solver: str = "auto",
         max_time: float | None = None,
         warm_start: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 

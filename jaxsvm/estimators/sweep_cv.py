@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
+from jaxsvm import backends
 from jaxsvm.estimators.classifiers import SVC, libsvm_votes
 from jaxsvm.estimators.paths import Path, scores_along
 from jaxsvm.estimators.regressors import SVR
@@ -25,9 +26,10 @@ from jaxsvm.threads import side_by_side
 
 
 class _Group(NamedTuple):
-    """Candidates that differ only in C, in rising order."""
+    """Candidates that differ only in C, in rising order, and in any `gammas`."""
 
     estimator: Any
+    gammas: list[float]
     C: list[float]
     candidates: list[int]
 
@@ -78,18 +80,26 @@ class SweepCV(GridSearchCV):
         is_pipeline = isinstance(self.estimator, Pipeline)
         if set(params) - ({"groups"} if is_pipeline else {"groups", "sample_weight"}):
             return None
-        name = f"{self.estimator.steps[-1][0]}__C" if is_pipeline else "C"
+        prefix = f"{self.estimator.steps[-1][0]}__" if is_pipeline else ""
         members: dict[Any, list[tuple[float, int, Any]]] = {}
         for index, candidate in enumerate(candidates):
             estimator = clone(self.estimator).set_params(**clone(candidate, safe=False))
-            svm = estimator[-1] if is_pipeline else estimator
+            svm = _svm_of(estimator)
             if type(svm) not in (SVC, SVR) or getattr(svm, "probability", False):
                 return None
             svm._validate_params()
-            key = tuple((key, id(value)) for key, value in candidate.items() if key != name)
-            members.setdefault(key, []).append((float(svm.C), index, estimator))
-        rising = (sorted(group, key=lambda member: member[:2]) for group in members.values())
-        return [_Group(g[0][2], [m[0] for m in g], [m[1] for m in g]) for g in rising]
+            has_gamma = svm.kernel in ("rbf", "poly", "sigmoid") and not isinstance(svm.gamma, str)
+            gammas = (float(svm.gamma),) if has_gamma and _takes_all_at_once(svm) else ()
+            shared = {f"{prefix}C", f"{prefix}gamma"} if gammas else {f"{prefix}C"}
+            rest = tuple((key, id(value)) for key, value in candidate.items() if key not in shared)
+            members.setdefault((rest, gammas), []).append((float(svm.C), index, estimator))
+        groups: dict[Any, _Group] = {}
+        for (rest, gammas), path in members.items():
+            C, indices, estimators = zip(*sorted(path, key=lambda member: member[:2]), strict=True)
+            group = groups.setdefault((rest, len(gammas), C), _Group(estimators[0], [], [*C], []))
+            group.gammas.extend(gammas)
+            group.candidates.extend(indices)
+        return list(groups.values())
 
     def _sweep(
         self,
@@ -120,7 +130,8 @@ class SweepCV(GridSearchCV):
             for numbers, path in _paths(batch, X, y, weights, splits, pairs):
                 started = time.perf_counter()
                 held = [np.arange(len(y))[pairs[number][1]] for number in numbers]
-                scores, converged = scores_along(path, held, watch)
+                with path.svm._placed():
+                    scores, converged = scores_along(path, held, watch)
                 share = (time.perf_counter() - started) / converged.size
                 unconverged += int((~converged).sum())
                 for number, rows, along_path in zip(numbers, held, scores, strict=True):
@@ -138,7 +149,8 @@ class SweepCV(GridSearchCV):
 
         n_classes = len(np.unique(y)) if is_classifier(self.estimator) else 2
         with watch.open("sweeping", len(results) * n_classes * (n_classes - 1) // 2, traced=False):
-            unconverged = sum(side_by_side(score, batches))
+            takes_all = any(_takes_all_at_once(_svm_of(batch.estimator)) for batch in batches)
+            unconverged = sum(map(score, batches) if takes_all else side_by_side(score, batches))
         if unconverged:
             message = f"{unconverged} of the {len(results)} fits did not converge."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -163,15 +175,25 @@ class SweepCV(GridSearchCV):
                 self.feature_names_in_ = best.feature_names_in_
 
 
+def _svm_of(estimator: Any) -> Any:
+    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+
+
+def _takes_all_at_once(svm: Any) -> bool:
+    """Whether its fits go to a mesh or into batches, rather than on threads."""
+    with svm._placed():
+        return svm._mesh is not None or backends.current().batch_bytes > 0
+
+
 def _paths(
     group: _Group, X: Any, y: Any, weights: np.ndarray, splits: Splits, pairs: list[Any]
 ) -> Iterator[tuple[list[int], Path]]:
     """The splits by number, together if they have the same kernel matrix and otherwise apart."""
     is_pipeline = isinstance(group.estimator, Pipeline)
-    svm = group.estimator[-1] if is_pipeline else group.estimator
+    svm = _svm_of(group.estimator)
     has_steps = is_pipeline and len(group.estimator) > 1
     if not has_steps and not (svm.gamma == "scale" and svm.kernel in ("rbf", "poly", "sigmoid")):
-        yield list(range(len(pairs))), Path.of(svm, group.C, X, y, weights, splits)
+        yield list(range(len(pairs))), Path.of(svm, group.gammas, group.C, X, y, weights, splits)
         return
     for number, (train, _) in enumerate(pairs):
         rows = X
@@ -179,7 +201,7 @@ def _paths(
             steps = clone(group.estimator[:-1])
             rows = steps.fit(_safe_indexing(X, train), _safe_indexing(y, train)).transform(X)
         split = jax.tree.map(lambda part, k=number: part[k : k + 1], splits)
-        yield [number], Path.of(svm, group.C, rows, y, weights, split)
+        yield [number], Path.of(svm, group.gammas, group.C, rows, y, weights, split)
 
 
 class _Regressed(RegressorMixin, BaseEstimator):

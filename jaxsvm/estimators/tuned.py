@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxsvm import kernels
 from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.classifiers import SVC
-from jaxsvm.estimators.kernel_choice import is_precomputed
+from jaxsvm.estimators.devices import DEVICE, OnDevice
+from jaxsvm.estimators.kernel_choice import NAME_OF, is_precomputed
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.search import Search, Task
@@ -29,7 +30,7 @@ from jaxsvm.solvers.settings import SOLVERS
 _KERNEL = [StrOptions(set(FAMILIES)), Kernel]
 
 
-class _Tuned(BaseEstimator):
+class _Tuned(OnDevice):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": [*_KERNEL, list, tuple],
         "degree": [Interval(Integral, 1, None, closed="left"), list, tuple],
@@ -42,6 +43,7 @@ class _Tuned(BaseEstimator):
         "solver": [StrOptions(set(SOLVERS))],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
+        "device": DEVICE,
     }
 
     def __sklearn_tags__(self) -> Any:
@@ -53,7 +55,7 @@ class _Tuned(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune on held-out rows, and refit on all. `groups` goes to a splitter given as `cv`."""
         self._validate_params()
-        with all_or_nothing(self) as draft:
+        with self._placed(), all_or_nothing(self) as draft:
             draft._fit(X, y, sample_weight, groups)
         return self
 
@@ -96,9 +98,11 @@ class _Tuned(BaseEstimator):
         )
         self.best_params_ = params | _described(kernel)
         if len(openings) > 1:
-            self.best_params_["kernel"] = _NAMES.get(type(kernel), kernel)
+            self.best_params_["kernel"] = NAME_OF.get(type(kernel), kernel)
         self.best_estimator_ = self._estimator(**params, **_as_arguments(kernel))
-        self.best_estimator_.set_params(solver=self.solver, tol=self.tol, verbose=self.verbose)
+        self.best_estimator_.set_params(
+            solver=self.solver, tol=self.tol, verbose=self.verbose, device=self.device
+        )
         self.best_estimator_.fit(X, y, sample_weight)
         self.__dict__.pop("feature_importances_", None)
         if self.per_feature:
@@ -130,27 +134,18 @@ class _Tuned(BaseEstimator):
         return self.best_estimator_.predict(X)
 
 
-_NAMES: dict[type, str] = {
-    kernels.RBF: "rbf",
-    kernels.Polynomial: "poly",
-    kernels.Linear: "linear",
-    kernels.Sigmoid: "sigmoid",
-    kernels.Precomputed: "precomputed",
-}
-
-
 def _described(kernel: Any) -> dict[str, Any]:
     if type(kernel) is kernels.RBF:
         return {"gamma": kernel.gamma, "sigma": kernel.sigma}
-    return dict(vars(kernel)) if type(kernel) in _NAMES else {"kernel": kernel}
+    return dict(vars(kernel)) if type(kernel) in NAME_OF else {"kernel": kernel}
 
 
 def _as_arguments(kernel: Any) -> dict[str, Any]:
     """In scikit-learn's terms, where it has them."""
     described = {name: value for name, value in _described(kernel).items() if name != "sigma"}
-    if type(kernel) not in _NAMES or np.ndim(described.get("gamma", 0)):
+    if type(kernel) not in NAME_OF or np.ndim(described.get("gamma", 0)):
         return {"kernel": kernel}
-    return {"kernel": _NAMES[type(kernel)], **described}
+    return {"kernel": NAME_OF[type(kernel)], **described}
 
 
 def _importances(kernel: Any, X: Any, weights: np.ndarray) -> np.ndarray:
@@ -191,6 +186,7 @@ class TunedSVC(ClassifierMixin, _Tuned):
         tol: float = 1e-3,
         solver: str = "auto",
         verbose: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -239,6 +235,7 @@ class TunedSVR(RegressorMixin, _Tuned):
         tol: float = 1e-3,
         solver: str = "auto",
         verbose: bool = False,
+        device: Any = None,
     ) -> None:
         keep_arguments(self, locals())
 

@@ -90,7 +90,8 @@ def _read(
         return read_table(lines, options, like)
     if like:
         raise ValueError("this is a LIBSVM file, but the training file was a table")
-    if options.label or options.drop or options.text:
+    names_label = options.label is not None and options.label is not False
+    if names_label or options.drop or options.text:
         raise ValueError("--label, --drop and --text apply to tables, and this is a LIBSVM file")
     return read_libsvm(lines, None)
 

@@ -74,7 +74,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], where: str = "the model") 
         state = {
             k: v
             for k, v in value.__getstate__().items()
-            if k not in ("scorer_", "_sklearn_version")
+            if k not in ("scorer_", "_sklearn_version", "device")
         }
         return {"type": "estimator", "class": kind, "state": fields(state)}
     if type(value) in RECORDS.values():

@@ -11,15 +11,14 @@ from sklearn.base import is_classifier
 from sklearn.datasets import load_svmlight_file
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm import kernels
 from jaxsvm.estimators.classifiers import SVC, NuSVC
-from jaxsvm.estimators.kernel_choice import named_kernel
+from jaxsvm.estimators.kernel_choice import NAME_OF, named_kernel
 from jaxsvm.estimators.one_class import OneClassSVM
 from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.training import tidy
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.libsvm_data import MAX_INDEX
-from jaxsvm.models.multiclass import MAX_CLASSES, class_pairs
+from jaxsvm.models.multiclass import MAX_CLASSES, class_pairs, pair_numbers
 from jaxsvm.rows.matrix import suits_dense
 from jaxsvm.solvers.report import imported_report
 
@@ -53,9 +52,8 @@ class _Pairs(NamedTuple):
     def reordered(self, order: np.ndarray) -> "_Pairs":
         """With the class `order[i]` in place i."""
         k, (first, second) = len(order), class_pairs(len(order))
-        serial = np.zeros((k, k), int)
-        serial[first, second] = serial[second, first] = np.arange(len(first))
-        source, sign = serial[order[first], order[second]], np.sign(order[second] - order[first])
+        source = pair_numbers(k)[order[first], order[second]]
+        sign = np.sign(order[second] - order[first])
         members = np.split(np.arange(len(self.vectors)), np.cumsum(self.counts)[:-1])
         blocks = []
         for place, own in enumerate(order):
@@ -110,14 +108,8 @@ def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _kernel_header(kernel: Any) -> dict[str, Any]:
-    names: dict[type, str] = {
-        kernels.Linear: "linear",
-        kernels.Polynomial: "polynomial",
-        kernels.RBF: "rbf",
-        kernels.Sigmoid: "sigmoid",
-        kernels.Precomputed: "precomputed",
-    }
-    name = names.get(type(kernel))
+    own = NAME_OF.get(type(kernel))
+    name = next((name for name, (ours, _) in KERNELS.items() if ours == own), None)
     if name is None or np.ndim(getattr(kernel, "gamma", 0)):
         raise ValueError(
             f"LIBSVM has no kernel like this {type(kernel).__name__}; use jaxsvm.save."

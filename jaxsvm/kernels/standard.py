@@ -1,5 +1,6 @@
 """The standard kernels."""
 
+import math
 import numbers
 
 import equinox as eqx
@@ -8,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels.base import Kernel, positive
+from jaxsvm.kernels.decay import halvings
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.rows.points import Points
 from jaxsvm.rows.sparse import SparseRows
@@ -119,7 +121,7 @@ class RBF(_DistanceKernel):
         return 1 / jnp.asarray(self.sigma)
 
     def between(self, rows: Points, columns: Points) -> Array:
-        return jnp.exp(rows.squared_distances(columns) * (-0.5 * self.shared_scale**2))
+        return halvings(rows.squared_distances(columns) * (-(self.shared_scale**2) / math.log(4)))
 
 
 class Exponential(_DistanceKernel):

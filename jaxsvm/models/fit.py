@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsvm.control import is_traced
+from jaxsvm.control import as_arrays, is_traced
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, Model, OutlierDetector
 from jaxsvm.models.path import solve_formulation
@@ -192,10 +192,10 @@ def _fit(
             raise ValueError(f"init must be a model that was fitted on {inputs.n_rows} rows.")
         previous = Expansion(init.dual_coef, init.bias, init.coef_unit)
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
-    X, weights = inputs.on_device(), inputs.weights
-    gram = gram_of(inputs.kernel, X, weights > 0)
+    X, weights = inputs.on_device(settings.mesh), inputs.weights
+    gram = gram_of(inputs.kernel, X, weights > 0, settings.mesh)
     with settings.watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
         expansion, report = solve_formulation(
             formulation, gram, y, weights, previous, goal, settings
         )
-    return model_class(inputs.kernel, X, *expansion, report)
+    return model_class(inputs.kernel, X, *as_arrays((*expansion, report)))

@@ -105,7 +105,7 @@ class OutlierDetector(Model):
 _combine_rows = compiled()(combine_rows)
 
 
-@compiled()
+@compiled(hot=True)
 def _scores(model: Model, X: Matrix) -> Array:
     return model._expand(X, model.dual_coef, model.support) + model.bias
 

@@ -1,6 +1,7 @@
 """One-vs-one classification: an SVM for every pair of classes, and a vote among them."""
 
 import numbers
+from functools import partial
 from typing import Any, ClassVar, Unpack
 
 import jax
@@ -9,8 +10,18 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm import sizes
-from jaxsvm.control import compiled, is_traced, map_over
+from jaxsvm import backends, sizes
+from jaxsvm.control import (
+    as_arrays,
+    bookkeeping,
+    compiled,
+    is_traced,
+    map_in_batches,
+    map_over,
+    sums_at,
+    under_jit,
+    xp,
+)
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import c_svc, nu_svc, settings_for
 from jaxsvm.models.model import Classifier, KernelMachine
@@ -21,16 +32,34 @@ from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.problem.tiles import Subset
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.solvers.report import Name, Report
-from jaxsvm.solvers.settings import Controls
+from jaxsvm.solvers.settings import Controls, Settings
 
 # Half a million pairs. More is a regression target, or a job for another method.
 MAX_CLASSES = 1000
+
+# A pair's rows, the sign that its solution must take, and that solution.
+PairFit = tuple[Array, Array, Expansion, Report]
 
 
 def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's first and second class, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
     first, second = np.triu_indices(n_classes, 1)
     return first.astype(np.int32), second.astype(np.int32)
+
+
+def pair_numbers(n_classes: int) -> np.ndarray:
+    """Classes × classes: the number of the pair of any two, in either order."""
+    first, second = class_pairs(n_classes)
+    table = np.zeros((n_classes, n_classes), int)
+    table[first, second] = table[second, first] = np.arange(len(first))
+    return table
+
+
+def pair_of_each(labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """The pair that each entry of `dual_coef` belongs to."""
+    # Entry j is against class j below a row's own class, and j + 1 from there on.
+    slot = np.arange(n_classes - 1)[:, None]
+    return pair_numbers(n_classes)[labels[None], slot + (slot >= labels[None])]
 
 
 def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:
@@ -98,9 +127,9 @@ class MulticlassModel(KernelMachine):
 
     def pair_coef(self, first: Any, second: Any) -> Array:
         """Every row's coefficient in the pair of classes first < second."""
-        coef = jnp.asarray(self.dual_coef)
-        of_second = jnp.where(self.labels == second, coef[first], 0)
-        return jnp.where(self.labels == first, coef[second - 1], of_second)
+        coef = xp.asarray(self.dual_coef)
+        of_second = xp.where(self.labels == second, coef[first], 0)
+        return xp.where(self.labels == first, coef[second - 1], of_second)
 
     def decision_function(self, X: ArrayLike, shape: str = "ovr") -> Array:
         """Rows × pairs of scores for "ovo". For "ovr", rows × classes of votes.
@@ -136,9 +165,11 @@ def tally(scores: Any, n_classes: int, break_ties: bool) -> Array:
     return votes + confidence / (3 * (jnp.abs(confidence) + 1))
 
 
-@compiled()
+@compiled(hot=True)
 def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
     """Each kernel value is computed once, and used by every pair that its row is in."""
+    if model.dual_coef.shape[:-1] == (1,):
+        return model._expand(X, model.dual_coef[0], model.support)[:, None] + model.bias[None, :]
 
     def of_class(label: Array) -> Array:
         members = model.support & (model.labels == label)
@@ -188,27 +219,47 @@ def fit_multiclass(
         raise ValueError(f"init must be a model of {n_classes} classes on {inputs.n_rows} rows.")
 
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
-    rows, weights = inputs.on_device(), inputs.weights
-    gram = gram_of(kernel, rows, weights > 0)
-    is_small = inputs.n_rows <= sizes.STORED_ROWS and settings.can_store(inputs.n_rows, rows.dtype)
+    rows, weights = inputs.on_device(settings.mesh), inputs.weights
+    gram = gram_of(kernel, rows, weights > 0, settings.mesh)
+    is_small = inputs.n_rows <= backends.current().stored_rows and settings.can_store(
+        inputs.n_rows, rows.dtype
+    )
     # Pairs share a small matrix. Of a large one they need little more than their support vectors.
     if is_small and n_classes > 2 and gram.features() is None:
         gram = stored(gram)
     size = _pair_size(labels, weights, n_classes)
 
-    def fit_pair(pair: tuple[Any, Any, Any]) -> tuple[Array, Array, Expansion, Report]:
-        indices, sign, y, share, start = _pose_pair(labels, weights, init, *pair, size=size)
-        part = gram if size == inputs.n_rows else part_of(gram, indices)
-        return indices, sign, *solve_formulation(formulation, part, y, share, start, goal, settings)
-
+    problem = (formulation, gram, labels, weights, init, goal)
     first, second = class_pairs(n_classes)
-    traced = is_traced((formulation, gram, labels, weights, init, goal))
+    pairs, traced = (np.arange(len(first)), first, second), under_jit() or is_traced(problem)
+    together = n_classes > 2 and settings.mesh is None and settings.batch_size(size, rows.dtype)
+
+    def fit_batch(pairs: Any) -> PairFit:
+        fits = _fit_pairs(problem, pairs, size)
+        settings.watch.count(fits[1])
+        return fits
+
     with settings.watch.open("fitting", len(first), traced):
-        indices, signs, pairs, reports = map_over(
-            fit_pair, (np.arange(len(first)), first, second), traced
-        )
-    expansion = assemble(labels, indices, signs, pairs, n_classes=n_classes)
-    return MulticlassModel(kernel, rows, *expansion, *jax.device_put((labels, reports)))
+        if together:
+            indices, signs, solved, reports = map_in_batches(fit_batch, pairs, together, traced)
+        else:
+            # Solves that share devices must take them in one order.
+            fit_one, threads = partial(_fit_pair, problem, size, settings), settings.mesh is None
+            indices, signs, solved, reports = map_over(fit_one, pairs, traced, threads)
+    expansion = assemble(labels, indices, signs, solved, n_classes=n_classes)
+    return MulticlassModel(kernel, rows, *as_arrays((*expansion, labels, reports)))
+
+
+def _fit_pair(problem: Any, size: int, settings: Settings, pair: Any) -> PairFit:
+    formulation, gram, labels, weights, init, goal = problem
+    indices, sign, y, share, start = _pose_pair(labels, weights, init, pair, size=size)
+    part = gram if size == len(labels) else part_of(gram, indices)
+    return indices, sign, *solve_formulation(formulation, part, y, share, start, goal, settings)
+
+
+@compiled("size")
+def _fit_pairs(problem: Any, pairs: Any, size: int) -> PairFit:
+    return jax.vmap(partial(_fit_pair, problem, size, Settings("auto")))(pairs)
 
 
 def class_labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[Any, int]:
@@ -235,36 +286,35 @@ def _pair_size(labels: Any, weights: Any, n_classes: int) -> int:
     return min(sizes.bucket(int(np.sort(counts)[-2:].sum())), len(labels))
 
 
-@compiled("size")
+@bookkeeping("size")
 def _pose_pair(
     labels: Array,
     weights: Array,
     init: MulticlassModel | None,
-    serial: Array,
-    first: Array,
-    second: Array,
+    pair: tuple[Array, Array, Array],
     size: int,
 ) -> tuple[Array, Array, Array, Array, Expansion | None]:
     """A pair's rows, the sign that its solution must take, and its problem."""
+    serial, first, second = pair
     is_member = ((labels == first) | (labels == second)) & (weights > 0)
     members = Subset.where(is_member).indices
-    indices = jnp.arange(size, dtype=jnp.int32) if size == len(labels) else members[:size]
-    y = jnp.where(labels[indices] == first, 1, -1).astype(weights.dtype)
+    indices = xp.arange(size, dtype=xp.int32) if size == len(labels) else members[:size]
+    y = xp.where(labels[indices] == first, 1, -1).astype(weights.dtype)
     # Solving with the earliest row's class as positive makes the classes' names irrelevant.
-    sign, previous = jnp.where(labels[members[0]] == first, 1, -1).astype(y.dtype), None
+    sign, previous = xp.where(labels[members[0]] == first, 1, -1).astype(y.dtype), None
     if init is not None:
         coef = sign * init.pair_coef(first, second)[indices]
         previous = Expansion(coef, init.bias[serial], init.coef_unit[serial])
-    return indices, sign, sign * y, jnp.where(is_member, weights, 0)[indices], previous
+    return indices, sign, sign * y, xp.where(is_member, weights, 0)[indices], previous
 
 
-@compiled("n_classes")
+@bookkeeping("n_classes")
 def assemble(
     labels: Array, indices: Array, signs: Array, pairs: Expansion, n_classes: int
 ) -> Expansion:
     """The pairs' solutions in the model's layout."""
     first, second = (classes[:, None] for classes in class_pairs(n_classes))
-    slot = jnp.where(labels[indices] == first, second - 1, first)
-    coef = jnp.zeros((n_classes - 1, len(labels)), pairs.coef.dtype)
-    coef = coef.at[slot, indices].add(signs[:, None] * pairs.coef)
+    places = xp.where(labels[indices] == first, second - 1, first) * len(labels) + indices
+    values, shape = signs[:, None] * pairs.coef, (n_classes - 1, len(labels))
+    coef = sums_at(places.ravel(), values.ravel(), shape[0] * shape[1]).reshape(shape)
     return Expansion(coef, signs * pairs.bias, pairs.coef_unit)

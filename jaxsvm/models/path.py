@@ -2,11 +2,10 @@
 
 from functools import partial
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxsvm import implicit
-from jaxsvm.control import compiled, is_traced
+from jaxsvm.control import bookkeeping, constant, xp
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP
@@ -27,9 +26,7 @@ def solve_formulation(
     """Reduce to the QP, solve it, and read the answer back."""
     qp, start = pose(formulation, gram, y, weights, previous)
     solve = partial(driver.solve, settings=settings)
-    if is_traced(qp):  # otherwise attaching a derivative would only slow a small solve
-        solve = partial(implicit.differentiable, solve)
-    return read(formulation, qp, solve(qp, start, goal))
+    return read(formulation, qp, implicit.differentiable(solve, qp, start, goal))
 
 
 def restore(
@@ -49,24 +46,24 @@ def pose(
     return qp._replace(gram=gram), start
 
 
-@compiled()
+@bookkeeping()
 def _pose(
     formulation: Formulation, gram: Gram, y: Array, weights: Array, previous: Expansion | None
 ) -> tuple[QP, Array]:
     qp = formulation.qp(gram, y, weights)
-    start = jnp.zeros_like(qp.linear) if previous is None else formulation.start(qp, previous)
-    return qp._replace(gram=None), lax.stop_gradient(start.astype(y.dtype))  # type: ignore[arg-type]
+    start = xp.zeros_like(qp.linear) if previous is None else formulation.start(qp, previous)
+    return qp._replace(gram=None), constant(start.astype(y.dtype))  # type: ignore[arg-type]
 
 
-@compiled()
+@bookkeeping()
 def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report]:
     beta, bias, gradient, report = solution
     expansion = formulation.expansion(qp, beta, bias, gradient)
     ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
-    degenerate = ended & formulation.degenerate(*lax.stop_gradient((qp, beta, bias)))
-    status = jnp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
+    degenerate = ended & formulation.degenerate(*constant((qp, beta, bias)))
+    status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
     # With no best effort to return, the scores must not look like one.
-    spoiled = jnp.where(status >= Status.NOT_SEPARABLE.code, jnp.nan, 1).astype(beta.dtype)
+    spoiled = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
     return (
         expansion._replace(bias=spoiled * expansion.bias),
         report._replace(status=Name(status, STATUS_NAMES)),

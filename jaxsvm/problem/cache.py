@@ -6,11 +6,10 @@ support vectors' columns, once. The oldest column makes way when the cache is fu
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm import sizes
+from jaxsvm import backends, sizes
 from jaxsvm.control import compiled
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram, KernelGram, combine_stored
@@ -41,8 +40,9 @@ class Columns(NamedTuple):
             self.values, columns._replace(indices=self.slot_of[columns.indices]), coef
         )
 
-    def fetch(self, gram: KernelGram, indices: Array, valid: Array) -> "Columns":
+    def fetch(self, gram: Gram, indices: Array, valid: Array) -> "Columns":
         """The cache with the valid `indices` in it."""
+        assert isinstance(gram, KernelGram), "no other is cached"
         reach = len(indices) + CHUNK
         first = jnp.where(self.next + reach > len(self.owner), 0, self.next)
         ahead = self.slot_of[indices] - first
@@ -72,54 +72,39 @@ class Columns(NamedTuple):
         return cache._replace(slot_of=slot_of, next=first + missing.count)
 
 
-class CachedGram(Gram):
-    """Reads the columns that are held, and computes the others."""
-
-    source: KernelGram
-    cache: Columns
-
-    def tile(self, indices: Array) -> Array:
-        return self.source.tile(indices)
-
-    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
-        held = self.cache.holds(columns.indices)
-
-        def part(mask: Array) -> tuple[Subset, Array]:
-            chosen = Subset.where(columns.valid & mask)
-            return Subset(columns.indices[chosen.indices], chosen.count), coef[chosen.indices]
-
-        total, (missing, rest) = self.cache.combine(*part(held)), part(~held)
-        return lax.cond(
-            missing.count > 0,
-            lambda: total + self.source.few_columns(rows, missing, rest),
-            lambda: total,
-        )
-
-    def take(self, indices: Array) -> Gram:
-        return self.source.take(indices)
+def slots_for(gram: Gram, megabytes: float) -> int:
+    """How many columns to keep; none where they are cheap, or too few would fit."""
+    n_rows = len(gram.diagonal)
+    # XLA fills a new array, so slots cost time even if they stay empty.
+    slots = max(n_rows // sizes.ROWS_PER_SLOT, sizes.FEWEST_SLOTS)
+    pays = (
+        backends.current().frugal
+        and isinstance(gram, KernelGram)
+        and gram.mesh is None
+        and gram.features() is None
+        and gram.numbers_per_row >= sizes.CACHED_FEATURES
+        and slots <= n_rows
+        and slots * n_rows * gram.diagonal.dtype.itemsize <= megabytes * 2**20
+    )
+    return slots if pays else 0
 
 
 class Cache:
-    """An eager solve's columns, if it keeps any. Each SMO sweep consumes and replaces them."""
+    """What a solve keeps between rounds. Each SMO sweep consumes and replaces `columns`."""
 
-    def __init__(self, gram: Gram, constraints: Constraints, megabytes: float) -> None:
-        n_rows = len(gram.diagonal)
-        # XLA fills a new array, so slots cost time even if they stay empty.
-        slots = max(n_rows // sizes.ROWS_PER_SLOT, sizes.FEWEST_SLOTS)
-        numbers_per_row = sum(leaf.size for leaf in jax.tree.leaves(gram)) / n_rows
-        pays = (
-            isinstance(gram, KernelGram)
-            and gram.features() is None
-            and numbers_per_row >= sizes.CACHED_FEATURES
-            and slots <= n_rows
-            and slots * n_rows * gram.diagonal.dtype.itemsize <= megabytes * 2**20
-        )
-        self.columns = _empty(gram.diagonal, constraints, slots) if pays else None
+    def __init__(self, gram: Gram, constraints: Constraints, slots: int) -> None:
+        self.gram, self.constraints, self.slots = gram, constraints, slots
+        self.rough = gram.single_precision()
+        self.columns: Columns | None = None
 
-    def over(self, gram: Gram) -> Gram:
-        if self.columns is None or not isinstance(gram, KernelGram):
-            return gram
-        return CachedGram(gram.diagonal, gram, self.columns)
+    def select(self, rough: bool) -> Gram:
+        """The Gram matrix in float32 or as it is, with `columns` in the same precision."""
+        gram = self.rough if rough and self.rough is not None else self.gram
+        dtype = gram.diagonal.dtype
+        if self.slots and (self.columns is None or self.columns.values.dtype != dtype):
+            self.columns = None  # let go of the old before making the new
+            self.columns = _empty(gram.diagonal, self.constraints, self.slots)
+        return gram
 
 
 @compiled("slots")

@@ -4,12 +4,12 @@ import abc
 from typing import NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxsvm.control import constant, xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram
-from jaxsvm.problem.qp import QP
+from jaxsvm.problem.qp import QP, dot
 
 LOSSES = ("hinge", "squared_hinge")
 
@@ -36,55 +36,54 @@ class Formulation(eqx.Module):
         """A starting β from an earlier fit's coefficients."""
         lower, upper, _, totals = qp.constraints
         coef = qp.per_variable(previous.coef)
-        scaled = jnp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
+        scaled = xp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
         # A solution grows with C while its bounds hold it, and stops as the margin turns hard.
-        sizes = jnp.abs(scaled)
+        sizes = xp.abs(scaled)
         held = sizes >= 0.999 * (upper - lower)
-        grows = jnp.where(held, sizes, 0).sum() >= LEAST_HELD_SHARE * sizes.sum()
+        grows = xp.where(held, sizes, 0).sum() >= LEAST_HELD_SHARE * sizes.sum()
+        free = ~held & (sizes > 0)
         # If the rest are far from their bounds, those held are mostly copies that cancel out.
-        reach = jnp.mean(sizes / (upper - lower), where=~held & (sizes > 0))
+        reach = xp.where(free, sizes / (upper - lower), 0).sum() / free.sum().astype(sizes.dtype)
         follows = (grows & (held | ~(reach < LEAST_REACH))) | totals.any()
-        return jnp.where(follows, scaled, jnp.clip(coef, lower, upper))
+        return xp.where(follows, scaled, xp.clip(coef, lower, upper))
 
     def coef_unit(self, qp: QP) -> Array:
-        return jnp.ones((), qp.linear.dtype)
+        return xp.ones((), qp.linear.dtype)
 
     def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
         return Expansion(qp.per_row(beta), bias.mean(), self.coef_unit(qp))
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
         """Whether the solution has no margin to scale by."""
-        return jnp.array(False)
+        return xp.array(False)
 
 
 def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constraints:
     """β = sign · α with 0 ≤ α ≤ limit, and Σβ = total."""
-    lower, upper = jnp.where(sign > 0, 0, -limit), jnp.where(sign > 0, limit, 0)
-    return Constraints(
-        lower, upper, jnp.ones((1, len(sign)), bool), jnp.full(1, total, limit.dtype)
-    )
+    lower, upper = xp.where(sign > 0, 0, -limit), xp.where(sign > 0, limit, 0)
+    return Constraints(lower, upper, xp.ones((1, len(sign)), bool), xp.full(1, total, limit.dtype))
 
 
 def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
     """β = sign · α with 0 ≤ α ≤ limit, and Σα = total for each sign."""
-    groups, totals = jnp.stack([sign > 0, sign <= 0]), jnp.stack([total, -total])
+    groups, totals = xp.stack([sign > 0, sign <= 0]), xp.stack([total, -total])
     return _one_group(sign, limit)._replace(groups=groups, totals=totals)
 
 
 def _qp(gram: Gram, linear: Array, constraints: Constraints, unit: Array | float = 1.0) -> QP:
-    unit = lax.stop_gradient(jnp.asarray(unit, linear.dtype))
-    no_ridge = jnp.zeros_like(linear)
-    return QP(gram, linear, no_ridge, constraints, unit, jnp.zeros_like(constraints.totals))
+    unit = constant(xp.asarray(unit, linear.dtype))
+    no_ridge = xp.zeros_like(linear)
+    return QP(gram, linear, no_ridge, constraints, unit, xp.zeros_like(constraints.totals))
 
 
 def slack_prices(C: Array, weights: Array, loss: str) -> tuple[Array, Array]:
     """The upper limit on α, and the ridge, that pricing slack at C · weight gives."""
-    included, hard = weights > 0, jnp.isinf(C)
+    included, hard = weights > 0, xp.isinf(C)
     # Kept finite where it is not used, or its derivative would be NaN.
-    price = jnp.where(hard, 1, C) * jnp.where(included, weights, 1)
-    limit = jnp.where(hard | (loss == "squared_hinge"), jnp.inf, price)
-    ridge = jnp.where(hard | (loss == "hinge") | ~included, 0, 0.5 / price)
-    return jnp.where(included, limit, 0), ridge
+    price = xp.where(hard, 1, C) * xp.where(included, weights, 1)
+    limit = xp.where(hard | (loss == "squared_hinge"), xp.inf, price)
+    ridge = xp.where(hard | (loss == "hinge") | ~included, 0, 0.5 / price)
+    return xp.where(included, limit, 0), ridge
 
 
 class CSVC(Formulation):
@@ -98,7 +97,7 @@ class CSVC(Formulation):
         return _qp(gram, y, _one_group(y, limit))._replace(ridge=ridge)
 
     def coef_unit(self, qp: QP) -> Array:
-        return jnp.where(jnp.isfinite(self.C) & (self.loss == "hinge"), self.C, 1)
+        return xp.where(xp.isfinite(self.C) & (self.loss == "hinge"), self.C, 1)
 
 
 class NuSVC(Formulation):
@@ -111,18 +110,18 @@ class NuSVC(Formulation):
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         constraints = _two_groups(y, weights, 0.5 * self.nu * weights.sum())
-        qp = _qp(gram, jnp.zeros_like(y), constraints, unit=0.0)
-        return qp._replace(unit_per_bias=jnp.array([-0.5, 0.5], y.dtype))
+        qp = _qp(gram, xp.zeros_like(y), constraints, unit=0.0)
+        return qp._replace(unit_per_bias=xp.array([-0.5, 0.5], y.dtype))
 
     def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
         # ρ can be negative only short of the solution.
-        rho = jnp.abs(qp.unit_per_bias @ bias)
-        rho = jnp.where(rho > 0, rho, 1)
+        rho = xp.abs(dot(qp.unit_per_bias, bias))
+        rho = xp.where(rho > 0, rho, 1)
         return Expansion(beta / rho, bias.mean() / rho, 1 / rho)
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
         # Under this, ρ has fewer than two right digits.
-        return qp.unit_per_bias @ bias <= 100 * qp.rounding(beta)
+        return dot(qp.unit_per_bias, bias) <= 100 * qp.rounding(beta)
 
 
 class _Regression(Formulation):
@@ -135,11 +134,12 @@ class _Regression(Formulation):
 
     def _sides(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Each variable's sign and limit, and the spread of the targets."""
-        sign = jnp.concatenate([jnp.ones_like(y), -jnp.ones_like(y)])
-        y, share = lax.stop_gradient((y, weights / weights.sum()))
-        spread = jnp.sqrt(share @ (y - share @ y) ** 2)
-        constant = spread <= 100 * jnp.finfo(y.dtype).eps * jnp.abs(share @ y)
-        return sign, jnp.tile(self.C * weights, 2), jnp.where(constant, 1, spread)
+        sign = xp.concatenate([xp.ones_like(y), -xp.ones_like(y)])
+        y, share = constant((y, weights / weights.sum()))
+        mean = dot(share, y)
+        spread = xp.sqrt(dot(share, (y - mean) ** 2))
+        is_flat = spread <= 100 * xp.finfo(y.dtype).eps * xp.abs(mean)
+        return sign, xp.tile(self.C * weights, 2), xp.where(is_flat, 1, spread)
 
 
 class EpsilonSVR(_Regression):
@@ -149,7 +149,7 @@ class EpsilonSVR(_Regression):
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         sign, limit, spread = self._sides(y, weights)
-        return _qp(gram, jnp.tile(y, 2) - sign * self.epsilon, _one_group(sign, limit), spread)
+        return _qp(gram, xp.tile(y, 2) - sign * self.epsilon, _one_group(sign, limit), spread)
 
 
 class NuSVR(_Regression):
@@ -160,7 +160,7 @@ class NuSVR(_Regression):
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         sign, limit, spread = self._sides(y, weights)
         constraints = _two_groups(sign, limit, 0.5 * self.C * self.nu * weights.sum())
-        return _qp(gram, jnp.tile(y, 2), constraints, spread)
+        return _qp(gram, xp.tile(y, 2), constraints, spread)
 
 
 class OneClass(Formulation):
@@ -169,18 +169,18 @@ class OneClass(Formulation):
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
-        constraints = _one_group(jnp.ones_like(weights), weights, self.nu * weights.sum())
+        constraints = _one_group(xp.ones_like(weights), weights, self.nu * weights.sum())
         # Scores are about ρ, or where that vanishes, about one row's own share of them.
         own_share = (
-            self.nu * (weights @ jnp.abs(gram.diagonal)) / (weights > 0).sum().astype(y.dtype)
+            self.nu * dot(weights, xp.abs(gram.diagonal)) / (weights > 0).sum().astype(y.dtype)
         )
-        qp = _qp(gram, jnp.zeros_like(weights), constraints, own_share)
-        return qp._replace(unit_per_bias=jnp.ones(1, y.dtype))
+        qp = _qp(gram, xp.zeros_like(weights), constraints, own_share)
+        return qp._replace(unit_per_bias=xp.ones(1, y.dtype))
 
     def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
         # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
-        beta_, bias_, qp_ = lax.stop_gradient((beta, bias[0], qp))
+        beta_, bias_, qp_ = constant((beta, bias[0], qp))
         floors, _ = qp_.constraints.bias_bounds(beta_, gradient)
-        rounding = qp_.rounding(beta_) + jnp.finfo(beta.dtype).eps * jnp.abs(bias_)
-        lift = jnp.maximum(floors.max() + 64 * rounding - bias_, 0)
+        rounding = qp_.rounding(beta_) + xp.finfo(beta.dtype).eps * xp.abs(bias_)
+        lift = xp.maximum(floors.max() + 64 * rounding - bias_, 0)
         return Expansion(beta, bias[0] + lift, self.coef_unit(qp))

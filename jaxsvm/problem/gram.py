@@ -7,13 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 
-from jaxsvm import sizes
-from jaxsvm.control import compiled
+from jaxsvm import backends, sizes
+from jaxsvm.control import compiled, pick
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear, Precomputed
 from jaxsvm.problem.tiles import Subset, in_tiles, kernel_product
-from jaxsvm.rows.matrix import Matrix, centre_of, take
+from jaxsvm.rows.matrix import Matrix, centre_of, lengths_of, take
 from jaxsvm.rows.sparse import SparseRows
 
 # Stored rows that are added up in one pass.
@@ -30,21 +31,25 @@ class Gram(eqx.Module):
         """K[indices][:, indices]."""
 
     @abc.abstractmethod
-    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
-        """K[:, columns] @ coef, right at least on `rows`."""
+    def few_columns(self, rows: Any, columns: Subset, coef: Array) -> Array:
+        """K[:, columns] @ coef, right at least on the `listed` rows. It has no derivative."""
 
     @abc.abstractmethod
     def take(self, indices: Array) -> "Gram":
         """The Gram matrix of some of the rows."""
 
+    @abc.abstractmethod
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
         """K @ coef, right at least on the mask `rows`, for a coef that is 0 off `columns`."""
-        return self.quick_product(coef, rows, columns)
+
+    def listed(self, rows: Array) -> Any:
+        """A mask of rows, in the form that `few_columns` takes."""
+        return None
 
     def quick_product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        """`product` at a cost that follows the number of columns, which may cost its derivative."""
+        """`product` at a cost that follows the number of columns, but with no derivative."""
         used = Subset.where(columns)
-        return self.few_columns(Subset.where(rows), used, coef[used.indices])
+        return self.few_columns(self.listed(rows), used, coef[used.indices])
 
     def single_precision(self) -> "Gram | None":
         """A faster, rounded view of the same matrix, where there is one."""
@@ -60,6 +65,7 @@ class KernelGram(Gram):
 
     kernel: Kernel
     rows: Prepared
+    mesh: Mesh | None = eqx.field(static=True, default=None)  # shares out the rows of a product
 
     def tile(self, indices: Array) -> Array:
         rows = take(self.rows, indices)
@@ -67,19 +73,32 @@ class KernelGram(Gram):
 
     def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
         coef = coef.astype(self.diagonal.dtype)
-        return kernel_product(self.kernel, self.rows, rows, self.rows, columns, coef)
+        return kernel_product(
+            self.kernel, self.rows, rows, self.rows, columns, coef, self.mesh, quick=True
+        )
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        used = Subset.where(columns)
+        coef = coef[used.indices].astype(self.diagonal.dtype)
+        return kernel_product(
+            self.kernel, self.rows, self.listed(rows), self.rows, used, coef, self.mesh
+        )
+
+    def listed(self, rows: Array) -> Subset:
+        return Subset.where(rows, lengths_of(self.rows))
+
+    @property
+    def numbers_per_row(self) -> float:
+        floats = jax.tree.leaves(eqx.filter(self.rows, eqx.is_inexact_array))
+        return sum(leaf.size for leaf in floats) / len(self.diagonal)
 
     def take(self, indices: Array) -> Gram:
-        return KernelGram(self.diagonal[indices], self.kernel, take(self.rows, indices))
+        return KernelGram(self.diagonal[indices], self.kernel, take(self.rows, indices), self.mesh)
 
     def single_precision(self) -> Gram | None:
         if self.diagonal.dtype == jnp.float32 or self.features() is not None:
             return None
-        floats, rest = eqx.partition(self, eqx.is_inexact_array)
-        rounded = eqx.combine(jax.tree.map(lambda leaf: leaf.astype(jnp.float32), floats), rest)
-        # A user's kernel may hold float64 constants, and then has no float32 form.
-        tile = jax.eval_shape(KernelGram.tile, rounded, jnp.zeros(1, jnp.int32))
-        return rounded if tile.dtype == jnp.float32 else None
+        return _rounded(self)
 
     def features(self) -> Array | None:
         if not isinstance(self.kernel, Linear) or isinstance(self.rows.values, SparseRows):
@@ -94,16 +113,58 @@ class StoredGram(Gram):
     matrix: Array
 
     def tile(self, indices: Array) -> Array:
-        return self.matrix[indices[:, None], indices[None, :]]
+        return pick(self.matrix, (indices[:, None], indices[None, :]))
 
-    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
-        return combine_stored(self.matrix, columns, coef)  # by symmetry, and rows are contiguous
+    def row(self, index: Array) -> Array:
+        return pick(self.matrix, index)
+
+    def few_columns(self, rows: None, columns: Subset, coef: Array) -> Array:
+        if backends.current().frugal:
+            return combine_stored(self.matrix, columns, coef)  # by symmetry; rows are contiguous
+        return self.matrix @ columns.spread(coef, len(self.diagonal))
 
     def take(self, indices: Array) -> Gram:
         return StoredGram(self.diagonal[indices], self.tile(indices))
 
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+    def product(self, coef: Array, rows: Any, columns: Any) -> Array:
         return self.matrix @ coef
+
+
+class OneOfSeveral(Gram):
+    """A stored matrix in a stack, which `vmap` can leave unbatched."""
+
+    matrices: Array
+    which: Array
+
+    def row(self, index: Array) -> Array:
+        return pick(self.matrices, (self.which, index))
+
+    def tile(self, indices: Array) -> Array:
+        return pick(self.matrices, (self.which, indices[:, None], indices[None, :]))
+
+    def few_columns(self, rows: None, columns: Subset, coef: Array) -> Array:
+        return self.product(columns.spread(coef, len(self.diagonal)), None, None)
+
+    def take(self, indices: Array) -> Gram:
+        return StoredGram(self.diagonal[indices], self.tile(indices))
+
+    def product(self, coef: Array, rows: Any, columns: Any) -> Array:
+        # Written as a sum, it is fused with the choice of matrix, which is then never copied.
+        return (pick(self.matrices, self.which) * coef[None]).sum(axis=1)
+
+
+@compiled()
+def _rounded(gram: KernelGram) -> KernelGram | None:
+    floats, rest = eqx.partition(gram, eqx.is_inexact_array)
+    rounded = eqx.combine(jax.tree.map(lambda leaf: leaf.astype(jnp.float32), floats), rest)
+    # A user's kernel may hold float64 constants, and then has no float32 form.
+    return rounded if rounded.tile(jnp.zeros(1, jnp.int32)).dtype == jnp.float32 else None
+
+
+@compiled(hot=True)
+def few_columns(gram: Gram, rows: Any, columns: Subset, coef: Array) -> Array:
+    """`gram.few_columns`, compiled."""
+    return gram.few_columns(rows, columns, coef)
 
 
 def combine_stored(matrix: Array, rows: Subset, coef: Array) -> Array:
@@ -111,7 +172,8 @@ def combine_stored(matrix: Array, rows: Subset, coef: Array) -> Array:
     indices, weights = in_tiles(rows.indices, STORED_TILE), in_tiles(rows.keep(coef), STORED_TILE)
 
     def add_tile(k: Array, total: Array) -> Array:
-        return total + sum(weights[k, j] * matrix[indices[k, j]] for j in range(indices.shape[1]))
+        tile = zip(pick(weights, k), pick(indices, k), strict=True)
+        return total + sum(weight * pick(matrix, index) for weight, index in tile)
 
     n_tiles = -(-rows.count // indices.shape[1])
     return lax.fori_loop(jnp.int32(0), n_tiles, add_tile, jnp.zeros(matrix.shape[1], matrix.dtype))
@@ -123,18 +185,18 @@ def _dense(K: Matrix) -> Array:
     return K
 
 
-def gram_of(kernel: Kernel, X: Matrix, included: Any) -> Gram:
+def gram_of(kernel: Kernel, X: Matrix, included: Any, mesh: Mesh | None = None) -> Gram:
     """The Gram matrix of X, of which only the `included` rows take part in the fit."""
     if isinstance(kernel, Precomputed):
         return StoredGram(jnp.diagonal(_dense(X)), _dense(X))
-    return _kernel_gram(kernel, X, included)
+    return _kernel_gram(kernel, X, included, mesh)
 
 
-@compiled()
-def _kernel_gram(kernel: Kernel, X: Matrix, included: Array) -> Gram:
+@compiled("mesh")
+def _kernel_gram(kernel: Kernel, X: Matrix, included: Array, mesh: Mesh | None) -> Gram:
     kernel = kernel.astype(X.dtype)
     rows = kernel.prepare(X, centre_of(X, included))
-    return KernelGram(kernel.diagonal(rows), kernel, rows)
+    return KernelGram(kernel.diagonal(rows), kernel, rows, mesh)
 
 
 @compiled()
@@ -143,7 +205,7 @@ def part_of(gram: Gram, indices: Array) -> Gram:
     return gram.take(indices)
 
 
-def stored(gram: Gram) -> Gram:
+def stored(gram: Gram) -> Any:
     """The same matrix, held whole."""
     return _evaluate_whole(gram) if isinstance(gram, KernelGram) else gram
 
@@ -159,6 +221,8 @@ def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support:
         return _dense(X) @ coef
     kernel, centre = kernel.astype(X.dtype), centre_of(Z, support)
     every_row = Subset(jnp.arange(X.shape[0], dtype=jnp.int32), jnp.int32(X.shape[0]))
+    if isinstance(X, SparseRows):
+        every_row = Subset.where(every_row.valid, lengths_of(X))
     columns = Subset.where(support)
     x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
     return kernel_product(kernel, x, every_row, z, columns, coef[columns.indices])

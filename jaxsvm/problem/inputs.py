@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
+from jaxsvm import meshes
 from jaxsvm.control import is_traced
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, as_matrix, stored_values
@@ -117,9 +119,9 @@ class Inputs:
         totals: Any = np.bincount(labels, self.weights, minlength=n_classes)
         return totals
 
-    def on_device(self) -> Matrix:
+    def on_device(self, mesh: Mesh | None = None) -> Matrix:
         """X, moved once."""
-        return jax.tree.map(jnp.asarray, self.X)
+        return meshes.replicate(self.X, mesh)
 
     @property
     def valid(self) -> Any:

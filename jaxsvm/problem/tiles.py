@@ -1,12 +1,15 @@
 """Products with a kernel matrix that is computed tile by tile and never stored."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 
-from jaxsvm import sizes
+from jaxsvm import backends, meshes
+from jaxsvm.control import pick, xp
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.rows.matrix import join_rows, split_rows, take
 
@@ -18,11 +21,13 @@ class Subset(NamedTuple):
     count: Array  # type: ignore[assignment]  # hides tuple.count, which nothing uses
 
     @staticmethod
-    def where(mask: Array) -> "Subset":
-        size = len(mask)
-        position = jnp.arange(size, dtype=jnp.int32)
-        members_first = lax.sort(jnp.where(mask, position, position + size), is_stable=False)
-        return Subset(members_first % size, mask.sum(dtype=jnp.int32))
+    def where(mask: Array, lengths: Array | None = None) -> "Subset":
+        """In order, or by `lengths`, so that a tile of short rows does not wait for a long one."""
+        size, bits = len(mask), (len(mask) - 1).bit_length()
+        last = min(64, 2 ** (30 - bits))  # so that the keys fit in 32 bits
+        rank = xp.int32(0) if lengths is None else xp.minimum(lengths, last - 1)
+        keys = xp.where(mask, rank, last) << bits | xp.arange(size, dtype=xp.int32)
+        return Subset(xp.sort(keys, stable=False) & (2**bits - 1), mask.sum(dtype=xp.int32))
 
     @property
     def valid(self) -> Array:
@@ -31,6 +36,10 @@ class Subset(NamedTuple):
     def keep(self, values: Array) -> Array:
         """`values`, which go with `indices`, with zeros past the count."""
         return jnp.where(self.valid.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
+
+    def spread(self, values: Array, size: int) -> Array:
+        """A vector of `size` with the sum of the `values` at each index."""
+        return jnp.zeros(size, values.dtype).at[self.indices].add(self.keep(values))
 
 
 def in_tiles(array: Array, tile_size: int) -> Array:
@@ -41,41 +50,79 @@ def in_tiles(array: Array, tile_size: int) -> Array:
     return jnp.pad(array, padding).reshape(n_tiles, tile_size, *array.shape[1:])
 
 
+def _fold_tiles(
+    step: Callable[[Array, Array], Array], total: Array, subset: Subset, tiles: Array, quick: bool
+) -> Array:
+    """`step(k, total)` for each of the subset's `tiles` that has a member."""
+    n_needed = lax.div(subset.count + tiles.shape[1] - 1, jnp.int32(tiles.shape[1]))
+    if quick:
+        return lax.fori_loop(jnp.int32(0), n_needed, step, total)
+
+    # Reverse mode needs a fixed length, and must recompute each tile rather than store it.
+    @jax.checkpoint
+    def step_if_needed(total: Array, k: Array) -> tuple[Array, None]:
+        return lax.cond(k < n_needed, step, lambda _, total: total, k, total), None
+
+    return lax.scan(step_if_needed, total, jnp.arange(len(tiles), dtype=jnp.int32))[0]
+
+
 def kernel_product(
-    kernel: Kernel, X: Prepared, rows: Subset, Z: Prepared, columns: Subset, coef: Array
+    kernel: Kernel,
+    X: Prepared,
+    rows: Subset,
+    Z: Prepared,
+    columns: Subset,
+    coef: Array,
+    mesh: Mesh | None = None,
+    quick: bool = False,
 ) -> Array:
     """Σⱼ coef[j] k(X[i], Z[columns[j]]) for each i in `rows`, and 0 for the other rows of X.
 
-    The cost follows the subsets' counts, since tiles past them are skipped. The loops have fixed
-    lengths so that reverse mode works, and it recomputes each tile rather than store it.
+    The cost follows the subsets' counts. A `quick` product compiles sooner and has no reverse mode.
     """
-    Z_tiles, Z_shared = split_rows(take(Z, in_tiles(columns.indices, sizes.TILE_COLUMNS)))
-    column_tiles = (
-        Z_tiles,
-        in_tiles(columns.keep(coef), sizes.TILE_COLUMNS),
-        in_tiles(columns.valid, sizes.TILE_COLUMNS)[:, 0],
-    )
-    row_tiles = in_tiles(rows.indices, sizes.TILE_ROWS)
-    zeros = jnp.zeros((row_tiles.shape[1], *coef.shape[1:]), coef.dtype)
+    size = len(rows.indices)
+    if mesh is None:
+        sums = _sums(kernel, X, rows, Z, columns, coef, quick)
+    else:
 
-    def over_columns(indices: Array) -> Array:
-        x = take(X, indices)
+        def share(items: tuple[Array, Array], kernel: Kernel, X: Prepared, others: Any) -> Array:
+            own = Subset(items[0], items[1].sum(dtype=jnp.int32))
+            Z, columns, coef = others
+            return _sums(kernel, X, own, Z, columns, coef, quick)
 
-        @jax.checkpoint
-        def add_tile(total: Array, tile: tuple[Prepared, Array, Array]) -> tuple[Array, None]:
-            z, weights, needed = tile
-            z = join_rows(z, Z_shared)
-            return lax.cond(
-                needed, lambda: total + kernel.apply(x, z, weights), lambda: total
-            ), None
+        # Dealt out in turn, the rows that shrinking leaves are shared evenly.
+        items = tuple(jnp.pad(part, (0, -size % mesh.size)) for part in (rows.indices, rows.valid))
+        sums = meshes.deal(share, mesh, items, kernel, X, (Z, columns, coef))[:size]
+    in_place = jnp.zeros_like(sums).at[rows.indices]
+    return in_place.set(rows.keep(sums), unique_indices=True, wrap_negative_indices=False)
 
-        return lax.scan(add_tile, zeros, column_tiles)[0]
 
-    @jax.checkpoint
-    def row_tile(tile: tuple[Array, Array]) -> Array:
-        indices, needed = tile
-        return lax.cond(needed, over_columns, lambda _: zeros, indices)
+def _sums(
+    kernel: Kernel,
+    X: Prepared,
+    rows: Subset,
+    Z: Prepared,
+    columns: Subset,
+    coef: Array,
+    quick: bool,
+) -> Array:
+    """In the order of `rows`."""
+    backend = backends.current()
+    row_tiles = in_tiles(rows.indices, backend.tile_rows)
+    column_tiles = in_tiles(columns.indices, backend.tile_columns)
+    weights = in_tiles(columns.keep(coef), backend.tile_columns)
+    Z_tiles, Z_shared = split_rows(take(Z, column_tiles))
+    zeros = jnp.zeros((*row_tiles.shape, *coef.shape[1:]), coef.dtype)
 
-    sums = lax.map(row_tile, (row_tiles, in_tiles(rows.valid, sizes.TILE_ROWS)[:, 0]))
-    sums = rows.keep(sums.reshape(-1, *coef.shape[1:])[: len(rows.indices)])
-    return jnp.zeros_like(sums).at[rows.indices].set(sums, unique_indices=True)
+    def add_row_tile(r: Array, sums: Array) -> Array:
+        x = take(X, pick(row_tiles, r))
+
+        def add_column_tile(c: Array, total: Array) -> Array:
+            z = join_rows(jax.tree.map(lambda tiles: pick(tiles, c), Z_tiles), Z_shared)
+            return total + kernel.apply(x, z, pick(weights, c))
+
+        total = _fold_tiles(add_column_tile, zeros[0], columns, column_tiles, quick)
+        return lax.dynamic_update_index_in_dim(sums, total, r, 0, allow_negative_indices=False)
+
+    sums = _fold_tiles(add_row_tile, zeros, rows, row_tiles, quick)
+    return sums.reshape(-1, *coef.shape[1:])[: len(rows.indices)]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.control import is_traced
+from jaxsvm.control import is_traced, pick
 from jaxsvm.rows.sparse import Segments, SparseRows
 
 T = TypeVar("T")
@@ -103,7 +103,13 @@ def join_rows(per_row: T, shared: T) -> T:
     return eqx.combine(per_row, shared, is_leaf=lambda node: isinstance(node, Segments))
 
 
+def lengths_of(rows: Any) -> Array | None:
+    """The length of each row in a pytree, if they differ."""
+    nodes = jax.tree.leaves(rows, is_leaf=lambda node: isinstance(node, SparseRows))
+    return next((node.count for node in nodes if isinstance(node, SparseRows)), None)
+
+
 def take(rows: T, indices: Array) -> T:
     """The given rows of every array in a pytree."""
     per_row, shared = split_rows(rows)
-    return join_rows(jax.tree.map(lambda array: array[indices], per_row), shared)
+    return join_rows(jax.tree.map(lambda array: pick(array, indices), per_row), shared)

@@ -30,8 +30,8 @@ class Points(NamedTuple):
         return X @ Z.T
 
     def squared_distances(self, other: "Points") -> Array:
-        """‖x‖² + ‖z‖² − 2⟨x, z⟩: fast, but its rounding grows with the norms, so centre first."""
-        return jnp.maximum(self.sizes[:, None] + other.sizes[None, :] - 2 * self.inner(other), 0)
+        """‖x‖² + ‖z‖² − 2⟨x, z⟩: fast, but rounding can take it below 0, so centre first."""
+        return self.sizes[:, None] + other.sizes[None, :] - 2 * self.inner(other)
 
     def distances(self, other: "Points", term: Term) -> Array:
         """Σₖ term(xₖ − zₖ), from exact differences, with no rows × rows × features array."""

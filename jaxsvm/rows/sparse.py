@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxsvm.control import pick
 from jaxsvm.sizes import bucket
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ T = TypeVar("T")
 SEGMENT_LENGTH = 16
 # Segments handled at once: enough for a tile of short documents, few enough to stay in cache.
 CHUNK = 1024
+# With at most this many columns in use, one side of a product is made dense.
+FEW_COLUMNS = 1024
 
 
 class Segments(eqx.Module):
@@ -104,6 +107,8 @@ class SparseRows(eqx.Module):
     def shared_sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
         """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where either value is."""
         n_columns, capacity = len(self.segments.vocabulary), CHUNK * SEGMENT_LENGTH
+        if n_columns <= FEW_COLUMNS:
+            return self._narrow_sums(other, term)
         slots = jnp.arange(capacity, dtype=jnp.int32).reshape(CHUNK, SEGMENT_LENGTH)
 
         def add_chunk_of_other(total: Array, owners: Array, values: Array, columns: Array) -> Array:
@@ -115,16 +120,39 @@ class SparseRows(eqx.Module):
             table = table.at[slot_of[columns], owners[:, None]].add(known)
 
             def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
-                found = slot_of[columns]
-                terms = (
-                    term(values[:, k, None], table[found[:, k]]) for k in range(SEGMENT_LENGTH)
-                )
-                return total.at[owners].add(sum(terms), indices_are_sorted=True)
+                sums = _sum_terms(term, values, slot_of[columns], table)
+                return total.at[owners].add(sums, indices_are_sorted=True)
 
             return self._fold(add_chunk, total)
 
         zeros = jnp.zeros((self.shape[0], other.shape[0]), self.dtype)
         return other._fold(add_chunk_of_other, zeros)
+
+    def _narrow_sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
+        n_columns, owners = len(self.segments.vocabulary), jnp.arange(other.shape[0])[:, None]
+
+        def add_to_table(table: Array, values: Array, columns: Array) -> Array:
+            known = jnp.where(columns < n_columns, values, 0)
+            return table.at[columns, owners].add(known, wrap_negative_indices=False)
+
+        table = other._fold_rows(add_to_table, jnp.zeros((n_columns + 1, len(owners)), self.dtype))
+        return self._fold_rows(
+            lambda total, values, columns: total + _sum_terms(term, values, columns, table),
+            jnp.zeros((self.shape[0], other.shape[0]), self.dtype),
+        )
+
+    def _fold_rows(self, add: Callable[[Array, Array, Array], Array], initial: Array) -> Array:
+        """Fold `add(total, values, columns)` over every row's first segment, second, and so on."""
+
+        def add_next(k: Array, total: Array) -> Array:
+            exists = k < self.count
+            index = jnp.where(exists, self.first + k, 0)
+            values = jnp.where(exists[:, None], pick(self.segments.values, index), 0)
+            # Otherwise XLA would look these up again for each entry of the total.
+            segment = lax.optimization_barrier((values, pick(self.segments.columns, index)))
+            return add(total, *segment)
+
+        return lax.fori_loop(jnp.int32(0), self.count.max(), add_next, initial)
 
     def _fold(self, add: Callable[[T, Array, Array, Array], T], initial: T) -> T:
         """Fold `add(total, owning rows, values, columns)` over these rows' segments, in chunks."""
@@ -139,3 +167,11 @@ class SparseRows(eqx.Module):
             return add(total, owners, values, self.segments.columns[index])
 
         return lax.fori_loop(jnp.int32(0), -(-ends[-1] // CHUNK), add_next, initial)
+
+
+def _sum_terms(
+    term: Callable[[Array, Array], Array], values: Array, places: Array, table: Array
+) -> Array:
+    """For each segment and each column of the table, Σₖ term(values[k], table[places[k]])."""
+    terms = [term(values[:, k, None], pick(table, places[:, k])) for k in range(SEGMENT_LENGTH)]
+    return sum(terms[1:], terms[0])

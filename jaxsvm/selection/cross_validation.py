@@ -1,7 +1,6 @@
 """Held-out scores of every split of every pair of classes, with one Gram matrix among splits."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,18 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm import sizes
-from jaxsvm.control import compiled, is_traced, map_over, scan_over
+from jaxsvm.control import compiled, is_traced, map_over
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.multiclass import class_pairs
-from jaxsvm.models.path import restore, solve_formulation
+from jaxsvm.models.path import restore
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram, StoredGram, gram_of, part_of, stored
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.space import Coordinates, Space
-from jaxsvm.solvers.settings import Goal, Settings
-
-T = TypeVar("T")
+from jaxsvm.solvers.settings import Settings
 
 
 class Tasks(NamedTuple):
@@ -76,57 +73,16 @@ def is_stored(tasks: Tasks, settings: Settings) -> bool:
     return settings.can_store(tasks.y.shape[-1], tasks.y.dtype)
 
 
-def _gram(source: Gram, task: Tasks, store: bool) -> Gram:
-    gram = source if task.rows is None else part_of(source, task.rows)
+def task_gram(kernel: Kernel, X: Matrix, rows: Array | None, store: bool) -> Gram:
+    gram = gram_of(kernel, X, np.ones(X.shape[0], bool))
+    gram = gram if rows is None else part_of(gram, rows)
     return stored(gram) if store and gram.features() is None else gram
 
 
-def _source(kernel: Kernel, X: Matrix) -> Gram:
-    return gram_of(kernel, X, np.ones(X.shape[0], bool))
-
-
 @compiled("quick")
-def _scores(gram: Gram, expansion: Expansion, held: Array, quick: bool = False) -> Array:
+def held_scores(gram: Gram, expansion: Expansion, held: Array, quick: bool = False) -> Array:
     coef, product = expansion.coef, gram.quick_product if quick else gram.product
     return jnp.where(held > 0, product(coef, held > 0, coef != 0) + expansion.bias, 0)
-
-
-def fit_splits(
-    kernel: Kernel,
-    X: Matrix,
-    tasks: Tasks,
-    path: Formulation,
-    start: Expansion,
-    goal: Goal,
-    settings: Settings,
-    keep: Callable[[Fits], T],
-) -> T:
-    """Fit every split along `path`, a stack of formulations, each from the one before it.
-
-    The result has the axes tasks × splits × path, and only what `keep` takes from a fit.
-    """
-    source, store = _source(kernel, X), is_stored(tasks, settings)
-    traced = is_traced((source, tasks, path, start, goal))
-
-    def of_task(item: tuple[Tasks, Expansion]) -> T:
-        task, starts = item
-        gram = _gram(source, task, store)
-
-        def of_split(item: tuple[Array, Array, Expansion]) -> T:
-            train, held, start = item
-
-            def step(previous: Expansion, formulation: Formulation) -> tuple[Expansion, T]:
-                expansion, report = solve_formulation(
-                    formulation, gram, task.y, train, previous, goal, settings
-                )
-                scores = _scores(gram, expansion, held, quick=True)
-                return expansion, keep(Fits(expansion, scores, report.usable))
-
-            return scan_over(step, start, path, traced)
-
-        return map_over(of_split, (task.train, task.held, starts), traced)
-
-    return map_over(of_task, (tasks, start), traced)
 
 
 def pull_back(
@@ -158,8 +114,7 @@ def _problem(
     space: Space, coordinates: Coordinates, X: Matrix, rows: Array | None, store: bool
 ) -> tuple[Gram, Formulation]:
     point = space.decode(coordinates)
-    gram = _source(point.kernel, X)
-    gram = gram if rows is None else gram.take(rows)
+    gram = task_gram(point.kernel, X, rows, store=False)
     return stored(gram) if store else gram, point.formulation
 
 
@@ -172,7 +127,7 @@ def _sensitivity(
 
         def scores(split: tuple[Array, Array, Expansion]) -> Array:
             train, held, expansion = split
-            return _scores(gram, restore(formulation, gram, task.y, train, expansion), held)
+            return held_scores(gram, restore(formulation, gram, task.y, train, expansion), held)
 
         splits = (task.train, task.held, expansions)
         # Batched, a stored matrix gets one cotangent for all splits; tiles could not be skipped.

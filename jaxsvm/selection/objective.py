@@ -11,7 +11,8 @@ from jaxsvm.control import compiled
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.selection.cross_validation import Fits, fit_splits, is_stored, pull_back
+from jaxsvm.selection.cross_validation import Fits, is_stored, pull_back
+from jaxsvm.selection.grid import fit_grid
 from jaxsvm.selection.space import Coordinates, Space
 from jaxsvm.selection.study import Study
 from jaxsvm.solvers.settings import Goal, Settings
@@ -45,7 +46,7 @@ class Objective(eqx.Module):
     ) -> Evaluation:
         kernel, path = _decode(self.space, coordinates)
         tasks = self.study.tasks
-        fits = fit_splits(kernel, X, tasks, path, start.expansion, self.goal, settings, lambda f: f)
+        fits = fit_grid(kernel, X, tasks, path, start.expansion, self.goal, settings, n_kernels=1)
         return _judge(self, coordinates, fits)
 
     def gradient(self, X: Matrix, point: Evaluation) -> Coordinates:
@@ -87,12 +88,12 @@ class Objective(eqx.Module):
 @compiled()
 def _decode(space: Space, coordinates: Coordinates) -> tuple[Kernel, Formulation]:
     point = space.decode(coordinates)
-    return point.kernel, jax.tree.map(lambda leaf: leaf[None], point.formulation)
+    return jax.tree.map(lambda leaf: leaf[None], (point.kernel, point.formulation))
 
 
 @compiled()
 def _judge(objective: Objective, coordinates: Coordinates, along_path: Fits) -> Evaluation:
-    fits = jax.tree.map(lambda leaf: leaf[:, :, 0], along_path)
+    fits = jax.tree.map(lambda leaf: leaf[0, :, :, 0], along_path)
     losses = objective.study.judge(fits.scores), objective.value(coordinates, fits.scores)
     sound = fits.converged.all() & jnp.isfinite(losses[1])
     return Evaluation(coordinates, fits, *(jnp.where(sound, loss, jnp.inf) for loss in losses))

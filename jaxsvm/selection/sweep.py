@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled, is_traced, map_over, under_jit
+from jaxsvm.control import compiled, is_traced, under_jit
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
-from jaxsvm.selection.cross_validation import Fits, Tasks, fit_splits
+from jaxsvm.selection.cross_validation import Fits
+from jaxsvm.selection.grid import fit_grid
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.selection.study import Study, study_of
-from jaxsvm.solvers.settings import Controls, Settings
-from jaxsvm.threads import n_threads
+from jaxsvm.solvers.settings import Controls
 
 
 class Sweep(NamedTuple):
@@ -86,27 +86,19 @@ def sweep(
     order = xp.argsort(values)
     path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
     stacked = jax.tree.map(lambda *leaves: xp.asarray(leaves, values.dtype), *kernels)
-    rows = inputs.on_device()
+    rows, tasks = inputs.on_device(), study.tasks
     traced = under_jit() or is_traced((study, rows, stacked, path, goal))
 
-    def of_kernel(item: tuple[Kernel, Array]) -> Sweep:
-        problem = (item[0], rows, study.tasks, path, Fits.blank(study.tasks).expansion)
-        return _judge(study, *fit_splits(*problem, goal, settings, lambda fit: fit[1:]))
-
-    n_solves = len(kernels) * len(values) * int(np.prod(study.tasks.train.shape[:2]))
+    n_solves = len(kernels) * len(values) * int(np.prod(tasks.train.shape[:2]))
     with settings.watch.open("sweeping", n_solves, traced):
-        items = (stacked, np.arange(len(kernels)))
-        result = map_over(of_kernel, items, traced, threads=room_for_threads(study.tasks, settings))
-    return jax.tree.map(lambda table: jnp.asarray(table)[:, xp.argsort(order)], result)
-
-
-def room_for_threads(tasks: Tasks, settings: Settings) -> bool:
-    """Whether `cache_size` holds a Gram matrix for each thread."""
-    return settings.can_store(int(tasks.y.shape[-1] * n_threads() ** 0.5), tasks.y.dtype)
+        start = Fits.blank(tasks).expansion
+        fits = fit_grid(stacked, rows, tasks, path, start, goal, settings, len(kernels), False)
+    result = _judge(study, fits.scores, fits.converged)
+    return jax.tree.map(lambda table: table[:, xp.argsort(order)], result)
 
 
 @compiled()
 def _judge(study: Study, scores: Array, converged: Array) -> Sweep:
-    converged = converged.all(axis=(0, 1))
-    losses = lax.map(study.judge, jnp.moveaxis(scores, 2, 0))
+    converged = converged.all(axis=(1, 2))
+    losses = lax.map(lambda path: lax.map(study.judge, path), jnp.moveaxis(scores, 3, 1))
     return Sweep(jnp.where(converged, losses, jnp.nan), converged)

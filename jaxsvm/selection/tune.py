@@ -32,6 +32,8 @@ from jaxsvm.solvers.watch import progress_bar
 LEAST_GAIN, PATIENCE = 1e-3, 3
 # It also stops rather than try a point this near the best, in every coordinate.
 LEAST_MOVE = 0.01
+# Losses within this share of each other are tied, and the earlier point wins rather than rounding.
+TIE = 1e-8
 
 
 class History(NamedTuple):
@@ -226,7 +228,7 @@ def _record(
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
 
     count, n_starts = search.n_tried + 1, len(jax.tree.leaves(starts)[0])
-    best = either(point.value < search.best.value, point, search.best)
+    best = either(point.value + TIE * jnp.abs(point.value) < search.best.value, point, search.best)
     gained = point.value + LEAST_GAIN * jnp.abs(point.value) < search.best.value
     idle = jnp.where(gained | (count <= n_starts), 0, search.idle + 1)
     hopeless = (count >= n_starts) & jnp.isinf(best.value)

@@ -7,11 +7,12 @@ computed here, for every row and in the problem's own precision, and the status 
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.control import compiled
-from jaxsvm.problem.qp import QP
+from jaxsvm.control import bookkeeping, xp
+from jaxsvm.problem.gram import few_columns
+from jaxsvm.problem.qp import QP, dot, norm
+from jaxsvm.problem.tiles import Subset
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Goal
 
@@ -31,7 +32,7 @@ class Proposal(NamedTuple):
 
     @staticmethod
     def of(beta: Array, steps: Array | int) -> "Proposal":
-        return Proposal(beta, jnp.asarray(steps, jnp.int32), jnp.full_like(beta, jnp.nan))
+        return Proposal(beta, xp.asarray(steps, xp.int32), xp.full_like(beta, xp.nan))
 
 
 class State(NamedTuple):
@@ -53,39 +54,67 @@ class State(NamedTuple):
 
 def blank_state(qp: QP) -> State:
     """The state at β = 0, which is not yet known to be feasible."""
-    zero, count = jnp.zeros((), qp.linear.dtype), jnp.int32(0)
+    zero, count = xp.zeros((), qp.linear.dtype), xp.int32(0)
     return State(
-        beta=jnp.zeros_like(qp.linear),
+        beta=xp.zeros_like(qp.linear),
         gradient=qp.linear,
-        bias=jnp.zeros_like(qp.constraints.totals),
-        violation=zero + jnp.inf,
+        bias=xp.zeros_like(qp.constraints.totals),
+        violation=zero + xp.inf,
         target=zero,
-        status=jnp.asarray(Status.RUNNING.code),
+        status=xp.asarray(Status.RUNNING.code),
         iterations=count,
         rounds=count,
         stalls=count,
-        least_violation=zero + jnp.inf,
+        least_violation=zero + xp.inf,
         drift=zero,
-        rough_tiles=jnp.array(True),
+        rough_tiles=xp.array(True),
     )
 
 
-@compiled()
+class _Move(NamedTuple):
+    """A point, whose gradient is `partial` less one product with the kernel."""
+
+    beta: Array
+    partial: Array
+    drift: Array
+
+
 def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     """Move to the proposed point unless it is worse, and decide whether the solve is over."""
+    move, product = _move_to(qp, state, proposal.beta)
+    return _judge(qp, goal, state, proposal, move, few_columns(qp.gram, *product))
+
+
+@bookkeeping()
+def _move_to(qp: QP, state: State, beta: Array) -> tuple[_Move, tuple[Subset, Subset, Array]]:
+    """The product involves only the variables that moved, while the rounding allows that."""
+    beta = qp.constraints.rebalance(beta)
+    drift = xp.hypot(state.drift, qp.rounding(beta - state.beta))
+    afresh = drift > 0.05 * state.target
+    step = xp.where(afresh, beta, beta - state.beta)
+    partial = xp.where(afresh, qp.linear, state.gradient) - qp.ridge * step
+    rows, coef = qp.gram.listed(qp.per_row(qp.constraints.movable) > 0), qp.per_row(step)
+    columns = Subset.where(coef != 0)
+    move = _Move(beta, partial, xp.where(afresh, qp.rounding(beta), drift))
+    return move, (rows, columns, coef[columns.indices])
+
+
+@bookkeeping()
+def _judge(
+    qp: QP, goal: Goal, state: State, proposal: Proposal, move: _Move, product: Array
+) -> State:
     constraints = qp.constraints
-    beta = constraints.rebalance(proposal.beta)
-    gradient, drift = _gradient_at(qp, state, beta)
+    beta, gradient, drift = move.beta, move.partial - qp.per_variable(product), move.drift
     # False also where the error is NaN, which is where the solver tracked nothing.
-    misled = jnp.abs(proposal.gradient - gradient) > 0.1 * state.violation
+    misled = xp.abs(proposal.gradient - gradient) > 0.1 * state.violation
 
     step = beta - state.beta
-    gain = step @ (0.5 * (state.gradient + gradient) - constraints.spread(state.bias))
-    doubt = (drift + state.drift) * jnp.linalg.norm(step)
+    gain = dot(step, 0.5 * (state.gradient + gradient) - constraints.spread(state.bias))
+    doubt = (drift + state.drift) * norm(step)
     first = state.rounds == 0
     accepted = first | (gain >= -doubt)
     beta, gradient, drift = jax.tree.map(
-        lambda new, old: jnp.where(accepted, new, old),
+        lambda new, old: xp.where(accepted, new, old),
         (beta, gradient, drift),
         (state.beta, state.gradient, state.drift),
     )
@@ -99,24 +128,24 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
     futile = near_rounding & (tol < rounding)
     progress = ((gain > doubt) & ~futile) | (violation < 0.9 * state.least_violation)
-    stalls = jnp.where(progress, 0, state.stalls + 1)
+    stalls = xp.where(progress, 0, state.stalls + 1)
     iterations = state.iterations + proposal.steps
 
-    target = jnp.maximum(tol, rounding)
+    target = xp.maximum(tol, rounding)
     # A gradient with more drift than this is computed afresh in the next round.
-    reached = (violation <= target) & (drift <= jnp.maximum(0.1 * tol, rounding))
+    reached = (violation <= target) & (drift <= xp.maximum(0.1 * tol, rounding))
     stalled = stalls >= MAX_STALLS
     verdicts = {
-        Status.OVERFLOW: ~jnp.isfinite(jnp.where(constraints.movable, gradient, 0)).all(),
+        Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, gradient, 0)).all(),
         Status.NOT_SEPARABLE: unbounded,
         Status.SOLVED: reached & (rounding <= tol),
         Status.PRECISION_LIMIT: reached | (stalled & near_rounding),
         Status.STALLED: stalled,
         Status.ITERATION_LIMIT: iterations >= goal.max_iter,
     }
-    status = jnp.asarray(Status.RUNNING.code)
+    status = xp.asarray(Status.RUNNING.code)
     for verdict, holds in reversed(verdicts.items()):
-        status = jnp.where(holds, verdict.code, status)
+        status = xp.where(holds, verdict.code, status)
     return State(
         beta=beta,
         gradient=gradient,
@@ -127,24 +156,14 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         iterations=iterations,
         rounds=state.rounds + 1,
         stalls=stalls,
-        least_violation=jnp.minimum(state.least_violation, violation),
+        least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
-        rough_tiles=state.rough_tiles & accepted & ~misled.any(),
+        rough_tiles=state.rough_tiles & accepted & progress & ~misled.any(),
     )
 
 
 def _rounding_of(values: Array) -> Array:
-    return jnp.finfo(values.dtype).eps * jnp.abs(values).max()
-
-
-def _gradient_at(qp: QP, state: State, beta: Array) -> tuple[Array, Array]:
-    """p − Qβ and its rounding error, from only the variables that moved while that is safe."""
-    drift = jnp.hypot(state.drift, qp.rounding(beta - state.beta))
-    afresh = drift > 0.05 * state.target
-    step = jnp.where(afresh, beta, beta - state.beta)
-    change = qp.product(step, qp.constraints.movable, step != 0, quick=True)
-    gradient = jnp.where(afresh, qp.linear, state.gradient) - change
-    return gradient, jnp.where(afresh, qp.rounding(beta), drift)
+    return xp.finfo(values.dtype).eps * xp.abs(values).max()
 
 
 def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array, ...]:
@@ -155,20 +174,20 @@ def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array,
     grow geometrically towards that proof, where single steps would only add to it.
     """
     constraints = qp.constraints
-    slope, curvature = qp.linear @ beta, beta @ (qp.linear - gradient)
-    bound = jnp.where(beta > 0, constraints.upper, constraints.lower)
-    longest = jnp.where(beta != 0, bound / beta, jnp.inf).min()
+    slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - gradient)
+    bound = xp.where(beta > 0, constraints.upper, constraints.lower)
+    longest = xp.where(beta != 0, bound / beta, xp.inf).min()
     on_ray = (constraints.totals == 0).all() & (slope > 0)
 
-    scale = jnp.where(beta != 0, qp.per_variable(jnp.abs(qp.gram.diagonal)), 0).max()
-    flat = curvature <= jnp.finfo(beta.dtype).eps * scale * jnp.abs(beta).sum() ** 2
-    unbounded = on_ray & flat & jnp.isinf(longest) & (qp.ridge == 0).all()
+    scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max()
+    flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum() ** 2
+    unbounded = on_ray & flat & xp.isinf(longest) & (qp.ridge == 0).all()
 
-    factor = jnp.minimum(slope / curvature, longest)
+    factor = xp.minimum(slope / curvature, longest)
     stretched = on_ray & ~flat & (factor > 2)
     return (
-        jnp.where(stretched, jnp.clip(factor * beta, constraints.lower, constraints.upper), beta),
-        jnp.where(stretched, qp.linear - factor * (qp.linear - gradient), gradient),
-        jnp.where(stretched, factor * drift, drift),
+        xp.where(stretched, xp.clip(factor * beta, constraints.lower, constraints.upper), beta),
+        xp.where(stretched, qp.linear - factor * (qp.linear - gradient), gradient),
+        xp.where(stretched, factor * drift, drift),
         unbounded,
     )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm import sizes
-from jaxsvm.control import compiled
+from jaxsvm.control import compiled, xp
 from jaxsvm.problem.qp import QP
 from jaxsvm.solvers import active_set
 from jaxsvm.solvers.certificate import Proposal, State
@@ -27,8 +27,8 @@ def _pull(qp: QP, state: State) -> Array:
 def rung_needed(qp: QP, state: State) -> Array:
     """The index in `sizes.ladder` of the smallest block with room for the unsettled rows."""
     unsettled = (_pull(qp, state) >= 0).sum()
-    wanted = jnp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum())
-    return (jnp.array(sizes.ladder(qp.size)[:-1]) < wanted).sum(dtype=jnp.int32)
+    wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum())
+    return (xp.array(sizes.ladder(qp.size)[:-1]) < wanted).sum(dtype=xp.int32)
 
 
 @compiled("size")

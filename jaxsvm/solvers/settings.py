@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
+from jaxsvm import backends, meshes
 from jaxsvm.solvers.watch import Watch
 
 SOLVERS = ("auto", "smo", "newton", "osqp")
@@ -25,6 +27,7 @@ class Controls(TypedDict, total=False):
     verbose: bool | None
     shrinking: bool
     cache_size: float
+    mesh: Mesh | None
 
 
 class Goal(NamedTuple):
@@ -47,6 +50,7 @@ class Settings:
     verbose: bool | None = None
     shrinking: bool = True
     cache_size: float = 200.0
+    mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
         budget = self.max_iter
@@ -55,6 +59,10 @@ class Settings:
         if self.max_time is not None:
             _require_positive("max_time", self.max_time)
         _require_positive("cache_size", self.cache_size)
+        if self.mesh is not None:
+            self.mesh = meshes.in_a_line(self.mesh)
+            if self.mesh.is_multi_process and self.max_time is not None:
+                raise ValueError("Hosts would not agree on when max_time is up; use max_iter.")
         self.watch = Watch(self.max_time, self.verbose)
 
     def goal(self, tol: Any, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
@@ -67,6 +75,13 @@ class Settings:
     def can_store(self, n_rows: int, dtype: np.dtype) -> bool:
         """Whether a whole Gram matrix fits in `cache_size` megabytes."""
         return n_rows**2 * dtype.itemsize <= self.cache_size * 2**20
+
+    def batch_size(self, n_rows: int, dtype: np.dtype) -> int:
+        """How many Gram matrices' problems are solved together; 0 if each is solved alone."""
+        backend = backends.current()
+        # A batch has no clock, and only "auto" is sure to end soon.
+        suits = self.solver == "auto" and self.watch.max_time is None
+        return backend.matrices_per_batch(n_rows, dtype) * (suits and n_rows <= backend.stored_rows)
 
 
 def _require_positive(name: str, value: Any) -> None:

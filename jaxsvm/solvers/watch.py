@@ -48,6 +48,12 @@ class Watch:
         if self.bar is not None:
             self.bar.close()
 
+    def count(self, solved: Array) -> None:
+        """Note a batch of QPs, of which this has an entry for each."""
+        if self.bar is not None:
+            solved.block_until_ready()
+            self.bar.update(min(100 * solved.size, self.bar.total - self.bar.n))
+
     @property
     def in_time(self) -> bool:
         return time.monotonic() < self.deadline

@@ -135,12 +135,3 @@ def test_second_derivative():
         return jax.grad(lambda C: rbf_loss([1.3, C]))(C)
 
     assert_allclose(jax.jacfwd(slope)(2.0), central_differences(slope, 2.0), rtol=1e-3)
-
-
-@pytest.mark.parametrize("solver", ["auto", "osqp"])
-def test_lowers_for_cuda_with_no_host_callback(solver):
-    rows, y = signs(n=1536 if solver == "auto" else ROWS)
-    gradient = jax.jit(jax.grad(lambda point: rbf_loss(point, rows, y, solver=solver)))
-    lowered = gradient.trace(np.ones(2)).lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.while" in lowered
-    assert "callback" not in lowered

@@ -2,6 +2,7 @@ import pickle
 
 import jax
 import joblib
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -160,11 +161,29 @@ def test_under_joblib(backend):
     assert_array_equal(found, cross_val_score(jaxsvm.SVC(), X, y, cv=2))
 
 
-def test_26_classes_compile_the_solver_at_most_once():
-    from jaxsvm.solvers import smo
+@pytest.fixture
+def compilations():
+    """The name of each function that is lowered for XLA, which a cache on disk does not spare."""
+    names = []
 
+    def note(event, _, fun_name=None, **__):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+def test_30_sizes_compile_the_solver_at_most_8_times(compilations):
+    for k, n in enumerate(np.linspace(300, 3000, 30, dtype=int)):
+        jaxsvm.SVC(C=1 + k, gamma=1 / (3 + k)).fit(*classes(n=n, d=7, spread=0.5))
+    assert 1 <= compilations.count("jit(_sweep)") <= 8
+    assert "jit(propose_block)" not in compilations
+
+
+def test_26_classes_compile_the_solver_at_most_once(compilations):
     X, y = classes(26, n=260, spread=0.05)
-    before = smo._sweep._cache_size()
     svm = jaxsvm.SVC(C=10, solver="smo").fit(X, y)
-    assert smo._sweep._cache_size() <= before + 1
+    assert compilations.count("jit(_sweep)") <= 1
     assert_array_equal(svm.predict(X), sklearn.svm.SVC(C=10, break_ties=True).fit(X, y).predict(X))

@@ -1,0 +1,98 @@
+"""The settings that depend on the kind of device. They change speed, and never what is solved."""
+
+import contextlib
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+Options = tuple[tuple[str, Any], ...]
+
+
+class Backend(NamedTuple):
+    # One kernel tile: in a core's L2 cache, or large enough to fill a GPU.
+    tile_rows: int
+    tile_columns: int
+    # Up to this many rows, the Gram matrix is computed once and kept.
+    stored_rows: int
+    # Up to this many variables of a stored matrix, SMO needs no working set.
+    whole_set: int
+    # Otherwise the working set, as pairs of the most variables and the size for them.
+    working_sets: tuple[tuple[float, int], ...]
+    # SMO steps between two looks at the loop's condition, each of which makes a GPU wait.
+    steps_per_turn: int
+    # A Newton block of m variables takes as long as a + b (m / 1000)³ SMO steps.
+    block_cost: tuple[int, int]
+    # Small problems are solved together if their Gram matrices fit in this many bytes.
+    batch_bytes: int
+    # So many of them take a Newton block at once.
+    newton_batch: int
+    # Whether work is saved by skipping zeros and by caching columns, or large products are faster.
+    frugal: bool
+    # Whether an eager fit does its bookkeeping in NumPy, which has nothing to compile.
+    uses_numpy: bool
+    # XLA's, for the inner loops of an eager fit.
+    options: Options
+
+    def working_set(self, size: int, is_stored: bool) -> int:
+        """How many of `size` variables SMO optimises together."""
+        if is_stored and size <= self.whole_set:
+            return size
+        return min(size, next(members for most, members in self.working_sets if size <= most))
+
+    def matrices_per_batch(self, n_rows: int, dtype: Any) -> int:
+        return self.batch_bytes // (n_rows**2 * dtype.itemsize)
+
+
+CPU = Backend(
+    tile_rows=4096,
+    tile_columns=128,
+    stored_rows=1024,
+    whole_set=1024,
+    working_sets=((3072, 256), (12_288, 512), (math.inf, 1024)),
+    steps_per_turn=1,
+    block_cost=(0, 160_000),
+    batch_bytes=0,
+    newton_batch=1,
+    frugal=True,
+    uses_numpy=True,
+    # Both leave a reduction fused with what it reduces, which halves the time of an SMO step.
+    options=(
+        ("xla_disable_hlo_passes", "tree_reduction_rewriter"),
+        ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
+    ),
+)
+GPU = Backend(
+    tile_rows=65_536,
+    tile_columns=1024,
+    stored_rows=4096,
+    whole_set=8192,
+    working_sets=((math.inf, 2048),),
+    steps_per_turn=16,
+    block_cost=(1500, 1500),
+    batch_bytes=2**31,
+    newton_batch=32,
+    frugal=False,
+    uses_numpy=False,
+    options=(),
+)
+
+# `jit` keys its cache on this, as it does on the default device.
+_imposed = jax.make_user_context(None)
+
+
+def current() -> Backend:
+    """The settings for JAX's default device."""
+    if _imposed.value is not None:
+        return _imposed.value
+    device = jax.default_device.value or jax.default_backend()
+    return CPU if getattr(device, "platform", device) == "cpu" else GPU
+
+
+def imposed() -> Backend | None:
+    return _imposed.value
+
+
+def impose(backend: Backend | None) -> contextlib.AbstractContextManager[Any]:
+    """Use these settings whatever the device, so that a CPU can test a GPU's."""
+    return _imposed(backend)

@@ -1,0 +1,105 @@
+"""A fitted model in the forms that predict fastest. Each moves to the device once."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import _num_samples
+
+from jaxsvm import backends, sizes
+from jaxsvm.estimators.shortcuts import without_zeros
+from jaxsvm.estimators.training import pad
+from jaxsvm.kernels import RBF
+from jaxsvm.rows.sparse import SparseRows
+
+# Kernel values in a call, from which a quicker form repays its set-up.
+MANY_ENTRIES = 2**19
+
+
+class Predictor:
+    """Use it with float64 enabled."""
+
+    def __init__(self, model: Any) -> None:
+        self.stored = model
+
+    def model_for(self, rows: Any) -> Any:
+        return self._for_many if self.is_many(rows) else self._for_few
+
+    def is_many(self, rows: Any) -> bool:
+        return bool(rows.shape[0] * self.stored.X.shape[0] >= MANY_ENTRIES)
+
+    @functools.cached_property
+    def _for_few(self) -> Any:
+        return jax.device_put(self.stored)
+
+    @functools.cached_property
+    def _for_many(self) -> Any:
+        model = self.stored
+        X = model.X if isinstance(model.X, SparseRows) else without_zeros(model.kernel, model.X)
+        return self._for_few if X is model.X else jax.device_put(dataclasses.replace(model, X=X))
+
+    @functools.cached_property
+    def screen(self) -> "Screen | None":
+        """For an RBF model of two classes on a CPU, where float32 is twice as fast."""
+        model = self.stored
+        suits = type(model.kernel) is RBF and np.size(model.bias) == 1
+        if not suits or isinstance(model.X, SparseRows) or not backends.current().frugal:
+            return None
+        return Screen(model)
+
+
+class Screen:
+    """Scores in float32, which tell the class of every row that is not near the boundary."""
+
+    def __init__(self, model: Any) -> None:
+        coef, self.scale = np.abs(model.dual_coef[0]), np.sqrt(np.asarray(model.kernel.gamma))
+        compact = without_zeros(model.kernel, model.X)
+        # Rounding follows the distance from the origin, but centring would fill in the zeros.
+        self.centre = 0 if isinstance(compact, SparseRows) else model.X.mean(axis=0)
+        Z = self._standard(model.X)
+        # A kernel value errs by up to (features + 8) ε (1 + ‖x‖² + ‖z‖²). Such errors add like
+        # independent ones, and those of the sum itself like 2ε of every term.
+        terms = coef * np.stack([np.ones(len(Z)), 1 + np.einsum("ij,ij->i", Z, Z)])
+        errors = (Z.shape[1] + 8) * np.sqrt((terms**2).sum(axis=1)) + 2 * terms.sum(axis=1)
+        self.error_per_size, self.error = np.finfo(np.float32).eps * errors
+        rounded = dataclasses.replace(
+            model.as_binary(),
+            kernel=RBF(np.float32(0.5**0.5)),
+            X=SparseRows.from_scipy(sparse.csr_array(Z)) if isinstance(compact, SparseRows) else Z,
+        )
+        self.model = jax.device_put(rounded)
+
+    def _standard(self, X: np.ndarray) -> np.ndarray:
+        """In the units in which γ = 1."""
+        with np.errstate(over="ignore"):
+            return np.multiply(X - self.centre, self.scale, out=np.empty(X.shape, np.float32))
+
+    def sure_scores(self, rows: Any) -> np.ndarray:
+        """Scores for the second class, or 0 where rounding could have changed the sign."""
+        rows = self._standard(rows.toarray() if sparse.issparse(rows) else rows)
+        scores = self.model.decision_function(rows)
+        with np.errstate(over="ignore"):
+            doubt = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
+        scores = np.asarray(scores)
+        return np.where(np.abs(scores) > doubt, scores, 0)
+
+
+def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
+    """`function(rows, their indices)` over X, in tiles of few sizes under the byte budget."""
+    n_rows = _num_samples(X)
+    is_wide = isinstance(model.X, SparseRows) and sparse.issparse(X)
+    width = (0 if is_wide else model.X.shape[1]) + 8 * np.size(model.bias)
+    affordable = max(sizes.PREDICTION_BYTES // (8 * width), 1)
+    step = min(1 << (affordable.bit_length() - 1), backends.current().tile_rows)
+    parts = []
+    for start in range(0, n_rows, step):
+        indices = np.arange(start, min(start + step, n_rows))
+        padded = pad(indices, min(sizes.FEWEST_PREDICTED, step))
+        rows = X[padded] if isinstance(X, np.ndarray) else _safe_indexing(X, padded)
+        parts.append(np.asarray(function(rows, padded))[: len(indices)])
+    return np.concatenate(parts)

@@ -1,0 +1,46 @@
+"""Work dealt out over the devices of a mesh. Each holds all the data, and gets every result."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+AXIS = "devices"
+
+
+def in_a_line(mesh: Mesh) -> Mesh:
+    """The same devices on one axis, since all get the same kind of work."""
+    if not isinstance(mesh, Mesh) or mesh.empty:
+        raise ValueError(f"mesh must be a jax.sharding.Mesh of devices, got {mesh!r}.")
+    return Mesh(mesh.devices.ravel(), (AXIS,))
+
+
+def replicate(tree: T, mesh: Mesh | None) -> T:
+    """A copy on each device, or on the default one if there is no mesh."""
+    return jax.device_put(tree, mesh and NamedSharding(mesh, PartitionSpec()))
+
+
+def deal(function: Callable[..., T], mesh: Mesh | None, items: Any, *shared: Any) -> T:
+    """`function(items, *shared)`, with item i on device i mod their number, which divides theirs.
+
+    The function must give a result for each item that it gets, along the leading axis.
+    """
+    if mesh is None:
+        return function(items, *shared)
+
+    def on_device(items: Any, *shared: Any) -> T:
+        def own(leaf: jax.Array) -> jax.Array:
+            return leaf.reshape(-1, mesh.size, *leaf.shape[1:])[:, lax.axis_index(AXIS)]
+
+        results = function(jax.tree.map(own, items), *shared)
+        return jax.tree.map(
+            lambda leaf: lax.collapse(lax.all_gather(leaf, AXIS, axis=1), 0, 2), results
+        )
+
+    whole = PartitionSpec()
+    mapped = jax.shard_map(on_device, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    return mapped(items, *shared)

@@ -1,0 +1,81 @@
+"""SMO's inner loop: improve two variables at a time.
+
+Raise βᵢ and lower βⱼ by the same amount, where i violates most and j gains most with it. This is
+the second-order rule of Fan, Chen and Lin (2005).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm import backends
+from jaxsvm.control import pick
+from jaxsvm.problem.constraints import Constraints
+from jaxsvm.solvers import ranking
+
+
+class Point(NamedTuple):
+    beta: Array
+    excess: Array  # the gradient less any bias, in the precision of Q
+    steps: Array
+    going: Array
+
+
+def improve(
+    row_of: Callable[[Array], Array],
+    diagonal: Array,
+    constraints: Constraints,
+    start: Point,
+    violation: Array,
+    target: Array,
+    max_steps: Array,
+) -> Point:
+    """Step until the violation, which begins at `violation`, is under `target`. Q is by rows."""
+    lower, upper, groups, _ = constraints
+    dtype, position = diagonal.dtype, jnp.arange(len(diagonal), dtype=jnp.int32)
+    scale = jnp.maximum(jnp.abs(diagonal).max(), jnp.finfo(dtype).tiny ** 0.25)
+    # Stands in for zero or negative curvature, where the step runs to a bound.
+    least_curvature = jnp.finfo(dtype).eps * scale
+    target, per_violation = target.astype(dtype), (1 / violation).astype(dtype)
+
+    def step(point: Point) -> Point:
+        beta, excess, steps, _ = point
+        # A pair stays within a group, so each group has its own i.
+        tops = [ranking.best(excess * per_violation, group & (beta < upper)) for group in groups]
+        rows = [row_of(i) for i, _ in tops]
+        floors = [jnp.where(exists, pick(excess, i), -jnp.inf) for i, exists in tops]
+        own = [pick(diagonal, i) for i, _ in tops]
+        slope = constraints.spread(floors) - excess
+        curvature = constraints.spread(own) + diagonal - 2 * constraints.spread(rows)
+        curvature = jnp.maximum(curvature, least_curvature)
+        gain = (slope * per_violation) ** 2 * (scale / curvature)
+        j, _ = ranking.best(gain, (beta > lower) & (slope > 0))
+        going = ((beta > lower) & (slope > target)).any() & (steps < max_steps)
+
+        i, row = tops[0][0], rows[0]
+        if len(tops) > 1:
+            i, row = (
+                jnp.where(pick(groups[0], j), *both) for both in ((i, tops[1][0]), (row, rows[1]))
+            )
+        curvature = jnp.maximum(
+            pick(diagonal, i) + pick(diagonal, j) - 2 * pick(row, j), least_curvature
+        )
+        length = ((pick(excess, i) - pick(excess, j)) / curvature).astype(beta.dtype)
+        room_i, room_j = pick(upper, i) - pick(beta, i), pick(beta, j) - pick(lower, j)
+        length = jnp.where(going, jnp.minimum(length, jnp.minimum(room_i, room_j)), 0)
+
+        # A variable that reaches its bound takes the bound's own value, free of rounding.
+        raised = jnp.where(length == room_i, upper, beta + length)
+        lowered = jnp.where(length == room_j, lower, beta - length)
+        beta = jnp.where(position == i, raised, jnp.where(position == j, lowered, beta))
+        excess -= length.astype(dtype) * (row - row_of(j))
+        return Point(beta, excess, steps + going.astype(steps.dtype), going)
+
+    def turn(point: Point) -> Point:
+        for _ in range(backends.current().steps_per_turn - 1):
+            point = lax.optimization_barrier(step(point))  # or each would be fused into the next
+        return step(point)
+
+    return lax.while_loop(lambda point: point.going, turn, start)

@@ -1,0 +1,141 @@
+"""Which round a solve takes next, and when it is over."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from jaxsvm import backends, sizes
+from jaxsvm.control import bookkeeping, xp
+from jaxsvm.problem.qp import QP
+from jaxsvm.solvers import newton
+from jaxsvm.solvers.certificate import Proposal, State, blank_state
+from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
+from jaxsvm.solvers.settings import Goal
+
+# An ordinary problem takes SMO under this many steps, and this many more for each variable. It
+# should never compile a Newton block.
+ORDINARY_STEPS, ORDINARY_STEPS_PER_VARIABLE = 3000, 5
+# SMO's least allowance between blocks.
+LEAST_STEPS = 500
+# Rounds of OSQP, and of Newton blocks per thousand variables, that count as the iteration limit.
+MAX_OSQP_ROUNDS = 8
+MAX_NEWTON_ROUNDS = 100
+
+# A round's index. Newton's follow: a block for each rung, and then the low-rank one.
+START, MAIN, FIRST_BLOCK = 0, 1, 2
+
+
+class Plan(NamedTuple):
+    """What the next round is."""
+
+    round: Array
+    max_steps: Array
+    smo_steps: Array  # since the last Newton round
+    newton_rounds: Array
+    violation: Array  # before the round
+    going: Array
+
+
+@bookkeeping()
+def begin(qp: QP, goal: Goal) -> tuple[State, Plan]:
+    finite = xp.isfinite(qp.gram.diagonal).all()
+    status = xp.where(finite, Status.RUNNING.code, Status.OVERFLOW.code)
+    status = xp.where(goal.valid_input, status, Status.INVALID_INPUT.code)
+    zero, state = xp.int32(0), blank_state(qp)._replace(status=status)
+    going = status == Status.RUNNING.code
+    return state, Plan(xp.int32(START), zero, zero, zero, state.violation, going)
+
+
+@bookkeeping()
+def propose_start(qp: QP, start: Array) -> Proposal:
+    return Proposal.of(qp.constraints.project(xp.where(xp.isfinite(start), start, 0)), 0)
+
+
+@bookkeeping("solver", "low_rank")
+def follow(
+    qp: QP,
+    goal: Goal,
+    state: State,
+    last: Plan,
+    steps: Array,
+    in_time: bool,
+    solver: str,
+    low_rank: bool,
+) -> tuple[State, Plan]:
+    """Choose the next round, or end the solve if its budget is spent."""
+    after_newton = last.round >= FIRST_BLOCK
+    plan = Plan(
+        round=xp.int32(MAIN),
+        max_steps=goal.max_iter - state.iterations,
+        smo_steps=xp.where(after_newton, 0, last.smo_steps + steps),
+        newton_rounds=last.newton_rounds + after_newton.astype(xp.int32),
+        violation=state.violation,
+        going=last.going,
+    )
+    spent = xp.array(False)
+    if solver in ("osqp", "primal"):
+        spent = state.rounds > MAX_OSQP_ROUNDS
+    elif solver == "newton":
+        plan = plan._replace(round=_newton_round(qp, state, plan, low_rank)[0])
+        spent = plan.newton_rounds >= MAX_NEWTON_ROUNDS * (1 + qp.size // 1000)
+    elif solver == "auto":
+        plan = _smo_or_newton(qp, goal, state, last, plan, low_rank)
+
+    cut_short = xp.where(spent, Status.ITERATION_LIMIT.code, Status.RUNNING.code)
+    cut_short = xp.where(in_time, cut_short, Status.TIME_LIMIT.code)
+    status = xp.where(state.status == Status.RUNNING.code, cut_short, state.status)
+    return state._replace(status=status), plan._replace(going=status == Status.RUNNING.code)
+
+
+def _smo_or_newton(
+    qp: QP, goal: Goal, state: State, last: Plan, plan: Plan, low_rank: bool
+) -> Plan:
+    """Turn to Newton once SMO has spent what that would cost, or sooner if it plainly will."""
+    newton_round, cost = _newton_round(qp, state, plan, low_rank)
+    per_variable = 0 if low_rank else ORDINARY_STEPS_PER_VARIABLE
+    ordinary = xp.where(goal.one_of_many, qp.size, ORDINARY_STEPS + per_variable * qp.size)
+    least = xp.where(plan.newton_rounds == 0, ordinary, LEAST_STEPS).astype(xp.int32)
+
+    # SMO converges linearly, so its last round's pace says how many steps are left.
+    steps = (plan.smo_steps - last.smo_steps).astype(state.violation.dtype)
+    pace = xp.log(last.violation / state.violation) / steps
+    crawling = xp.log(state.violation / state.target) > 2 * cost.astype(pace.dtype) * pace
+    due = xp.maximum(xp.where(crawling, cost // 8, cost), least)
+    switch = (plan.smo_steps >= due) | ((state.stalls > 0) & (last.round == MAIN))
+    # The block that is needed shrinks as SMO goes on, so look again whenever its steps double.
+    allowance = xp.maximum(xp.minimum(plan.smo_steps, due - plan.smo_steps), LEAST_STEPS)
+    allowance = xp.where(plan.smo_steps == 0, least, allowance)
+    return plan._replace(
+        round=xp.where(switch, newton_round, plan.round),
+        max_steps=xp.minimum(plan.max_steps, allowance),
+    )
+
+
+def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Array, Array]:
+    """The Newton round that suits this point, and its cost in SMO steps."""
+    ladder = sizes.ladder(qp.size)
+    # A block that settled nothing was too small.
+    rung = xp.minimum(newton.rung_needed(qp, state) + state.stalls, len(ladder) - 1)
+    fixed, cubic = backends.current().block_cost
+    costs = xp.array([int(fixed + cubic * (size / 1000) ** 3) for size in ladder], xp.int32)
+    whole = (plan.newton_rounds == 0) & low_rank
+    return FIRST_BLOCK + xp.where(whole, len(ladder), rung).astype(xp.int32), xp.where(
+        whole, 0, costs[rung]
+    )
+
+
+@bookkeeping("solver")
+def solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solution:
+    names = ("smo", "newton", "osqp")
+    if solver == "auto":
+        used = (newton_rounds > 0).astype(xp.int32)
+    else:
+        used = xp.int32(names.index("osqp" if solver == "primal" else solver))
+    report = Report(
+        status=Name(state.status, STATUS_NAMES),
+        solver=Name(used, names),
+        iterations=state.iterations,
+        kkt_violation=state.violation,
+        duality_gap=qp.duality_gap(state.beta, state.gradient, state.bias),
+    )
+    return Solution(state.beta, state.bias, state.gradient, report)

@@ -1,0 +1,87 @@
+"""A GPU's tiles, batches and compiled bookkeeping, run on whatever device is at hand."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+import sklearn.svm
+from numpy.testing import assert_allclose
+from sklearn.model_selection import GridSearchCV
+
+import jaxsvm
+from jaxsvm import backends, kernels
+from tests.problems import central_differences, classes, kkt_violation, rbf, signs
+
+X, Y = signs()
+NEW, NEW_Y = signs(seed=1)
+MANY, MANY_Y = signs(n=6144, spread=0.6)
+
+
+@pytest.fixture(autouse=True)
+def gpu_settings(x64):
+    with backends.impose(backends.GPU):
+        yield
+
+
+def loss(point, rows=X, y=Y, **options):
+    model = jaxsvm.fit_svc(kernels.RBF(point[0]), rows, y, point[1], **options)
+    return jax.nn.softplus(-NEW_Y * model.decision_function(NEW)).mean()
+
+
+def test_a_large_fit_matches_libsvm():
+    ours, peer = (library.SVC(tol=1e-6).fit(MANY, MANY_Y) for library in (jaxsvm, sklearn.svm))
+    assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+
+
+def test_a_batched_search_scores_as_libsvm_does():
+    grid = {"gamma": [0.03, 1.0], "C": [3000.0, 0.1, 3.0]}
+    ours = jaxsvm.SweepCV(jaxsvm.SVC(tol=1e-6), grid, cv=3, scoring="roc_auc", refit=False)
+    peer = GridSearchCV(sklearn.svm.SVC(tol=1e-6), grid, cv=3, scoring="roc_auc")
+    found, expected = (search.fit(X, Y).cv_results_["mean_test_score"] for search in (ours, peer))
+    assert np.diff(np.sort(expected)).min() > 1e-3
+    assert_allclose(found, expected, atol=4e-4)
+
+
+def test_batched_pairs_match_libsvm():
+    ours, peer = (library.SVC(tol=1e-6).fit(*classes(4)) for library in (jaxsvm, sklearn.svm))
+    assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+
+
+def test_nested_vmap_solves_each_problem_and_has_its_gradient():
+    def fit(sigma, C):
+        model = jaxsvm.fit_svc(kernels.RBF(sigma), X, Y, C, tol=1e-8)
+        return jax.nn.softplus(-NEW_Y * model.decision_function(NEW)).mean(), model
+
+    widths, prices = np.array([0.7, 4.0]), np.array([1.0, 2.0**15, -1.0])
+    over_prices = jax.vmap(jax.grad(fit, has_aux=True), (None, 0))
+    slopes, models = jax.jit(jax.vmap(over_prices, (0, None)))(widths, prices)
+    assert (models.report.status == "invalid input").tolist() == [[False, False, True]] * 2
+    assert (models.report.solver == "newton")[1].tolist() == [False, True, False]
+    for i, j in np.ndindex(2, 2):
+        K, box = rbf(X, X, 0.5 / widths[i] ** 2), np.sort([0 * Y, prices[j] * Y], axis=0)
+        assert kkt_violation(K, Y, np.asarray(models.dual_coef[i, j]), *box) < 1e-8
+    with backends.impose(None):
+        expected = central_differences(lambda sigma: loss([sigma, 1.0], tol=1e-10), widths[0])
+    assert_allclose(slopes[0, 0], expected, rtol=1e-3)
+
+
+def fit_and_predict(point):
+    return jaxsvm.fit_svc(kernels.RBF(point[0]), MANY, MANY_Y, point[1]).predict(NEW)
+
+
+PROGRAMS = {
+    "fit and prediction": fit_and_predict,
+    "gradient": jax.grad(lambda point: loss(point, MANY, MANY_Y)),
+    "OSQP": lambda point: loss(point, solver="osqp"),
+    "sweep": lambda point: jaxsvm.sweep([kernels.RBF(point[0])] * 2, X, Y, point).loss,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_exports_for_cuda_with_no_host_callback(name):
+    text = jax.export.export(jax.jit(PROGRAMS[name]), platforms=["cuda"])(np.ones(2)).mlir_module()
+    assert "stablehlo.while" in text
+    targets = set(re.findall(r"custom_call @([\w.]+)", text))
+    assert any(target.startswith("cu") for target in targets), "it was not lowered for CUDA"
+    assert not [target for target in targets if "callback" in target or "lapack" in target]
