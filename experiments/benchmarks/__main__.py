@@ -7,11 +7,17 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import accuracy, fits, tuning
+from experiments.benchmarks import accuracy, fastest, fits, gpu, scale, tuning
 from experiments.benchmarks.sets import Sets
 
 BENCHMARKS = {
-    "one-fit": fits.one_fit,
+    "one-fit": fastest.one_fit,
+    "few-rows": fastest.few_rows,
+    "linear": fastest.linear,
+    "gradient-cost": scale.gradient_cost,
+    "growth": scale.growth,
+    "cache": scale.cache,
+    "gpu": gpu.gpu,
     "formulations": fits.formulations,
     "hard-corners": fits.hard_corners,
     "svmguide": accuracy.svmguide,
@@ -38,6 +44,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--keep", type=Path, help="a folder in which to keep the peer's grid results"
     )
+    parser.add_argument("--figures", type=Path, help="a folder for plots")
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark called {min(unknown)}")
@@ -47,7 +54,14 @@ def main(arguments: list[str] | None = None) -> None:
     )
     for name in options.names or BENCHMARKS:
         BENCHMARKS[name](
-            Sets(options.data, options.max_rows, options.seeds, options.keep, options.guide)
+            Sets(
+                options.data,
+                options.max_rows,
+                options.seeds,
+                options.keep,
+                options.guide,
+                options.figures,
+            )
         )
 
 

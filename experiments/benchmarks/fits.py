@@ -1,7 +1,6 @@
 """Single fits beside scikit-learn's, at the same tolerance."""
 
 from collections.abc import Iterator
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,6 @@ from experiments.benchmarks.sets import Sets, Split
 
 HEADER = ("Set", "Rows × features", "scikit-learn, s", "First call, s", "jaxsvm, s", "Speed-up")
 HEADER_OF_SCORES = ("scikit-learn's score", "jaxsvm's score")
-# Set, rows and C.
-ONE_FIT = (
-    ("phoneme", None, 10),
-    ("mnist5k", None, 10),
-    ("magic", None, 10),
-    ("covtype20k", None, 10),
-    ("w8a", 30_000, 10),
-    ("a9a", 32_561, 1),
-    ("ijcnn1", None, 10),
-    ("cod_rna", 50_000, 1),
-)
 
 
 def _score(estimator: Any, data: Split) -> float:
@@ -40,18 +28,6 @@ def _race(label: str, data: Split, estimator: str, **arguments: Any) -> list[Any
     shape = "{:,} × {}".format(*data.X.shape)
     scores = _score(peer, data), _score(ours, data)
     return [label, shape, peer_time, first, later, peer_time / later, *scores]
-
-
-def one_fit(sets: Sets) -> None:
-    def rows() -> Iterator[list[Any]]:
-        ratios = []
-        for name, n_rows, C in ONE_FIT:
-            row = _race(f"{name}, C = {C}", sets.split(name, n_rows).binary(), "SVC", C=C)
-            ratios.append(row[5])
-            yield row
-        yield ["geometric mean", "", "", "", "", geometric_mean(ratios), "", ""]
-
-    print_table("One fit", HEADER + HEADER_OF_SCORES, rows())
 
 
 def formulations(sets: Sets) -> None:

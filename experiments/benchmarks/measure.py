@@ -1,7 +1,13 @@
-"""Timing, and tables."""
+"""Timing, memory and tables."""
 
+import math
+import multiprocessing
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -21,6 +27,27 @@ def seconds(work: Callable[[], Any]) -> tuple[Any, float]:
     return result, time.perf_counter() - start
 
 
+def median_seconds(work: Callable[..., Any], repeats: int) -> float:
+    return median(seconds(work)[1] for _ in range(repeats))
+
+
+def new_processes(count: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """With nothing compiled, and no earlier peak of memory."""
+    with new_processes(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_gigabytes() -> float:
+    """This process's resident memory at its highest. `getrusage` would count its parent's too."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 / 1e9 if found else math.nan
+
+
 def fit_once(estimator: Any, X: Any, y: Any) -> tuple[Any, float]:
     return seconds(lambda: clone(estimator).fit(X, y))
 
@@ -36,4 +63,4 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
     print(f"\n## {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(cells)} |".replace("nan", "–"), flush=True)

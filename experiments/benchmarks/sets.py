@@ -44,12 +44,28 @@ class Split(NamedTuple):
         return 100 * float(np.mean(classifier.predict(self.X_test) != self.y_test))
 
 
+def clouds(n_rows: int, n_test: int) -> Split:
+    """Two overlapping classes in 20 features. Every size is drawn from one distribution."""
+    shape = np.random.default_rng(0)
+    centres, labels = shape.normal(size=(8, 20)) * 0.8, np.arange(8) % 2
+
+    def draw(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        generator = np.random.default_rng(seed)
+        X, cloud = generator.normal(size=(count, 20)), generator.integers(8, size=count)
+        for k, centre in enumerate(centres):
+            X[cloud == k] += centre
+        return X, labels[cloud]
+
+    return Split(*draw(n_rows, 1), *draw(n_test, 2))
+
+
 class Sets(NamedTuple):
     folder: Path | None = None
     max_rows: int | None = None  # cuts every set short, for a trial run
     seeds: int = 3
     keep: Path | None = None  # a folder for the slow peer's results
     guide: Path | None = None  # a folder with the LIBSVM guide's files
+    figures: Path | None = None  # a folder for plots
 
     def split(
         self,

@@ -1,23 +1,22 @@
 """Tuning by descent and by a batched sweep, beside LIBSVM's grid."""
 
-import resource
 from collections.abc import Iterator
 from statistics import fmean, geometric_mean
 from typing import Any
 
 import numpy as np
-import optuna
 import sklearn.svm
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import jaxsvm
 from experiments.benchmarks.grid import GRID, TASKS, peer_grid, task
-from experiments.benchmarks.measure import fit_once, fit_twice, print_table
+from experiments.benchmarks.measure import fit_once, fit_twice, peak_gigabytes, print_table
 from experiments.benchmarks.sets import NOISE_COLUMNS, SHAPES, Sets, Split
 
 
 def _tpe_error(data: Split, seconds: float, seed: int) -> float:
     """Optuna's TPE over the grid's ranges, on two cores."""
+    import optuna  # no other benchmark needs it
 
     def accuracy(trial: optuna.Trial) -> float:
         point = {
@@ -160,7 +159,7 @@ def many_rows(sets: Sets) -> None:
     X, y = np.r_[data.X, data.X_test], np.r_[data.y, data.y_test]
     tuned, first, later = fit_twice(jaxsvm.TunedSVC(), X, y)
     _, single = fit_once(tuned.best_estimator_, X, y)
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    gigabytes = peak_gigabytes()
     header = (
         "Rows",
         "First call, s",

@@ -2,7 +2,6 @@ import pickle
 
 import jax
 import joblib
-import jax
 import numpy as np
 import pandas as pd
 import pytest
