@@ -5,12 +5,14 @@ that it takes and returns to Python between them, where Ctrl-C and a progress ba
 the same code becomes one XLA program with no host callback.
 """
 
+import contextlib
 import functools
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is known only to a JAX transformation."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
 _nothing = jax.jit(lambda: np.int32(0))
@@ -82,8 +84,15 @@ def _known(options: backends.Options) -> dict[str, Any]:
     return dict(options)
 
 
+class Plain(eqx.Module):
+    """A module whose methods are not pytrees themselves, which would cost 50 µs a call."""
+
+    __getattribute__ = object.__getattribute__
+
+
 class _Namespace(threading.local):
     module: Any = jnp
+    may_be_numpy = True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.module, name)
@@ -109,21 +118,29 @@ def bookkeeping(*static_argnames: str) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def dispatch(*args: Any, **static: Any) -> Any:
-            leaves, structure = jax.tree.flatten(args)
-            if not backends.current().uses_numpy or is_traced(leaves):
+            in_numpy = _namespace.may_be_numpy and backends.current().uses_numpy
+            if not in_numpy or is_traced(args):
                 return in_xla(*args, **static)
             _namespace.module = np
             try:
                 with np.errstate(all="ignore"):
-                    return function(
-                        *jax.tree.unflatten(structure, map(np.asarray, leaves)), **static
-                    )
+                    return function(*jax.tree.map(np.asarray, args), **static)
             finally:
                 _namespace.module = jnp
 
         return cast(F, dispatch)
 
     return decorate
+
+
+@contextlib.contextmanager
+def many_solves() -> Iterator[None]:
+    """Compile this thread's bookkeeping after all, which then leaves Python's lock to others."""
+    before, _namespace.may_be_numpy = _namespace.may_be_numpy, False
+    try:
+        yield
+    finally:
+        _namespace.may_be_numpy = before
 
 
 def as_arrays(tree: T) -> T:
@@ -177,7 +194,7 @@ def map_over(function: Callable[[Any], T], items: Any, traced: bool, threads: bo
         return lax.map(function, items)
 
     def finished(item: Any) -> T:
-        return jax.device_get(function(item))
+        return jax.tree.map(np.asarray, function(item))
 
     singles = _unstack(items)
     return _stack(side_by_side(finished, singles) if threads else list(map(finished, singles)))
@@ -215,7 +232,7 @@ def _unstack(items: T) -> list[T]:
 
 
 def _stack(results: list[T]) -> T:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+    return jax.tree.map(lambda *leaves: np.array(leaves), *results)
 
 
 def one_at_a_time(function: Callable[..., T], *args: Any) -> T:

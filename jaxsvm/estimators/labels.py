@@ -23,12 +23,14 @@ def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> Labels:
     # A dictionary may name a class that has no weight; "balanced" must not count one.
     known = np.ones_like(present) if isinstance(class_weight, dict) else present
     factors = np.zeros(len(classes))
-    factors[known] = compute_class_weight(
-        class_weight,
-        classes=classes[known],
-        y=y if known.all() else y[counted],
-        sample_weight=weights if known.all() else weights[counted],
-    )
+    factors[known] = 1
+    if class_weight is not None:
+        factors[known] = compute_class_weight(
+            class_weight,
+            classes=classes[known],
+            y=y if known.all() else y[counted],
+            sample_weight=weights if known.all() else weights[counted],
+        )
     if not (np.isfinite(factors) & (factors >= 0)).all():
         raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
     present &= factors > 0

@@ -13,6 +13,8 @@ from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
 
 # A segment of non-zeros costs as much as this many dense features.
 FEATURES_PER_SEGMENT = 80
+# Longer rows are better dense, with their columns cached.
+MOST_SEGMENTS = 3
 # Rows that are looked at to judge the rest.
 SAMPLE = 256
 # Uncentred rows may be this many times their spread from the origin, in squares.
@@ -35,7 +37,7 @@ def without_zeros(kernel: kernels.Kernel, X: Any) -> Any:
     sample = sample.toarray() if sparse.issparse(sample) else sample
     segments = np.ceil(np.count_nonzero(sample, axis=1) / SEGMENT_LENGTH).mean()
     near_origin = (sample**2).mean(axis=0).sum() <= MOST_OFFSET * sample.var(axis=0).sum()
-    if segments * FEATURES_PER_SEGMENT > width or not near_origin:
+    if segments > min(width / FEATURES_PER_SEGMENT, MOST_SEGMENTS) or not near_origin:
         return X
     return SparseRows.from_scipy(sparse.csr_array(X))
 

@@ -58,8 +58,10 @@ def widened(X: Any, width: int) -> Any:
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None or isinstance(sample_weight, numbers.Number):
-        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, numbers.Number):
+        sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import equinox as eqx
 from jax import Array
 
-from jaxsvm.control import constant, xp
+from jaxsvm.control import Plain, constant, xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP, dot
@@ -26,7 +26,7 @@ class Expansion(NamedTuple):
     coef_unit: Array
 
 
-class Formulation(eqx.Module):
+class Formulation(Plain):
     """The hyperparameters of one kind of SVM. By default, β and the QP's bias are the answer."""
 
     @abc.abstractmethod

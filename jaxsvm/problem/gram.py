@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxsvm import backends, sizes
-from jaxsvm.control import compiled, pick
+from jaxsvm.control import Plain, compiled, pick
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear, Precomputed
 from jaxsvm.problem.tiles import Subset, in_tiles, kernel_product
@@ -21,7 +21,7 @@ from jaxsvm.rows.sparse import SparseRows
 STORED_TILE = 8
 
 
-class Gram(eqx.Module):
+class Gram(Plain):
     """A symmetric matrix, read in pieces."""
 
     diagonal: Array

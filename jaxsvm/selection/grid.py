@@ -10,7 +10,15 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxsvm import meshes
-from jaxsvm.control import compiled, is_traced, map_in_batches, map_over, scan_over, under_jit
+from jaxsvm.control import (
+    compiled,
+    is_traced,
+    many_solves,
+    map_in_batches,
+    map_over,
+    scan_over,
+    under_jit,
+)
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.path import solve_formulation
 from jaxsvm.problem.formulations import Expansion, Formulation
@@ -96,7 +104,8 @@ def _follow_path(
 
     if together:
         return jax.vmap(partial(step, start))(path)[1]
-    return scan_over(step, start, path, traced)
+    with many_solves():
+        return scan_over(step, start, path, traced)
 
 
 @compiled("solver", "cache_size", "mesh", "together", "keeps_models")
