@@ -19,6 +19,8 @@ NAME_OF: dict[type, str] = {
 }
 # Rows on which a kernel is checked for Mercer's condition.
 MERCER_SAMPLE = 256
+# Cells of X in one pass, so that its temporary stays in cache.
+CACHED_CELLS = 2**15
 # gamma=0 is allowed, and this gives the same kernel values.
 LEAST_GAMMA = 1e-200
 
@@ -40,14 +42,14 @@ def gamma_value(gamma: str | float, X: Any, weights: np.ndarray) -> float:
         return float(gamma)
     shares = weights / (weights.sum() * X.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = shares @ np.asarray(X.sum(axis=1)).ravel()
+        mean = (shares * np.asarray(X.sum(axis=1)).ravel()).sum()
         if sparse.issparse(X):
             deviations = sparse.csr_array(((X.data - mean) ** 2, X.indices, X.indptr), X.shape)
             squares = deviations.sum(axis=1) + (X.shape[1] - np.diff(X.indptr)) * mean**2
         else:
-            centred = X - mean
-            squares = np.einsum("ij,ij->i", centred, centred)
-        variance = float(shares @ squares)
+            parts = (part - mean for part in np.array_split(X, 1 + X.size // CACHED_CELLS))
+            squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+        variance = float((shares * squares).sum())
     if not math.isfinite(variance):
         raise ValueError("The variance of X overflows. Scale the features.")
     is_constant = math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean)

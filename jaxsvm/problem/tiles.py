@@ -111,14 +111,18 @@ def _sums(
     row_tiles = in_tiles(rows.indices, backend.tile_rows)
     column_tiles = in_tiles(columns.indices, backend.tile_columns)
     weights = in_tiles(columns.keep(coef), backend.tile_columns)
-    Z_tiles, Z_shared = split_rows(take(Z, column_tiles))
+    # A quick product gathers only the tiles that it needs. The reverse of that would be slow.
+    Z_tiles, Z_shared = (None, None) if quick else split_rows(take(Z, column_tiles))
     zeros = jnp.zeros((*row_tiles.shape, *coef.shape[1:]), coef.dtype)
 
     def add_row_tile(r: Array, sums: Array) -> Array:
         x = take(X, pick(row_tiles, r))
 
         def add_column_tile(c: Array, total: Array) -> Array:
-            z = join_rows(jax.tree.map(lambda tiles: pick(tiles, c), Z_tiles), Z_shared)
+            if quick:
+                z = take(Z, pick(column_tiles, c))
+            else:
+                z = join_rows(jax.tree.map(lambda tiles: pick(tiles, c), Z_tiles), Z_shared)
             return total + kernel.apply(x, z, pick(weights, c))
 
         total = _fold_tiles(add_column_tile, zeros[0], columns, column_tiles, quick)
