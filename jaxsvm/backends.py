@@ -13,6 +13,8 @@ class Backend(NamedTuple):
     # One kernel tile: in a core's L2 cache, or large enough to fill a GPU.
     tile_rows: int
     tile_columns: int
+    # Wide rows come in shorter tiles, of about this many numbers.
+    tile_numbers: int
     # Up to this many rows, the Gram matrix is computed once and kept.
     stored_rows: int
     # Up to this many variables of a stored matrix, SMO needs no working set.
@@ -34,6 +36,9 @@ class Backend(NamedTuple):
     # XLA's, for the inner loops of an eager fit.
     options: Options
 
+    def rows_per_tile(self, width: int) -> int:
+        return min(max(self.tile_numbers // width, self.tile_rows // 8), self.tile_rows)
+
     def working_set(self, size: int, is_stored: bool) -> int:
         """How many of `size` variables SMO optimises together."""
         if is_stored and size <= self.whole_set:
@@ -47,6 +52,7 @@ class Backend(NamedTuple):
 CPU = Backend(
     tile_rows=4096,
     tile_columns=128,
+    tile_numbers=2**19,
     stored_rows=1024,
     whole_set=1024,
     working_sets=((3072, 256), (12_288, 512), (math.inf, 1024)),
@@ -65,6 +71,7 @@ CPU = Backend(
 GPU = Backend(
     tile_rows=65_536,
     tile_columns=1024,
+    tile_numbers=2**27,
     stored_rows=4096,
     whole_set=8192,
     working_sets=((math.inf, 2048),),

@@ -9,14 +9,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 
-AXIS = "devices"
-
 
 def in_a_line(mesh: Mesh) -> Mesh:
     """The same devices on one axis, since all get the same kind of work."""
     if not isinstance(mesh, Mesh) or mesh.empty:
         raise ValueError(f"mesh must be a jax.sharding.Mesh of devices, got {mesh!r}.")
-    return Mesh(mesh.devices.ravel(), (AXIS,))
+    # Under `jax.set_mesh`, every array must be on that very mesh.
+    is_set = mesh.abstract_mesh == jax.sharding.get_abstract_mesh()
+    return mesh if is_set else Mesh(mesh.devices.ravel(), ("devices",))
 
 
 def replicate(tree: T, mesh: Mesh | None) -> T:
@@ -32,13 +32,15 @@ def deal(function: Callable[..., T], mesh: Mesh | None, items: Any, *shared: Any
     if mesh is None:
         return function(items, *shared)
 
+    axes = mesh.axis_names
+
     def on_device(items: Any, *shared: Any) -> T:
         def own(leaf: jax.Array) -> jax.Array:
-            return leaf.reshape(-1, mesh.size, *leaf.shape[1:])[:, lax.axis_index(AXIS)]
+            return leaf.reshape(-1, mesh.size, *leaf.shape[1:])[:, lax.axis_index(axes)]
 
         results = function(jax.tree.map(own, items), *shared)
         return jax.tree.map(
-            lambda leaf: lax.collapse(lax.all_gather(leaf, AXIS, axis=1), 0, 2), results
+            lambda leaf: lax.collapse(lax.all_gather(leaf, axes, axis=1), 0, 2), results
         )
 
     whole = PartitionSpec()

@@ -42,12 +42,6 @@ class Linear(_InnerProductKernel):
     def profile(self, inner: Array) -> Array:
         return inner
 
-    def apply(self, rows: Points, columns: Points, coef: Array) -> Array:
-        X, Z = rows.values, columns.values
-        if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
-            return super().apply(rows, columns, coef)
-        return X @ (Z.T @ coef)
-
 
 class Polynomial(_InnerProductKernel):
     """(γ⟨x, z⟩ + c)^d, which is positive semidefinite for c ≥ 0."""

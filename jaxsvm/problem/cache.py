@@ -17,7 +17,7 @@ from jaxsvm.problem.tiles import Subset
 from jaxsvm.rows.matrix import take
 
 # Columns and rows of a piece that is computed at once.
-CHUNK, STRIP = 32, 256
+CHUNK, STRIP = 32, 512
 
 
 class Columns(NamedTuple):

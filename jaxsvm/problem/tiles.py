@@ -1,6 +1,7 @@
 """Products with a kernel matrix that is computed tile by tile and never stored."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,8 @@ from jax.sharding import Mesh
 from jaxsvm import backends, meshes
 from jaxsvm.control import pick, xp
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import join_rows, split_rows, take
+from jaxsvm.kernels.standard import Linear
+from jaxsvm.rows.matrix import join_rows, lengths_of, split_rows, take, width_of
 
 
 class Subset(NamedTuple):
@@ -108,24 +110,34 @@ def _sums(
 ) -> Array:
     """In the order of `rows`."""
     backend = backends.current()
-    row_tiles = in_tiles(rows.indices, backend.tile_rows)
+    row_tiles = in_tiles(rows.indices, backend.rows_per_tile(width_of(X)))
     column_tiles = in_tiles(columns.indices, backend.tile_columns)
     weights = in_tiles(columns.keep(coef), backend.tile_columns)
     # A quick product gathers only the tiles that it needs. The reverse of that would be slow.
     Z_tiles, Z_shared = (None, None) if quick else split_rows(take(Z, column_tiles))
     zeros = jnp.zeros((*row_tiles.shape, *coef.shape[1:]), coef.dtype)
 
-    def add_row_tile(r: Array, sums: Array) -> Array:
-        x = take(X, pick(row_tiles, r))
-
+    def over_columns(term: Callable[[Prepared, Array], Array], zero: Array) -> Array:
         def add_column_tile(c: Array, total: Array) -> Array:
             if quick:
                 z = take(Z, pick(column_tiles, c))
             else:
                 z = join_rows(jax.tree.map(lambda tiles: pick(tiles, c), Z_tiles), Z_shared)
-            return total + kernel.apply(x, z, pick(weights, c))
+            return total + term(z, pick(weights, c))
 
-        total = _fold_tiles(add_column_tile, zeros[0], columns, column_tiles, quick)
+        return _fold_tiles(add_column_tile, zero, columns, column_tiles, quick)
+
+    normal = None
+    if isinstance(kernel, Linear) and lengths_of(Z) is None:
+        shape = (Z.values.shape[1], *coef.shape[1:])
+        normal = over_columns(lambda z, part: z.values.T @ part, jnp.zeros(shape, coef.dtype))
+
+    def add_row_tile(r: Array, sums: Array) -> Array:
+        x = take(X, pick(row_tiles, r))
+        if normal is None:
+            total = over_columns(partial(kernel.apply, x), zeros[0])
+        else:
+            total = x.values @ normal
         return lax.dynamic_update_index_in_dim(sums, total, r, 0, allow_negative_indices=False)
 
     sums = _fold_tiles(add_row_tile, zeros, rows, row_tiles, quick)

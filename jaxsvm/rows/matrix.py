@@ -1,5 +1,6 @@
 """A matrix of rows in either form: making one, and picking from it."""
 
+import math
 import sys
 from typing import Any, TypeVar
 
@@ -103,10 +104,21 @@ def join_rows(per_row: T, shared: T) -> T:
     return eqx.combine(per_row, shared, is_leaf=lambda node: isinstance(node, Segments))
 
 
+def _matrices(rows: Any) -> list[Matrix]:
+    return jax.tree.leaves(rows, is_leaf=lambda node: isinstance(node, SparseRows))
+
+
 def lengths_of(rows: Any) -> Array | None:
     """The length of each row in a pytree, if they differ."""
-    nodes = jax.tree.leaves(rows, is_leaf=lambda node: isinstance(node, SparseRows))
-    return next((node.count for node in nodes if isinstance(node, SparseRows)), None)
+    return next((part.count for part in _matrices(rows) if isinstance(part, SparseRows)), None)
+
+
+def width_of(rows: Any) -> int:
+    """The numbers that each row of a pytree takes up in a tile."""
+    return sum(
+        part.tile_width if isinstance(part, SparseRows) else math.prod(part.shape[1:])
+        for part in _matrices(rows)
+    )
 
 
 def take(rows: T, indices: Array) -> T:

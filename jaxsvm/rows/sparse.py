@@ -73,6 +73,11 @@ class SparseRows(eqx.Module):
     def dtype(self) -> np.dtype:
         return self.segments.values.dtype
 
+    @property
+    def tile_width(self) -> int:
+        """Narrow rows sum into a whole tile once a segment, so theirs must stay in cache."""
+        return 512 if len(self.segments.vocabulary) <= FEW_COLUMNS else SEGMENT_LENGTH
+
     def astype(self, dtype: DTypeLike) -> "SparseRows":
         return self._with_values(self.segments.values.astype(dtype))
 

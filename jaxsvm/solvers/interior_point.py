@@ -17,7 +17,8 @@ from jaxsvm.problem.constraints import Constraints
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge
 
-MAX_STEPS = 60
+# And one more for every so many variables: 45,000 rows of a linear problem can take 63.
+MAX_STEPS, VARIABLES_PER_STEP = 60, 1000
 # How much of the way to the boundary a step may go.
 STEP_FRACTION = 0.995
 
@@ -52,21 +53,24 @@ class Dense(NamedTuple):
 class LowRank(NamedTuple):
     """ΦΦᵀ + diag(ridge), inverted by Woodbury's identity through a d × d system."""
 
-    features: Array
+    transposed: Array  # Φᵀ, so that every sum over the variables runs along memory
     ridge: Array
 
     def diagonal(self) -> Array:
-        return (self.features**2).sum(axis=1) + self.ridge
+        return (self.transposed**2).sum(axis=0) + self.ridge
 
     def times(self, vector: Array) -> Array:
-        return self.features @ (vector @ self.features) + self.ridge * vector
+        return (self.transposed @ vector) @ self.transposed + self.ridge * vector
 
     def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
-        weights = jnp.where(movable, 1 / (shift + self.ridge), 0)[:, None]
-        weighted = weights * self.features
-        identity = jnp.eye(weighted.shape[1], dtype=weighted.dtype)
-        factor = jnp.linalg.cholesky(identity + self.features.T @ weighted)
-        return lambda r: weights * r - weighted @ cho_solve((factor, True), weighted.T @ r)
+        weights, features = jnp.where(movable, 1 / (shift + self.ridge), 0), self.transposed
+        identity = jnp.eye(len(features), dtype=features.dtype)
+        factor = jnp.linalg.cholesky(identity + jnp.inner(features * weights[None], features))
+
+        def of_column(r: Array) -> Array:
+            return weights * (r - cho_solve((factor, True), features @ (weights * r)) @ features)
+
+        return lambda r: jnp.stack([of_column(column) for column in r.T], axis=1)
 
 
 class Point(NamedTuple):
@@ -153,7 +157,7 @@ def minimise(
         return new, sound & (error > jnp.maximum(0.1 * target, noise)), count + 1
 
     point, _, steps = lax.while_loop(
-        lambda carry: carry[1] & (carry[2] < MAX_STEPS),
+        lambda carry: carry[1] & (carry[2] < MAX_STEPS + len(origin) // VARIABLES_PER_STEP),
         step,
         (start(), jnp.array(True), jnp.int32(0)),
     )

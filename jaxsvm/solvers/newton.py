@@ -45,8 +45,8 @@ def propose_block(qp: QP, state: State, size: int) -> Proposal:
     return Proposal.of(state.beta.at[indices].set(beta), steps)
 
 
-@compiled()
+@compiled(hot=True)
 def propose_low_rank(qp: QP, features: Array, state: State) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
-    Q = LowRank(qp.per_variable(features), qp.ridge)
+    Q = LowRank(qp.per_variable(features).T, qp.ridge)
     return Proposal.of(*minimise(Q, qp.constraints, state.beta, state.gradient, state.target))

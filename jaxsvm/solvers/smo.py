@@ -19,6 +19,7 @@ from jaxsvm.problem.cache import Cache, Columns
 from jaxsvm.problem.gram import Gram, KernelGram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.problem.tiles import Subset
+from jaxsvm.rows.matrix import lengths_of
 from jaxsvm.solvers import pairs, ranking
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import Goal
@@ -27,6 +28,8 @@ from jaxsvm.solvers.settings import Goal
 INNER_REDUCTION = 0.2
 # Or after this many steps for each of its variables.
 STEPS_PER_VARIABLE = 4
+# The most in a set of sparse rows, whose own tile costs as if all were as long as the longest.
+SPARSE_SET = 512
 # Working sets in a sweep, which bounds the time between returns to Python. Shrinking comes between.
 SETS_PER_SWEEP, SETS_WITHOUT_SHRINKING = 4, 16
 # A row is shrunk when it is this share of the violation clear of violating. Less costs more rounds.
@@ -57,6 +60,8 @@ def propose(
         set_size = backends.current().working_set(qp.size, not isinstance(gram, KernelGram))
         if cache.columns is not None:
             set_size = sizes.cached_working_set(qp.size)
+        elif isinstance(gram, KernelGram) and lengths_of(gram.rows) is not None:
+            set_size = min(set_size, SPARSE_SET)
         # Stored columns are read whole, so shrinking would save nothing.
         shrinks = cache.columns is None and isinstance(gram, KernelGram) and set_size < qp.size
         # Aim under the target, to leave room for the rounding that the certificate will reveal.

@@ -2,11 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from jaxsvm import kernels
+from jaxsvm.kernels.decay import halvings
 from tests.problems import central_differences, classes, rbf
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -46,9 +47,20 @@ def test_formula_and_mercer_check(name):
     assert_allclose(kernels.smallest_eigenvalue(kernel, X), smallest, atol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rbf_is_right_to_its_last_digits(dtype):
+    info = np.finfo(dtype)
+    t = np.concatenate([-np.geomspace(1e-20, 1, 500), np.linspace(info.minexp + 1, 0, 9001)])
+    t = t.astype(dtype)
+    assert_allclose(jax.jit(halvings)(t), np.exp2(t.astype(np.longdouble)), rtol=2 * info.eps)
+    edges = np.array([0, 1e-3, -1e30, -np.inf, np.nan], dtype)
+    assert_array_equal(jax.jit(halvings)(edges), [1, 1, 0, 0, np.nan])
+
+
+@pytest.mark.parametrize("width", [600, 4000])
 @pytest.mark.parametrize("name", ["polynomial", "exponential", "laplacian"])
-def test_wide_sparse_rows_equal_their_dense_form(name):
-    X = sparse.random_array((40, 2000), density=0.01, rng=0, format="lil")
+def test_wide_sparse_rows_equal_their_dense_form(name, width):
+    X = sparse.random_array((40, width), density=0.01, rng=0, format="lil")
     X[0, ::3], X[1] = 0.1, 0  # a long row and an empty one
     kernel, formula = ALL[name]
     assert_allclose(kernel(X, X[:25]), formula(X.toarray(), X[:25].toarray()), atol=1e-12)

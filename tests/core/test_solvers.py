@@ -93,6 +93,17 @@ def test_float32_says_when_it_cannot_reach_tol():
     assert not model.report.converged
 
 
+@pytest.mark.parametrize("fit", [jaxsvm.fit_svc, jaxsvm.fit_svr, jaxsvm.fit_multiclass])
+def test_an_eager_fit_gives_the_arrays_that_a_traced_one_does(fit):
+    def model():
+        y = Y > 0 if fit is jaxsvm.fit_multiclass else Y
+        return fit(kernels.RBF(np.ones(())), X.astype(np.float32), y, solver="smo")
+
+    eager, traced = jax.tree.leaves(model())[1:], jax.tree.leaves(jax.eval_shape(model))[1:]
+    assert all(isinstance(leaf, jax.Array) for leaf in eager)
+    assert [(a.shape, a.dtype) for a in eager] == [(a.shape, a.dtype) for a in traced]
+
+
 def hard_margin(solver, X, y):
     if solver == "primal":
         return jaxsvm.fit_primal(X, y, tol=1e-8)

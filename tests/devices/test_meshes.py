@@ -63,6 +63,18 @@ def test_a_gradient_through_a_mesh(mesh):
     assert_allclose(slope, central_differences(score, 1.3), rtol=1e-4)
 
 
+def test_a_mesh_that_is_set_for_the_whole_program(mesh):
+    def scores(C):
+        model = jaxsvm.fit_svc(kernels.RBF(1.0), X, Y, C, solver="smo", tol=1e-8, **options)
+        return model.decision_function(NEW)
+
+    options = {"cache_size": 0.01}
+    expected, options["mesh"] = scores(2.0), mesh
+    with jax.set_mesh(mesh):
+        assert_allclose(scores(2.0), expected, atol=1e-6)
+        assert_allclose(jax.jit(scores)(2.0), expected, atol=1e-6)
+
+
 def test_a_search_takes_its_estimators_mesh(mesh):
     def scores(device):
         svm, grid = jaxsvm.SVC(solver="smo", device=device), {"gamma": [2, 0.05], "C": [10, 0.1]}

@@ -54,7 +54,8 @@ def test_a_bad_line_is_named(read, line, message):
 
 
 def test_table_options_and_schemas_are_refused(read):
-    with pytest.raises(ValueError, match="apply to tables"):
-        read("1 1:1\n", drop=[1])
+    for option in ({"drop": [1]}, {"label": 0}):
+        with pytest.raises(ValueError, match="apply to tables"):
+            read("1 1:1\n", **option)
     with pytest.raises(ValueError, match="training file was a table"):
         read("1 1:1\n", like=read("1,2\n3,4\n").schema)
