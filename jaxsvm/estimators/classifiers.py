@@ -181,7 +181,8 @@ class _Classifier(ClassifierMixin, BaseSVM):
     def _scores(self, rows: Any, shape: str) -> np.ndarray:
         """Rows × pairs or rows × classes, from the score that `predict` follows."""
         if not (self.break_ties and len(self.probA_)):
-            return np.asarray(self._model_for(rows).decision_function(rows, shape))
+            # A bound method is a pytree, and making one would be a fifth of the time for one row.
+            return np.asarray(MulticlassModel.decision_function(self._model_for(rows), rows, shape))
         log_p = self._log_probabilities(rows)
         first, second = class_pairs(len(self.classes_))
         return log_p if shape == "ovr" else log_p[:, first] - log_p[:, second]

@@ -31,16 +31,6 @@ class KernelMachine(eqx.Module):
         """The Lagrange multipliers, one for each entry of `dual_coef`."""
         return jnp.sign(self.dual_coef) * self.dual_coef
 
-    def _rows(self, X: ArrayLike) -> Matrix:
-        """New rows, in the form of the training rows."""
-        rows = as_matrix(X, "X", like=self.X)
-        if rows.shape[1] != self.X.shape[-1]:
-            what = "training rows" if isinstance(self.kernel, Precomputed) else "features"
-            raise ValueError(
-                f"X has {rows.shape[1]} columns, but the model has {self.X.shape[-1]} {what}."
-            )
-        return rows
-
     def _expand(self, X: Matrix, coef: Array, columns: Array) -> Array:
         """Σᵢ coef[i] k(self.X[i], x) over the mask `columns`."""
         if len(self.X.shape) != 2 or columns.ndim != 1:
@@ -53,6 +43,17 @@ class KernelMachine(eqx.Module):
         if not isinstance(self.kernel, Linear):
             raise AttributeError("Only a model with kernels.Linear() has weights.")
         return _combine_rows(coef, self.X)
+
+
+def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
+    """New rows, in the form of the training rows."""
+    rows = as_matrix(X, "X", like=model.X)
+    if rows.shape[1] != model.X.shape[-1]:
+        what = "training rows" if isinstance(model.kernel, Precomputed) else "features"
+        raise ValueError(
+            f"X has {rows.shape[1]} columns, but the model has {model.X.shape[-1]} {what}."
+        )
+    return rows
 
 
 class Model(KernelMachine):
@@ -77,7 +78,7 @@ class Model(KernelMachine):
 
     def decision_function(self, X: ArrayLike) -> Array:
         """f(x) for each row of X."""
-        return _scores(self, self._rows(X))
+        return _scores(self, rows_for(self, X))
 
     def predict(self, X: ArrayLike) -> Array:
         """f(x) for each row of X."""

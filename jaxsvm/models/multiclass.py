@@ -24,7 +24,7 @@ from jaxsvm.control import (
 )
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import c_svc, nu_svc, settings_for
-from jaxsvm.models.model import Classifier, KernelMachine
+from jaxsvm.models.model import Classifier, KernelMachine, rows_for
 from jaxsvm.models.path import solve_formulation
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.problem.gram import gram_of, part_of, stored
@@ -137,7 +137,7 @@ class MulticlassModel(KernelMachine):
         To break ties, each class's summed scores are squashed into (−⅓, ⅓) and added to its votes.
         """
         one_of("shape", shape, ("ovr", "ovo"))
-        scores = _pairwise_scores(self, self._rows(X))
+        scores = _pairwise_scores(self, rows_for(self, X))
         return scores if shape == "ovo" else tally(scores, self.n_classes, break_ties=True)
 
     def predict(self, X: ArrayLike, break_ties: bool = True) -> Array:
