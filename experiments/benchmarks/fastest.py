@@ -32,6 +32,8 @@ ONE_FIT = (
     ("cod_rna", 50_000, 1),
 )
 PREDICTED_ROWS = 5000
+LIBRARIES = ("sklearn", "sklearnex", "jaxsvm")
+ROUNDS = 3
 
 
 class Result(NamedTuple):
@@ -43,7 +45,7 @@ class Result(NamedTuple):
     predict: float = math.nan
     scores: float = math.nan
     accuracy: float = math.nan
-    n_support: int = 0
+    n_support: float = math.nan
 
 
 def _measure(library: str, data: Split, C: float) -> Result:
@@ -66,6 +68,12 @@ def _measure(library: str, data: Split, C: float) -> Result:
     )
 
 
+def _in_turns(libraries: list[str], data: Split, C: float, rounds: int) -> dict[str, Result]:
+    """Medians over new processes that take turns, so that a slow minute is shared by all."""
+    runs = [[in_new_process(_measure, name, data, C) for name in libraries] for _ in range(rounds)]
+    return dict(zip(libraries, map(Result._make, np.median(runs, axis=0).tolist()), strict=True))
+
+
 def product_rate() -> float:
     """Operations a second in a large float32 matrix product, at the best of several tries."""
     A = jax.device_put(np.random.default_rng(0).normal(size=(2048, 2048)).astype(np.float32))
@@ -84,14 +92,16 @@ def _with_means(rows: list[list[Any]], columns: tuple[int, ...]) -> list[list[An
 
 
 def one_fit(sets: Sets) -> None:
-    rate, has_intelex = product_rate(), importlib.util.find_spec("sklearnex") is not None
-    fits, firsts, predictions = [], [], []
+    libraries = [name for name in LIBRARIES if importlib.util.find_spec(name)]
+    rate = product_rate()
+    fits: list[list[Any]] = []
+    firsts: list[list[Any]] = []
+    predictions: list[list[Any]] = []
     for name, n_rows, C in ONE_FIT:
         data = sets.split(name, n_rows).binary()
-        peer = in_new_process(_measure, "sklearn", data, C)
-        intelex = in_new_process(_measure, "sklearnex", data, C) if has_intelex else Result()
-        ours = in_new_process(_measure, "jaxsvm", data, C)
-        label, (n, d), all_three = f"{name}, C = {C}", data.X.shape, (peer, intelex, ours)
+        results = _in_turns(libraries, data, C, 1 if sets.max_rows else ROUNDS)
+        peer, intelex, ours = all_three = [results.get(library, Result()) for library in LIBRARIES]
+        label, (n, d) = f"{name}, C = {C}", data.X.shape
         # The products of every row with every support vector, which an exact answer must know.
         share = 100 * 2 * n * d * ours.n_support / (ours.fit * rate)
         fits.append([label, f"{n:,} × {d}", *(result.fit for result in all_three)])

@@ -15,10 +15,14 @@ from jaxsvm import backends, sizes
 from jaxsvm.estimators.shortcuts import without_zeros
 from jaxsvm.estimators.training import pad
 from jaxsvm.kernels import RBF
+from jaxsvm.models.model import Model
+from jaxsvm.rows.matrix import csr_of
 from jaxsvm.rows.sparse import SparseRows
 
 # Kernel values in a call, from which a quicker form repays its set-up.
 MANY_ENTRIES = 2**19
+# Rows are converted in pieces of this many numbers, which stay in a core's cache.
+CACHED_NUMBERS = 2**14
 
 
 class Predictor:
@@ -70,22 +74,26 @@ class Screen:
         rounded = dataclasses.replace(
             model.as_binary(),
             kernel=RBF(np.float32(0.5**0.5)),
-            X=SparseRows.from_scipy(sparse.csr_array(Z)) if isinstance(compact, SparseRows) else Z,
+            X=SparseRows.from_scipy(csr_of(Z)) if isinstance(compact, SparseRows) else Z,
         )
         self.model = jax.device_put(rounded)
 
     def _standard(self, X: np.ndarray) -> np.ndarray:
         """In the units in which γ = 1."""
+        standard, step = np.empty(X.shape, np.float32), max(CACHED_NUMBERS // X.shape[1], 1)
         with np.errstate(over="ignore"):
-            return np.multiply(X - self.centre, self.scale, out=np.empty(X.shape, np.float32))
+            for start in range(0, len(X), step):
+                part = slice(start, start + step)
+                standard[part] = (X[part] - self.centre) * self.scale
+        return standard
 
     def sure_scores(self, rows: Any) -> np.ndarray:
         """Scores for the second class, or 0 where rounding could have changed the sign."""
         rows = self._standard(rows.toarray() if sparse.issparse(rows) else rows)
-        scores = self.model.decision_function(rows)
+        pending = Model.decision_function(self.model, rows)  # computed while the doubt is
         with np.errstate(over="ignore"):
             doubt = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
-        scores = np.asarray(scores)
+        scores = np.asarray(pending)
         return np.where(np.abs(scores) > doubt, scores, 0)
 
 
@@ -100,6 +108,9 @@ def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> 
     for start in range(0, n_rows, step):
         indices = np.arange(start, min(start + step, n_rows))
         padded = pad(indices, min(sizes.FEWEST_PREDICTED, step))
-        rows = X[padded] if isinstance(X, np.ndarray) else _safe_indexing(X, padded)
+        if isinstance(X, np.ndarray):
+            rows = X[start : start + step] if len(indices) == step else X[padded]
+        else:
+            rows = _safe_indexing(X, padded)
         parts.append(np.asarray(function(rows, padded))[: len(indices)])
     return np.concatenate(parts)

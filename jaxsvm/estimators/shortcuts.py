@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxsvm import backends, kernels
 from jaxsvm.estimators.training import Training, pad
-from jaxsvm.rows.matrix import suits_dense
+from jaxsvm.rows.matrix import csr_of, suits_dense
 from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
 
 # A segment of non-zeros costs as much as this many dense features.
@@ -39,7 +39,7 @@ def without_zeros(kernel: kernels.Kernel, X: Any) -> Any:
     near_origin = (sample**2).mean(axis=0).sum() <= MOST_OFFSET * sample.var(axis=0).sum()
     if segments > min(width / FEATURES_PER_SEGMENT, MOST_SEGMENTS) or not near_origin:
         return X
-    return SparseRows.from_scipy(sparse.csr_array(X))
+    return SparseRows.from_scipy(X if sparse.issparse(X) else csr_of(X))
 
 
 class Merged(NamedTuple):

@@ -35,6 +35,15 @@ def canonical_csr(X: Any) -> Any:
     return X
 
 
+def csr_of(X: np.ndarray) -> Any:
+    """`csr_array(X)` in a quarter of the time, which matters beside a prediction's."""
+    from scipy import sparse
+
+    (n_rows, width), places = X.shape, np.flatnonzero(X != 0)
+    starts = np.searchsorted(places, width * np.arange(n_rows + 1))
+    return sparse.csr_array((X.ravel()[places], places % width, starts), X.shape)
+
+
 def suits_dense(X: Any) -> bool:
     """Whether a SciPy sparse matrix is better handled as a dense one."""
     cells = X.shape[0] * X.shape[1]
@@ -67,11 +76,9 @@ def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
 
 
 def _to_scipy(X: Any) -> Any:
-    from scipy import sparse
-
     if is_traced(X):
         raise TypeError("A model of wide sparse data takes rows that are known, not traced.")
-    return X if sparse.issparse(X) else sparse.csr_array(np.asarray(X))
+    return X if is_scipy_sparse(X) else csr_of(np.asarray(X))
 
 
 def stored_values(X: Matrix) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -59,11 +60,11 @@ class SparseRows(eqx.Module):
         places = np.arange(X.nnz) + np.repeat(first * SEGMENT_LENGTH - X.indptr[:-1], lengths)
         shape = (bucket(int(count.sum())), SEGMENT_LENGTH)
         values, columns = np.zeros(shape, X.dtype), np.full(shape, len(vocabulary), np.int32)
-        values.flat[places] = X.data
-        columns.flat[places] = np.where(known, position, len(vocabulary))
-        segments = Segments(*map(jnp.asarray, (values, columns, vocabulary)))
-        first, count = jnp.asarray(first, jnp.int32), jnp.asarray(count, jnp.int32)
-        return SparseRows(first, count, segments, X.shape[1])
+        values.ravel()[places] = X.data
+        columns.ravel()[places] = np.where(known, position, len(vocabulary))
+        parts: Any = (first.astype(np.int32), count.astype(np.int32), values, columns, vocabulary)
+        first, count, *segments = jax.device_put(parts)
+        return SparseRows(first, count, Segments(*segments), X.shape[1])
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from jaxsvm import backends, kernels
 from jaxsvm.estimators.prediction import Screen
 from jaxsvm.estimators.shortcuts import Merged, without_zeros
 from jaxsvm.estimators.training import Training
+from jaxsvm.rows.matrix import csr_of
 from jaxsvm.rows.sparse import SparseRows
 from tests.problems import classes, curve, kkt_violation, rbf, signs
 
@@ -72,6 +73,14 @@ def indicators(n_rows, seed):
     X = (np.random.default_rng(seed).random((n_rows, 200)) < 0.04).astype(float)
     X[0], X[1, ::2] = 0, 1
     return X, X[:, :100].sum(axis=1) > X[:, 100:].sum(axis=1) + np.arange(n_rows) % 3 - 1
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_dense_rows_become_the_same_csr_as_scipy_makes(order):
+    X = np.asarray(indicators(64, 0)[0] * np.arange(-100, 100), order=order)
+    X[-1] = 0
+    for part in ("data", "indices", "indptr"):
+        assert_array_equal(getattr(csr_of(X), part), getattr(sparse.csr_array(X), part))
 
 
 def test_skipping_zeros_matches_libsvm():
