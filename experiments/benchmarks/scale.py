@@ -89,6 +89,6 @@ def _with_cache(data: Split, megabytes: float) -> list[float]:
 
 
 def cache(sets: Sets) -> None:
-    data = sets.split("usps").binary()
+    data = sets.split("mnist5k").binary()
     rows = ([size, *in_new_process(_with_cache, data, size)] for size in (1, 50, 200, 1000))
-    print_table("cache_size on usps", ("cache_size, MB", "Fit, s", "Peak, GB"), rows)
+    print_table("cache_size on mnist5k", ("cache_size, MB", "Fit, s", "Peak, GB"), rows)
