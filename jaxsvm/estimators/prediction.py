@@ -16,7 +16,7 @@ from jaxsvm.estimators.shortcuts import without_zeros
 from jaxsvm.estimators.training import pad
 from jaxsvm.kernels import RBF
 from jaxsvm.models.model import Model
-from jaxsvm.rows.matrix import csr_of
+from jaxsvm.rows.matrix import csr_of, shareable
 from jaxsvm.rows.sparse import SparseRows
 
 # Kernel values in a call, from which a quicker form repays its set-up.
@@ -80,7 +80,7 @@ class Screen:
 
     def _standard(self, X: np.ndarray) -> np.ndarray:
         """In the units in which γ = 1."""
-        standard, step = np.empty(X.shape, np.float32), max(CACHED_NUMBERS // X.shape[1], 1)
+        standard, step = shareable(X.shape, np.float32), max(CACHED_NUMBERS // X.shape[1], 1)
         with np.errstate(over="ignore"):
             for start in range(0, len(X), step):
                 part = slice(start, start + step)

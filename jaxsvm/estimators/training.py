@@ -12,7 +12,7 @@ from sklearn.utils import check_array, check_random_state
 
 from jaxsvm import sizes
 from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.rows.matrix import canonical_csr
+from jaxsvm.rows.matrix import canonical_csr, gathered
 
 E = TypeVar("E")
 
@@ -33,7 +33,7 @@ class Training(NamedTuple):
         # Padding a large kernel matrix would cost more memory than a compilation is worth.
         padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else pad(rows)
         if not np.array_equal(padded, np.arange(len(y))):
-            X = X[np.ix_(padded, padded)] if is_matrix else X[padded]
+            X = X[np.ix_(padded, padded)] if is_matrix else gathered(X, padded)
         is_real = np.arange(len(padded)) < len(rows)
         return Training(kernel, X, y[padded], np.where(is_real, weights[padded], 0), rows)
 

@@ -40,8 +40,8 @@ class Columns(NamedTuple):
             self.values, columns._replace(indices=self.slot_of[columns.indices]), coef
         )
 
-    def fetch(self, gram: Gram, indices: Array, valid: Array) -> "Columns":
-        """The cache with the valid `indices` in it."""
+    def fetch(self, gram: Gram, indices: Array, valid: Array, spare: Array) -> "Columns":
+        """The cache with the valid `indices` in it. `spare` rows fill up the last chunk."""
         assert isinstance(gram, KernelGram), "no other is cached"
         reach = len(indices) + CHUNK
         first = jnp.where(self.next + reach > len(self.owner), 0, self.next)
@@ -49,7 +49,8 @@ class Columns(NamedTuple):
         # A column that this very call might overwrite counts as missing.
         missing = Subset.where(valid & (~self.holds(indices) | ((ahead >= 0) & (ahead < reach))))
         wanted = jnp.pad(indices[missing.indices], (0, CHUNK))
-        n_rows = len(self.slot_of)
+        wanted = lax.dynamic_update_slice_in_dim(wanted, spare, missing.count, axis=0)
+        n_rows, n_chunks = len(self.slot_of), -(-missing.count // CHUNK)
         strip = min(STRIP, n_rows)
 
         def add_chunk(k: Array, cache: Columns) -> Columns:
@@ -65,11 +66,11 @@ class Columns(NamedTuple):
             owner = lax.dynamic_update_slice_in_dim(cache.owner, chunk, slot, axis=0)
             return cache._replace(values=values, owner=owner)
 
-        cache = lax.fori_loop(jnp.int32(0), -(-missing.count // CHUNK), add_chunk, self)
-        placed = jnp.where(missing.valid, wanted[: len(indices)], n_rows)
-        slots = first + jnp.arange(len(indices), dtype=jnp.int32)
+        cache = lax.fori_loop(jnp.int32(0), n_chunks, add_chunk, self)
+        slots, end = first + jnp.arange(reach, dtype=jnp.int32), first + n_chunks * CHUNK
+        placed = jnp.where(slots < end, wanted, n_rows)
         slot_of = self.slot_of.at[placed].set(slots, mode="drop")
-        return cache._replace(slot_of=slot_of, next=first + missing.count)
+        return cache._replace(slot_of=slot_of, next=end)
 
 
 def slots_for(gram: Gram, megabytes: float) -> int:

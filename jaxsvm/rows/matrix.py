@@ -19,6 +19,7 @@ Matrix = Array | SparseRows
 # Dense products are some 50 times faster per cell, so sparse data is made dense while that is
 # cheap: when it is narrow and under 1 GiB, or when the zeros add little to its memory.
 NARROW_FEATURES, NARROW_CELLS, DENSE_ENOUGH = 512, 2**27, 0.125
+ALIGNMENT = 64
 
 
 def is_scipy_sparse(X: Any) -> bool:
@@ -42,6 +43,20 @@ def csr_of(X: np.ndarray) -> Any:
     (n_rows, width), places = X.shape, np.flatnonzero(X != 0)
     starts = np.searchsorted(places, width * np.arange(n_rows + 1))
     return sparse.csr_array((X.ravel()[places], places % width, starts), X.shape)
+
+
+def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array that XLA reads in place on a CPU. It copies one that is not so aligned."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def gathered(X: Any, indices: np.ndarray) -> Any:
+    """`X[indices]` of a NumPy or SciPy matrix, for indices that are in range."""
+    if not isinstance(X, np.ndarray) or not X.flags.c_contiguous:
+        return X[indices]
+    return X.take(indices, 0, shareable((len(indices), *X.shape[1:]), X.dtype), mode="clip")
 
 
 def suits_dense(X: Any) -> bool:

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxsvm import backends, sizes
 from jaxsvm.control import bookkeeping, choose, compiled, pick, put, repeat, xp
-from jaxsvm.problem.cache import Cache, Columns
+from jaxsvm.problem.cache import CHUNK, Cache, Columns
 from jaxsvm.problem.gram import Gram, KernelGram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.problem.tiles import Subset
@@ -203,6 +203,13 @@ def _select(qp: QP, progress: Progress, excess: Array) -> Array:
     return ranking.several(pull[None], sides, len(progress.newest) // 2).ravel()
 
 
+def _likely_next(qp: QP, pull: Array, chosen: Array, cache: Columns) -> Array:
+    """The uncached rows that are nearest to being chosen. A chunk costs the same, full or not."""
+    held = cache.holds(qp.row_of(jnp.arange(qp.size, dtype=jnp.int32)))
+    eligible = put(qp.constraints.movable & ~held, chosen, False)
+    return ranking.several(pull[None], eligible[None], CHUNK)[0] % qp.n_rows
+
+
 def _begin_at(beta: Array, excess: Array, gram: Gram) -> pairs.Point:
     return pairs.Point(beta, excess.astype(gram.diagonal.dtype), jnp.int32(0), jnp.array(True))
 
@@ -234,7 +241,8 @@ def _improve_set(
     if cache is None:
         K = qp.gram.tile(members)
     else:
-        cache = cache.fetch(qp.gram, members, valid)
+        pull = qp.constraints.pull(beta, excess) / limits[0]
+        cache = cache.fetch(qp.gram, members, valid, _likely_next(qp, pull, chosen, cache))
         K = cache.tile(members)
     ridge, position = pick(qp.ridge, indices).astype(K.dtype), jnp.arange(len(K), dtype=jnp.int32)
 
