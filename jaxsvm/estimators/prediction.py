@@ -12,10 +12,9 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
 from jaxsvm import backends, sizes
-from jaxsvm.estimators.shortcuts import without_zeros
+from jaxsvm.estimators.shortcuts import pays_to_skip_zeros, without_zeros
 from jaxsvm.estimators.training import pad
 from jaxsvm.kernels import RBF
-from jaxsvm.models.model import Model
 from jaxsvm.rows.matrix import csr_of, shareable
 from jaxsvm.rows.sparse import SparseRows
 
@@ -62,9 +61,9 @@ class Screen:
 
     def __init__(self, model: Any) -> None:
         coef, self.scale = np.abs(model.dual_coef[0]), np.sqrt(np.asarray(model.kernel.gamma))
-        compact = without_zeros(model.kernel, model.X)
+        skips_zeros = pays_to_skip_zeros(model.kernel, model.X)
         # Rounding follows the distance from the origin, but centring would fill in the zeros.
-        self.centre = 0 if isinstance(compact, SparseRows) else model.X.mean(axis=0)
+        self.centre = 0 if skips_zeros else model.X.mean(axis=0)
         Z = self._standard(model.X)
         # A kernel value errs by up to (features + 8) ε (1 + ‖x‖² + ‖z‖²). Such errors add like
         # independent ones, and those of the sum itself like 2ε of every term.
@@ -74,7 +73,7 @@ class Screen:
         rounded = dataclasses.replace(
             model.as_binary(),
             kernel=RBF(np.float32(0.5**0.5)),
-            X=SparseRows.from_scipy(csr_of(Z)) if isinstance(compact, SparseRows) else Z,
+            X=SparseRows.from_scipy(csr_of(Z)) if skips_zeros else Z,
         )
         self.model = jax.device_put(rounded)
 
@@ -90,7 +89,7 @@ class Screen:
     def sure_scores(self, rows: Any) -> np.ndarray:
         """Scores for the second class, or 0 where rounding could have changed the sign."""
         rows = self._standard(rows.toarray() if sparse.issparse(rows) else rows)
-        pending = Model.decision_function(self.model, rows)  # computed while the doubt is
+        pending = self.model.decision_function(rows)  # XLA works on it while NumPy goes on
         with np.errstate(over="ignore"):
             doubt = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
         scores = np.asarray(pending)

@@ -24,22 +24,25 @@ FEWEST_COPIES = 0.03
 
 
 def without_zeros(kernel: kernels.Kernel, X: Any) -> Any:
-    """X as `SparseRows` if it has many rows of mostly zeros, such as one-hot codes; else X."""
+    """X as `SparseRows` where that pays; else X."""
+    return SparseRows.from_scipy(csr_of(X)) if pays_to_skip_zeros(kernel, X) else X
+
+
+def pays_to_skip_zeros(kernel: kernels.Kernel, X: Any) -> bool:
+    """Whether X has many rows of mostly zeros, such as one-hot codes."""
     backend, (n_rows, width) = backends.current(), X.shape
     suits = type(kernel) in (kernels.RBF, kernels.Polynomial, kernels.Sigmoid)
     if not (suits and backend.frugal and n_rows > backend.stored_rows):
-        return X
+        return False
     if not FEATURES_PER_SEGMENT <= width <= FEW_COLUMNS or (
         sparse.issparse(X) and not suits_dense(X)
     ):
-        return X
+        return False
     sample = X[:: -(-n_rows // SAMPLE)]
     sample = sample.toarray() if sparse.issparse(sample) else sample
     segments = np.ceil(np.count_nonzero(sample, axis=1) / SEGMENT_LENGTH).mean()
     near_origin = (sample**2).mean(axis=0).sum() <= MOST_OFFSET * sample.var(axis=0).sum()
-    if segments > min(width / FEATURES_PER_SEGMENT, MOST_SEGMENTS) or not near_origin:
-        return X
-    return SparseRows.from_scipy(X if sparse.issparse(X) else csr_of(X))
+    return bool(near_origin and segments <= min(width / FEATURES_PER_SEGMENT, MOST_SEGMENTS))
 
 
 class Merged(NamedTuple):

@@ -36,10 +36,13 @@ def canonical_csr(X: Any) -> Any:
     return X
 
 
-def csr_of(X: np.ndarray) -> Any:
-    """`csr_array(X)` in a quarter of the time, which matters beside a prediction's."""
+def csr_of(X: Any) -> Any:
+    """X as a canonical CSR matrix. Dense rows take a quarter of the time of `csr_array(X)`."""
     from scipy import sparse
 
+    if sparse.issparse(X):
+        return canonical_csr(X)
+    X = np.asarray(X)
     (n_rows, width), places = X.shape, np.flatnonzero(X != 0)
     starts = np.searchsorted(places, width * np.arange(n_rows + 1))
     return sparse.csr_array((X.ravel()[places], places % width, starts), X.shape)
@@ -81,19 +84,15 @@ def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
     dtype = jax.dtypes.canonicalize_dtype(np.float32 if is_single else np.float64)
 
     if isinstance(like, SparseRows):
-        return SparseRows.from_scipy(canonical_csr(_to_scipy(X)).astype(dtype), like)
+        if is_traced(X):
+            raise TypeError("A model of wide sparse data takes rows that are known, not traced.")
+        return SparseRows.from_scipy(csr_of(X).astype(dtype), like)
     if is_scipy_sparse(X):
         if like is None and not suits_dense(X):
             return SparseRows.from_scipy(canonical_csr(X).astype(dtype))
         X = X.toarray()
     # Known data stays known under `jit`, so that it can still be checked.
     return X if X.dtype == dtype else X.astype(dtype)
-
-
-def _to_scipy(X: Any) -> Any:
-    if is_traced(X):
-        raise TypeError("A model of wide sparse data takes rows that are known, not traced.")
-    return X if is_scipy_sparse(X) else csr_of(np.asarray(X))
 
 
 def stored_values(X: Matrix) -> Array:

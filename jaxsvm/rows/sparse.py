@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxsvm.control import pick
+from jaxsvm.control import as_arrays, pick
 from jaxsvm.sizes import bucket
 
 T = TypeVar("T")
@@ -63,7 +62,7 @@ class SparseRows(eqx.Module):
         values.ravel()[places] = X.data
         columns.ravel()[places] = np.where(known, position, len(vocabulary))
         parts: Any = (first.astype(np.int32), count.astype(np.int32), values, columns, vocabulary)
-        first, count, *segments = jax.device_put(parts)
+        first, count, *segments = as_arrays(parts)
         return SparseRows(first, count, Segments(*segments), X.shape[1])
 
     @property
