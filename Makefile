@@ -4,7 +4,13 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TESTS ?= tests
 
-.PHONY: demo test lint gpu
+NATIVE = $(wildcard jaxsvm/native/*.cc)
+BUILD = pyproject.toml setup.py $(NATIVE) jaxsvm/native/block.h
+XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/include
+WARNINGS = -Wall -Wextra -Wpedantic -Wshadow=local -Werror
+SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+
+.PHONY: demo test lint sanitize gpu
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsvm tune data/bcw.csv
@@ -15,7 +21,7 @@ test: $(VENV)/installed-dev
 # On a machine with an NVIDIA GPU. DATA is a folder of the benchmarks' sets, and may be left out.
 gpu: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
-	JAX_PLATFORMS=cuda,cpu XLA_FLAGS= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(TESTS)
+	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(TESTS)
 	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m experiments.benchmarks gpu $(if $(DATA),--data $(DATA)) > gpu-results.md
 	@cat gpu-results.md
 
@@ -23,14 +29,25 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror jaxsvm/native/block.h $(NATIVE)
+
+# The native tests on a copy of the package, built with warnings as errors and with GCC's address
+# and undefined-behaviour sanitizers. Python itself leaks, so leaks are not reported.
+sanitize: $(VENV)/installed-dev
+	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r jaxsvm tests pyproject.toml build/sanitized
+	$(CXX) -std=c++17 -O1 -g -shared -fPIC $(WARNINGS) $(SANITIZERS) -isystem $(XLA_HEADERS) \
+		$(NATIVE) -o build/sanitized/jaxsvm/native/_solvers.abi3.so
+	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest --capture=sys tests/core/test_native.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/python
+$(VENV)/installed: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/installed-dev: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/installed

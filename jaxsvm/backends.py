@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-Options = tuple[tuple[str, Any], ...]
+from jaxsvm import native, sizes
 
 
 class Backend(NamedTuple):
@@ -23,18 +23,22 @@ class Backend(NamedTuple):
     working_sets: tuple[tuple[float, int], ...]
     # SMO steps between two looks at the loop's condition, each of which makes a GPU wait.
     steps_per_turn: int
+    # SMO's least allowance between two certificates, which should cost more than they do.
+    least_steps: int
+    # The sizes of a Newton block. The last bounds the memory of any dense system.
+    blocks: tuple[int, ...]
     # A Newton block of m variables takes as long as a + b (m / 1000)³ SMO steps.
     block_cost: tuple[int, int]
     # Small problems are solved together if their Gram matrices fit in this many bytes.
     batch_bytes: int
     # So many of them take a Newton block at once.
     newton_batch: int
-    # Whether work is saved by skipping zeros and by caching columns, or large products are faster.
-    frugal: bool
+    # Whether work is saved by skipping zeros, or large dense products are faster.
+    skips_zeros: bool
     # Whether an eager fit does its bookkeeping in NumPy, which has nothing to compile.
     uses_numpy: bool
-    # XLA's, for the inner loops of an eager fit.
-    options: Options
+    # Whether dense blocks go to the C++ solvers.
+    is_native: bool
 
     def rows_per_tile(self, width: int) -> int:
         return min(max(self.tile_numbers // width, self.tile_rows // 8), self.tile_rows)
@@ -44,6 +48,12 @@ class Backend(NamedTuple):
         if is_stored and size <= self.whole_set:
             return size
         return min(size, next(members for most, members in self.working_sets if size <= most))
+
+    def ladder(self, size: int) -> tuple[int, ...]:
+        """The block sizes for `size` variables; the last is the whole, if that fits."""
+        whole = min(size, self.blocks[-1])
+        # A rung close under the whole would save little.
+        return (*(rung for rung in self.blocks if rung < 0.75 * whole), whole)
 
     def matrices_per_batch(self, n_rows: int, dtype: Any) -> int:
         return self.batch_bytes // (n_rows**2 * dtype.itemsize)
@@ -57,16 +67,22 @@ CPU = Backend(
     whole_set=1024,
     working_sets=((3072, 256), (12_288, 512), (math.inf, 1024)),
     steps_per_turn=1,
+    least_steps=500,
+    blocks=sizes.DENSE_BLOCKS,
     block_cost=(0, 160_000),
     batch_bytes=0,
     newton_batch=1,
-    frugal=True,
+    skips_zeros=True,
     uses_numpy=True,
-    # Both leave a reduction fused with what it reduces, which halves the time of an SMO step.
-    options=(
-        ("xla_disable_hlo_passes", "tree_reduction_rewriter"),
-        ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
-    ),
+    is_native=False,
+)
+NATIVE = CPU._replace(
+    stored_rows=2048,
+    whole_set=8192,
+    working_sets=((math.inf, 2048),),
+    least_steps=3000,
+    block_cost=(3000, 500_000),
+    is_native=True,
 )
 GPU = Backend(
     tile_rows=65_536,
@@ -76,12 +92,14 @@ GPU = Backend(
     whole_set=8192,
     working_sets=((math.inf, 2048),),
     steps_per_turn=16,
+    least_steps=500,
+    blocks=sizes.DENSE_BLOCKS,
     block_cost=(1500, 1500),
     batch_bytes=2**31,
     newton_batch=32,
-    frugal=False,
+    skips_zeros=False,
     uses_numpy=False,
-    options=(),
+    is_native=False,
 )
 
 # `jit` keys its cache on this, as it does on the default device.
@@ -93,7 +111,9 @@ def current() -> Backend:
     if _imposed.value is not None:
         return _imposed.value
     device = jax.default_device.value or jax.default_backend()
-    return CPU if getattr(device, "platform", device) == "cpu" else GPU
+    if getattr(device, "platform", device) != "cpu":
+        return GPU
+    return NATIVE if native.is_available() else CPU
 
 
 def imposed() -> Backend | None:

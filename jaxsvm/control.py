@@ -5,14 +5,13 @@ that it takes and returns to Python between them, where Ctrl-C and a progress ba
 the same code becomes one XLA program with no host callback.
 """
 
-import contextlib
+import dataclasses
 import functools
 import operator
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast, dataclass_transform
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +27,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is known only to a JAX transformation."""
+    if in_numpy():
+        return False
     return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
@@ -36,63 +37,24 @@ _nothing = jax.jit(lambda: np.int32(0))
 
 def under_jit() -> bool:
     """Whether JAX is staging a computation, in which even known values give traced results."""
-    return is_traced(_nothing())
+    return not in_numpy() and is_traced(_nothing())
 
 
-def compiled(
-    *static_argnames: str, consumes: str | None = None, hot: bool = False
-) -> Callable[[F], F]:
-    """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
+@dataclass_transform(eq_default=False, frozen_default=True)
+class Record:
+    """A frozen dataclass that is a pytree. An Equinox module takes 50 times as long to make."""
 
-    The argument that it `consumes` is updated in place, and must not be used again. A `hot`
-    function gets the backend's compiler options, which JAX allows only outside any transformation.
-    """
-
-    def decorate(function: F) -> F:
-        @functools.wraps(function)
-        def precise(*args: Any, **kwargs: Any) -> Any:
-            with jax.default_matmul_precision("highest"):
-                return function(*args, **kwargs)
-
-        @functools.cache
-        def with_options(options: backends.Options) -> Any:
-            return jax.jit(
-                precise,
-                static_argnames=static_argnames,
-                donate_argnames=consumes,
-                compiler_options=_known(options) or None,
-            )
-
-        @functools.wraps(function)
-        def dispatch(*args: Any, **static: Any) -> Any:
-            nested = is_traced(args) or under_jit()
-            return with_options(() if nested else backends.current().options)(*args, **static)
-
-        return cast(F, dispatch if hot else with_options(()))
-
-    return decorate
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(cls, frozen=True, eq=False))
 
 
-@functools.cache
-def _known(options: backends.Options) -> dict[str, Any]:
-    """The options, or none if this version of XLA would refuse them."""
-    try:
-        if options:
-            jax.jit(lambda: None).lower().compile(dict(options))
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return dict(options)
-
-
-class Plain(eqx.Module):
-    """A module whose methods are not pytrees themselves, which would cost 50 µs a call."""
-
-    __getattribute__ = object.__getattribute__
+def static(**options: Any) -> Any:
+    """A field of a `Record` that is no array."""
+    return dataclasses.field(metadata={"static": True}, **options)
 
 
 class _Namespace(threading.local):
     module: Any = jnp
-    may_be_numpy = True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.module, name)
@@ -106,61 +68,100 @@ else:
     xp = _namespace
 
 
-def bookkeeping(*static_argnames: str) -> Callable[[F], F]:
-    """`compiled`, for a few passes over vectors that are written with `xp`.
+def in_numpy() -> bool:
+    return _namespace.module is np
 
-    XLA takes a second to compile what NumPy does in a millisecond, so on a CPU known values go
-    through NumPy. Give static arguments by keyword. Avoid `@`, whose threads spin against XLA's.
+
+def _call_in(module: Any, function: Callable[..., T], args: Any, keywords: Any) -> T:
+    before, _namespace.module = _namespace.module, module
+    try:
+        return function(*args, **keywords)
+    finally:
+        _namespace.module = before
+
+
+def compiled(*static_argnames: str) -> Callable[[F], F]:
+    """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
+
+    Called from NumPy bookkeeping, it returns NumPy's views of its results.
     """
 
     def decorate(function: F) -> F:
-        in_xla = compiled(*static_argnames)(function)
+        @functools.wraps(function)
+        def precise(*args: Any, **kwargs: Any) -> Any:
+            with jax.default_matmul_precision("highest"):
+                return function(*args, **kwargs)
+
+        jitted = jax.jit(precise, static_argnames=static_argnames)
 
         @functools.wraps(function)
-        def dispatch(*args: Any, **static: Any) -> Any:
-            in_numpy = _namespace.may_be_numpy and backends.current().uses_numpy
-            if not in_numpy or is_traced(args):
-                return in_xla(*args, **static)
-            _namespace.module = np
-            try:
-                with np.errstate(all="ignore"):
-                    return function(*jax.tree.map(np.asarray, args), **static)
-            finally:
-                _namespace.module = jnp
+        def dispatch(*args: Any, **kwargs: Any) -> Any:
+            if not in_numpy():
+                return jitted(*args, **kwargs)
+            return jax.tree.map(np.asarray, _call_in(jnp, jitted, args, kwargs))
 
         return cast(F, dispatch)
 
     return decorate
 
 
-@contextlib.contextmanager
-def many_solves() -> Iterator[None]:
-    """Compile this thread's bookkeeping after all, which then leaves Python's lock to others."""
-    before, _namespace.may_be_numpy = _namespace.may_be_numpy, False
-    try:
-        yield
-    finally:
-        _namespace.may_be_numpy = before
+def _to_numpy(leaf: Any) -> Any:
+    is_numbers = type(leaf) is not np.ndarray and isinstance(leaf, np.generic | int | float | Array)
+    return np.asarray(leaf) if is_numbers else leaf
+
+
+def _in_numpy_or(otherwise: Callable[..., Any], function: F) -> F:
+    @functools.wraps(function)
+    def dispatch(*args: Any, **keywords: Any) -> Any:
+        if in_numpy():
+            return function(*args, **keywords)
+        if not backends.current().uses_numpy or is_traced(args) or under_jit():
+            return otherwise(*args, **keywords)
+        with np.errstate(all="ignore"):
+            return _call_in(np, function, jax.tree.map(_to_numpy, args), keywords)
+
+    return cast(F, dispatch)
+
+
+def bookkeeping(*static_argnames: str) -> Callable[[F], F]:
+    """`compiled`, for a few passes over vectors that are written with `xp`.
+
+    XLA takes a second to compile what NumPy does in a millisecond, so on a CPU known values go
+    through NumPy. Give static arguments by keyword. Avoid `@`, whose threads spin against XLA's.
+    """
+    return lambda function: _in_numpy_or(compiled(*static_argnames)(function), function)
+
+
+def steering(function: F) -> F:
+    """For a loop around `bookkeeping` functions, so that its arrays go to NumPy only once."""
+    return _in_numpy_or(function, function)
 
 
 def as_arrays(tree: T) -> T:
-    """With JAX's arrays in place of any that `bookkeeping` left in NumPy."""
+    """With JAX's arrays in place of any that are in NumPy, unless the caller works in NumPy."""
+    if in_numpy():
+        return tree
     return jax.tree.map(jnp.asarray, tree) if is_traced(tree) else jax.device_put(tree)
+
+
+def surely(condition: Array) -> bool:
+    """Whether it is known to hold everywhere, so that NumPy can skip work that changes nothing."""
+    return in_numpy() and bool(condition.all())
 
 
 def constant(tree: T) -> T:
     """`lax.stop_gradient`, for `bookkeeping` functions."""
-    return tree if _namespace.module is np else lax.stop_gradient(tree)
+    return tree if in_numpy() else lax.stop_gradient(tree)
 
 
 def sums_at(places: Array, values: Array, size: int) -> Array:
     """The sum of the values at each of `size` places, for `bookkeeping` functions."""
-    if _namespace.module is np:
+    if in_numpy():
         return cast(Array, np.bincount(places, values, size).astype(values.dtype))
     return jnp.zeros(size, values.dtype).at[places].add(values)
 
 
-def pick(array: Array, index: Any) -> Array:
+def pick(array: Any, index: Any) -> Array:
     """`array[index]` for indices that are in range, with no code to check or wrap them."""
     if not is_traced((array, index)):
         return array[index]
@@ -169,7 +170,19 @@ def pick(array: Array, index: Any) -> Array:
 
 def put(array: Array, indices: Array, values: Any) -> Array:
     """A copy with `values` at `indices`, of which those past the end are ignored."""
-    return array.at[indices].set(values, mode="drop", wrap_negative_indices=False)
+    if in_numpy():
+        longer = np.append(array, array[:1])
+        longer[np.minimum(indices, len(array))] = values
+        return cast(Array, longer[:-1])
+    return jnp.asarray(array).at[indices].set(values, mode="drop", wrap_negative_indices=False)
+
+
+def largest(values: Array, count: int) -> Array:
+    """The indices of the `count` largest values, largest first."""
+    if in_numpy():
+        indices = np.argpartition(values, -count)[-count:].astype(np.int32)
+        return cast(Array, indices[np.argsort(-values[indices], kind="stable")])
+    return lax.top_k(values.astype(jnp.float32), count)[1]  # which is fast on floats alone
 
 
 def repeat(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:

@@ -4,13 +4,15 @@ Near a solution, each variable on a bound stays on it, and the free ones F keep
 
     (p − Qβ)_F = b,    Σβ = total.
 
-Differentiating these gives one bordered linear system of size |F| + groups. Whatever Q depends on,
-the kernel's parameters or the data, enters through one product with the tiles K[F, support].
+A change of the QP upsets these `conditions`, and `restore` finds the move that makes them hold
+again, by one bordered linear system of size |F| + groups. Whatever Q depends on, the kernel's
+parameters or the data, enters through one product with the tiles K[F, support]. The system is
+symmetric, so the same two functions in the other order give the reverse derivative.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +20,67 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.scipy.sparse.linalg import cg
 
-from jaxsvm import sizes
-from jaxsvm.control import compiled, is_traced, one_at_a_time
+from jaxsvm import backends
+from jaxsvm.control import bookkeeping, choose, compiled, is_traced, one_at_a_time, xp
+from jaxsvm.problem.constraints import Constraints
+from jaxsvm.problem.gram import stored
 from jaxsvm.problem.qp import QP
-from jaxsvm.problem.tiles import Subset
-from jaxsvm.solvers.bordered import solve_bordered
+from jaxsvm.solvers import blocks
+from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
 
 MAX_CONJUGATE_GRADIENT_STEPS = 2000
+
+# The capacities of dense system that may be needed. None stands for conjugate gradients.
+Rungs = tuple[int | None, ...]
+
+
+class ActiveSet(NamedTuple):
+    """What a small change of the QP leaves as it is."""
+
+    free: Array
+    at_upper: Array
+    support: Array
+    bias_weights: Array  # on the free variables, or else on the ends of the bias's interval
+
+    @property
+    def sets_bias(self) -> Array:
+        return self.bias_weights > 0
+
+
+@bookkeeping()
+def active_set(constraints: Constraints, beta: Array, gradient: Array) -> ActiveSet:
+    weights = constraints.bias_weights(beta, gradient)
+    return ActiveSet(constraints.free(beta), beta == constraints.upper, beta != 0, weights)
+
+
+def conditions(qp: QP, beta: Array, active: ActiveSet, rows: Array) -> tuple[Array, Array, Array]:
+    """β moved with this QP's bounds, its gradient on `rows`, and what each group's sum lacks."""
+    lower, upper, _, totals = qp.constraints
+    point = jnp.where(active.free, beta, jnp.where(active.at_upper, upper, lower))
+    gradient = qp.linear - qp.product(point, rows, active.support)
+    return point, gradient, totals - qp.constraints.group_sums(point)
+
+
+@bookkeeping("rungs")
+def restore(
+    qp: QP, active: ActiveSet, gradient: Array, lacking: Array, rungs: Rungs
+) -> tuple[Array, Array]:
+    """The (step, b) with Q · step + b = gradient on the free variables, and Σ step = lacking."""
+    constraints, weights = qp.constraints, active.bias_weights
+    step = weights * constraints.spread(lacking)
+    step += _invert(qp, active.free, gradient - qp.quick_product(step, active.free), rungs)
+    left = gradient - qp.quick_product(step, active.sets_bias)
+    return step, constraints.group_sums(xp.where(active.sets_bias, weights * left, 0))
+
+
+def rungs_for(qp: QP, free: Array) -> Rungs:
+    """Just one, if it is known how many variables are free."""
+    capacities = blocks.capacities(qp)
+    if is_traced(free):
+        return capacities if capacities[-1] == qp.size else (*capacities, None)
+    count = int(jax.device_get(free).sum())
+    return (next((size for size in capacities if size >= count), None),)
 
 
 def differentiable(solve: Callable[..., Solution], qp: QP, *arguments: Any) -> Solution:
@@ -43,98 +98,87 @@ def _with_derivative(solve: Callable[..., Solution], qp: QP, *arguments: Any) ->
 def _jvp(solve: Callable[..., Solution], primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp = primals[0]
     solution = differentiable(solve, *primals)
+    active = active_set(*lax.stop_gradient((qp.constraints, solution.beta, solution.gradient)))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
-    beta, bias = _tangent(qp, solution, changes, _rungs(qp, solution.beta))
+    is_small = qp.n_rows <= backends.current().stored_rows and backends.current().is_native
+    rungs = (qp.size,) if is_small else rungs_for(qp, active.free)
+    beta, bias = _tangent(qp, solution, active, changes, rungs, is_small)
     zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), solution)
     return solution, zeros._replace(beta=beta, bias=bias)
 
 
-def _rungs(qp: QP, beta: Array) -> tuple[int | None, ...]:
-    """The sizes of dense system that may be needed; None stands for conjugate gradients."""
-    ladder = sizes.ladder(qp.size)
-    free = qp.constraints.free(beta)
-    if is_traced(free):
-        return ladder if ladder[-1] == qp.size else (*ladder, None)
-    count = int(free.sum())
-    return (next((size for size in ladder if size >= count), None),)
-
-
-@compiled("rungs")
+@compiled("rungs", "stores")
 def _tangent(
-    qp: QP, solution: Solution, changes: list[Array | None], rungs: tuple[int | None, ...]
+    qp: QP,
+    solution: Solution,
+    active: ActiveSet,
+    changes: list[Array | None],
+    rungs: Rungs,
+    stores: bool,
 ) -> tuple[Array, Array]:
     """(dβ, db), linear in `changes`, the tangents of the QP's leaves."""
-    constraints, beta = qp.constraints, solution.beta
-    free, support = constraints.free(beta), beta != 0
-    members = constraints.groups & free[None]
-    # The rows that set the bias: the free ones, or else the ends of its interval.
-    bias_weights = lax.stop_gradient(constraints.bias_weights(beta, solution.gradient))
-    pinning = bias_weights > 0
-
     leaves, structure = jax.tree.flatten(qp)
     varying = [k for k, change in enumerate(changes) if change is not None]
 
-    def gradient_with_free_set_fixed(*values: Array) -> tuple[Array, Array]:
-        """Bound variables follow their bounds, and the free ones share what that takes away."""
+    def conditions_at(*values: Array) -> tuple[Array, Array, Array]:
         given = dict(zip(varying, values, strict=True))
         moved = jax.tree.unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)])
-        lower, upper, _, totals = moved.constraints
-        point = jnp.where(free, beta, jnp.where(beta == constraints.upper, upper, lower))
-        point += _share(members, totals - constraints.group_sums(point))
-        return point, moved.linear - moved.product(point, pinning, support)
+        return conditions(moved, solution.beta, active, active.sets_bias)
 
-    _, (dragged, imbalance) = jax.jvp(
-        gradient_with_free_set_fixed, [leaves[k] for k in varying], [changes[k] for k in varying]
+    _, (with_bounds, *upset) = jax.jvp(
+        conditions_at, [leaves[k] for k in varying], [changes[k] for k in varying]
     )
 
-    def curvature(step: Array) -> Array:
-        return _centre(members, qp.product(_centre(members, step), free, free))
+    def system(unknowns: Array) -> Array:
+        step, bias = jnp.split(unknowns, [qp.size])
+        force = qp.product(step, active.sets_bias, active.sets_bias) + qp.constraints.spread(bias)
+        return jnp.concatenate([force, qp.constraints.group_sums(step)])
 
-    def invert(_: Any, right: Array) -> Array:
-        return one_at_a_time(functools.partial(_invert, rungs), qp, members, right)
+    def solve_one(qp: QP, active: ActiveSet, right: Array) -> Array:
+        qp = qp._replace(gram=stored(qp.gram)) if stores else qp
+        gradient, lacking = jnp.split(right, [qp.size])
+        return jnp.concatenate(restore(qp, active, gradient, lacking, rungs=rungs))
 
-    step = lax.custom_linear_solve(curvature, _centre(members, imbalance), invert, symmetric=True)
-    gradient = imbalance - qp.product(step, pinning, free)
+    def solve(_: Any, right: Array) -> Array:
+        return one_at_a_time(solve_one, qp, active, right)
+
+    unknowns = lax.custom_linear_solve(system, jnp.concatenate(upset), solve, symmetric=True)
+    step, bias = jnp.split(unknowns, [qp.size])
     # Away from a solution the conditions do not hold, and nor does any derivative of them.
-    trust = jnp.where(solution.report.converged, 1, jnp.nan).astype(beta.dtype)
+    validity = jnp.where(solution.report.converged, 1, jnp.nan).astype(step.dtype)
     # Zero or NaN, also for a leaf that such a point happens not to depend on.
-    doubt = (trust - 1) * sum(change.sum() for change in changes if change is not None)
-    return trust * (dragged + step), trust * constraints.group_sums(bias_weights * gradient) + doubt
+    spoiled = (validity - 1) * sum(change.sum() for change in changes if change is not None)
+    return validity * (with_bounds + step), validity * bias + spoiled
 
 
-def _share(members: Array, amounts: Array) -> Array:
-    """Each group's amount, divided evenly among its members."""
-    counts = jnp.maximum(members.sum(axis=1), 1).astype(amounts.dtype)
-    return jnp.where(members, (amounts / counts)[:, None], 0).sum(axis=0)
+def _invert(qp: QP, free: Array, right: Array, rungs: Rungs) -> Array:
+    """The move of the free variables that keeps each sum, and whose product is right + a bias."""
 
+    def dense(capacity: int) -> Array:
+        zeros, unused = xp.zeros_like(right), (xp.zeros_like(qp.unit), xp.int32(0), xp.array(False))
+        return blocks.solve_part(newton_step, qp, free, capacity, zeros, right, *unused)[0]
 
-def _centre(members: Array, values: Array) -> Array:
-    """Project onto the moves of the free variables that keep each group's sum."""
-    values = jnp.where(members, values[None], 0)
-    return values.sum(axis=0) - _share(members, values.sum(axis=1))
-
-
-def _invert(rungs: tuple[int | None, ...], qp: QP, members: Array, right: Array) -> Array:
-    """The move of the free variables whose centred product with Q is `right`."""
-    free = members.any(axis=0)
-    subset, right = Subset.where(free), _centre(members, right)
-
-    def dense(size: int) -> Array:
-        indices, valid = subset.indices[:size], subset.valid[:size]
-        Q, no_change = qp.matrix(indices, valid), jnp.zeros_like(qp.constraints.totals)
-        step, _ = solve_bordered(Q, members[:, indices], right[indices], no_change)
-        return jnp.zeros_like(right).at[indices].set(step)
-
-    def matrix_free() -> Array:
-        def curvature(step: Array) -> Array:
-            return _centre(members, qp.product(step, free, free))
-
-        tol = float(jnp.finfo(right.dtype).eps) ** 0.5
-        step, _ = cg(curvature, right, tol=tol, maxiter=MAX_CONJUGATE_GRADIENT_STEPS)
-        residual = jnp.linalg.norm(curvature(step) - right)
-        return jnp.where(residual <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)
-
+    matrix_free = functools.partial(_conjugate_gradients, qp, free, right)
     branches = [matrix_free if size is None else functools.partial(dense, size) for size in rungs]
-    rung = sum(subset.count > size for size in rungs[:-1] if size is not None)
-    return lax.switch(rung, branches)
+    limits = xp.array(rungs[:-1], xp.int32)
+    return choose((free.sum() > limits).sum(), branches) if len(limits) else branches[0]()
+
+
+@compiled()
+def _conjugate_gradients(qp: QP, free: Array, right: Array) -> Array:
+    members = qp.constraints.groups & free[None]
+    counts = jnp.maximum(members.sum(axis=1, keepdims=True), 1).astype(right.dtype)
+
+    def centred(values: Array) -> Array:
+        """The projection onto the moves of the free variables that keep each group's sum."""
+        means = jnp.where(members, values[None], 0).sum(axis=1, keepdims=True) / counts
+        return jnp.where(members, values[None] - means, 0).sum(axis=0)
+
+    def curvature(step: Array) -> Array:
+        return centred(qp.quick_product(step, free))
+
+    right, tol = centred(right), float(jnp.finfo(right.dtype).eps) ** 0.5
+    step, _ = cg(curvature, right, tol=tol, maxiter=MAX_CONJUGATE_GRADIENT_STEPS)
+    residual = jnp.linalg.norm(curvature(step) - right)
+    return jnp.where(residual <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)

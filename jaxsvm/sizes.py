@@ -1,10 +1,15 @@
 """Sizes and limits that hold on every device. `backends` has those that do not."""
 
-# Columns are cached for rows of this many numbers, if `cache_size` holds a third of them all.
-CACHED_FEATURES, ROWS_PER_SLOT, FEWEST_SLOTS = 64, 3, 768
-
-# The ladder of dense systems. Each rung costs a compilation, and the last bounds memory.
+# The sizes of a dense system. In JAX each costs a compilation.
 DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
+
+# A product of up to this many kernel values computes them all, needed or not.
+SMALL_PRODUCT = 2**20
+# A larger eager prediction goes in chunks, if it has more rows than this.
+CHUNKED_ROWS = 128
+
+# Rows of this many numbers are wide: a kernel value then costs more than storing it.
+WIDE_ROW = 256
 
 # OSQP factorises the whole problem: about 2 GB and several minutes at this many variables.
 OSQP_LIMIT = 6000
@@ -14,18 +19,6 @@ LOW_RANK_LIMIT = 512
 
 # Estimators predict in tiles of at most this many bytes, and at least this many rows.
 PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
-
-
-def cached_working_set(size: int) -> int:
-    """Small, since each member costs a whole column even if it never moves."""
-    return 128 if size <= 3072 else 256
-
-
-def ladder(size: int) -> tuple[int, ...]:
-    """The block sizes for a problem of `size` variables; the last is the whole, if that fits."""
-    whole = min(size, DENSE_BLOCKS[-1])
-    # A rung close under the whole would save less time than it takes to compile.
-    return (*(rung for rung in DENSE_BLOCKS if rung < 0.75 * whole), whole)
 
 
 def bucket(size: int, smallest: int = 128) -> int:

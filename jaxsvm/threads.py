@@ -36,17 +36,24 @@ def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         with jax.enable_x64(x64), jax.default_device(device), backends.impose(backend):
             return function(item)
 
-    pool = ThreadPoolExecutor(n_threads())
+    futures = []
     try:
         with _serial_lapack():
-            futures = [pool.submit(work, item) for item in items]
+            futures = [_pool(os.getpid()).submit(work, item) for item in items]
             # An endless wait would not hear Ctrl-C on every platform.
             while (waited := wait(futures, 0.1, FIRST_EXCEPTION)).not_done:
                 for future in waited.done:
                     future.result()
         return [future.result() for future in futures]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        for future in futures:
+            future.cancel()
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes a millisecond. A forked process needs its own."""
+    return ThreadPoolExecutor(n_threads())
 
 
 _limiting = threading.Lock()

@@ -14,12 +14,6 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # Several workers may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")
-# The problems are tiny, so optimised machine code would cost more than it saves. Set XLA_FLAGS,
-# even to nothing, to test the code that users run.
-UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-if version("jax").startswith("0.10."):
-    UNOPTIMISED += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
 
 
 @pytest.fixture

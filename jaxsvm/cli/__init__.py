@@ -1,5 +1,6 @@
 """The command line. JAX is imported only once the arguments are known to need it."""
 
+import gc
 import os
 import sys
 import warnings
@@ -17,9 +18,16 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _keep_compilations()
-            from jaxsvm.cli import commands
-
+            # Imports make a million lasting objects. Collecting among them takes a second, in
+            # passes during the imports and at exit.
+            gc.disable()
+            try:
+                _keep_compilations()
+                from jaxsvm.cli import commands
+            finally:
+                if arguments is None:  # else the process is the caller's
+                    gc.freeze()
+                gc.enable()
             commands.run(options)
             sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits

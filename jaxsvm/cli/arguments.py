@@ -66,9 +66,12 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         import jax
 
-        device = jax.devices()[0]
+        from jaxsvm import native
+
+        device, missing = jax.devices()[0], native.load()
+        solvers = "native solvers" if missing is None else f"no native solvers ({missing})"
         where = f"backend {device.platform}, device {device.device_kind}"
-        print(f"jaxsvm {__version__}; JAX {jax.__version__}, {where}")
+        print(f"jaxsvm {__version__}; JAX {jax.__version__}, {where}; {solvers}")
         parser.exit()
 
 

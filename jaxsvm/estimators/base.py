@@ -16,6 +16,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from jaxsvm import backends, sizes
+from jaxsvm.control import steering
 from jaxsvm.estimators import kernel_choice
 from jaxsvm.estimators.devices import DEVICE, OnDevice
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
@@ -86,7 +87,8 @@ class BaseSVM(OnDevice):
         kernel_choice.check_mercer(kernel, training.X, len(training.rows), self.solver)
 
         model = self._solve_quickly(training, self._start(training), **self._options(started))
-        raise_or_warn(model.report)
+        self.report_ = model.report
+        raise_or_warn(self.report_)
         self._store(model, training, rows)
         self._finish(model, training)
         self._rebuild()
@@ -97,7 +99,8 @@ class BaseSVM(OnDevice):
         if merged := Merged.of(training):
             training, init = merged.training, merged.gather(init)
         compact = training._replace(X=without_zeros(training.kernel, training.X))
-        model = dataclasses.replace(self._solve(compact, init=init, **options), X=None)
+        solve = steering(lambda rows, start: self._solve(rows, init=start, **options))
+        model = dataclasses.replace(solve(compact, init), X=None)
         model = jax.tree.map(np.asarray, model)
         return merged.spread(model, self._limits(model)) if merged else model
 
@@ -171,7 +174,6 @@ class BaseSVM(OnDevice):
         self.dual_coef_ = type(X)(coef) if sparse.issparse(X) else coef
         self.intercept_ = self._sign * np.atleast_1d(model.bias)
         self.n_support_ = self._count_support(training.y[support])
-        self.report_ = model.report
         self.n_iter_: Any = int(self.report_.iterations)
         self.fit_status_ = int(not self.report_.converged)
         self._kernel, self._coef_unit = model.kernel, model.coef_unit

@@ -51,7 +51,7 @@ class Predictor:
         """For an RBF model of two classes on a CPU, where float32 is twice as fast."""
         model = self.stored
         suits = type(model.kernel) is RBF and np.size(model.bias) == 1
-        if not suits or isinstance(model.X, SparseRows) or not backends.current().frugal:
+        if not suits or isinstance(model.X, SparseRows) or not backends.current().skips_zeros:
             return None
         return Screen(model)
 

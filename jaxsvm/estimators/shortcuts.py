@@ -13,7 +13,7 @@ from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
 
 # A segment of non-zeros costs as much as this many dense features.
 FEATURES_PER_SEGMENT = 80
-# Longer rows are better dense, with their columns cached.
+# Longer rows are better dense.
 MOST_SEGMENTS = 3
 # Rows that are looked at to judge the rest.
 SAMPLE = 256
@@ -32,7 +32,7 @@ def pays_to_skip_zeros(kernel: kernels.Kernel, X: Any) -> bool:
     """Whether X has many rows of mostly zeros, such as one-hot codes."""
     backend, (n_rows, width) = backends.current(), X.shape
     suits = type(kernel) in (kernels.RBF, kernels.Polynomial, kernels.Sigmoid)
-    if not (suits and backend.frugal and n_rows > backend.stored_rows):
+    if not (suits and backend.skips_zeros and n_rows > backend.stored_rows):
         return False
     if not FEATURES_PER_SEGMENT <= width <= FEW_COLUMNS or (
         sparse.issparse(X) and not suits_dense(X)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxsvm.control import compiled
 from jaxsvm.models.multiclass import MulticlassModel, against_each, class_pairs
+from jaxsvm.solvers.bordered import solve_small
 
 MAX_NEWTON_STEPS = 50
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
@@ -37,7 +38,7 @@ def fit_sigmoid(features: Array, y: Array, weights: Array) -> Array:
         p = jax.nn.sigmoid(features @ coef)
         hessian = (features.T * (shares * p * (1 - p))[None]) @ features
         hessian += 10 * eps * jnp.eye(len(coef), dtype=coef.dtype)
-        return jnp.linalg.solve(hessian, (shares * (targets - p)) @ features)
+        return solve_small(hessian, (shares * (targets - p)) @ features)
 
     def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         coef, _, count = carry

@@ -195,7 +195,7 @@ def _fit(
     X, weights = inputs.on_device(settings.mesh), inputs.weights
     gram = gram_of(inputs.kernel, X, weights > 0, settings.mesh)
     with settings.watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
-        expansion, report = solve_formulation(
-            formulation, gram, y, weights, previous, goal, settings
+        expansion, report, _ = solve_formulation(
+            formulation, gram, y, weights, previous, goal, settings=settings
         )
     return model_class(inputs.kernel, X, *as_arrays((*expansion, report)))

@@ -1,13 +1,15 @@
 """Fitted models: immutable pytrees that pass through `jit`, `vmap` and `grad`."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled
+from jaxsvm import sizes
+from jaxsvm.control import as_arrays, bookkeeping, compiled
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.problem.gram import kernel_expansion
 from jaxsvm.rows.matrix import Matrix, as_matrix, combine_rows
@@ -36,7 +38,7 @@ class KernelMachine(eqx.Module):
         if len(self.X.shape) != 2 or columns.ndim != 1:
             raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
         dtype = jnp.result_type(X.dtype, self.X.dtype)
-        X, Z = X.astype(dtype), self.X.astype(dtype)
+        X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, self.X))
         return kernel_expansion(self.kernel, X, Z, coef.astype(dtype), columns)
 
     def _hyperplane(self, coef: Array) -> Array:
@@ -54,6 +56,19 @@ def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
             f"X has {rows.shape[1]} columns, but the model has {model.X.shape[-1]} {what}."
         )
     return rows
+
+
+def scoring(function: Callable[[Any, Matrix], Array]) -> Callable[[Any, Matrix], Array]:
+    """Compile a function of a model and rows. Many rows from the host go in `chunks` instead."""
+    whole, in_chunks = compiled()(function), bookkeeping()(function)
+
+    def scores(model: KernelMachine, X: Matrix) -> Array:
+        n_rows = X.shape[0]
+        is_many = n_rows > sizes.CHUNKED_ROWS and n_rows * model.X.shape[0] > sizes.SMALL_PRODUCT
+        suits = not isinstance(X, Array) and not isinstance(model.kernel, Linear | Precomputed)
+        return as_arrays(in_chunks(model, X)) if is_many and suits else whole(model, X)
+
+    return scores
 
 
 class Model(KernelMachine):
@@ -106,7 +121,7 @@ class OutlierDetector(Model):
 _combine_rows = compiled()(combine_rows)
 
 
-@compiled(hot=True)
+@scoring
 def _scores(model: Model, X: Matrix) -> Array:
     return model._expand(X, model.dual_coef, model.support) + model.bias
 

@@ -1,5 +1,6 @@
 """One-vs-one classification: an SVM for every pair of classes, and a vote among them."""
 
+import functools
 import numbers
 from functools import partial
 from typing import Any, ClassVar, Unpack
@@ -10,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm import backends, sizes
+from jaxsvm import sizes
 from jaxsvm.control import (
     as_arrays,
     bookkeeping,
     compiled,
+    in_numpy,
     is_traced,
     map_in_batches,
     map_over,
@@ -24,7 +26,7 @@ from jaxsvm.control import (
 )
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import c_svc, nu_svc, settings_for
-from jaxsvm.models.model import Classifier, KernelMachine, rows_for
+from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
 from jaxsvm.models.path import solve_formulation
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.problem.gram import gram_of, part_of, stored
@@ -41,6 +43,7 @@ MAX_CLASSES = 1000
 PairFit = tuple[Array, Array, Expansion, Report]
 
 
+@functools.lru_cache(8)
 def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's first and second class, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
     first, second = np.triu_indices(n_classes, 1)
@@ -165,7 +168,7 @@ def tally(scores: Any, n_classes: int, break_ties: bool) -> Array:
     return votes + confidence / (3 * (jnp.abs(confidence) + 1))
 
 
-@compiled(hot=True)
+@scoring
 def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
     """Each kernel value is computed once, and used by every pair that its row is in."""
     if model.dual_coef.shape[:-1] == (1,):
@@ -173,9 +176,10 @@ def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
 
     def of_class(label: Array) -> Array:
         members = model.support & (model.labels == label)
-        return model._expand(X, jnp.where(members[:, None], model.dual_coef.T, 0), members)
+        return model._expand(X, xp.where(members[:, None], model.dual_coef.T, 0), members)
 
-    shares = lax.map(of_class, jnp.arange(model.n_classes, dtype=jnp.int32))
+    classes = xp.arange(model.n_classes, dtype=xp.int32)
+    shares = map_over(of_class, classes, traced=not in_numpy(), threads=False)
     first, second = class_pairs(model.n_classes)
     return (shares[first, :, second - 1] + shares[second, :, first]).T + model.bias[None, :]
 
@@ -221,11 +225,8 @@ def fit_multiclass(
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
     rows, weights = inputs.on_device(settings.mesh), inputs.weights
     gram = gram_of(kernel, rows, weights > 0, settings.mesh)
-    is_small = inputs.n_rows <= backends.current().stored_rows and settings.can_store(
-        inputs.n_rows, rows.dtype
-    )
     # Pairs share a small matrix. Of a large one they need little more than their support vectors.
-    if is_small and n_classes > 2 and gram.features() is None:
+    if n_classes > 2 and settings.stores(inputs.n_rows, rows.dtype) and gram.features() is None:
         gram = stored(gram)
     size = _pair_size(labels, weights, n_classes)
 
@@ -254,7 +255,8 @@ def _fit_pair(problem: Any, size: int, settings: Settings, pair: Any) -> PairFit
     formulation, gram, labels, weights, init, goal = problem
     indices, sign, y, share, start = _pose_pair(labels, weights, init, pair, size=size)
     part = gram if size == len(labels) else part_of(gram, indices)
-    return indices, sign, *solve_formulation(formulation, part, y, share, start, goal, settings)
+    solved = solve_formulation(formulation, part, y, share, start, goal, settings=settings)
+    return indices, sign, *solved[:2]
 
 
 @compiled("size")

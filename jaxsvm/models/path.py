@@ -5,7 +5,7 @@ from functools import partial
 from jax import Array
 
 from jaxsvm import implicit
-from jaxsvm.control import bookkeeping, constant, xp
+from jaxsvm.control import bookkeeping, constant, steering, xp
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP
@@ -14,6 +14,7 @@ from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal, Settings
 
 
+@steering
 def solve_formulation(
     formulation: Formulation,
     gram: Gram,
@@ -21,20 +22,16 @@ def solve_formulation(
     weights: Array,
     previous: Expansion | None,
     goal: Goal,
+    *,
     settings: Settings,
-) -> tuple[Expansion, Report]:
-    """Reduce to the QP, solve it, and read the answer back."""
+) -> tuple[Expansion, Report, Array]:
+    """Reduce to the QP, solve it, and read the answer back.
+
+    The last result is Qβ as the certificate found it, which has no derivative.
+    """
     qp, start = pose(formulation, gram, y, weights, previous)
     solve = partial(driver.solve, settings=settings)
     return read(formulation, qp, implicit.differentiable(solve, qp, start, goal))
-
-
-def restore(
-    formulation: Formulation, gram: Gram, y: Array, weights: Array, solved: Expansion
-) -> Expansion:
-    """An earlier solution of this very problem, with its derivative and no new solve."""
-    qp, beta = pose(formulation, gram, y, weights, solved)
-    return read(formulation, qp, implicit.differentiable(driver.accept, qp, beta))[0]
 
 
 def pose(
@@ -56,7 +53,7 @@ def _pose(
 
 
 @bookkeeping()
-def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report]:
+def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report, Array]:
     beta, bias, gradient, report = solution
     expansion = formulation.expansion(qp, beta, bias, gradient)
     ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
@@ -67,4 +64,5 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     return (
         expansion._replace(bias=spoiled * expansion.bias),
         report._replace(status=Name(status, STATUS_NAMES)),
+        constant(qp.linear - gradient),
     )

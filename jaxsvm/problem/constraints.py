@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxsvm.control import pick, xp
+from jaxsvm.control import pick, surely, xp
 
 
 class Constraints(NamedTuple):
@@ -32,12 +32,14 @@ class Constraints(NamedTuple):
         return (self.lower < beta) & (beta < self.upper)
 
     def group_sums(self, values: Array) -> Array:
+        if len(self.groups) == 1:
+            return values.sum(keepdims=True)
         return xp.where(self.groups, values[None, :], 0).sum(axis=1)
 
     def spread(self, per_group: Array | Sequence[Array]) -> Array:
         """Each variable's group's value."""
         if len(per_group) == 1:
-            return xp.broadcast_to(per_group[0], self.lower.shape)
+            return xp.full(self.lower.shape, per_group[0])
         return xp.where(self.groups[0], per_group[0], per_group[1])
 
     def bias_bounds(self, beta: Array, gradient: Array) -> tuple[Array, Array]:
@@ -57,17 +59,20 @@ class Constraints(NamedTuple):
         The bias is the mean over free variables. With none, it is the middle of its interval, or
         the interval's finite end.
         """
-        floors, ceilings = self.bias_bounds(beta, gradient)
-        highest = xp.isfinite(floors) & (floors == floors.max(axis=1, keepdims=True))
-        lowest = xp.isfinite(ceilings) & (ceilings == ceilings.min(axis=1, keepdims=True))
 
         def shares(weights: Array) -> Array:
             weights = weights.astype(beta.dtype)
             return weights / xp.maximum(weights.sum(axis=1, keepdims=True), 1)
 
         free = self.groups & self.free(beta)[None]
+        has_free = free.any(axis=1, keepdims=True)
+        if surely(has_free):
+            return shares(free).sum(axis=0)
+        floors, ceilings = self.bias_bounds(beta, gradient)
+        highest = xp.isfinite(floors) & (floors == floors.max(axis=1, keepdims=True))
+        lowest = xp.isfinite(ceilings) & (ceilings == ceilings.min(axis=1, keepdims=True))
         ends = shares(shares(highest) + shares(lowest))
-        return xp.where(free.any(axis=1, keepdims=True), shares(free), ends).sum(axis=0)
+        return xp.where(has_free, shares(free), ends).sum(axis=0)
 
     def bias(self, beta: Array, gradient: Array) -> Array:
         return self.group_sums(self.bias_weights(beta, gradient) * gradient)
@@ -77,16 +82,16 @@ class Constraints(NamedTuple):
         rise = xp.where(beta < self.upper, excess, -xp.inf)
         return xp.maximum(rise, xp.where(beta > self.lower, -excess, -xp.inf))
 
-    def take(self, indices: Array, valid: Array, beta: Array) -> "Constraints":
-        """The constraints on some variables while the others stay put. Invalid ones are pinned."""
-        beta = pick(beta, indices)
-        part = Constraints(
-            xp.where(valid, pick(self.lower, indices), beta),
-            xp.where(valid, pick(self.upper, indices), beta),
-            pick(self.groups, (slice(None), indices)),
-            self.totals,
+    def pinned(self, moving: Array, beta: Array) -> "Constraints":
+        """With all but the `moving` variables held at β, and each group's sum as it is there."""
+        lower, upper = (xp.where(moving, bound, beta) for bound in (self.lower, self.upper))
+        return Constraints(lower, upper, self.groups, self.group_sums(beta))
+
+    def take(self, indices: Array) -> "Constraints":
+        groups = pick(self.groups, (slice(None), indices))
+        return Constraints(
+            pick(self.lower, indices), pick(self.upper, indices), groups, self.totals
         )
-        return part._replace(totals=part.group_sums(beta))
 
     def _shortfall(self, beta: Array) -> tuple[Array, Array]:
         """What each variable's group lacks, and how much of that the variable could take."""
@@ -113,8 +118,11 @@ class Constraints(NamedTuple):
     def project(self, beta: Array) -> Array:
         """A feasible point near β that moves few variables off their bounds."""
         beta = self.rebalance(beta)
+        is_balanced = xp.abs(self.totals - self.group_sums(beta)) <= self._rounding(beta)
+        if surely(is_balanced):
+            return beta
         lacking, room = self._shortfall(beta)
-        room = xp.where(xp.abs(lacking) > self.spread(self._rounding(beta)), room, 0)
+        room = xp.where(self.spread(is_balanced), 0, room)
         rooms = xp.where(self.groups, room[None], 0)
         taken_before = xp.where(self.groups, xp.cumsum(rooms, axis=1) - rooms, 0).sum(axis=0)
         share = xp.clip(xp.abs(lacking) - taken_before, 0, room)

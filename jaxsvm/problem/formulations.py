@@ -3,10 +3,9 @@
 import abc
 from typing import NamedTuple
 
-import equinox as eqx
 from jax import Array
 
-from jaxsvm.control import Plain, constant, xp
+from jaxsvm.control import Record, constant, static, xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP, dot
@@ -26,7 +25,7 @@ class Expansion(NamedTuple):
     coef_unit: Array
 
 
-class Formulation(Plain):
+class Formulation(Record, abc.ABC):
     """The hyperparameters of one kind of SVM. By default, β and the QP's bias are the answer."""
 
     @abc.abstractmethod
@@ -90,7 +89,7 @@ class CSVC(Formulation):
     """min ½‖w‖² + C Σ weightᵢ ξᵢ (or ξᵢ²)  subject to  yᵢ f(xᵢ) ≥ 1 − ξᵢ,  with β = yα."""
 
     C: Array
-    loss: str = eqx.field(static=True)
+    loss: str = static()
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         limit, ridge = slack_prices(self.C, weights, self.loss)

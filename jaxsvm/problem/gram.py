@@ -1,27 +1,25 @@
 """The Gram matrix K, behind the one interface through which solvers see it."""
 
 import abc
-from typing import Any
+from typing import Any, cast
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.sharding import Mesh
 
-from jaxsvm import backends, sizes
-from jaxsvm.control import Plain, compiled, pick
+from jaxsvm import backends, native, sizes
+from jaxsvm.control import Record, bookkeeping, compiled, in_numpy, pick, static, surely, xp
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.kernels.standard import Linear, Precomputed
-from jaxsvm.problem.tiles import Subset, in_tiles, kernel_product
-from jaxsvm.rows.matrix import Matrix, centre_of, lengths_of, take
+from jaxsvm.kernels.standard import Precomputed
+from jaxsvm.problem import chunks
+from jaxsvm.problem.tiles import Subset, is_dense_linear, is_small, kernel_product
+from jaxsvm.rows.matrix import Matrix, centre_of, lengths_of, shareable, shared_copy, take
 from jaxsvm.rows.sparse import SparseRows
 
-# Stored rows that are added up in one pass.
-STORED_TILE = 8
 
-
-class Gram(Plain):
+class Gram(Record, abc.ABC):
     """A symmetric matrix, read in pieces."""
 
     diagonal: Array
@@ -31,10 +29,6 @@ class Gram(Plain):
         """K[indices][:, indices]."""
 
     @abc.abstractmethod
-    def few_columns(self, rows: Any, columns: Subset, coef: Array) -> Array:
-        """K[:, columns] @ coef, right at least on the `listed` rows. It has no derivative."""
-
-    @abc.abstractmethod
     def take(self, indices: Array) -> "Gram":
         """The Gram matrix of some of the rows."""
 
@@ -42,14 +36,9 @@ class Gram(Plain):
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
         """K @ coef, right at least on the mask `rows`, for a coef that is 0 off `columns`."""
 
-    def listed(self, rows: Array) -> Any:
-        """A mask of rows, in the form that `few_columns` takes."""
-        return None
-
-    def quick_product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        """`product` at a cost that follows the number of columns, but with no derivative."""
-        used = Subset.where(columns)
-        return self.few_columns(self.listed(rows), used, coef[used.indices])
+    def quick_product(self, coef: Array, rows: Array) -> Array:
+        """`product` for `bookkeeping`, at a cost that follows coef's non-zeros. No derivative."""
+        return self.product(coef, rows, coef != 0)
 
     def single_precision(self) -> "Gram | None":
         """A faster, rounded view of the same matrix, where there is one."""
@@ -65,32 +54,32 @@ class KernelGram(Gram):
 
     kernel: Kernel
     rows: Prepared
-    mesh: Mesh | None = eqx.field(static=True, default=None)  # shares out the rows of a product
+    mesh: Mesh | None = static(default=None)  # shares out the rows of a product
 
     def tile(self, indices: Array) -> Array:
         rows = take(self.rows, indices)
         return self.kernel.between(rows, rows)
 
-    def few_columns(self, rows: Subset, columns: Subset, coef: Array) -> Array:
-        coef = coef.astype(self.diagonal.dtype)
-        return kernel_product(
-            self.kernel, self.rows, rows, self.rows, columns, coef, self.mesh, quick=True
-        )
-
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        used = Subset.where(columns)
-        coef = coef[used.indices].astype(self.diagonal.dtype)
-        return kernel_product(
-            self.kernel, self.rows, self.listed(rows), self.rows, used, coef, self.mesh
+        if self.mesh is None and is_small(self.kernel, self.rows, self.rows):
+            return self.kernel.apply(self.rows, self.rows, coef.astype(self.diagonal.dtype))
+        return _tiled_product(self, *self._listed(coef, rows, columns), quick=False)
+
+    def quick_product(self, coef: Array, rows: Array) -> Array:
+        if not in_numpy() or self.mesh is not None or is_dense_linear(self.kernel, self.rows):
+            return _tiled_product(self, *self._listed(coef, rows, coef != 0), quick=True)
+        columns, sums = np.flatnonzero(coef != 0), np.zeros(len(coef), self.diagonal.dtype)
+        listed, weights = (
+            _by_length(np.flatnonzero(rows), self.rows),
+            coef[columns].astype(sums.dtype),
         )
+        sums[listed] = chunks.product(self.kernel, self.rows, listed, self.rows, columns, weights)
+        return cast(Array, sums)
 
-    def listed(self, rows: Array) -> Subset:
-        return Subset.where(rows, lengths_of(self.rows))
-
-    @property
-    def numbers_per_row(self) -> float:
-        floats = jax.tree.leaves(eqx.filter(self.rows, eqx.is_inexact_array))
-        return sum(leaf.size for leaf in floats) / len(self.diagonal)
+    def _listed(self, coef: Array, rows: Array, columns: Array) -> tuple[Subset, Subset, Array]:
+        used = Subset.where(columns)
+        coef = pick(coef, used.indices).astype(self.diagonal.dtype)
+        return Subset.where(rows, lengths_of(self.rows)), used, coef
 
     def take(self, indices: Array) -> Gram:
         return KernelGram(self.diagonal[indices], self.kernel, take(self.rows, indices), self.mesh)
@@ -98,10 +87,13 @@ class KernelGram(Gram):
     def single_precision(self) -> Gram | None:
         if self.diagonal.dtype == jnp.float32 or self.features() is not None:
             return None
-        return _rounded(self)
+        rounded = _rounded(self)
+        # A user's kernel may hold float64 constants, and then has no float32 form.
+        tile = _first_tile.eval_shape(rounded)
+        return rounded if tile.dtype == jnp.float32 else None
 
     def features(self) -> Array | None:
-        if not isinstance(self.kernel, Linear) or isinstance(self.rows.values, SparseRows):
+        if not is_dense_linear(self.kernel, self.rows):
             return None
         n_rows, n_features = self.rows.values.shape
         return self.rows.values if n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2) else None
@@ -118,13 +110,13 @@ class StoredGram(Gram):
     def row(self, index: Array) -> Array:
         return pick(self.matrix, index)
 
-    def few_columns(self, rows: None, columns: Subset, coef: Array) -> Array:
-        if backends.current().frugal:
-            return combine_stored(self.matrix, columns, coef)  # by symmetry; rows are contiguous
-        return self.matrix @ columns.spread(coef, len(self.diagonal))
+    def quick_product(self, coef: Array, rows: Any) -> Array:
+        if surely(coef == 0):
+            return coef
+        return _stored_product(self.matrix, coef)
 
     def take(self, indices: Array) -> Gram:
-        return StoredGram(self.diagonal[indices], self.tile(indices))
+        return stored_part(self, indices)
 
     def product(self, coef: Array, rows: Any, columns: Any) -> Array:
         return self.matrix @ coef
@@ -142,9 +134,6 @@ class OneOfSeveral(Gram):
     def tile(self, indices: Array) -> Array:
         return pick(self.matrices, (self.which, indices[:, None], indices[None, :]))
 
-    def few_columns(self, rows: None, columns: Subset, coef: Array) -> Array:
-        return self.product(columns.spread(coef, len(self.diagonal)), None, None)
-
     def take(self, indices: Array) -> Gram:
         return StoredGram(self.diagonal[indices], self.tile(indices))
 
@@ -153,30 +142,37 @@ class OneOfSeveral(Gram):
         return (pick(self.matrices, self.which) * coef[None]).sum(axis=1)
 
 
+@bookkeeping()
+def _rounded(gram: KernelGram) -> KernelGram:
+    def rounded(leaf: Array) -> Array:
+        if not xp.issubdtype(leaf.dtype, xp.floating):
+            return leaf
+        return shared_copy(leaf, np.float32) if in_numpy() else leaf.astype(jnp.float32)
+
+    return jax.tree.map(rounded, gram)
+
+
+_first_tile = jax.jit(lambda gram: gram.tile(jnp.zeros(1, jnp.int32)))
+
+
+def _by_length(indices: np.ndarray, rows: Prepared) -> np.ndarray:
+    """Sparse rows in order of length, so that a tile of short ones does not wait for a long one."""
+    lengths = lengths_of(rows)
+    return indices if lengths is None else indices[np.argsort(lengths[indices], kind="stable")]
+
+
+@compiled("quick")
+def _tiled_product(
+    gram: KernelGram, rows: Subset, columns: Subset, coef: Array, quick: bool
+) -> Array:
+    return kernel_product(gram.kernel, gram.rows, rows, gram.rows, columns, coef, gram.mesh, quick)
+
+
 @compiled()
-def _rounded(gram: KernelGram) -> KernelGram | None:
-    floats, rest = eqx.partition(gram, eqx.is_inexact_array)
-    rounded = eqx.combine(jax.tree.map(lambda leaf: leaf.astype(jnp.float32), floats), rest)
-    # A user's kernel may hold float64 constants, and then has no float32 form.
-    return rounded if rounded.tile(jnp.zeros(1, jnp.int32)).dtype == jnp.float32 else None
-
-
-@compiled(hot=True)
-def few_columns(gram: Gram, rows: Any, columns: Subset, coef: Array) -> Array:
-    """`gram.few_columns`, compiled."""
-    return gram.few_columns(rows, columns, coef)
-
-
-def combine_stored(matrix: Array, rows: Subset, coef: Array) -> Array:
-    """coef @ matrix[rows], at a cost that follows their count."""
-    indices, weights = in_tiles(rows.indices, STORED_TILE), in_tiles(rows.keep(coef), STORED_TILE)
-
-    def add_tile(k: Array, total: Array) -> Array:
-        tile = zip(pick(weights, k), pick(indices, k), strict=True)
-        return total + sum(weight * pick(matrix, index) for weight, index in tile)
-
-    n_tiles = -(-rows.count // indices.shape[1])
-    return lax.fori_loop(jnp.int32(0), n_tiles, add_tile, jnp.zeros(matrix.shape[1], matrix.dtype))
+def _stored_product(K: Array, coef: Array) -> Array:
+    if backends.current().is_native:
+        return native.on_cpu(native.product, jnp.matmul, K, coef)
+    return K @ coef
 
 
 def _dense(K: Matrix) -> Array:
@@ -188,21 +184,28 @@ def _dense(K: Matrix) -> Array:
 def gram_of(kernel: Kernel, X: Matrix, included: Any, mesh: Mesh | None = None) -> Gram:
     """The Gram matrix of X, of which only the `included` rows take part in the fit."""
     if isinstance(kernel, Precomputed):
-        return StoredGram(jnp.diagonal(_dense(X)), _dense(X))
-    return _kernel_gram(kernel, X, included, mesh)
+        return StoredGram(_dense(X).diagonal(), _dense(X))
+    return _kernel_gram(kernel, X, included, mesh=mesh)
 
 
-@compiled("mesh")
+@bookkeeping("mesh")
 def _kernel_gram(kernel: Kernel, X: Matrix, included: Array, mesh: Mesh | None) -> Gram:
-    kernel = kernel.astype(X.dtype)
-    rows = kernel.prepare(X, centre_of(X, included))
-    return KernelGram(kernel.diagonal(rows), kernel, rows, mesh)
+    is_large = in_numpy() and X.shape[0] > backends.current().stored_rows
+    prepare = chunks.prepare if is_large else chunks.prepare_whole
+    kernel, rows, diagonal = prepare(kernel, X, centre_of(X, included))
+    return KernelGram(diagonal, kernel, rows, mesh)
 
 
-@compiled()
+@bookkeeping()
 def part_of(gram: Gram, indices: Array) -> Gram:
     """The Gram matrix of some of the rows."""
     return gram.take(indices)
+
+
+@compiled()
+def stored_part(gram: Gram, indices: Array) -> Gram:
+    """The Gram matrix of some of the rows, held whole."""
+    return StoredGram(pick(gram.diagonal, indices), gram.tile(indices))
 
 
 def stored(gram: Gram) -> Any:
@@ -215,14 +218,31 @@ def _evaluate_whole(gram: KernelGram) -> Gram:
     return StoredGram(gram.diagonal, gram.kernel.between(gram.rows, gram.rows))
 
 
+def stored_in_squares(gram: KernelGram, included: Array) -> Gram:
+    """`stored` for NumPy bookkeeping and many rows, with zeros past the last `included` one."""
+    size, count = len(gram.diagonal), int(np.flatnonzero(included).max(initial=0)) + 1
+    matrix: Any = shareable((size, size), gram.diagonal.dtype, np.zeros)
+    chunks.matrix(gram.kernel, gram.rows, count, matrix)
+    return StoredGram(gram.diagonal, matrix)
+
+
 def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
     """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
     if isinstance(kernel, Precomputed):
         return _dense(X) @ coef
-    kernel, centre = kernel.astype(X.dtype), centre_of(Z, support)
+    centre = centre_of(Z, support)
+    if in_numpy():
+        (kernel, x, _), (_, z, _) = (chunks.prepare(kernel, rows, centre) for rows in (X, Z))
+        listed, used = _by_length(np.arange(X.shape[0]), x), np.flatnonzero(support)
+        sums = np.empty((len(listed), *coef.shape[1:]), coef.dtype)
+        sums[listed] = chunks.product(kernel, x, listed, z, used, coef[used])
+        return cast(Array, sums)
+    kernel = kernel.astype(X.dtype)
+    x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
+    if is_small(kernel, x, z):
+        return kernel.apply(x, z, coef)
     every_row = Subset(jnp.arange(X.shape[0], dtype=jnp.int32), jnp.int32(X.shape[0]))
     if isinstance(X, SparseRows):
         every_row = Subset.where(every_row.valid, lengths_of(X))
     columns = Subset.where(support)
-    x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
     return kernel_product(kernel, x, every_row, z, columns, coef[columns.indices])

@@ -14,7 +14,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxsvm import meshes
-from jaxsvm.control import is_traced
+from jaxsvm.control import in_numpy, is_traced
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, as_matrix, stored_values
 
@@ -47,6 +47,8 @@ class Inputs:
 
     def check_kernel(self, kernel: Kernel) -> None:
         kernel.check(self.X.shape[1])
+        if not is_traced(kernel):
+            return
         for leaf, positive in zip(jax.tree.leaves(kernel), kernel.positive_leaves(), strict=True):
             if is_traced(leaf):
                 self.traced_checks.append(_finite(leaf) & jnp.all((leaf > 0) | (not positive)))
@@ -121,7 +123,7 @@ class Inputs:
 
     def on_device(self, mesh: Mesh | None = None) -> Matrix:
         """X, moved once."""
-        return meshes.replicate(self.X, mesh)
+        return self.X if in_numpy() else meshes.replicate(self.X, mesh)
 
     @property
     def valid(self) -> Any:

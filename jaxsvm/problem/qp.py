@@ -6,13 +6,13 @@ with Q = K + diag(ridge). There may be several variables to a kernel row, as in 
 i belongs to row i mod n.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxsvm.control import xp
+from jaxsvm.control import pick, xp
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.problem.gram import Gram
+from jaxsvm.problem.gram import Gram, stored, stored_part
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -24,12 +24,20 @@ def norm(vector: Array) -> Array:
 
 
 class Block(NamedTuple):
-    """A small dense part of the QP, at the current point, with every other variable held fixed."""
+    """A dense part of the QP, at the current point, with every other variable held fixed."""
 
-    Q: Array
+    gram: Any  # stored
+    ridge: Array
     constraints: Constraints
     beta: Array
     gradient: Array
+
+    def matrix(self) -> Array:
+        """Q, with zeros for the variables that are pinned."""
+        n_rows, movable = len(self.gram.diagonal), self.constraints.movable
+        copies = len(self.beta) // n_rows
+        K = xp.tile(self.gram.matrix.astype(self.beta.dtype), (copies, copies))
+        return xp.where(movable[:, None] & movable[None, :], K + xp.diag(self.ridge), 0)
 
 
 class QP(NamedTuple):
@@ -54,26 +62,37 @@ class QP(NamedTuple):
 
     def per_row(self, values: Array) -> Array:
         """The sum over each kernel row's variables."""
-        return values.reshape(-1, self.n_rows).sum(axis=0)
+        return values if self.size == self.n_rows else values.reshape(-1, self.n_rows).sum(axis=0)
+
+    def rows_in(self, variables: Array) -> Array:
+        """The mask of kernel rows that have any of a mask of variables."""
+        return variables.reshape(-1, self.n_rows).any(axis=0)
 
     def per_variable(self, values: Array) -> Array:
         """Each variable's kernel row's value."""
-        return xp.concatenate([values] * (self.size // self.n_rows))
+        copies = self.size // self.n_rows
+        return values if copies == 1 else xp.concatenate([values] * copies)
 
     def product(self, beta: Array, rows: Array, columns: Array) -> Array:
         """Qβ, right at least on the mask `rows`, for a β that is 0 off `columns`."""
-        rows, columns = self.per_row(rows) > 0, self.per_row(columns) > 0
-        kernel_part = self.gram.product(self.per_row(beta), rows, columns)
+        kernel_part = self.gram.product(self.per_row(beta), *map(self.rows_in, (rows, columns)))
         return self.per_variable(kernel_part) + self.ridge * beta
 
-    def matrix(self, indices: Array, valid: Array) -> Array:
-        """Q[indices][:, indices], with zeros for the invalid indices."""
-        K = self.gram.tile(self.row_of(indices)).astype(self.linear.dtype)
-        return xp.where(valid[:, None] & valid[None, :], K + xp.diag(self.ridge[indices]), 0)
+    def quick_product(self, beta: Array, rows: Array) -> Array:
+        """`product` for `bookkeeping`, at a cost that follows β's non-zeros. No derivative."""
+        kernel_part = self.gram.quick_product(self.per_row(beta), self.rows_in(rows))
+        return self.per_variable(kernel_part) + self.ridge * beta
+
+    def whole_block(self, beta: Array, gradient: Array) -> Block:
+        return Block(stored(self.gram), self.ridge, self.constraints, beta, gradient)
 
     def block(self, indices: Array, valid: Array, beta: Array, gradient: Array) -> Block:
-        constraints = self.constraints.take(indices, valid, beta)
-        return Block(self.matrix(indices, valid), constraints, beta[indices], gradient[indices])
+        """Of the variables at `indices`. Those that are not `valid` are pinned."""
+        ridge, beta, gradient = (pick(vector, indices) for vector in (self.ridge, beta, gradient))
+        constraints = self.constraints.take(indices).pinned(valid, beta)
+        return Block(
+            stored_part(self.gram, self.row_of(indices)), ridge, constraints, beta, gradient
+        )
 
     def tolerance(self, tol: Array, bias: Array) -> Array:
         """`tol`, scaled down with the problem so that a tiny one is not solved by being tiny."""
@@ -81,7 +100,7 @@ class QP(NamedTuple):
 
     def rounding(self, beta: Array) -> Array:
         """The rounding error to expect in Kβ, from |Kᵢⱼ| ≤ √(KᵢᵢKⱼⱼ) and independent errors."""
-        norms = xp.where(beta != 0, self.per_variable(xp.abs(self.gram.diagonal)) ** 0.5, 0)
+        norms = xp.where(beta != 0, self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal))), 0)
         return xp.finfo(beta.dtype).eps * norms.max() * norm(norms * beta)
 
     def duality_gap(self, beta: Array, gradient: Array, bias: Array) -> Array:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jaxsvm import backends, meshes
+from jaxsvm import backends, meshes, sizes
 from jaxsvm.control import pick, xp
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear
-from jaxsvm.rows.matrix import join_rows, lengths_of, split_rows, take, width_of
+from jaxsvm.rows.matrix import lengths_of, take, width_of
 
 
 class Subset(NamedTuple):
@@ -33,15 +33,22 @@ class Subset(NamedTuple):
 
     @property
     def valid(self) -> Array:
-        return jnp.arange(len(self.indices), dtype=jnp.int32) < self.count
+        return xp.arange(len(self.indices), dtype=xp.int32) < self.count
 
     def keep(self, values: Array) -> Array:
         """`values`, which go with `indices`, with zeros past the count."""
         return jnp.where(self.valid.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
 
-    def spread(self, values: Array, size: int) -> Array:
-        """A vector of `size` with the sum of the `values` at each index."""
-        return jnp.zeros(size, values.dtype).at[self.indices].add(self.keep(values))
+
+def is_dense_linear(kernel: Kernel, rows: Prepared) -> bool:
+    """Whether a product can go through the normal w, with no kernel values at all."""
+    return isinstance(kernel, Linear) and lengths_of(rows) is None
+
+
+def is_small(kernel: Kernel, X: Prepared, Z: Prepared) -> bool:
+    """Whether skipping parts of the matrix would not repay the loops that it takes to compile."""
+    n_rows, n_columns = (len(jax.tree.leaves(rows)[0]) for rows in (X, Z))
+    return n_rows * n_columns <= sizes.SMALL_PRODUCT and not is_dense_linear(kernel, Z)
 
 
 def in_tiles(array: Array, tile_size: int) -> Array:
@@ -114,21 +121,18 @@ def _sums(
     column_tiles = in_tiles(columns.indices, backend.tile_columns)
     weights = in_tiles(columns.keep(coef), backend.tile_columns)
     # A quick product gathers only the tiles that it needs. The reverse of that would be slow.
-    Z_tiles, Z_shared = (None, None) if quick else split_rows(take(Z, column_tiles))
+    Z_tiles = None if quick else take(Z, column_tiles)
     zeros = jnp.zeros((*row_tiles.shape, *coef.shape[1:]), coef.dtype)
 
     def over_columns(term: Callable[[Prepared, Array], Array], zero: Array) -> Array:
         def add_column_tile(c: Array, total: Array) -> Array:
-            if quick:
-                z = take(Z, pick(column_tiles, c))
-            else:
-                z = join_rows(jax.tree.map(lambda tiles: pick(tiles, c), Z_tiles), Z_shared)
+            z = take(Z, pick(column_tiles, c)) if quick else take(Z_tiles, c)
             return total + term(z, pick(weights, c))
 
         return _fold_tiles(add_column_tile, zero, columns, column_tiles, quick)
 
     normal = None
-    if isinstance(kernel, Linear) and lengths_of(Z) is None:
+    if is_dense_linear(kernel, Z):
         shape = (Z.values.shape[1], *coef.shape[1:])
         normal = over_columns(lambda z, part: z.values.T @ part, jnp.zeros(shape, coef.dtype))
 

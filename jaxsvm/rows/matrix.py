@@ -2,15 +2,15 @@
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm.control import is_traced, pick
+from jaxsvm.control import constant, is_traced, pick, xp
 from jaxsvm.rows.sparse import Segments, SparseRows
 
 T = TypeVar("T")
@@ -48,11 +48,17 @@ def csr_of(X: Any) -> Any:
     return sparse.csr_array((X.ravel()[places], places % width, starts), X.shape)
 
 
-def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An empty array that XLA reads in place on a CPU. It copies one that is not so aligned."""
+def shareable(shape: tuple[int, ...], dtype: Any, make: Any = np.empty) -> np.ndarray:
+    """A new array that XLA reads in place on a CPU. It copies one that is not so aligned."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + ALIGNMENT, np.uint8)
+    memory = make(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def shared_copy(array: Any, dtype: Any) -> Any:
+    copy = shareable(array.shape, dtype)
+    copy[...] = array
+    return copy
 
 
 def gathered(X: Any, indices: np.ndarray) -> Any:
@@ -102,9 +108,9 @@ def stored_values(X: Matrix) -> Array:
 def centre_of(X: Matrix, included: Array) -> Array:
     """The mean of the included rows. Kernel values do not depend on it, so it has no derivative."""
     if isinstance(X, SparseRows):
-        return jnp.zeros((), X.dtype)  # centring would fill in the zeros
-    share = included.astype(X.dtype) / jnp.maximum(included.sum(), 1).astype(X.dtype)
-    return share @ lax.stop_gradient(X)
+        return xp.zeros((), X.dtype)  # centring would fill in the zeros
+    share = included.astype(X.dtype) / xp.maximum(included.sum(), 1).astype(X.dtype)
+    return xp.einsum("i,ij->j", share, constant(X))
 
 
 def combine_rows(coef: Array, X: Matrix) -> Array:
@@ -112,17 +118,15 @@ def combine_rows(coef: Array, X: Matrix) -> Array:
     return X.combine_rows(coef) if isinstance(X, SparseRows) else coef @ X
 
 
-def split_rows(rows: T) -> tuple[T, T]:
-    """A pytree's arrays with an entry per row, and the storage that its rows share."""
-
-    def is_shared(node: Any) -> bool:
-        return isinstance(node, Segments)
-
-    return eqx.partition(rows, lambda node: not is_shared(node), is_leaf=is_shared)
+def map_rows(function: Callable[[Array], Array], rows: T) -> T:
+    """`function` of each array of a pytree that has an entry per row."""
+    return jax.tree.map(
+        lambda node: node if _is_shared(node) else function(node), rows, is_leaf=_is_shared
+    )
 
 
-def join_rows(per_row: T, shared: T) -> T:
-    return eqx.combine(per_row, shared, is_leaf=lambda node: isinstance(node, Segments))
+def _is_shared(node: Any) -> bool:
+    return isinstance(node, Segments)
 
 
 def _matrices(rows: Any) -> list[Matrix]:
@@ -144,5 +148,4 @@ def width_of(rows: Any) -> int:
 
 def take(rows: T, indices: Array) -> T:
     """The given rows of every array in a pytree."""
-    per_row, shared = split_rows(rows)
-    return join_rows(jax.tree.map(lambda array: pick(array, indices), per_row), shared)
+    return map_rows(lambda array: pick(array, indices), rows)

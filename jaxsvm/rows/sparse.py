@@ -79,6 +79,8 @@ class SparseRows(eqx.Module):
         return 512 if len(self.segments.vocabulary) <= FEW_COLUMNS else SEGMENT_LENGTH
 
     def astype(self, dtype: DTypeLike) -> "SparseRows":
+        if dtype == self.dtype:
+            return self
         return self._with_values(self.segments.values.astype(dtype))
 
     def scale_columns(self, factors: Array) -> "SparseRows":

@@ -2,17 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm import sizes
-from jaxsvm.control import compiled, is_traced, map_over
+from jaxsvm import implicit, sizes
+from jaxsvm.control import bookkeeping, compiled, is_traced, map_over, xp
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.multiclass import class_pairs
-from jaxsvm.models.path import restore
+from jaxsvm.models.path import pose
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram, StoredGram, gram_of, part_of, stored
 from jaxsvm.rows.matrix import Matrix
@@ -79,10 +78,28 @@ def task_gram(kernel: Kernel, X: Matrix, rows: Array | None, store: bool) -> Gra
     return stored(gram) if store and gram.features() is None else gram
 
 
-@compiled("quick")
-def held_scores(gram: Gram, expansion: Expansion, held: Array, quick: bool = False) -> Array:
-    coef, product = expansion.coef, gram.quick_product if quick else gram.product
-    return jnp.where(held > 0, product(coef, held > 0, coef != 0) + expansion.bias, 0)
+@bookkeeping("quick")
+def held_scores(
+    gram: Gram, expansion: Expansion, product: Array, held: Array, quick: bool
+) -> Array:
+    """`product` is the solve's own Kβ, which for a stored matrix covers the held-out rows too."""
+    coef, rows = expansion.coef, held > 0
+    if not quick:
+        sums = gram.product(coef, rows, coef != 0)
+    elif isinstance(gram, StoredGram):
+        sums = product[: len(coef)]
+    else:
+        sums = gram.quick_product(coef, rows)
+    return xp.where(rows, sums + expansion.bias, 0)
+
+
+class _Adjoint(NamedTuple):
+    """A split's solution, and what each of its optimality conditions is worth to the loss."""
+
+    beta: Array
+    active: implicit.ActiveSet
+    of_gradient: Array
+    of_totals: Array
 
 
 def pull_back(
@@ -93,62 +110,72 @@ def pull_back(
     fits: Fits,
     cotangents: Array,
     store: bool,
+    known: Gram | None,
 ) -> Coordinates:
     """Each task's gradient of Σ cotangents · scores, at fits that are already made.
 
-    The chain rule is taken in two compiled parts, so that the costly one serves every kernel.
+    It is `implicit`'s derivative in reverse, taken in two steps so that only the second, which
+    differentiates the kernel, is compiled. A single task's Gram matrix may be `known`.
     """
+    items = (tasks, fits.expansion, cotangents)
+    traced, point = is_traced((space, coordinates, X, items)), space.decode(coordinates)
 
     def of_task(item: tuple[Tasks, Expansion, Array]) -> Coordinates:
         task, expansions, cotangent = item
-        problem = _problem(space, coordinates, X, task.rows, store)
-        sensitivity = _sensitivity(problem, task, expansions, cotangent)
-        return _through_problem(space, coordinates, X, task.rows, store, sensitivity)
+        gram = known or task_gram(point.kernel, X, task.rows, store)
+        adjoints = map_over(
+            lambda split: _adjoint(point.formulation, gram, task.y, *split),
+            (task.train, expansions, cotangent),
+            traced,
+        )
+        return _gradient(space, coordinates, X, task, adjoints, cotangent)
 
-    items = (tasks, fits.expansion, cotangents)
-    return map_over(of_task, items, is_traced((space, coordinates, X, items)))
+    return map_over(of_task, items, traced)
 
 
-@compiled("store")
-def _problem(
-    space: Space, coordinates: Coordinates, X: Matrix, rows: Array | None, store: bool
-) -> tuple[Gram, Formulation]:
-    point = space.decode(coordinates)
-    gram = task_gram(point.kernel, X, rows, store=False)
-    return stored(gram) if store else gram, point.formulation
+@bookkeeping()
+def _adjoint(
+    formulation: Formulation, gram: Gram, y: Array, train: Array, fit: Expansion, cotangent: Array
+) -> _Adjoint:
+    qp, beta = pose(formulation, gram, y, train, fit)
+    # The gradient matters only if no variable is free to set the bias.
+    needed = xp.where(qp.constraints.free(beta).any(), 0, beta)
+    gradient = qp.linear - qp.quick_product(needed, qp.constraints.movable)
+    active = implicit.active_set(qp.constraints, beta, gradient)
+    # A held-out score is Kβ + b, so these are the cotangents of β and b.
+    of_beta = qp.per_variable(gram.quick_product(cotangent, qp.rows_in(active.sets_bias)))
+    of_bias, rungs = cotangent.sum()[None], implicit.rungs_for(qp, active.free)
+    return _Adjoint(beta, active, *implicit.restore(qp, active, of_beta, of_bias, rungs=rungs))
 
 
 @compiled()
-def _sensitivity(
-    problem: tuple[Gram, Formulation], task: Tasks, expansions: Expansion, cotangent: Array
-) -> tuple[Gram, Formulation]:
-    def weighted_scores(problem: tuple[Gram, Formulation]) -> Array:
-        gram, formulation = problem
-
-        def scores(split: tuple[Array, Array, Expansion]) -> Array:
-            train, held, expansion = split
-            return held_scores(gram, restore(formulation, gram, task.y, train, expansion), held)
-
-        splits = (task.train, task.held, expansions)
-        # Batched, a stored matrix gets one cotangent for all splits; tiles could not be skipped.
-        is_whole = isinstance(gram, StoredGram)
-        return jnp.vdot(
-            cotangent, jax.vmap(scores)(splits) if is_whole else lax.map(scores, splits)
-        )
-
-    return eqx.filter_grad(weighted_scores)(problem)
-
-
-@compiled("store")
-def _through_problem(
+def _gradient(
     space: Space,
     coordinates: Coordinates,
     X: Matrix,
-    rows: Array | None,
-    store: bool,
-    sensitivity: Any,
+    task: Tasks,
+    adjoints: _Adjoint,
+    cotangents: Array,
 ) -> Coordinates:
-    def floats(coordinates: Coordinates) -> Any:
-        return eqx.filter(_problem(space, coordinates, X, rows, store), eqx.is_inexact_array)
+    # All splits take the same tiles, so that each kernel value is differentiated once.
+    n_variables = adjoints.beta.shape[1]
+    of_scores = jnp.pad(cotangents, ((0, 0), (0, n_variables - len(task.y))))
+    rows = (adjoints.active.sets_bias | (of_scores != 0)).any(axis=0)
+    support = adjoints.active.support.any(axis=0)
 
-    return jax.vjp(floats, coordinates)[1](sensitivity)[0]
+    def lagrangian(coordinates: Coordinates) -> Array:
+        point = space.decode(coordinates)
+        gram = task_gram(point.kernel, X, task.rows, store=False)
+
+        def of_split(train: Array, adjoint: _Adjoint, of_scores: Array) -> Array:
+            beta, active, of_gradient, of_totals = adjoint
+            qp, active = point.formulation.qp(gram, task.y, train), active._replace(support=support)
+            _, gradient, lacking = implicit.conditions(qp, beta, active, rows)
+            # Kβ is p − gradient, so one product with the kernel serves the scores too.
+            return (
+                (of_gradient - of_scores) @ gradient + of_scores @ qp.linear + of_totals @ lacking
+            )
+
+        return jax.vmap(of_split)(task.train, adjoints, of_scores).sum()
+
+    return jax.grad(lagrangian)(coordinates)

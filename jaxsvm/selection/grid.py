@@ -13,10 +13,10 @@ from jaxsvm import meshes
 from jaxsvm.control import (
     compiled,
     is_traced,
-    many_solves,
     map_in_batches,
     map_over,
     scan_over,
+    steering,
     under_jit,
 )
 from jaxsvm.kernels import Kernel
@@ -42,10 +42,12 @@ def fit_grid(
     settings: Settings,
     n_kernels: int,
     keeps_models: bool = True,
+    known: Gram | None = None,
 ) -> Fits:
     """Fit each split of each task along `path`, a stack of formulations, for each of `kernels`.
 
-    The result has the axes kernels × tasks × splits × path.
+    The result has the axes kernels × tasks × splits × path. With one kernel and one task, their
+    Gram matrix may be `known`.
     """
     traced = under_jit() or is_traced((kernels, X, tasks, path, start, goal))
     store, size = is_stored(tasks, settings), tasks.y.shape[-1]
@@ -69,10 +71,9 @@ def fit_grid(
     def of_kernel(item: tuple[Kernel, Array]) -> Fits:
         def of_task(task_and_starts: tuple[Tasks, Expansion]) -> Fits:
             task, starts = task_and_starts
-            gram = task_gram(item[0], X, task.rows, store)
-            of_split = partial(
-                _follow_path, gram, task.y, path, goal, settings, traced, keeps_models
-            )
+            gram = known or task_gram(item[0], X, task.rows, store)
+            how: Any = {"settings": settings, "traced": traced, "keeps_models": keeps_models}
+            of_split = partial(_follow_path, gram, task.y, path, goal, **how)
             return map_over(of_split, (task.train, task.held, starts), traced)
 
         return map_over(of_task, (tasks, start), traced)
@@ -82,30 +83,33 @@ def fit_grid(
     return map_over(of_kernel, (kernels, np.arange(n_kernels)), traced, threads=room)
 
 
+@steering
 def _follow_path(
     gram: Gram,
     y: Array,
     path: Formulation,
     goal: Goal,
+    split: tuple[Array, Array, Expansion],
+    *,
     settings: Settings,
     traced: bool,
     keeps_models: bool,
-    split: tuple[Array, Array, Expansion],
     together: bool = False,
 ) -> Fits:
     """One split's fits, each from the one before it unless they are made `together`."""
     train, held, start = split
 
     def step(previous: Expansion, formulation: Formulation) -> tuple[Expansion, Fits]:
-        expansion, report = solve_formulation(formulation, gram, y, train, previous, goal, settings)
-        scores = held_scores(gram, expansion, held, quick=not traced)
+        expansion, report, product = solve_formulation(
+            formulation, gram, y, train, previous, goal, settings=settings
+        )
+        scores = held_scores(gram, expansion, product, held, quick=not traced)
         kept: Any = expansion if keeps_models else None
         return expansion, Fits(kept, scores, report.usable)
 
     if together:
         return jax.vmap(partial(step, start))(path)[1]
-    with many_solves():
-        return scan_over(step, start, path, traced)
+    return scan_over(step, start, path, traced)
 
 
 @compiled("solver", "cache_size", "mesh", "together", "keeps_models")
@@ -127,7 +131,8 @@ def _fit_cells(
         task, starts = jax.tree.map(lambda leaf: leaf[cell[1]], (tasks, start))
         split = jax.tree.map(lambda leaf: leaf[cell[2]], (task.train, task.held, starts))
         gram = task_gram(kernel, X, task.rows, together or is_stored(tasks, settings))
-        return _follow_path(gram, task.y, path, goal, settings, True, keeps_models, split, together)
+        how: Any = {"settings": settings, "keeps_models": keeps_models, "together": together}
+        return _follow_path(gram, task.y, path, goal, split, traced=True, **how)
 
     def on_device(cells: Array, problem: Any) -> Fits:
         fit = partial(of_cell, problem)

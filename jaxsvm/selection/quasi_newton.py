@@ -1,17 +1,18 @@
-"""The default optimiser of `tune`: L-BFGS in a trust region, as an optax transformation.
+"""The default optimiser of `tune`: L-BFGS in a trust region, with optax's `init` and `update`.
 
 A validation loss has kinks close together, at which a line search spends many fits to no purpose.
 Here each evaluation is one step. It is always taken from the best point so far, and one that fails
 still teaches the curvature.
 """
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import optax
-from jax import Array, lax
-from jax.flatten_util import ravel_pytree
+from jax import Array
+
+from jaxsvm.control import xp
+from jaxsvm.problem.qp import dot, norm
 
 MEMORY = 8
 # The most that any coordinate may change in the first step, and in any step.
@@ -29,59 +30,61 @@ class State(NamedTuple):
     gradient_changes: Array
 
 
-def _init(params: Any) -> State:
-    flat = ravel_pytree(params)[0]
-    empty = jnp.zeros((MEMORY, len(flat)), flat.dtype)
-    return State(flat, jnp.asarray(jnp.inf, flat.dtype), jnp.zeros_like(flat), empty, empty)
+def flattened(params: Any) -> Array:
+    return xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(params)])
 
 
-def _update(
-    updates: Any, state: State, params: Any, *, value: Array, **_: Any
-) -> tuple[Any, State]:
-    (point, unravel), gradient = ravel_pytree(params), ravel_pytree(updates)[0]
+def _shaped_like(params: Any, flat: Array) -> Any:
+    leaves, structure = jax.tree.flatten(params)
+    parts = xp.split(flat, list(accumulate(leaf.size for leaf in leaves[:-1])))
+    shaped = [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
+
+
+def init(params: Any) -> State:
+    flat = flattened(params)
+    empty = xp.zeros((MEMORY, len(flat)), flat.dtype)
+    return State(flat, xp.asarray(xp.inf, flat.dtype), xp.zeros_like(flat), empty, empty)
+
+
+def update(slopes: Any, state: State, params: Any, *, value: Array) -> tuple[Any, State]:
+    point, gradient = flattened(params), flattened(slopes)
     step, change = point - state.best, gradient - state.gradient
-    first, better = jnp.isinf(state.value), value < state.value
-    curved = step @ change > 0.05 * jnp.linalg.norm(step) * jnp.linalg.norm(change)
+    first, better = xp.isinf(state.value), value < state.value
+    curved = dot(step, change) > 0.05 * norm(step) * norm(change)
 
     def remember(memory: Array, newest: Array) -> Array:
-        appended = jnp.concatenate([memory[1:], newest[None]])
-        return jnp.where(curved & jnp.isfinite(value), appended, memory)
+        appended = xp.concatenate([memory[1:], newest[None]])
+        return xp.where(curved & xp.isfinite(value), appended, memory)
 
     best, least, slope = jax.tree.map(
-        lambda new, old: jnp.where(better, new, old), (point, value, gradient), tuple(state[:3])
+        lambda new, old: xp.where(better, new, old), (point, value, gradient), tuple(state[:3])
     )
     state = State(
         best, least, slope, remember(state.steps, step), remember(state.gradient_changes, change)
     )
-    radius = jnp.minimum(jnp.where(better, GROWTH, RETREAT) * jnp.abs(step).max(), MAX_RADIUS)
-    radius = jnp.where(first, FIRST_RADIUS, radius)
+    last = xp.abs(step).max()
+    radius = xp.minimum(xp.where(better, GROWTH * last, RETREAT * last), MAX_RADIUS)
+    radius = xp.where(first, FIRST_RADIUS, radius)
 
     direction = -_inverse_hessian_times(state, state.gradient)
-    length = jnp.maximum(jnp.abs(direction).max(), jnp.finfo(point.dtype).tiny)
+    length = xp.maximum(xp.abs(direction).max(), xp.finfo(point.dtype).tiny)
     # With no sign of a minimum ahead, go as far as is trusted.
     unchecked = ~state.steps.any() | (better & ~curved)
-    move = direction / length * jnp.where(unchecked, radius, jnp.minimum(length, radius))
-    return unravel(state.best + move - point), state
+    move = direction / length * xp.where(unchecked, radius, xp.minimum(length, radius))
+    return _shaped_like(params, state.best + move - point), state
 
 
 def _inverse_hessian_times(state: State, vector: Array) -> Array:
     """The two-loop recursion of L-BFGS."""
     products = (state.steps * state.gradient_changes).sum(axis=1)
-    memory = (state.steps, state.gradient_changes, jnp.where(products > 0, 1 / products, 0))
-
-    def backward(vector: Array, pair: tuple[Array, ...]) -> tuple[Array, Array]:
-        step, change, weight = pair
-        share = weight * (step @ vector)
-        return vector - share * change, share
-
-    def forward(vector: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
-        step, change, weight, share = pair
-        return vector + (share - weight * (change @ vector)) * step, None
-
-    vector, shares = lax.scan(backward, vector, memory, reverse=True)
+    weights, shares = xp.where(products > 0, 1 / products, 0), {}
+    for k in reversed(range(MEMORY)):
+        shares[k] = weights[k] * dot(state.steps[k], vector)
+        vector = vector - shares[k] * state.gradient_changes[k]
     # The longer of the two usual scalings, since a loss is far flatter along its valley.
-    scale = jnp.where(products[-1] > 0, (state.steps[-1] ** 2).sum() / products[-1], 1)
-    return lax.scan(forward, scale * vector, (*memory, shares))[0]
-
-
-trust_region_lbfgs = optax.GradientTransformationExtraArgs(_init, _update)
+    vector = vector * xp.where(products[-1] > 0, (state.steps[-1] ** 2).sum() / products[-1], 1)
+    for k in range(MEMORY):
+        correction = shares[k] - weights[k] * dot(state.gradient_changes[k], vector)
+        vector = vector + correction * state.steps[k]
+    return vector

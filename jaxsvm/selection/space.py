@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.control import is_traced
+from jaxsvm.control import bookkeeping, is_traced, xp
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Formulation
 
@@ -78,10 +78,10 @@ class Space(eqx.Module):
         return low, high
 
     def _coordinate(self, name: str, value: Any, like: Any) -> Array:
-        xp = _library(value)
-        value = xp.broadcast_to(xp.asarray(value, like.dtype), like.shape)
+        library = _library(value)
+        value = library.broadcast_to(library.asarray(value, like.dtype), like.shape)
         with np.errstate(divide="ignore"):
-            return xp.log(xp.maximum(value, 0)) if name in self.logarithmic else value
+            return library.log(library.maximum(value, 0)) if name in self.logarithmic else value
 
     def encode(self, changes: Mapping[str, Any]) -> Coordinates:
         """The coordinates of the start with some of its tuned parameters changed."""
@@ -90,20 +90,22 @@ class Space(eqx.Module):
         values = {**start, **changes}
         return {name: self._coordinate(name, values[name], start[name]) for name in self.lower}
 
+    @bookkeeping()
     def decode(self, coordinates: Coordinates) -> Hyperparameters:
         values = self.start.by_name()
         for name, coordinate in coordinates.items():
-            values[name] = jnp.exp(coordinate) if name in self.logarithmic else coordinate
+            values[name] = xp.exp(coordinate) if name in self.logarithmic else coordinate
         return jax.tree.unflatten(jax.tree.structure(self.start), values.values())
 
+    @bookkeeping()
     def clip(self, coordinates: Coordinates) -> Coordinates:
-        return jax.tree.map(jnp.clip, coordinates, self.lower, self.upper)
+        return jax.tree.map(xp.clip, coordinates, self.lower, self.upper)
 
     def along_bounds(self, coordinates: Coordinates, gradient: Coordinates) -> Coordinates:
         """The gradient without the parts that a bound stands in the way of."""
 
         def project(value: Array, slope: Array, low: Array, high: Array) -> Array:
-            return jnp.where(jnp.where(slope > 0, value <= low, value >= high), 0, slope)
+            return xp.where(xp.where(slope > 0, value <= low, value >= high), 0, slope)
 
         return jax.tree.map(project, coordinates, gradient, self.lower, self.upper)
 

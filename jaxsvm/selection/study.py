@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxsvm import sizes
-from jaxsvm.control import is_traced
+from jaxsvm.control import Record, as_arrays, is_traced, static
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.multiclass import class_labels
 from jaxsvm.problem.inputs import Inputs
@@ -19,7 +17,7 @@ from jaxsvm.selection.folds import Splits, deal, splits_of
 from jaxsvm.selection.losses import Loss, loss_named
 
 
-class Study(eqx.Module):
+class Study(Record):
     """The rows themselves are kept apart, so that what uses this is compiled for any width."""
 
     tasks: Tasks
@@ -27,7 +25,7 @@ class Study(eqx.Module):
     places: Array
     y: Array
     weights: Array
-    loss: Loss = eqx.field(static=True)
+    loss: Loss = static()
 
     def judge(self, scores: Array) -> Array:
         """The loss of all the held-out scores together."""
@@ -98,7 +96,7 @@ def study_of(
         weights=tasks.held.ravel()[places] * is_real.astype(tasks.y.dtype),
         loss=loss_named(loss, is_regression),
     )
-    return jax.tree.map(jnp.asarray, study), inputs
+    return as_arrays(study), inputs
 
 
 def _with_validation(inputs: Inputs, X: Any, y: Any, validation: Any) -> tuple[Inputs, Any]:

@@ -4,29 +4,38 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jaxsvm.control import choose, compiled, is_traced, one_at_a_time, repeat
+from jaxsvm.control import (
+    as_arrays,
+    bookkeeping,
+    choose,
+    compiled,
+    is_traced,
+    one_at_a_time,
+    repeat,
+    xp,
+)
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
 from jaxsvm.models.multiclass import fit_multiclass
 from jaxsvm.rows.matrix import Matrix
+from jaxsvm.selection import quasi_newton
 from jaxsvm.selection.cross_validation import Fits
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.objective import Evaluation, Objective
-from jaxsvm.selection.quasi_newton import trust_region_lbfgs
 from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
 from jaxsvm.selection.study import study_of
 from jaxsvm.solvers.settings import Settings
 from jaxsvm.solvers.watch import progress_bar
+
+if TYPE_CHECKING:
+    import optax
 
 # The default optimiser stops after PATIENCE steps in a row that gain under this share of the loss.
 LEAST_GAIN, PATIENCE = 1e-3, 3
@@ -62,7 +71,7 @@ class _Search(NamedTuple):
     idle: Array  # steps since the last real gain
     tried: Coordinates
     losses: Array
-    going: Array
+    going: Any
 
 
 def tune(
@@ -74,7 +83,7 @@ def tune(
     cv: Any = 5,
     validation: tuple[ArrayLike, ...] | None = None,
     loss: str | Loss | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     epsilon: ArrayLike | None = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
@@ -130,10 +139,10 @@ def tune(
 
     # The search has no derivative; the refitted model has its own, at the point found.
     search = one_at_a_time(descend, *lax.stop_gradient((objective, inputs.on_device(), points)))
-    best, history = _results(space, search)
+    best, history, least = as_arrays(_results(space, search))
     if not is_traced(search):
         history = jax.tree.map(lambda leaf: np.asarray(leaf)[: int(search.n_tried)], history)
-        if math.isinf(search.best.loss):
+        if math.isinf(least):
             warnings.warn(
                 "No point's fits converged with a finite loss, so tune returns its start. "
                 "Allow more max_time, or start from a smaller C.",
@@ -153,36 +162,39 @@ def tune(
             model = fit_multiclass(best.kernel, X, y, best.C, n_classes=n_classes, **options)
         else:
             model = fit_svc(best.kernel, X, y, best.C, **options)
-    return Tuned(best.kernel, best.C, model, history, search.best.loss, best.epsilon)
+    return Tuned(best.kernel, best.C, model, history, least, best.epsilon)
 
 
 def _descend(
     objective: Objective,
     X: Matrix,
     points: list[Coordinates],
-    optimizer: optax.GradientTransformation | None,
+    optimizer: "optax.GradientTransformation | None",
     max_steps: int,
     settings: Settings,
     verbose: bool | None,
 ) -> _Search:
     """Try each of `points`, and then take steps from the best of them."""
-    starts, search = _begin(objective, points, optimizer, len(points) + max_steps)
+    starts, search = _begin(objective, points, length=len(points) + max_steps)
+    if optimizer is not None:
+        search = search._replace(optimizer_state=optimizer.init(as_arrays(points[0])))
     traced = is_traced(search)
     bar = None if traced else progress_bar("tuning", len(search.losses), verbose)
 
     def step(search: _Search) -> _Search:
         point = objective.evaluate(X, search.next, search.best.fits, settings)
-        search, point, action = _record(search, point, starts, optimizer is None)
+        search, point, action = _record(search, point, starts, may_stop=optimizer is None)
         if bar is not None:
             bar.set_postfix_str(f"validation loss {search.best.loss:.4g}", refresh=False)
             bar.update()
         if not settings.watch.in_time:
-            return search._replace(going=jnp.array(False))
+            return search._replace(going=np.False_)
 
         def move() -> _Search:
-            # Only a user's optimiser may make evaluations of its own, and so need the rows.
-            rows = None if optimizer is None else X
-            return _move(objective, rows, search, point, objective.gradient(X, point), optimizer)
+            slope = objective.gradient(X, point)
+            if optimizer is None:
+                return _move(objective.space, search, point, slope)
+            return _move_by_optax(objective, X, search, point._replace(gram=None), slope, optimizer)
 
         return choose(action, [lambda: search, move])
 
@@ -194,86 +206,99 @@ def _descend(
             bar.close()
 
 
-def _transformation(optimizer: optax.GradientTransformation | None) -> Any:
-    return optax.with_extra_args_support(optimizer or trust_region_lbfgs)
-
-
-@compiled("optimizer", "length")
+@bookkeeping("length")
 def _begin(
-    objective: Objective, points: list[Coordinates], optimizer: Any, length: int
+    objective: Objective, points: list[Coordinates], length: int
 ) -> tuple[Coordinates, _Search]:
     first, dtype = points[0], objective.study.y.dtype
-    worst = jnp.asarray(jnp.inf, dtype)
+    worst = xp.asarray(xp.inf, dtype)
+    fits = Fits.blank(objective.study.tasks)
     search = _Search(
-        n_tried=jnp.int32(0),
+        n_tried=xp.int32(0),
         next=first,
-        best=Evaluation(first, Fits.blank(objective.study.tasks), worst, worst),
-        optimizer_state=_transformation(optimizer).init(first),
-        idle=jnp.int32(0),
-        tried=jax.tree.map(lambda leaf: jnp.full((length, *leaf.shape), jnp.nan, dtype), first),
-        losses=jnp.full(length, jnp.nan, dtype),
-        going=jnp.array(True),
+        best=Evaluation(first, fits, worst, worst, (first, fits.scores)),
+        optimizer_state=quasi_newton.init(first),
+        idle=xp.int32(0),
+        tried=jax.tree.map(lambda leaf: xp.full((length, *leaf.shape), xp.nan, dtype), first),
+        losses=xp.full(length, xp.nan, dtype),
+        going=xp.array(True),
     )
     clipped = map(objective.space.clip, points)
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *clipped), search
+    return jax.tree.map(lambda *leaves: xp.stack(leaves), *clipped), search
 
 
-@compiled("may_stop")
+@bookkeeping("may_stop")
 def _record(
     search: _Search, point: Evaluation, starts: Coordinates, may_stop: bool
 ) -> tuple[_Search, Evaluation, Array]:
     """The search after an evaluation, the point to move on from, and 1 if a move is due."""
 
     def either(condition: Array, this: Any, that: Any) -> Any:
-        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
+        return choose(condition, [lambda: that, lambda: this])
+
+    def append(record: Array, new: Array) -> Array:
+        is_next = xp.arange(len(record), dtype=xp.int32) == search.n_tried
+        return xp.where(is_next.reshape(-1, *[1] * new.ndim), new[None], record)
 
     count, n_starts = search.n_tried + 1, len(jax.tree.leaves(starts)[0])
-    best = either(point.value + TIE * jnp.abs(point.value) < search.best.value, point, search.best)
-    gained = point.value + LEAST_GAIN * jnp.abs(point.value) < search.best.value
-    idle = jnp.where(gained | (count <= n_starts), 0, search.idle + 1)
-    hopeless = (count >= n_starts) & jnp.isinf(best.value)
-    going = (count < len(search.losses)) & ~hopeless & ~(may_stop & (idle >= PATIENCE))
+    best = either(point.value + TIE * xp.abs(point.value) < search.best.value, point, search.best)
+    gained = point.value + LEAST_GAIN * xp.abs(point.value) < search.best.value
+    idle = xp.where(gained | (count <= n_starts), 0, search.idle + 1)
+    hopeless = (count >= n_starts) & xp.isinf(best.value)
+    going = (count < len(search.losses)) & ~hopeless & ~((idle >= PATIENCE) & may_stop)
     search = search._replace(
         n_tried=count,
-        next=jax.tree.map(lambda leaf: leaf[jnp.minimum(count, n_starts - 1)], starts),
+        next=jax.tree.map(lambda leaf: leaf[xp.minimum(count, n_starts - 1)], starts),
         best=best,
         idle=idle,
-        tried=jax.tree.map(
-            lambda all, new: all.at[count - 1].set(new), search.tried, point.coordinates
-        ),
-        losses=search.losses.at[count - 1].set(point.loss),
+        tried=jax.tree.map(append, search.tried, point.coordinates),
+        losses=append(search.losses, point.loss),
         going=going,
     )
-    action = (going & (count >= n_starts)).astype(jnp.int32)
-    return search, either(count == n_starts, best, point), action
+    action = (going & (count >= n_starts)).astype(xp.int32)
+    point = either(count == n_starts, best, point)
+    if best.gram is not None and count >= n_starts:  # no gradient will be taken there again
+        search = search._replace(best=best._replace(gram=None))
+    return search, point, action
+
+
+@bookkeeping()
+def _move(space: Space, search: _Search, point: Evaluation, slope: Coordinates) -> _Search:
+    updates, state = quasi_newton.update(
+        slope, search.optimizer_state, point.coordinates, value=point.value
+    )
+    following = space.clip(jax.tree.map(xp.add, point.coordinates, updates))
+    move = quasi_newton.flattened(following) - quasi_newton.flattened(search.best.coordinates)
+    going = xp.abs(move).max() > LEAST_MOVE
+    return search._replace(next=following, optimizer_state=state, going=going)
 
 
 @compiled("optimizer")
-def _move(
+def _move_by_optax(
     objective: Objective,
-    X: Any,
+    X: Matrix,
     search: _Search,
     point: Evaluation,
     slope: Coordinates,
     optimizer: Any,
 ) -> _Search:
+    """It never stops for a short step, since a schedule may begin with steps of zero."""
+    import optax  # slow to import, and the default optimiser does without it
+
     extras = {
         "value": point.value,
         "grad": slope,
         "value_fn": objective.as_function(X, search.best.fits),
     }
-    updates, state = _transformation(optimizer).update(
+    updates, state = optax.with_extra_args_support(optimizer).update(
         slope, search.optimizer_state, point.coordinates, **extras
     )
     following = objective.space.clip(optax.apply_updates(point.coordinates, updates))
-    move = ravel_pytree(following)[0] - ravel_pytree(search.best.coordinates)[0]
-    # A user's schedule may begin with steps of zero.
-    going = jnp.abs(move).max() > LEAST_MOVE if optimizer is None else search.going
-    return search._replace(next=following, optimizer_state=state, going=going)
+    return search._replace(next=following, optimizer_state=state)
 
 
-@compiled()
-def _results(space: Space, search: _Search) -> tuple[Hyperparameters, History]:
+@bookkeeping()
+def _results(space: Space, search: _Search) -> tuple[Hyperparameters, History, Array]:
     tried = space.decode(search.tried).by_name()
     history = History({name: tried[name] for name in search.tried}, search.losses)
-    return space.decode(search.best.coordinates), history
+    return space.decode(search.best.coordinates), history, search.best.loss

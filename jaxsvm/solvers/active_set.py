@@ -20,17 +20,15 @@ def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array
 
 def finish(block: Block, beta: Array, target: Array, max_steps: Array | int) -> Array:
     """Improve a feasible β until its violation is under `target`, or the steps run out."""
-    constraints = block.constraints
+    constraints, Q = block.constraints, block.matrix()
 
     def gradient_at(beta: Array) -> Array:
-        return block.gradient - block.Q @ (beta - block.beta)
+        return block.gradient - Q @ (beta - block.beta)
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         beta, gradient, free, count = carry
         members = constraints.groups & free[None]
-        direction, _ = solve_bordered(
-            block.Q, members, gradient, jnp.zeros_like(constraints.totals)
-        )
+        direction = solve_bordered(Q, members, gradient)
         bound = jnp.where(direction > 0, constraints.upper, constraints.lower)
         reach = jnp.where(direction != 0, (bound - beta) / direction, jnp.inf)
         length = jnp.minimum(reach.min(), 1)

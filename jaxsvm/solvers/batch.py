@@ -14,8 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxsvm import backends, sizes
-from jaxsvm.problem.cache import Cache
+from jaxsvm import backends
 from jaxsvm.problem.gram import OneOfSeveral, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.solvers import newton, plan, smo
@@ -76,7 +75,7 @@ def _together(matrices: Array, which: Array, problems: Any) -> Solution:
         return jax.vmap(of_one)(*jax.tree.map(lambda x: x[among], (which, problems, *per_problem)))
 
     def all_starts(states: State, plans: Plan) -> tuple[Proposal, Array]:
-        return each(lambda qp, start, _: plan.propose_start(qp, start)), plans.going
+        return each(lambda _, start, __: plan.propose_start(start)), plans.going
 
     def all_smo(states: State, plans: Plan) -> tuple[Proposal, Array]:
         return each(_smo_round, states, jnp.where(plans.going, plans.max_steps, 0)), plans.going
@@ -87,12 +86,12 @@ def _together(matrices: Array, which: Array, problems: Any) -> Solution:
         room = backend.matrices_per_batch(size, matrices.dtype) // BLOCK_COPIES
         wants = jnp.where(plans.going & (plans.round >= FIRST_BLOCK), plans.round, 0)
         wanted, among = lax.top_k(wants, max(min(backend.newton_batch, room, len(which)), 1))
-        some = each(lambda qp, _, __, at: newton.propose_block(qp, at, size), states, among=among)
+        some = each(partial(_newton_round, size), states, among=among)
         unmoved = jax.vmap(Proposal.of, (0, None))(states.beta, 0)
         proposals = jax.tree.map(lambda every, part: every.at[among].set(part), unmoved, some)
         return proposals, jnp.zeros_like(plans.going).at[among].set(wanted > 0)
 
-    ladder = sizes.ladder(problems[1].shape[1])
+    ladder = backends.current().ladder(problems[1].shape[1])
     rounds: list[Any] = [all_starts, all_smo, *(partial(some_blocks, size) for size in ladder)]
 
     def one_round(carry: tuple[State, Plan]) -> tuple[State, Plan]:
@@ -126,9 +125,11 @@ def _merge_batches(
 
 
 def _smo_round(qp: QP, _: Array, goal: Goal, state: State, max_steps: Array) -> Proposal:
-    return smo.propose(
-        qp, goal, state, max_steps, lambda _: True, Cache(qp.gram, qp.constraints, 0)
-    )
+    return smo.propose(qp, None, goal, state, max_steps, lambda _: True)
+
+
+def _newton_round(size: int, qp: QP, _: Array, __: Goal, state: State) -> Proposal:
+    return newton.propose_block(qp, state, jnp.int32(size), capacity=size)
 
 
 def _settle(

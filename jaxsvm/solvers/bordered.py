@@ -1,7 +1,7 @@
 """The optimality conditions on the free variables, as one linear system.
 
     [ Q  Eᵀ ] [ x ]   [ r ]
-    [ E  0  ] [ b ] = [ s ]        E marks each group's members
+    [ E  0  ] [ b ] = [ 0 ]        E marks each group's members
 
 Duplicate rows and low-rank kernels make it singular. It is solved with a small ridge, whose error
 refinement removes, so it gives a solution wherever one exists and a finite value elsewhere.
@@ -10,6 +10,9 @@ refinement removes, so it gives a solution wherever one exists and a finite valu
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
+
+from jaxsvm.problem.qp import Block
+from jaxsvm.solvers.blocks import native_on_cpu
 
 REFINEMENTS = 3
 
@@ -21,8 +24,20 @@ def rounding_ridge(diagonal: Array) -> Array:
     return 4 * eps * len(diagonal) ** 0.5 * jnp.maximum(diagonal, eps**0.5 * scale)
 
 
-def solve_bordered(Q: Array, members: Array, r: Array, s: Array) -> tuple[Array, Array]:
-    """x and b. Variables that are no group's members get x = 0, and empty groups b = 0."""
+def solve_small(matrix: Array, vector: Array) -> Array:
+    """One unknown needs no factorisation, which would be slow to compile."""
+    return vector / matrix[0] if len(vector) == 1 else jnp.linalg.solve(matrix, vector)
+
+
+@native_on_cpu("newton_step")
+def newton_step(block: Block, *_: Array) -> tuple[Array, Array]:
+    """x for r = the gradient, on the variables that are not pinned. It counts as one step."""
+    members = block.constraints.groups & block.constraints.movable[None]
+    return solve_bordered(block.matrix(), members, block.gradient), jnp.int32(1)
+
+
+def solve_bordered(Q: Array, members: Array, r: Array) -> Array:
+    """x, which is 0 for variables that are no group's members."""
     free, occupied = members.any(axis=0), members.any(axis=1)
     Q, E = jnp.where(free[:, None] & free[None, :], Q, 0), members.astype(Q.dtype)
     system = jnp.block([[Q, E.T], [E, jnp.zeros((len(E), len(E)), Q.dtype)]])
@@ -30,10 +45,9 @@ def solve_bordered(Q: Array, members: Array, r: Array, s: Array) -> tuple[Array,
     ridge = jnp.concatenate([jnp.where(free, rounding_ridge(jnp.diagonal(Q)), 1), empty])
     # LU rather than Cholesky, because the border and some kernels are indefinite.
     factors = lu_factor(system + jnp.diag(ridge))
-    right = jnp.concatenate([jnp.where(free, r, 0), jnp.where(occupied, s, 0)])
+    right = jnp.concatenate([jnp.where(free, r, 0), jnp.zeros_like(empty)])
 
     def refine(_: Array, solution: Array) -> Array:
         return solution + lu_solve(factors, right - system @ solution)
 
-    solution = lax.fori_loop(0, REFINEMENTS + 1, refine, jnp.zeros_like(right))
-    return solution[: len(Q)], solution[len(Q) :]
+    return lax.fori_loop(0, REFINEMENTS + 1, refine, jnp.zeros_like(right))[: len(Q)]

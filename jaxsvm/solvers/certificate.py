@@ -6,13 +6,10 @@ computed here, for every row and in the problem's own precision, and the status 
 
 from typing import NamedTuple
 
-import jax
 from jax import Array
 
-from jaxsvm.control import bookkeeping, xp
-from jaxsvm.problem.gram import few_columns
+from jaxsvm.control import bookkeeping, surely, xp
 from jaxsvm.problem.qp import QP, dot, norm
-from jaxsvm.problem.tiles import Subset
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Goal
 
@@ -23,7 +20,7 @@ ROUNDING_MARGIN = 1000
 
 
 class Proposal(NamedTuple):
-    """A feasible point from one round of a solver."""
+    """A point from one round of a solver. It may be a little off the feasible set."""
 
     beta: Array
     steps: Array
@@ -49,7 +46,7 @@ class State(NamedTuple):
     stalls: Array
     least_violation: Array
     drift: Array  # rounding that updates have left in the gradient
-    rough_tiles: Array  # whether float32 tiles have been accurate enough so far
+    single_suffices: Array  # whether float32 tiles have been accurate enough so far
 
 
 def blank_state(qp: QP) -> State:
@@ -67,44 +64,26 @@ def blank_state(qp: QP) -> State:
         stalls=count,
         least_violation=zero + xp.inf,
         drift=zero,
-        rough_tiles=xp.array(True),
+        single_suffices=xp.array(True),
     )
 
 
-class _Move(NamedTuple):
-    """A point, whose gradient is `partial` less one product with the kernel."""
-
-    beta: Array
-    partial: Array
-    drift: Array
-
-
-def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
-    """Move to the proposed point unless it is worse, and decide whether the solve is over."""
-    move, product = _move_to(qp, state, proposal.beta)
-    return _judge(qp, goal, state, proposal, move, few_columns(qp.gram, *product))
-
-
-@bookkeeping()
-def _move_to(qp: QP, state: State, beta: Array) -> tuple[_Move, tuple[Subset, Subset, Array]]:
-    """The product involves only the variables that moved, while the rounding allows that."""
-    beta = qp.constraints.rebalance(beta)
+def _move_to(qp: QP, state: State, beta: Array) -> tuple[Array, Array]:
+    """The gradient at β and its drift: from only the variables that moved, if rounding allows."""
     drift = xp.hypot(state.drift, qp.rounding(beta - state.beta))
     afresh = drift > 0.05 * state.target
     step = xp.where(afresh, beta, beta - state.beta)
-    partial = xp.where(afresh, qp.linear, state.gradient) - qp.ridge * step
-    rows, coef = qp.gram.listed(qp.per_row(qp.constraints.movable) > 0), qp.per_row(step)
-    columns = Subset.where(coef != 0)
-    move = _Move(beta, partial, xp.where(afresh, qp.rounding(beta), drift))
-    return move, (rows, columns, coef[columns.indices])
+    known = xp.where(afresh, qp.linear, state.gradient)
+    gradient = known - qp.quick_product(step, qp.constraints.movable)
+    return gradient, xp.where(afresh, qp.rounding(beta), drift)
 
 
 @bookkeeping()
-def _judge(
-    qp: QP, goal: Goal, state: State, proposal: Proposal, move: _Move, product: Array
-) -> State:
+def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
+    """Move to the proposed point unless it is worse, and decide whether the solve is over."""
     constraints = qp.constraints
-    beta, gradient, drift = move.beta, move.partial - qp.per_variable(product), move.drift
+    beta = constraints.project(proposal.beta)
+    gradient, drift = _move_to(qp, state, beta)
     # False also where the error is NaN, which is where the solver tracked nothing.
     misled = xp.abs(proposal.gradient - gradient) > 0.1 * state.violation
 
@@ -113,11 +92,9 @@ def _judge(
     doubt = (drift + state.drift) * norm(step)
     first = state.rounds == 0
     accepted = first | (gain >= -doubt)
-    beta, gradient, drift = jax.tree.map(
-        lambda new, old: xp.where(accepted, new, old),
-        (beta, gradient, drift),
-        (state.beta, state.gradient, state.drift),
-    )
+    beta = xp.where(accepted, beta, state.beta)
+    gradient = xp.where(accepted, gradient, state.gradient)
+    drift = xp.where(accepted, drift, state.drift)
     beta, gradient, drift, unbounded = _stretch(qp, beta, gradient, drift)
 
     bias = constraints.bias(beta, gradient)
@@ -158,7 +135,7 @@ def _judge(
         stalls=stalls,
         least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
-        rough_tiles=state.rough_tiles & accepted & progress & ~misled.any(),
+        single_suffices=state.single_suffices & accepted & progress & ~misled.any(),
     )
 
 
@@ -177,7 +154,9 @@ def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array,
     slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - gradient)
     bound = xp.where(beta > 0, constraints.upper, constraints.lower)
     longest = xp.where(beta != 0, bound / beta, xp.inf).min()
-    on_ray = (constraints.totals == 0).all() & (slope > 0)
+    on_ray = (constraints.totals == 0).all() & (slope > 0) & (longest > 2)
+    if surely(~on_ray):
+        return beta, gradient, drift, on_ray
 
     scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max()
     flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum() ** 2

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxsvm.control import xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.solvers.active_set import snap
-from jaxsvm.solvers.bordered import rounding_ridge
+from jaxsvm.solvers.bordered import rounding_ridge, solve_small
 
 # And one more for every so many variables: 45,000 rows of a linear problem can take 63.
 MAX_STEPS, VARIABLES_PER_STEP = 60, 1000
@@ -80,8 +81,17 @@ class Point(NamedTuple):
     multipliers: Array
 
 
+def step_limit(size: int) -> Array:
+    return xp.int32(MAX_STEPS + size // VARIABLES_PER_STEP)
+
+
 def minimise(
-    Q: Curvature, constraints: Constraints, origin: Array, gradient: Array, target: Array
+    Q: Curvature,
+    constraints: Constraints,
+    origin: Array,
+    gradient: Array,
+    target: Array,
+    max_steps: Array,
 ) -> tuple[Array, Array]:
     """The minimiser, with exact bounds, and the steps taken. `gradient` is the one at `origin`."""
     movable, dtype = constraints.movable, origin.dtype
@@ -132,7 +142,7 @@ def minimise(
 
         def direction(unconstrained: Array, gaps: Array) -> Point:
             """Newton's direction towards slack · multiplier = gaps."""
-            bias = _solve_small(coupling, E @ unconstrained - lacking)
+            bias = solve_small(coupling, E @ unconstrained - lacking)
             beta = unconstrained - response @ bias
             change = jnp.where(bounded, sign * beta[None], 0)
             return Point(beta, bias, change, (gaps - multipliers * change) / slacks - multipliers)
@@ -157,7 +167,7 @@ def minimise(
         return new, sound & (error > jnp.maximum(0.1 * target, noise)), count + 1
 
     point, _, steps = lax.while_loop(
-        lambda carry: carry[1] & (carry[2] < MAX_STEPS + len(origin) // VARIABLES_PER_STEP),
+        lambda carry: carry[1] & (carry[2] < max_steps),
         step,
         (start(), jnp.array(True), jnp.int32(0)),
     )
@@ -165,7 +175,3 @@ def minimise(
     held = bounded & (point.slacks * diagonal[None] < point.multipliers)
     held &= ~bounded[::-1] | (point.slacks <= point.slacks[::-1])
     return snap(constraints, point.beta, held[0], held[1]), steps
-
-
-def _solve_small(matrix: Array, vector: Array) -> Array:
-    return vector / matrix[0] if len(vector) == 1 else jnp.linalg.solve(matrix, vector)

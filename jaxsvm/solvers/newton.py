@@ -4,15 +4,14 @@ A block holds the free support vectors, the rows that violate, and then the rows
 When those cover every row that must still move, one block finishes the problem.
 """
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm import sizes
-from jaxsvm.control import compiled, xp
-from jaxsvm.problem.qp import QP
-from jaxsvm.solvers import active_set
+from jaxsvm import backends
+from jaxsvm.control import bookkeeping, compiled, largest, put, xp
+from jaxsvm.problem.qp import QP, Block
+from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
-from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
+from jaxsvm.solvers.interior_point import Dense, LowRank, minimise, step_limit
 
 # The interior point leaves at most a few variables undecided.
 FINISHING_STEPS = 4
@@ -25,28 +24,35 @@ def _pull(qp: QP, state: State) -> Array:
 
 
 def rung_needed(qp: QP, state: State) -> Array:
-    """The index in `sizes.ladder` of the smallest block with room for the unsettled rows."""
+    """The index in the ladder of the smallest block with room for the unsettled rows."""
     unsettled = (_pull(qp, state) >= 0).sum()
     wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum())
-    return (xp.array(sizes.ladder(qp.size)[:-1]) < wanted).sum(dtype=xp.int32)
+    return (xp.array(backends.current().ladder(qp.size)[:-1]) < wanted).sum(dtype=xp.int32)
 
 
-@compiled("size")
-def propose_block(qp: QP, state: State, size: int) -> Proposal:
+@bookkeeping("capacity")
+def propose_block(qp: QP, state: State, size: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
     pull, free = _pull(qp, state) / state.violation, qp.constraints.free(state.beta)
     # Free rows go first if they leave room for others. No pull is above the violation.
-    priority = pull + jnp.where(free & (free.sum() < 0.9 * size), 2, 0)
-    indices = lax.top_k(priority.astype(jnp.float32), size)[1]
-    block = qp.block(indices, qp.constraints.movable[indices], state.beta, state.gradient)
-    target = 0.9 * state.target
-    beta, steps = minimise(Dense(block.Q), block.constraints, block.beta, block.gradient, target)
-    beta = active_set.finish(block, beta, target, FINISHING_STEPS)
-    return Proposal.of(state.beta.at[indices].set(beta), steps)
+    priority = pull + 2 * (free & (10 * free.sum() < 9 * size)).astype(pull.dtype)
+    is_chosen = xp.arange(capacity, dtype=xp.int32) < size
+    chosen = put(xp.zeros_like(free), largest(priority, capacity), is_chosen)
+    limits = (0.9 * state.target, step_limit(capacity), xp.array(False))
+    return Proposal.of(
+        *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.gradient, *limits)
+    )
 
 
-@compiled(hot=True)
+@blocks.native_on_cpu("interior_point")
+def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[Array, Array]:
+    problem = (Dense(block.matrix()), block.constraints, block.beta, block.gradient)
+    beta, steps = minimise(*problem, target, max_steps)
+    return active_set.finish(block, beta, target, FINISHING_STEPS), steps
+
+
+@compiled()
 def propose_low_rank(qp: QP, features: Array, state: State) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
-    Q = LowRank(qp.per_variable(features).T, qp.ridge)
-    return Proposal.of(*minimise(Q, qp.constraints, state.beta, state.gradient, state.target))
+    Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, step_limit(qp.size))
+    return Proposal.of(*minimise(Q, qp.constraints, state.beta, state.gradient, *limits))

@@ -74,8 +74,7 @@ def _admm(programme: Programme, x: Array, y: Array, state: State, max_steps: Arr
 
 
 def _whole(qp: QP, state: State) -> Block:
-    everything = jnp.arange(qp.size, dtype=jnp.int32)
-    return qp.block(everything, qp.constraints.movable, state.beta, state.gradient)
+    return qp.whole_block(state.beta, state.gradient)
 
 
 def _is_hard_margin(qp: QP) -> Array:
@@ -92,11 +91,12 @@ def _finish(qp: QP, state: State, block: Block, beta: Array, steps: Array) -> Pr
 def propose_dual(qp: QP, state: State, max_steps: Array) -> Proposal:
     """ADMM on the QP itself, in x = β / scale with the gradient in units of `force`."""
     block, constraints = _whole(qp, state), qp.constraints
+    Q = block.matrix()
     E = (constraints.groups & constraints.movable[None]).astype(qp.linear.dtype)
     p = jnp.where(constraints.movable, qp.linear, 0)
     force = jnp.maximum(jnp.abs(p).max(), state.violation)
     widest = (constraints.upper - constraints.lower).max()
-    curvature = jnp.abs(jnp.diagonal(block.Q)).max()
+    curvature = jnp.abs(jnp.diagonal(Q)).max()
     scale = jnp.minimum(widest, force / jnp.where(curvature > 0, curvature, 1))
     weight = EQUALITY_WEIGHT / qp.size**0.5
 
@@ -105,7 +105,7 @@ def propose_dual(qp: QP, state: State, max_steps: Array) -> Proposal:
     hard = _is_hard_margin(qp)
     reach = jnp.maximum(p @ state.beta / scale, 1) / force
     programme = Programme(
-        P=block.Q * (scale / force),
+        P=Q * (scale / force),
         c=-p / force,
         A=jnp.concatenate([jnp.eye(qp.size, dtype=p.dtype), weight * E, weight * p[None] / force]),
         **{

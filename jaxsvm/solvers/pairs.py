@@ -1,10 +1,9 @@
 """SMO's inner loop: improve two variables at a time.
 
 Raise βᵢ and lower βⱼ by the same amount, where i violates most and j gains most with it. This is
-the second-order rule of Fan, Chen and Lin (2005).
+the second-order rule of Fan, Chen and Lin (2005). native/smo.cc is the same method in C++.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,8 +11,9 @@ from jax import Array, lax
 
 from jaxsvm import backends
 from jaxsvm.control import pick
-from jaxsvm.problem.constraints import Constraints
+from jaxsvm.problem.qp import Block
 from jaxsvm.solvers import ranking
+from jaxsvm.solvers.blocks import native_on_cpu
 
 
 class Point(NamedTuple):
@@ -23,18 +23,21 @@ class Point(NamedTuple):
     going: Array
 
 
-def improve(
-    row_of: Callable[[Array], Array],
-    diagonal: Array,
-    constraints: Constraints,
-    start: Point,
-    violation: Array,
-    target: Array,
-    max_steps: Array,
-) -> Point:
-    """Step until the violation, which begins at `violation`, is under `target`. Q is by rows."""
+@native_on_cpu("smo")
+def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> tuple[Array, Array]:
+    """β once its violation is under `target`, and the steps taken. Only C++ gains by shrinking."""
+    gram, constraints = block.gram, block.constraints
     lower, upper, groups, _ = constraints
-    dtype, position = diagonal.dtype, jnp.arange(len(diagonal), dtype=jnp.int32)
+    n_rows, dtype = len(gram.diagonal), gram.diagonal.dtype
+    position, copies = jnp.arange(len(lower), dtype=jnp.int32), len(lower) // n_rows
+    ridge = block.ridge.astype(dtype)
+    diagonal = jnp.where(constraints.movable, jnp.tile(gram.diagonal, copies) + ridge, 0)
+
+    def row_of(i: Array) -> Array:
+        row = gram.row(i if copies == 1 else i % n_rows)
+        return jnp.tile(row, copies) + jnp.where(position == i, ridge, 0)
+
+    violation = constraints.violation(block.beta, block.gradient)
     scale = jnp.maximum(jnp.abs(diagonal).max(), jnp.finfo(dtype).tiny ** 0.25)
     # Stands in for zero or negative curvature, where the step runs to a bound.
     least_curvature = jnp.finfo(dtype).eps * scale
@@ -70,6 +73,8 @@ def improve(
         raised = jnp.where(length == room_i, upper, beta + length)
         lowered = jnp.where(length == room_j, lower, beta - length)
         beta = jnp.where(position == i, raised, jnp.where(position == j, lowered, beta))
+        # Only differences matter, and `ranking` is most precise near zero.
+        excess -= constraints.spread([pick(excess, i) for i, _ in tops])
         excess -= length.astype(dtype) * (row - row_of(j))
         return Point(beta, excess, steps + going.astype(steps.dtype), going)
 
@@ -78,4 +83,7 @@ def improve(
             point = lax.optimization_barrier(step(point))  # or each would be fused into the next
         return step(point)
 
-    return lax.while_loop(lambda point: point.going, turn, start)
+    excess = block.gradient - constraints.spread(constraints.bias(block.beta, block.gradient))
+    start = Point(block.beta, excess.astype(dtype), jnp.int32(0), violation > target)
+    end = lax.while_loop(lambda point: point.going, turn, start)
+    return end.beta, end.steps

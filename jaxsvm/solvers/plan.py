@@ -1,27 +1,27 @@
 """Which round a solve takes next, and when it is over."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
-from jaxsvm import backends, sizes
-from jaxsvm.control import bookkeeping, xp
+from jaxsvm import backends
+from jaxsvm.control import bookkeeping, pick, surely, xp
 from jaxsvm.problem.qp import QP
-from jaxsvm.solvers import newton
+from jaxsvm.solvers import blocks, newton
 from jaxsvm.solvers.certificate import Proposal, State, blank_state
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal
 
 # An ordinary problem takes SMO under this many steps, and this many more for each variable. It
-# should never compile a Newton block.
+# should never need a Newton block.
 ORDINARY_STEPS, ORDINARY_STEPS_PER_VARIABLE = 3000, 5
-# SMO's least allowance between blocks.
-LEAST_STEPS = 500
 # Rounds of OSQP, and of Newton blocks per thousand variables, that count as the iteration limit.
 MAX_OSQP_ROUNDS = 8
 MAX_NEWTON_ROUNDS = 100
 
-# A round's index. Newton's follow: a block for each rung, and then the low-rank one.
+# A round's index. Newton's follow: a block for each capacity, and then the low-rank one.
 START, MAIN, FIRST_BLOCK = 0, 1, 2
 
 
@@ -30,6 +30,7 @@ class Plan(NamedTuple):
 
     round: Array
     max_steps: Array
+    block_size: Array
     smo_steps: Array  # since the last Newton round
     newton_rounds: Array
     violation: Array  # before the round
@@ -43,12 +44,12 @@ def begin(qp: QP, goal: Goal) -> tuple[State, Plan]:
     status = xp.where(goal.valid_input, status, Status.INVALID_INPUT.code)
     zero, state = xp.int32(0), blank_state(qp)._replace(status=status)
     going = status == Status.RUNNING.code
-    return state, Plan(xp.int32(START), zero, zero, zero, state.violation, going)
+    return state, Plan(xp.int32(START), zero, zero, zero, zero, state.violation, going)
 
 
 @bookkeeping()
-def propose_start(qp: QP, start: Array) -> Proposal:
-    return Proposal.of(qp.constraints.project(xp.where(xp.isfinite(start), start, 0)), 0)
+def propose_start(start: Array) -> Proposal:
+    return Proposal.of(xp.where(xp.isfinite(start), start, 0), 0)
 
 
 @bookkeeping("solver", "low_rank")
@@ -67,16 +68,20 @@ def follow(
     plan = Plan(
         round=xp.int32(MAIN),
         max_steps=goal.max_iter - state.iterations,
+        block_size=last.block_size,
         smo_steps=xp.where(after_newton, 0, last.smo_steps + steps),
         newton_rounds=last.newton_rounds + after_newton.astype(xp.int32),
         violation=state.violation,
         going=last.going,
     )
     spent = xp.array(False)
+    if surely(state.status != Status.RUNNING.code):
+        return state, plan._replace(going=xp.array(False))
     if solver in ("osqp", "primal"):
         spent = state.rounds > MAX_OSQP_ROUNDS
     elif solver == "newton":
-        plan = plan._replace(round=_newton_round(qp, state, plan, low_rank)[0])
+        newton_round, size, _ = _newton_round(qp, state, plan, low_rank)
+        plan = plan._replace(round=newton_round, block_size=size)
         spent = plan.newton_rounds >= MAX_NEWTON_ROUNDS * (1 + qp.size // 1000)
     elif solver == "auto":
         plan = _smo_or_newton(qp, goal, state, last, plan, low_rank)
@@ -91,10 +96,13 @@ def _smo_or_newton(
     qp: QP, goal: Goal, state: State, last: Plan, plan: Plan, low_rank: bool
 ) -> Plan:
     """Turn to Newton once SMO has spent what that would cost, or sooner if it plainly will."""
-    newton_round, cost = _newton_round(qp, state, plan, low_rank)
+    newton_round, size, cost = _newton_round(qp, state, plan, low_rank)
+    least_steps = backends.current().least_steps
     per_variable = 0 if low_rank else ORDINARY_STEPS_PER_VARIABLE
-    ordinary = xp.where(goal.one_of_many, qp.size, ORDINARY_STEPS + per_variable * qp.size)
-    least = xp.where(plan.newton_rounds == 0, ordinary, LEAST_STEPS).astype(xp.int32)
+    ordinary = xp.where(
+        goal.one_of_many, max(qp.size, least_steps), ORDINARY_STEPS + per_variable * qp.size
+    )
+    least = xp.where(plan.newton_rounds == 0, ordinary, least_steps).astype(xp.int32)
 
     # SMO converges linearly, so its last round's pace says how many steps are left.
     steps = (plan.smo_steps - last.smo_steps).astype(state.violation.dtype)
@@ -103,25 +111,29 @@ def _smo_or_newton(
     due = xp.maximum(xp.where(crawling, cost // 8, cost), least)
     switch = (plan.smo_steps >= due) | ((state.stalls > 0) & (last.round == MAIN))
     # The block that is needed shrinks as SMO goes on, so look again whenever its steps double.
-    allowance = xp.maximum(xp.minimum(plan.smo_steps, due - plan.smo_steps), LEAST_STEPS)
+    allowance = xp.maximum(xp.minimum(plan.smo_steps, due - plan.smo_steps), least_steps)
     allowance = xp.where(plan.smo_steps == 0, least, allowance)
     return plan._replace(
         round=xp.where(switch, newton_round, plan.round),
         max_steps=xp.minimum(plan.max_steps, allowance),
+        block_size=size,
     )
 
 
-def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Array, Array]:
-    """The Newton round that suits this point, and its cost in SMO steps."""
-    ladder = sizes.ladder(qp.size)
+def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Array, Array, Array]:
+    """The Newton round that suits this point, its block's size, and its cost in SMO steps."""
+    backend, capacities = backends.current(), blocks.capacities(qp)
+    ladder, (fixed, cubic) = backend.ladder(qp.size), backend.block_cost
+    rounds = [
+        (FIRST_BLOCK + bisect_left(capacities, size), size, fixed + cubic * (size / 1000) ** 3)
+        for size in ladder
+    ]
+    rounds.append((FIRST_BLOCK + len(capacities), 0, 0))
     # A block that settled nothing was too small.
     rung = xp.minimum(newton.rung_needed(qp, state) + state.stalls, len(ladder) - 1)
-    fixed, cubic = backends.current().block_cost
-    costs = xp.array([int(fixed + cubic * (size / 1000) ** 3) for size in ladder], xp.int32)
-    whole = (plan.newton_rounds == 0) & low_rank
-    return FIRST_BLOCK + xp.where(whole, len(ladder), rung).astype(xp.int32), xp.where(
-        whole, 0, costs[rung]
-    )
+    rung = xp.where((plan.newton_rounds == 0) & low_rank, len(ladder), rung)
+    index, size, cost = pick(np.array(rounds).astype(np.int32), rung)
+    return index, size, cost
 
 
 @bookkeeping("solver")

@@ -4,12 +4,11 @@ A score becomes an integer that sorts as it does, with its index in place of its
 plain maximum then gives both, in a fifth of the time of `jnp.argmax`.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.control import pick
+from jaxsvm.control import in_numpy, largest, pick, xp
 
 # Candidates that enter the exact top-k, which is slow on long vectors.
 SHORTLIST = 4096
@@ -34,19 +33,24 @@ def best(scores: Array, eligible: Array) -> tuple[Array, Array]:
 
 
 def several(scores: Array, eligible: Array, count: int) -> Array:
-    """In each row, the index of the largest score and of nearly the next `count` − 1.
+    """The index of the largest eligible score, and of nearly the next `count` − 1.
 
-    The row's length marks a place for which nothing was eligible.
+    The vector's length marks a place for which nothing was eligible.
     """
-    size = scores.shape[1]
+    size = len(scores)
+    if in_numpy():
+        candidates = xp.flatnonzero(eligible).astype(np.int32)
+        if len(candidates) > count:
+            return candidates[largest(scores[candidates], count)]
+        return xp.append(candidates, xp.full(count - len(candidates), size, np.int32))
     width = min(size, max(SHORTLIST, 4 * count))
     depth = -(-size // width)
     scores, eligible = (
-        jnp.pad(part, ((0, 0), (0, depth * width - size))).reshape(-1, depth, width)
+        jnp.pad(part, (0, depth * width - size)).reshape(depth, width)
         for part in (scores, eligible)
     )
-    layers = jnp.arange(depth, dtype=jnp.int32)[None, :, None]
-    shortlist = _keys(scores, eligible, layers, _mask(depth)).max(axis=1)
-    columns = lax.top_k(shortlist.astype(jnp.float32), count)[1]  # which is fast on floats alone
-    chosen = jax.vmap(pick)(shortlist, columns)
+    layers = jnp.arange(depth, dtype=jnp.int32)[:, None]
+    shortlist = _keys(scores, eligible, layers, _mask(depth)).max(axis=0)
+    columns = largest(shortlist, count)
+    chosen = pick(shortlist, columns)
     return jnp.where(chosen != _NONE, (chosen & _mask(depth)) * width + columns, size)

@@ -40,6 +40,9 @@ class Name(eqx.Module):
     code: Array
     names: tuple[str, ...] = eqx.field(static=True)
 
+    # Equinox would make each method a pytree, at 50 µs a call.
+    __getattribute__ = object.__getattribute__
+
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Name):
             return self.code == other.code

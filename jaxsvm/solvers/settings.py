@@ -76,6 +76,10 @@ class Settings:
         """Whether a whole Gram matrix fits in `cache_size` megabytes."""
         return n_rows**2 * dtype.itemsize <= self.cache_size * 2**20
 
+    def stores(self, n_rows: int, dtype: np.dtype) -> bool:
+        """Whether one fit is faster with its whole Gram matrix, and has room for it."""
+        return n_rows <= backends.current().stored_rows and self.can_store(n_rows, dtype)
+
     def batch_size(self, n_rows: int, dtype: np.dtype) -> int:
         """How many Gram matrices' problems are solved together; 0 if each is solved alone."""
         backend = backends.current()

@@ -1,39 +1,41 @@
-"""Sequential minimal optimisation on working sets.
+"""Sequential minimal optimisation by decomposition, as in SVMlight and ThunderSVM.
 
-Take a few hundred variables: the newer half of the last set, and the worst violators on each side.
-Improve them in pairs on their own dense tile of Q. Then update the gradient of the other rows by
-matrix products, from only the variables that moved. Rows that are far from violating are shrunk
-away until the round ends. A small problem is its own working set.
+    while some variable violates the optimality conditions:
+        set aside the variables that are far from violating (shrinking)
+        choose a working set: the newer half of the last one, and the worst violators
+        improve it in pairs, on its own dense block of Q (`pairs`, the inner loop)
+        update the gradient of the other variables, from those that moved
+
+A small problem is its own working set.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm import backends, sizes
-from jaxsvm.control import bookkeeping, choose, compiled, pick, put, repeat, xp
-from jaxsvm.problem.cache import CHUNK, Cache, Columns
-from jaxsvm.problem.gram import Gram, KernelGram, stored
+from jaxsvm import backends
+from jaxsvm.control import bookkeeping, choose, put, repeat, xp
+from jaxsvm.problem.gram import Gram, KernelGram
 from jaxsvm.problem.qp import QP
-from jaxsvm.problem.tiles import Subset
-from jaxsvm.rows.matrix import lengths_of
 from jaxsvm.solvers import pairs, ranking
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import Goal
 
+# A round aims under its target, to leave room for the rounding that the certificate will reveal.
+AIM = 0.9
 # A working set is left once its violation falls by this factor: more would be undone by the next.
 INNER_REDUCTION = 0.2
 # Or after this many steps for each of its variables.
 STEPS_PER_VARIABLE = 4
-# The most in a set of sparse rows, whose own tile costs as if all were as long as the longest.
-SPARSE_SET = 512
-# Working sets in a sweep, which bounds the time between returns to Python. Shrinking comes between.
-SETS_PER_SWEEP, SETS_WITHOUT_SHRINKING = 4, 16
-# A row is shrunk when it is this share of the violation clear of violating. Less costs more rounds.
+# A whole problem comes back to Python, for Ctrl-C and the clock, after so many steps for each of
+# its variables, or so many steps × variables.
+WHOLE_STEPS_PER_VARIABLE, WHOLE_WORK = 128, 2**29
+# A variable is shrunk when it is this share of the violation clear of violating.
 SHRINK_MARGIN = 0.7
+# Sets between two shrinkings.
+SHRINK_PERIOD = 2
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
 ROUND_LENGTH = 10
 
@@ -45,41 +47,114 @@ class Progress(NamedTuple):
     newest: Array  # the variables that last joined the working set; `size` marks an empty place
     middle: Array  # of each group's highest floor and lowest ceiling
     violation: Array
+    sets: Array
     steps: Array
     work: Array  # in kernel entries
     going: Array
 
 
 def propose(
-    qp: QP, goal: Goal, state: State, max_steps: Array, watch: Callable[[Array], bool], cache: Cache
+    qp: QP,
+    rounded: Gram | None,
+    goal: Goal,
+    state: State,
+    max_steps: Array,
+    watch: Callable[[Array], bool],
 ) -> Proposal:
-    """One round: sweep until the active rows are optimal, or a certificate is due."""
+    """One round. It takes its kernel values from the float32 `rounded` while those will do."""
 
-    def on_tiles(rough: bool) -> Proposal:
-        gram = cache.select(rough)
-        set_size = backends.current().working_set(qp.size, not isinstance(gram, KernelGram))
-        if cache.columns is not None:
-            set_size = sizes.cached_working_set(qp.size)
-        elif isinstance(gram, KernelGram) and lengths_of(gram.rows) is not None:
-            set_size = min(set_size, SPARSE_SET)
-        # Stored columns are read whole, so shrinking would save nothing.
-        shrinks = cache.columns is None and isinstance(gram, KernelGram) and set_size < qp.size
-        # Aim under the target, to leave room for the rounding that the certificate will reveal.
-        sweep_on = partial(_sweep, qp._replace(gram=gram), 0.9 * state.target, max_steps)
+    def on(gram: Gram) -> Proposal:
+        own, backend = qp._replace(gram=gram), backends.current()
+        set_size = backend.working_set(qp.size, is_stored=not isinstance(gram, KernelGram))
+        if set_size == qp.size:
+            return _improve_whole(own, goal, state, max_steps)
 
-        def sweep(progress: Progress) -> Progress:
-            rows = None
-            if shrinks:
-                progress, rows = _shrink(qp, goal, progress)
-            progress, cache.columns = sweep_on(progress, rows, cache.columns)
-            return _review(qp, state, progress, watch(progress.violation), rough=rough)
+        def step(last: Progress) -> Progress:
+            return _improve_set(own, goal, state, max_steps, watch(last.violation), last)
 
         start = _start(qp, state, set_size=set_size)
-        return _finish(repeat(lambda progress: progress.going, sweep, start))
+        return _finish(repeat(lambda progress: progress.going, step, start))
 
-    if cache.rough is None:
-        return on_tiles(rough=False)
-    return choose(state.rough_tiles, [partial(on_tiles, False), partial(on_tiles, True)])
+    if rounded is None:
+        return on(qp.gram)
+    return choose(state.single_suffices, [partial(on, qp.gram), partial(on, rounded)])
+
+
+def _whole_budget(size: int) -> Array:
+    return xp.int32(min(WHOLE_STEPS_PER_VARIABLE * size, WHOLE_WORK // size))
+
+
+@bookkeeping()
+def _improve_whole(qp: QP, goal: Goal, state: State, max_steps: Array) -> Proposal:
+    limits = (AIM * state.target, xp.minimum(max_steps, _whole_budget(qp.size)), goal.shrinking)
+    return Proposal.of(*pairs.improve(qp.whole_block(state.beta, state.gradient), *limits))
+
+
+@bookkeeping("set_size")
+def _start(qp: QP, state: State, set_size: int) -> Progress:
+    active, zero = qp.constraints.movable, xp.int32(0)
+    nobody = xp.full(set_size // 2, qp.size, xp.int32)
+    extremes = _extremes(qp, state.beta, state.gradient, active)
+    no_work, going = xp.zeros_like(state.violation), xp.array(True)
+    return Progress(
+        state.beta, state.gradient, active, nobody, *extremes, zero, zero, no_work, going
+    )
+
+
+@bookkeeping()
+def _improve_set(
+    qp: QP, goal: Goal, state: State, max_steps: Array, in_time: bool, last: Progress
+) -> Progress:
+    """One turn of the outer loop. `qp.gram` may be float32."""
+    excess = last.gradient - qp.constraints.spread(last.middle)
+    pull = qp.constraints.pull(last.beta, excess) / last.violation
+    shrinks = goal.shrinking & (last.sets % SHRINK_PERIOD == 0)
+    active = last.active & ((pull >= -SHRINK_MARGIN) | ~shrinks)
+
+    newest = _worst_violators(last, pull, excess, put(active, last.newest, False))
+    chosen = xp.concatenate([last.newest, newest])
+    target = xp.maximum(AIM * state.target, INNER_REDUCTION * last.violation)
+    # Once the active variables fit in one set, that set is solved to the end.
+    is_last = active.sum() <= len(chosen)
+    chosen, target, most_steps = choose(
+        is_last,
+        [
+            lambda: (chosen, target, xp.int32(STEPS_PER_VARIABLE * len(chosen))),
+            lambda: (
+                _everyone(active, len(chosen)),
+                AIM * state.target,
+                _whole_budget(len(chosen)),
+            ),
+        ],
+    )
+    valid = chosen < qp.size
+    block = qp.block(xp.where(valid, chosen, 0), valid, last.beta, last.gradient)
+    budget = xp.minimum(max_steps - last.steps, most_steps)
+    improved, steps = pairs.improve(block, target, budget, goal.shrinking)
+
+    beta = put(last.beta, chosen, improved)
+    gradient = last.gradient - qp.quick_product(beta - last.beta, active)
+    middle, violation = _extremes(qp, beta, gradient, active)
+
+    n_moved, n_active = (mask.sum().astype(beta.dtype) for mask in (improved != block.beta, active))
+    work = last.work + n_active * n_moved + steps.astype(beta.dtype) * len(chosen)
+    total = last.steps + steps
+    going = (violation > AIM * state.target) & (steps > 0) & (total < max_steps) & in_time
+    going &= ~_certificate_is_due(qp, beta - state.beta, work, violation)
+    return Progress(
+        beta, gradient, active, newest, middle, violation, last.sets + 1, total, work, going
+    )
+
+
+def _everyone(active: Array, count: int) -> Array:
+    return ranking.several(active.astype(xp.float32), active, count)
+
+
+def _worst_violators(last: Progress, pull: Array, excess: Array, available: Array) -> Array:
+    """As many that would rise as would fall, since a step needs one of each."""
+    rises, count = (pull > 0) == (excess > 0), len(last.newest) // 2
+    sides = (available & rises, available & ~rises)
+    return xp.concatenate([ranking.several(pull, side, count) for side in sides])
 
 
 def _extremes(qp: QP, beta: Array, gradient: Array, active: Array) -> tuple[Array, Array]:
@@ -91,169 +166,14 @@ def _extremes(qp: QP, beta: Array, gradient: Array, active: Array) -> tuple[Arra
     return xp.where(xp.isfinite(middle), middle, 0), (floor - ceiling).max()
 
 
-@bookkeeping("set_size")
-def _start(qp: QP, state: State, set_size: int) -> Progress:
-    active = qp.constraints.movable
-    return Progress(
-        state.beta,
-        state.gradient,
-        active,
-        xp.full(0 if set_size == qp.size else set_size // 2, qp.size, xp.int32),
-        *_extremes(qp, state.beta, state.gradient, active),
-        steps=xp.int32(0),
-        work=xp.zeros_like(state.violation),
-        going=xp.array(True),
-    )
-
-
-@bookkeeping()
-def _shrink(qp: QP, goal: Goal, progress: Progress) -> tuple[Progress, Subset]:
-    """Set aside the variables that are far from violating, and list the rows that remain."""
-    excess = progress.gradient - qp.constraints.spread(progress.middle)
-    near = qp.constraints.pull(progress.beta, excess) >= -SHRINK_MARGIN * progress.violation
-    active = progress.active & (near | ~goal.shrinking)
-    return progress._replace(active=active), qp.gram.listed(qp.per_row(active) > 0)
-
-
-@bookkeeping("rough")
-def _review(qp: QP, state: State, progress: Progress, in_time: Any, rough: bool) -> Progress:
-    """End the round if its rounding, or the rows that it ignores, may have come to matter."""
-    step = progress.beta - state.beta
-    certificate_cost = qp.n_rows * (step != 0).sum().astype(step.dtype)
-    roughness = float(xp.finfo(xp.float32).eps / xp.finfo(step.dtype).eps) if rough else 1
-    due = progress.work > ROUND_LENGTH * certificate_cost
-    due |= roughness * qp.rounding(step) > progress.violation
-    return progress._replace(going=progress.going & ~due & in_time)
+def _certificate_is_due(qp: QP, move: Array, work: Array, violation: Array) -> Array:
+    """Whether the round's rounding, or the rows that it ignores, may have come to matter."""
+    certificate_cost = qp.n_rows * (move != 0).sum().astype(move.dtype)
+    coarseness = float(xp.finfo(qp.gram.diagonal.dtype).eps / xp.finfo(move.dtype).eps)
+    return (work > ROUND_LENGTH * certificate_cost) | (coarseness * qp.rounding(move) > violation)
 
 
 @bookkeeping()
 def _finish(progress: Progress) -> Proposal:
     tracked = xp.where(progress.active, progress.gradient, xp.nan)
     return Proposal(progress.beta, progress.steps, tracked)
-
-
-@compiled(consumes="cache", hot=True)
-def _sweep(
-    qp: QP,
-    target: Array,
-    max_steps: Array,
-    progress: Progress,
-    rows: Subset | None,
-    cache: Columns | None,
-) -> tuple[Progress, Columns | None]:
-    """Solve a few working sets. `qp.gram` may be rounder than the rest."""
-    gram, dtype, set_size = qp.gram, qp.linear.dtype, 2 * len(progress.newest) or qp.size
-
-    def solve_set(carry: tuple[Array, Progress, Any]) -> tuple[Array, Progress, Any]:
-        count, last, cache = carry
-        excess = last.gradient - qp.constraints.spread(last.middle)
-        limits = (
-            last.violation,
-            jnp.maximum(target, INNER_REDUCTION * last.violation),
-            jnp.minimum(max_steps - last.steps, STEPS_PER_VARIABLE * set_size),
-        )
-        if set_size == qp.size:
-            point = _improve_all(qp, last.beta, excess, limits)
-            beta, newest, steps, n_moved = (
-                point.beta,
-                last.newest,
-                point.steps,
-                jnp.zeros((), dtype),
-            )
-            gradient = point.excess.astype(dtype) + qp.constraints.spread(last.middle)
-        else:
-            newest = _select(qp, last, excess)
-            chosen = jnp.concatenate([last.newest, newest])
-            beta, steps, columns, change, cache = _improve_set(
-                qp, chosen, last.beta, excess, limits, cache
-            )
-            if cache is None:
-                update = gram.few_columns(rows, columns, change)
-            else:
-                update = cache.combine(columns, change)
-            update, n_moved = qp.per_variable(update.astype(dtype)), columns.count.astype(dtype)
-            gradient = last.gradient - update - qp.ridge * (beta - last.beta)
-
-        middle, violation = _extremes(qp, beta, gradient, last.active)
-        n_rows = qp.n_rows if rows is None else rows.count.astype(dtype)
-        work = last.work + n_rows * n_moved + steps.astype(dtype) * set_size
-        total = last.steps + steps
-        going = (violation > target) & (steps > 0) & (total < max_steps)
-        progress = Progress(
-            beta, gradient, last.active, newest, middle, violation, total, work, going
-        )
-        return count + 1, progress, cache
-
-    n_sets = SETS_WITHOUT_SHRINKING if rows is None else SETS_PER_SWEEP
-    return lax.while_loop(
-        lambda carry: carry[1].going & (carry[0] < n_sets),
-        solve_set,
-        (jnp.int32(0), progress, cache),
-    )[1:]
-
-
-def _select(qp: QP, progress: Progress, excess: Array) -> Array:
-    """The worst violators on each side that are not in the working set already."""
-    beta, (lower, upper, _, _) = progress.beta, qp.constraints
-    available = put(progress.active, progress.newest, False)
-    rises = (beta < upper) & ((excess > 0) | (beta == lower))
-    # In units of the violation, so that float32 holds them.
-    pull = jnp.where(rises, excess, -excess) / progress.violation
-    sides = available[None] & (rises[None] == jnp.array([[True], [False]]))
-    return ranking.several(pull[None], sides, len(progress.newest) // 2).ravel()
-
-
-def _likely_next(qp: QP, pull: Array, chosen: Array, cache: Columns) -> Array:
-    """The uncached rows that are nearest to being chosen. A chunk costs the same, full or not."""
-    held = cache.holds(qp.row_of(jnp.arange(qp.size, dtype=jnp.int32)))
-    eligible = put(qp.constraints.movable & ~held, chosen, False)
-    return ranking.several(pull[None], eligible[None], CHUNK)[0] % qp.n_rows
-
-
-def _begin_at(beta: Array, excess: Array, gram: Gram) -> pairs.Point:
-    return pairs.Point(beta, excess.astype(gram.diagonal.dtype), jnp.int32(0), jnp.array(True))
-
-
-def _improve_all(qp: QP, beta: Array, excess: Array, limits: tuple[Array, ...]) -> pairs.Point:
-    gram, position = stored(qp.gram), jnp.arange(qp.size, dtype=jnp.int32)
-    ridge = qp.ridge.astype(gram.diagonal.dtype)
-
-    def row_of(i: Array) -> Array:
-        row = gram.row(qp.row_of(i))
-        return qp.per_variable(row) + jnp.where(position == i, ridge, 0)
-
-    diagonal = qp.per_variable(gram.diagonal) + ridge
-    return pairs.improve(row_of, diagonal, qp.constraints, _begin_at(beta, excess, gram), *limits)
-
-
-def _improve_set(
-    qp: QP,
-    chosen: Array,
-    beta: Array,
-    excess: Array,
-    limits: tuple[Array, ...],
-    cache: Columns | None,
-) -> tuple[Array, Array, Subset, Array, Columns | None]:
-    """The new β, the steps taken, the kernel rows whose β moved, by how much, and the cache."""
-    valid = chosen < qp.size
-    indices = jnp.where(valid, chosen, 0)
-    members = qp.row_of(indices)
-    if cache is None:
-        K = qp.gram.tile(members)
-    else:
-        pull = qp.constraints.pull(beta, excess) / limits[0]
-        cache = cache.fetch(qp.gram, members, valid, _likely_next(qp, pull, chosen, cache))
-        K = cache.tile(members)
-    ridge, position = pick(qp.ridge, indices).astype(K.dtype), jnp.arange(len(K), dtype=jnp.int32)
-
-    def row_of(i: Array) -> Array:
-        return pick(K, i) + jnp.where(position == i, ridge, 0)
-
-    start = _begin_at(pick(beta, indices), pick(excess, indices), qp.gram)
-    constraints = qp.constraints.take(indices, valid, beta)
-    diagonal = jnp.where(valid, pick(qp.gram.diagonal, members) + ridge, 0)
-    point = pairs.improve(row_of, diagonal, constraints, start, *limits)
-    moved = Subset.where(point.beta != start.beta)
-    columns = Subset(pick(members, moved.indices), moved.count)
-    change = pick(point.beta - start.beta, moved.indices).astype(K.dtype)
-    return put(beta, chosen, point.beta), point.steps, columns, change, cache

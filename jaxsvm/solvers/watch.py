@@ -1,7 +1,9 @@
 """The clock and the progress bar of an eager fit."""
 
 import math
+import signal
 import sys
+import threading
 import time
 from typing import Any
 
@@ -31,6 +33,7 @@ class Watch:
         self.max_time, self.verbose = max_time, verbose
         self.deadline = time.monotonic() + (max_time or math.inf)
         self.bar: Any = None
+        self.hears_ctrl_c = self.interrupted = False
 
     def open(self, title: str, n_solves: int, traced: bool) -> "Watch":
         if traced and self.max_time is not None:
@@ -40,9 +43,21 @@ class Watch:
         return self
 
     def __enter__(self) -> None:
-        pass
+        is_main = threading.current_thread() is threading.main_thread()
+        self.hears_ctrl_c = (
+            is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        if self.hears_ctrl_c:
+            signal.signal(signal.SIGINT, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        """Noted as well as raised, since Python drops an error in JAX's garbage collection hook."""
+        self.interrupted = True
+        raise KeyboardInterrupt
 
     def __exit__(self, exception: type | None, *_: object) -> None:
+        if self.hears_ctrl_c:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         if exception is not None:
             self.deadline = -math.inf  # stops the solves that other threads are running
         if self.bar is not None:
@@ -56,6 +71,8 @@ class Watch:
 
     @property
     def in_time(self) -> bool:
+        if self.interrupted:
+            raise KeyboardInterrupt
         return time.monotonic() < self.deadline
 
 

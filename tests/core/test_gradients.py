@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxsvm
-from jaxsvm import kernels
+from jaxsvm import backends, kernels
 from tests.problems import ROWS, central_differences, classes, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -112,6 +112,31 @@ FITS = {
 @pytest.mark.parametrize("name", FITS)
 def test_nu_and_epsilon(name):
     assert_gradient(lambda p: loss_of(FITS[name](kernels.RBF(p[0]), p[1])), [1.3, 0.21])
+
+
+@pytest.mark.parametrize("name", ["nu_svc", "svr"])
+def test_conjugate_gradients_take_over_from_the_largest_block(name):
+    def fit(p):
+        return FITS[name](kernels.RBF(p[0]), p[1])
+
+    point = np.array([0.6, 0.21])
+    alpha = fit(point).alpha
+    assert ((alpha > 0) & (alpha < alpha.max())).sum() > 8
+    expected = central_differences(lambda p: loss_of(fit(p)), point)
+    with backends.impose(backends.current()._replace(stored_rows=0, blocks=(8,))):
+        assert_allclose(jax.grad(lambda p: loss_of(fit(p)))(point), expected, rtol=1e-3)
+
+
+def test_more_rows_than_are_stored():
+    rows, y = signs(n=2400)
+    expected = central_differences(lambda point: rbf_loss(point, rows, y), [1.3, 2.0])
+    slope = jax.jit(jax.grad(lambda point: rbf_loss(point, rows, y)))
+    assert_allclose(slope(np.array([1.3, 2.0])), expected, rtol=1e-3)
+
+
+def test_the_jax_solvers_give_the_same_gradient():
+    with backends.impose(backends.CPU):
+        assert_gradient(lambda point: rbf_loss(point, solver="newton"), [1.3, 2.0])
 
 
 def test_multiclass():

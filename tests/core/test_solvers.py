@@ -1,6 +1,8 @@
 """Every solver against LIBSVM, a primal solve, and cases worked by hand."""
 
+import contextlib
 import functools
+import signal
 
 import jax
 import numpy as np
@@ -11,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 import jaxsvm
-from jaxsvm import kernels, threads
+from jaxsvm import backends, kernels, threads
+from jaxsvm.solvers import pairs
 from tests.core.test_kernels import DEFINITE
 from tests.problems import ROWS, classes, curve, kkt_violation, rbf, signs
 
@@ -142,13 +145,55 @@ def test_auto_turns_to_newton_in_hard_corners(kernel, scale, C):
     assert kkt_violation(K, Y, np.asarray(model.dual_coef), *box) < 1e-3
 
 
-@pytest.mark.parametrize("width", [3, 80], ids=["tiles", "cached columns"])
+@pytest.mark.parametrize("width", [3, 300], ids=["in chunks", "wide, in squares"])
 def test_more_rows_than_are_stored(width):
-    rows, y = signs(n=1536, d=width, spread=1.8)
+    rows, y = signs(n=2600, d=width, spread=1.8)
     model = jaxsvm.fit_svc(kernels.RBF(width**0.5), rows, y, 3.0, solver="smo", tol=1e-7)
-    assert model.support.sum() > 800  # more than the cache holds
-    box = np.sort([0 * y, 3 * y], axis=0)
-    assert kkt_violation(rbf(rows, rows, 0.5 / width), y, np.asarray(model.dual_coef), *box) < 1e-7
+    K, box = rbf(rows, rows, 0.5 / width), np.sort([0 * y, 3 * y], axis=0)
+    assert kkt_violation(K, y, np.asarray(model.dual_coef), *box) < 1e-7
+    assert_allclose(model.decision_function(rows), K @ model.dual_coef + model.bias, atol=1e-10)
+
+
+MANY, MANY_Y = signs(n=2400)
+MANY_TARGETS = curve(2400)
+# Each formulation's fit, and LIBSVM's. A squared hinge is a hard margin with a ridge.
+FORMULATIONS = {
+    "SVC": lambda **options: jaxsvm.fit_svc(RBF, MANY, MANY_Y, **options),
+    "squared": lambda **options: jaxsvm.fit_svc(RBF, MANY, MANY_Y, loss="squared_hinge", **options),
+    "NuSVC": lambda **options: jaxsvm.fit_nu_svc(RBF, MANY, MANY_Y, **options),
+    "SVR": lambda **options: jaxsvm.fit_svr(RBF, *MANY_TARGETS, **options),
+    "NuSVR": lambda **options: jaxsvm.fit_nu_svr(RBF, *MANY_TARGETS, **options),
+    "OneClassSVM": lambda **options: jaxsvm.fit_one_class(RBF, MANY, **options),
+}
+
+
+@functools.cache
+def libsvm_scores(name):
+    if name == "squared":
+        K = rbf(MANY, MANY, 0.5) + np.eye(len(MANY)) / 2
+        peer = sklearn.svm.SVC(kernel="precomputed", C=1e9, tol=1e-8).fit(K, MANY_Y)
+        return peer.decision_function(rbf(NEW, MANY, 0.5))
+    peer = getattr(sklearn.svm, name)(gamma=0.5, tol=1e-8)
+    if name.endswith("SVR"):
+        return peer.fit(*MANY_TARGETS).predict(NEW)
+    return peer.fit(MANY, MANY_Y).decision_function(NEW)
+
+
+@pytest.mark.parametrize("name", FORMULATIONS)
+@pytest.mark.parametrize("backend", [None, backends.CPU], ids=["native", "JAX loop"])
+def test_every_formulation_above_the_working_set(name, backend):
+    with backends.impose(backend):
+        assert backends.current().working_set(len(MANY), is_stored=False) < len(MANY)
+        model = FORMULATIONS[name](solver="smo", tol=1e-5)
+    assert model.report.converged
+    assert_allclose(model.decision_function(NEW), libsvm_scores(name), atol=2e-3)
+
+
+@pytest.mark.parametrize(("name", "solver"), [("NuSVR", "auto"), ("SVC", "newton")])
+def test_above_the_working_set_under_jit(name, solver):
+    model = jax.jit(lambda tol: FORMULATIONS[name](solver=solver, tol=tol))(1e-5)
+    assert model.report.converged
+    assert_allclose(model.decision_function(NEW), libsvm_scores(name), atol=2e-3)
 
 
 def test_warm_start_and_limits():
@@ -158,6 +203,23 @@ def test_warm_start_and_limits():
     assert nearby[0] < nearby[1]
     assert jaxsvm.fit_svc(RBF, X, Y, max_iter=3).report.status == "iteration limit"
     assert jaxsvm.fit_svc(RBF, X, Y, max_time=1e-9).report.status == "time limit"
+
+
+def test_a_ctrl_c_that_python_dropped_still_stops_the_fit(monkeypatch):
+    def improve(*arguments, real=pairs.improve):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return real(*arguments)
+
+    if not backends.current().uses_numpy:
+        pytest.skip("only a CPU calls the block solver from Python")
+    monkeypatch.setattr(pairs, "improve", improve)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            jaxsvm.fit_svc(RBF, X, Y)
+    finally:
+        assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
 def test_a_warm_start_scales_only_the_copies_that_contradict_each_other():

@@ -16,7 +16,6 @@ from sklearn.base import clone
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.problem.gram import gram_of
-from jaxsvm.problem.tiles import Subset
 from jaxsvm.solvers.settings import Settings
 from tests.devices import work
 from tests.devices.work import MANY, NEW, X, Y
@@ -45,13 +44,11 @@ def test_each_device_computes_its_share_of_a_product(mesh):
     rows, coef = MANY[:1001], np.linspace(-1, 1, 1001)
     wanted = np.arange(1001) % 3 > 0
     gram = gram_of(kernels.RBF(1.0), rows, wanted, Settings("auto", mesh=mesh).mesh)
-    product = jax.jit(
-        lambda gram: gram.few_columns(Subset.where(wanted), Subset.where(coef != 9), coef)
-    )
+    product = jax.jit(lambda gram: gram.quick_product(coef, wanted))
     assert_allclose(product(gram), wanted * (rbf(rows, rows, 0.5) @ coef), atol=1e-12)
     program = product.lower(gram).as_text()
     assert program.count("stablehlo.all_gather") == 1
-    assert "tensor<251x126xf64>" in program, "a tile should hold a quarter of the rows"
+    assert "tensor<126x251xf64>" in program, "a tile should hold a quarter of the rows"
 
 
 def test_a_gradient_through_a_mesh(mesh):
@@ -110,10 +107,9 @@ def test_an_estimator_computes_on_its_device(tmp_path):
     seen, second = [], jax.devices("cpu")[1]
 
     class Spy(jaxsvm.SVC):
-        def _solve(self, *args, **options):
-            model = super()._solve(*args, **options)
-            seen.append(model.X.devices() | model.dual_coef.devices())
-            return model
+        def _solve(self, training, **options):
+            seen.append(jax.jit(jax.numpy.sum)(training.X).devices())
+            return super()._solve(training, **options)
 
     expected = jaxsvm.SVC().fit(X, Y).decision_function(NEW)
     for device in (second, "cpu:1", "CPU:1"):

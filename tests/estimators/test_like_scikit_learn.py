@@ -177,8 +177,16 @@ def compilations():
 def test_30_sizes_compile_the_solver_at_most_8_times(compilations):
     for k, n in enumerate(np.linspace(300, 3000, 30, dtype=int)):
         jaxsvm.SVC(C=1 + k, gamma=1 / (3 + k)).fit(*classes(n=n, d=7, spread=0.5))
-    assert 1 <= compilations.count("jit(_sweep)") <= 8
-    assert "jit(propose_block)" not in compilations
+    assert 1 <= compilations.count("jit(_evaluate_whole)") <= 8
+    assert max(map(compilations.count, compilations)) <= 8
+
+
+def test_a_large_fit_and_its_prediction_share_their_products(compilations):
+    for n in (2500, 4000):
+        rows, y = classes(n=n, d=6)
+        jaxsvm.SVC().fit(rows, y).decision_function(rows)
+    assert compilations.count("jit(_chunk_product)") == 2, "one for each precision"
+    assert compilations.count("jit(prepare_whole)") == 1
 
 
 def test_26_classes_compile_the_solver_at_most_once(compilations):

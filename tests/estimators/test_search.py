@@ -56,9 +56,10 @@ def test_widths_find_the_feature_that_matters():
 
 def test_regression_in_the_targets_own_units():
     (rows, y), (new, new_y) = curve(), curve(seed=1)
-    small, large = (TunedSVR().fit(rows, unit * y) for unit in (1, 1e5))
+    # `tol` is in the targets' units too.
+    small, large = (TunedSVR(tol=1e-8 * unit).fit(rows, unit * y) for unit in (1, 1e5))
     assert small.score(new, new_y) > jaxsvm.SVR().fit(rows, y).score(new, new_y)
-    assert_allclose(large.best_loss_, 1e10 * small.best_loss_, rtol=0.05)
+    assert_allclose(large.best_loss_, 1e10 * small.best_loss_, rtol=1e-3)
     assert {"C", "epsilon", "gamma", "sigma"} == set(large.best_params_)
 
 

@@ -9,8 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_va
 
 import jaxsvm
 from jaxsvm import kernels
-from jaxsvm.selection import losses
-from jaxsvm.selection.quasi_newton import trust_region_lbfgs
+from jaxsvm.selection import losses, quasi_newton
 from tests.problems import ROWS, central_differences, classes, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -143,11 +142,11 @@ def test_default_optimizer_follows_a_curved_valley():
     def step(carry, _):
         point, state = carry
         value, slope = jax.value_and_grad(rosenbrock)(point)
-        update, state = trust_region_lbfgs.update(slope, state, point, value=value)
+        update, state = quasi_newton.update(slope, state, point, value=value)
         return (point + update, state), None
 
     start = jnp.array([-1.0, 1.0])
-    (_, state), _ = jax.lax.scan(step, (start, trust_region_lbfgs.init(start)), length=60)
+    (_, state), _ = jax.lax.scan(step, (start, quasi_newton.init(start)), length=60)
     assert_allclose(state.best, [1, 1], atol=1e-3)
 
 

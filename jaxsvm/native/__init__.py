@@ -1,0 +1,124 @@
+"""The C++ block solvers, which XLA calls on a CPU. `block.h` says what they work on."""
+
+import ctypes
+import functools
+import importlib.util
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+LAPACK_ROUTINES = ("dpotrf", "dpotrs", "dgetrf", "dgetrs")
+
+_loading = threading.Lock()
+
+
+def product(K: Array, coef: Array) -> Array:
+    """K @ coef for a symmetric K, at a cost that follows the non-zeros of coef."""
+    return jax.ffi.ffi_call("jaxsvm_product", _like(coef))(K, coef)
+
+
+def solve(
+    method: str, block: Any, target: Array, max_steps: Array, shrinking: Array
+) -> tuple[Array, Array]:
+    """The block's new β and the steps taken, by "smo", "interior_point" or "newton_step"."""
+    lower, upper, groups, _ = block.constraints
+    vectors = (block.ridge, lower, upper, block.beta, block.gradient)
+    call = jax.ffi.ffi_call("jaxsvm_block_solve", (_like(block.beta), _like(max_steps)))
+    beta, steps = call(
+        block.gram.matrix, *vectors, groups, target, max_steps, shrinking, method=method
+    )
+    return beta, steps
+
+
+def _like(array: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype)
+
+
+def on_cpu(in_native: Callable[..., Any], in_jax: Callable[..., Any], *args: Any) -> Any:
+    """`in_native(*args)` where the program is compiled for this process's CPU, else `in_jax`.
+
+    Unlike `lax.platform_dependent`, this traces `in_jax` only if it is needed, and leaves native
+    calls out of a `jax.export`, which could not run them elsewhere. It has no rule for `vmap`.
+    """
+    leaves, structure = jax.tree.flatten(args)
+
+    def flat(function: Callable[..., Any]) -> Callable[..., list[Array]]:
+        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
+    shapes, results = jax.tree.flatten(jax.eval_shape(in_native, *args))
+    types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in shapes)
+    values = _on_cpu.bind(*leaves, in_native=flat(in_native), in_jax=flat(in_jax), types=types)
+    return jax.tree.unflatten(results, values)
+
+
+def _lower(context: Any, *args: Any, in_native: Any, in_jax: Any, **_: Any) -> Any:
+    module = context.module_context
+    is_here = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
+    return mlir.lower_fun(in_native if is_here else in_jax)(context, *args)
+
+
+_on_cpu = Primitive("jaxsvm_on_cpu")
+_on_cpu.multiple_results = True
+_on_cpu.def_impl(lambda *args, in_native, **_: in_native(*args))
+_on_cpu.def_abstract_eval(lambda *_, types, **__: types)
+mlir.register_lowering(_on_cpu, _lower)
+
+
+@functools.cache
+def is_available() -> bool:
+    """Whether the solvers can be called. If not, the first call warns."""
+    with _loading:
+        return _load_or_warn()
+
+
+@functools.cache
+def _load_or_warn() -> bool:
+    if (cause := load()) is not None:
+        warnings.warn(
+            f"jaxsvm's native solvers are missing ({cause}), so fits on a CPU use the slower JAX "
+            "ones. Install a C++17 compiler, and then install jaxsvm again.",
+            stacklevel=2,
+        )
+    return cause is None
+
+
+@functools.cache
+def load() -> str | None:
+    """Register the solvers with XLA, or say why that failed."""
+    built = importlib.util.find_spec("jaxsvm.native._solvers")
+    if built is None or built.origin is None:
+        return "they were not built"
+    try:
+        library = ctypes.CDLL(built.origin)
+        library.jaxsvm_set_lapack(_lapack_addresses())
+        for name in ("jaxsvm_product", "jaxsvm_block_solve"):
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
+        # XLA refuses a handler that is newer than itself only when a call is compiled.
+        one = np.ones((1, 1), np.float32)
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            jax.jit(product).lower(one, one[0]).compile()
+    except (OSError, RuntimeError) as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def _lapack_addresses() -> Any:
+    from scipy.linalg import cython_lapack
+
+    def from_python(name: str, result: Any, *arguments: Any) -> Any:
+        return ctypes.PYFUNCTYPE(result, ctypes.py_object, *arguments)((name, ctypes.pythonapi))
+
+    signature_of = from_python("PyCapsule_GetName", ctypes.c_char_p)
+    address_of = from_python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)
+    capsules = [cython_lapack.__pyx_capi__[name] for name in LAPACK_ROUTINES]
+    if not signature_of(capsules[0]).startswith(b"void (char *, int *"):
+        raise RuntimeError("this SciPy's LAPACK does not take 32-bit integers")
+    addresses = [address_of(capsule, signature_of(capsule)) for capsule in capsules]
+    return (ctypes.c_void_p * len(addresses))(*addresses)

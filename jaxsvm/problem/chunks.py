@@ -1,0 +1,132 @@
+"""Large kernel products of an eager call on a CPU, as a Python loop over chunks of one shape.
+
+NumPy gathers the rows and a few threads take the chunks. So each kernel, width and precision is
+compiled once, for every fit and prediction whatever their sizes. Call these from `bookkeeping`.
+"""
+
+import functools
+from itertools import combinations_with_replacement
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm.control import compiled
+from jaxsvm.kernels.base import Kernel, Prepared
+from jaxsvm.rows.matrix import Matrix, map_rows, shareable, width_of
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.threads import n_threads, side_by_side
+
+# The most rows of a chunk, and numbers in it. Only the part that is used costs time or memory.
+CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
+# Kernel values are computed so many at a time, in a core's L2 cache.
+TILE_ROWS, TILE_COLUMNS = 512, 128
+# Rows that are prepared in one call, and the side of a square of a whole matrix.
+PREPARED_ROWS, SQUARE = 1024, 512
+
+
+def prepare(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Prepared, Array]:
+    """The kernel in X's precision, the prepared rows, and k(x, x) for each."""
+    if isinstance(X, SparseRows):
+        return prepare_whole(kernel, X, centre)
+    whole: Any = None
+    for start in range(0, len(X), PREPARED_ROWS):
+        part: Any = X[start : start + PREPARED_ROWS]
+        if len(part) < PREPARED_ROWS:
+            part = np.resize(part, (PREPARED_ROWS, X.shape[1]))
+        rounded, *piece = prepare_whole(kernel, part, centre)
+        whole = whole or jax.tree.map(lambda a: shareable((len(X), *a.shape[1:]), a.dtype), piece)
+        for into, values in zip(*map(jax.tree.leaves, (whole, piece)), strict=True):
+            into[start : start + PREPARED_ROWS] = values[: len(X) - start]
+    return rounded, whole[0], whole[1]
+
+
+@compiled()
+def prepare_whole(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Prepared, Array]:
+    kernel = kernel.astype(X.dtype)
+    rows = kernel.prepare(X, centre)
+    return kernel, rows, kernel.diagonal(rows)
+
+
+def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, coef: Any) -> Any:
+    """Σⱼ coef[j] k(X[i], Z[columns[j]]) for each i of the indices `rows`."""
+    if not len(rows) or not len(columns):
+        return np.zeros((len(rows), *coef.shape[1:]), coef.dtype)
+    capacity = TILE_ROWS * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // TILE_ROWS, 1)
+    column_chunks: list[tuple[Prepared, Any, Any]] = []
+    for start in range(0, len(columns), capacity):
+        part, weights = (
+            slice(start, start + capacity),
+            shareable((capacity, *coef.shape[1:]), coef.dtype),
+        )
+        count = len(columns[part])
+        weights[:count], weights[count : count + TILE_COLUMNS] = coef[part], 0
+        column_chunks.append((*_gather(Z, columns[part], capacity, TILE_COLUMNS), weights))
+
+    def of_chunk(indices: np.ndarray) -> np.ndarray:
+        x = _gather(X, indices, capacity, TILE_ROWS)
+        parts = (np.asarray(_chunk_product(kernel, *x, *z))[: len(indices)] for z in column_chunks)
+        return functools.reduce(np.add, parts)
+
+    # Whole tiles, in as many chunks for each thread.
+    n_chunks = n_threads() * -(-len(rows) // (capacity * n_threads()))
+    step = TILE_ROWS * -(-len(rows) // (n_chunks * TILE_ROWS))
+    chunks = [rows[start : start + step] for start in range(0, len(rows), step)]
+    return np.concatenate(side_by_side(of_chunk, chunks))
+
+
+def matrix(kernel: Kernel, X: Prepared, count: int, out: np.ndarray) -> None:
+    """Fill in the Gram matrix of the first `count` rows. Symmetry halves the work."""
+
+    def fill(corner: tuple[int, int]) -> None:
+        rows, columns = (np.arange(start, min(start + SQUARE, count)) for start in corner)
+        x, z = (_gather(X, indices, SQUARE, SQUARE)[0] for indices in (rows, columns))
+        square = np.asarray(_square(kernel, x, z))[: len(rows), : len(columns)]
+        here = tuple(slice(indices[0], indices[-1] + 1) for indices in (rows, columns))
+        out[here], out[here[::-1]] = square, square.T
+
+    side_by_side(fill, list(combinations_with_replacement(range(0, count, SQUARE), 2)))
+
+
+@compiled()
+def _square(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
+    return kernel.between(X, Z)
+
+
+def _gather(rows: Prepared, indices: Any, capacity: int, tile: int) -> tuple[Prepared, Any]:
+    """A chunk that begins with these rows, and how many tiles they fill. The rest is never read."""
+    n_tiles = -(-len(indices) // tile)
+    indices = np.resize(indices, n_tiles * tile)
+
+    def of_array(array: Any) -> Any:
+        chunk = shareable((capacity, *array.shape[1:]), array.dtype)
+        array.take(indices, 0, chunk[: len(indices)], mode="clip")
+        return chunk
+
+    return map_rows(of_array, rows), np.int32(n_tiles)
+
+
+@compiled()
+def _chunk_product(
+    kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, coef: Array
+) -> Array:
+    def tile_of(rows: Any, k: Array, size: int) -> Any:
+        def cut(array: Array) -> Array:
+            return lax.dynamic_slice_in_dim(array, k * size, size, allow_negative_indices=False)
+
+        return map_rows(cut, rows)
+
+    def add_row_tile(r: Array, sums: Array) -> Array:
+        x = tile_of(X, r, TILE_ROWS)
+
+        def add_column_tile(c: Array, total: Array) -> Array:
+            return total + kernel.apply(x, *tile_of((Z, coef), c, TILE_COLUMNS))
+
+        zeros = jnp.zeros((TILE_ROWS, *coef.shape[1:]), coef.dtype)
+        total = lax.fori_loop(jnp.int32(0), column_tiles, add_column_tile, zeros)
+        at = r * TILE_ROWS
+        return lax.dynamic_update_slice_in_dim(sums, total, at, 0, allow_negative_indices=False)
+
+    return lax.fori_loop(jnp.int32(0), row_tiles, add_row_tile, jnp.zeros_like(coef))
