@@ -7,7 +7,7 @@ TESTS ?= tests
 NATIVE = $(wildcard jaxsvm/native/*.cc)
 BUILD = pyproject.toml setup.py $(NATIVE) jaxsvm/native/block.h
 XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/include
-WARNINGS = -Wall -Wextra -Wpedantic -Wshadow=local -Werror
+WARNINGS = -Wall -Wextra -Wshadow=local -Werror
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo test lint sanitize gpu

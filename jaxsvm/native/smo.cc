@@ -210,13 +210,32 @@ private:
 
 } // namespace
 
+// A few rows at a time, added with Kahan's compensation: a plain sum would err by more than the
+// certificate allows for.
 VECTORISED Vector product(const Matrix &K, const Vector &coef) {
-  Vector total(K.n);
+  constexpr int kRows = 8;
+  std::vector<int> used;
   for (int i = 0; i < K.n; ++i)
-    if (coef[i] != 0)
-      K.with_row(i, [sum = total.data(), n = K.n, weight = coef[i]](auto row) {
-        for (int k = 0; k < n; ++k) sum[k] += weight * row[k];
-      });
+    if (coef[i] != 0) used.push_back(i);
+  Vector total(K.n), errors(K.n);
+  K.with_row(0, [&, n = K.n](auto matrix) {
+    double *__restrict sum = total.data(), *__restrict error = errors.data();
+    for (size_t first = 0; first < used.size(); first += kRows) {
+      decltype(matrix) rows[kRows];
+      double weights[kRows];
+      for (size_t r = 0; r < kRows; ++r) {
+        const int i = used[std::min(first + r, used.size() - 1)];
+        rows[r] = matrix + int64_t{i} * n, weights[r] = first + r < used.size() ? coef[i] : 0;
+      }
+#pragma GCC ivdep
+      for (int k = 0; k < n; ++k) {
+        double term = -error[k];
+        for (int r = 0; r < kRows; ++r) term += weights[r] * rows[r][k];
+        const double next = sum[k] + term;
+        error[k] = (next - sum[k]) - term, sum[k] = next;
+      }
+    }
+  });
   return total;
 }
 

@@ -53,15 +53,10 @@ def violation(block, beta):
     return kkt_violation(Q, block.gradient + Q @ block.beta, beta, lower, upper, groups)
 
 
-def test_the_native_solvers_are_in_use():
-    assert native.load() is None
-    with jax.default_device("cpu"):
-        assert backends.current().is_native
-
-
 @pytest.fixture(autouse=True)
 def on_the_cpu():
     with jax.default_device("cpu"):
+        assert backends.current().is_native, native.load()
         yield
 
 
@@ -163,9 +158,15 @@ def test_values_that_overflowed_end_the_solve(name, poison):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_product(dtype):
     block = random_block(0, dtype=dtype)
-    assert backends.current().is_native
     found = jax.jit(native.product)(block.gram.matrix, block.beta)
     assert_allclose(found, Q_of(block) @ block.beta, rtol=2 * np.finfo(dtype).eps, atol=1e-14)
+
+
+def test_a_long_product_is_as_exact_as_the_certificate_assumes():
+    rows, beta = signs(n=2048)[0], np.random.default_rng(0).normal(size=2048)
+    K, beta = rbf(rows, rows, 0.01), beta - beta.mean()
+    error = np.asarray(jax.jit(native.product)(K, beta)) - K.astype(np.longdouble) @ beta
+    assert np.abs(error).max() < 4 * np.finfo(float).eps * np.linalg.norm(beta)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +174,6 @@ def test_product(dtype):
     [(np.ones((2, 3)), "sizes"), (np.ones((4, 4)), "sizes"), (np.ones((3, 3), int), "float32")],
 )
 def test_a_malformed_call_is_an_error(K, message):
-    assert backends.current().is_native
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         jax.jit(native.product)(K, np.ones(3)).block_until_ready()
 
