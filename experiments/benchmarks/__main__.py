@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import accuracy, fastest, fits, gpu, scale, tuning
+from experiments.benchmarks import accuracy, fastest, fits, gpu, programs, scale, scripts, tuning
 from experiments.benchmarks.sets import Sets
 
 BENCHMARKS = {
@@ -16,7 +16,9 @@ BENCHMARKS = {
     "linear": fastest.linear,
     "gradient-cost": scale.gradient_cost,
     "growth": scale.growth,
-    "cache": scale.cache,
+    "jit": programs.jit_of_grad,
+    "few-shot": programs.few_shot,
+    "command": scripts.command,
     "gpu": gpu.gpu,
     "formulations": fits.formulations,
     "hard-corners": fits.hard_corners,

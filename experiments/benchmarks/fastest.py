@@ -3,7 +3,6 @@
 import importlib.util
 import math
 from collections.abc import Iterator
-from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ from experiments.benchmarks.measure import (
     median_seconds,
     print_table,
     seconds,
+    with_means,
 )
 from experiments.benchmarks.sets import Sets, Split
 
@@ -83,55 +83,42 @@ def product_rate() -> float:
     )
 
 
-def _with_means(rows: list[list[Any]], columns: tuple[int, ...]) -> list[list[Any]]:
-    means: list[Any] = ["geometric mean", *[""] * (len(rows[0]) - 1)]
-    for k in columns:
-        values = [row[k] for row in rows]
-        means[k] = geometric_mean(values) if np.isfinite(values).all() else math.nan
-    return [*rows, means]
-
-
 def one_fit(sets: Sets) -> None:
     libraries = [name for name in LIBRARIES if importlib.util.find_spec(name)]
     rate = product_rate()
-    fits: list[list[Any]] = []
     firsts: list[list[Any]] = []
     predictions: list[list[Any]] = []
-    for name, n_rows, C in ONE_FIT:
-        data = sets.split(name, n_rows).binary()
-        results = _in_turns(libraries, data, C, 1 if sets.max_rows else ROUNDS)
-        peer, intelex, ours = all_three = [results.get(library, Result()) for library in LIBRARIES]
-        label, (n, d) = f"{name}, C = {C}", data.X.shape
-        # The products of every row with every support vector, which an exact answer must know.
-        share = 100 * 2 * n * d * ours.n_support / (ours.fit * rate)
-        fits.append([label, f"{n:,} × {d}", *(result.fit for result in all_three)])
-        fits[-1] += [peer.fit / ours.fit, intelex.fit / ours.fit, f"{share:.1f}"]
-        fits[-1].append(" / ".join(f"{result.accuracy:.2f}" for result in all_three))
-        firsts.append([name, ours.first_fit, ours.first_fit - ours.fit, peer.fit / ours.first_fit])
-        firsts[-1].append(ours.first_predict)
-        predictions.append([name, *(f"{1e3 * result.predict:.1f}" for result in all_three)])
-        predictions[-1] += [peer.predict / ours.predict, intelex.predict / ours.predict]
-        predictions[-1].append(f"{1e3 * ours.scores:.1f}")
+
+    def fits() -> Iterator[list[Any]]:
+        for name, n_rows, C in ONE_FIT:
+            data = sets.split(name, n_rows).binary()
+            results = _in_turns(libraries, data, C, 1 if sets.max_rows else ROUNDS)
+            peer, intelex, ours = all_three = [results.get(key, Result()) for key in LIBRARIES]
+            extra = ours.first_fit + ours.first_predict - ours.fit - ours.predict
+            firsts.append(
+                [name, ours.first_fit, peer.fit / ours.first_fit, ours.first_predict, extra]
+            )
+            predictions.append([name, *(f"{1e3 * result.predict:.1f}" for result in all_three)])
+            predictions[-1] += [peer.predict / ours.predict, intelex.predict / ours.predict]
+            predictions[-1].append(f"{1e3 * ours.scores:.1f}")
+
+            n, d = data.X.shape
+            # The products of every row with every support vector, which an exact answer must know.
+            share = 100 * 2 * n * d * ours.n_support / (ours.fit * rate)
+            row = [f"{name}, C = {C}", f"{n:,} × {d}", *(result.fit for result in all_three)]
+            row += [peer.fit / ours.fit, intelex.fit / ours.fit, f"{share:.1f}"]
+            yield [*row, " / ".join(f"{result.accuracy:.2f}" for result in all_three)]
 
     ratios = ("× scikit-learn", "× intelex")
     times = [f"{library}, s" for library in ("scikit-learn", "intelex", "jaxsvm")]
-    header = ("Set", "Rows × features", *times, *ratios, "Share of the rate", "Accuracies")
-    print_table(
-        f"One fit, where products run at {rate / 1e9:.0f} GFLOP/s",
-        header,
-        _with_means(fits, (5, 6)),
-    )
-    header_of_first = (
-        "Set",
-        "First fit, s",
-        "More than a later one",
-        ratios[0],
-        "First predict, s",
-    )
-    print_table("First calls in a new process", header_of_first, firsts)
+    header = ["Set", "Rows × features", *times, *ratios, "Share of the rate", "Accuracies"]
+    title = f"One fit, where products run at {rate / 1e9:.0f} GFLOP/s"
+    print_table(title, header, with_means(fits(), (5, 6)))
+    header = ["Set", "First fit, s", ratios[0], "First predict, s", "Both, less later ones"]
+    print_table("First calls in a new process", header, firsts)
     times = [title.replace(", s", ", ms") for title in times]
-    header = ("Set", *times, *ratios, "decision_function, ms")
-    print_table(f"Predicting {PREDICTED_ROWS:,} rows", header, _with_means(predictions, (4, 5)))
+    header = ["Set", *times, *ratios, "decision_function, ms"]
+    print_table(f"Predicting {PREDICTED_ROWS:,} rows", header, with_means(predictions, (4, 5)))
 
 
 def few_rows(sets: Sets) -> None:

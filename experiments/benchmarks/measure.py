@@ -4,10 +4,10 @@ import math
 import multiprocessing
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import fmean, geometric_mean, median
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -56,6 +56,20 @@ def fit_twice(estimator: Any, X: Any, y: Any) -> Timed:
     _, first = fit_once(estimator, X, y)
     fitted, later = fit_once(estimator, X, y)
     return Timed(fitted, first, later)
+
+
+def with_means(
+    rows: Iterable[list[Any]], ratios: Sequence[int], errors: Sequence[int] = ()
+) -> Iterator[list[Any]]:
+    """The rows, and then the geometric means of some ratios and the means of some errors."""
+    seen = []
+    for row in rows:
+        seen.append(row)
+        yield row
+    columns = list(zip(*seen, strict=True))
+    means = {k: fmean(columns[k]) for k in errors}
+    means |= {k: geometric_mean(columns[k]) for k in ratios if math.isfinite(sum(columns[k]))}
+    yield ["mean", *(means.get(k, "") for k in range(1, len(columns)))]
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

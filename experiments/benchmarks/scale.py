@@ -80,15 +80,3 @@ def growth(sets: Sets) -> None:
             axes.set_xlabel("training rows")
             axes.legend(frameon=False)
         figure.savefig(sets.figures / "growth.png", dpi=110)
-
-
-def _with_cache(data: Split, megabytes: float) -> list[float]:
-    svm = jaxsvm.SVC(C=10, cache_size=megabytes)
-    later = [seconds(lambda: svm.fit(data.X, data.y))[1] for _ in range(2)][1]
-    return [later, peak_gigabytes()]
-
-
-def cache(sets: Sets) -> None:
-    data = sets.split("mnist5k").binary()
-    rows = ([size, *in_new_process(_with_cache, data, size)] for size in (1, 50, 200, 1000))
-    print_table("cache_size on mnist5k", ("cache_size, MB", "Fit, s", "Peak, GB"), rows)

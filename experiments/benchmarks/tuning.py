@@ -1,7 +1,7 @@
 """Tuning by descent and by a batched sweep, beside LIBSVM's grid."""
 
 from collections.abc import Iterator
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,14 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import jaxsvm
 from experiments.benchmarks.grid import GRID, TASKS, peer_grid, task
-from experiments.benchmarks.measure import fit_once, fit_twice, peak_gigabytes, print_table
+from experiments.benchmarks.measure import (
+    fit_once,
+    fit_twice,
+    peak_gigabytes,
+    print_table,
+    with_means,
+)
+from experiments.benchmarks.scripts import tuning_script
 from experiments.benchmarks.sets import NOISE_COLUMNS, SHAPES, Sets, Split
 
 
@@ -32,33 +39,27 @@ def _tpe_error(data: Split, seconds: float, seed: int) -> float:
 
 def _one_run(sets: Sets, name: str, seed: int) -> list[float]:
     data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
-    tuned, first, later = fit_twice(jaxsvm.TunedSVC(random_state=seed), data.X, data.y)
+    script = tuning_script("import jaxsvm", f"jaxsvm.TunedSVC(random_state={seed})", data)[3]
+    tuned, _, later = fit_twice(jaxsvm.TunedSVC(random_state=seed), data.X, data.y)
     habit = GridSearchCV(sklearn.svm.SVC(), {"C": [1, 10]}).fit(data.X, data.y)
     errors = grid.error, data.error(tuned), _tpe_error(data, later, seed), data.error(habit)
-    return [grid.seconds, first, later, grid.seconds / later, *errors]
-
-
-def _with_summary(rows: Iterator[list[Any]], ratio: int, errors: range) -> Iterator[list[Any]]:
-    """The rows, and then the geometric mean of a ratio and the means of some errors."""
-    seen = []
-    for row in rows:
-        seen.append(row)
-        yield row
-    columns = list(zip(*seen, strict=True))
-    means = {k: fmean(columns[k]) for k in errors} | {ratio: geometric_mean(columns[ratio])}
-    yield ["mean", *(means.get(k, "") for k in range(1, len(columns)))]
+    first_runs = grid.script_seconds, script, grid.script_seconds / script
+    return [*first_runs, grid.seconds, later, grid.seconds / later, *errors]
 
 
 def descent(sets: Sets) -> None:
     def rows() -> Iterator[list[Any]]:
         for name in TASKS:
             runs = np.array([_one_run(sets, name, seed) for seed in range(sets.seeds)])
-            grid, _, later, _, *errors = runs.mean(axis=0).tolist()
-            yield [name, grid, float(runs[0, 1]), later, geometric_mean(runs[:, 3]), *errors]
+            means = runs.mean(axis=0).tolist()
+            means[2], means[5] = geometric_mean(runs[:, 2]), geometric_mean(runs[:, 5])
+            yield [name, *means]
 
-    header = ("Task", "Grid, s", "First call, s", "TunedSVC, s", "Speed-up")
+    first_runs = ("Grid's script, s", "TunedSVC's, s", "Speed-up")
+    later = ("Grid's fit, s", "A later TunedSVC, s", "Speed-up")
     errors = ("Grid's error", "TunedSVC's", "TPE's", "C = 1 or 10")
-    print_table("Tuning", header + errors, _with_summary(rows(), 4, range(5, 9)))
+    header = ("Task", *first_runs, *later, *errors)
+    print_table("Tuning", header, with_means(rows(), (3, 6), range(7, 11)))
 
 
 def per_feature(sets: Sets) -> None:
@@ -83,7 +84,7 @@ def per_feature(sets: Sets) -> None:
         for name in TASKS
     )
     header = ("Task", "Time over one width's", "Grid's error", "One width", "Per feature")
-    print_table("A width per feature", header, _with_summary(rows, 1, range(2, 5)))
+    print_table("A width per feature", header, with_means(rows, (1,), range(2, 5)))
     print(f"\nThe highest rank of a noise column in magic+, by seed: {noise_ranks}.")
 
 
@@ -120,7 +121,7 @@ def sweep(sets: Sets) -> None:
         "Grid's error",
         "SweepCV's",
     )
-    print_table("Sweep", header, _with_summary(rows, 3, range(5, 7)))
+    print_table("Sweep", header, with_means(rows, (3,), range(5, 7)))
     print(f"\nThe first call, on {TASKS[0]}, took {first:.1f} s.")
 
 

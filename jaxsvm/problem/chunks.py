@@ -15,14 +15,15 @@ from jax import Array, lax
 
 from jaxsvm.control import compiled
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import Matrix, map_rows, shareable, width_of
+from jaxsvm.rows.matrix import Matrix, lengths_of, map_rows, shareable, width_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.threads import n_threads, side_by_side
 
 # The most rows of a chunk, and numbers in it. Only the part that is used costs time or memory.
 CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
-# Kernel values are computed so many at a time, in a core's L2 cache.
-TILE_ROWS, TILE_COLUMNS = 512, 128
+# Rows and columns of the kernel values that are computed at once, in a core's L2 cache. Sparse
+# rows add to the whole tile once for each segment, so theirs is smaller.
+DENSE_TILE, SPARSE_TILE = (1024, 256), (512, 128)
 # Rows that are prepared in one call, and the side of a square of a whole matrix.
 PREPARED_ROWS, SQUARE = 1024, 512
 
@@ -54,7 +55,8 @@ def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, c
     """Σⱼ coef[j] k(X[i], Z[columns[j]]) for each i of the indices `rows`."""
     if not len(rows) or not len(columns):
         return np.zeros((len(rows), *coef.shape[1:]), coef.dtype)
-    capacity = TILE_ROWS * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // TILE_ROWS, 1)
+    tile_rows, tile_columns = _tile_shape(X)
+    capacity = tile_rows * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // tile_rows, 1)
     column_chunks: list[tuple[Prepared, Any, Any]] = []
     for start in range(0, len(columns), capacity):
         part, weights = (
@@ -62,37 +64,42 @@ def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, c
             shareable((capacity, *coef.shape[1:]), coef.dtype),
         )
         count = len(columns[part])
-        weights[:count], weights[count : count + TILE_COLUMNS] = coef[part], 0
-        column_chunks.append((*_gather(Z, columns[part], capacity, TILE_COLUMNS), weights))
+        weights[:count], weights[count : count + tile_columns] = coef[part], 0
+        column_chunks.append((*_gather(Z, columns[part], capacity, tile_columns), weights))
 
     def of_chunk(indices: np.ndarray) -> np.ndarray:
-        x = _gather(X, indices, capacity, TILE_ROWS)
+        x = _gather(X, indices, capacity, tile_rows)
         parts = (np.asarray(_chunk_product(kernel, *x, *z))[: len(indices)] for z in column_chunks)
         return functools.reduce(np.add, parts)
 
     # Whole tiles, in as many chunks for each thread.
     n_chunks = n_threads() * -(-len(rows) // (capacity * n_threads()))
-    step = TILE_ROWS * -(-len(rows) // (n_chunks * TILE_ROWS))
+    step = tile_rows * -(-len(rows) // (n_chunks * tile_rows))
     chunks = [rows[start : start + step] for start in range(0, len(rows), step)]
     return np.concatenate(side_by_side(of_chunk, chunks))
 
 
-def matrix(kernel: Kernel, X: Prepared, count: int, out: np.ndarray) -> None:
-    """Fill in the Gram matrix of the first `count` rows. Symmetry halves the work."""
+def matrix(kernel: Kernel, X: Prepared, rows: Any, out: np.ndarray) -> None:
+    """Write the Gram matrix of the indices `rows` into a corner of `out`, using its symmetry."""
 
     def fill(corner: tuple[int, int]) -> None:
-        rows, columns = (np.arange(start, min(start + SQUARE, count)) for start in corner)
-        x, z = (_gather(X, indices, SQUARE, SQUARE)[0] for indices in (rows, columns))
-        square = np.asarray(_square(kernel, x, z))[: len(rows), : len(columns)]
-        here = tuple(slice(indices[0], indices[-1] + 1) for indices in (rows, columns))
-        out[here], out[here[::-1]] = square, square.T
+        across, down = (slice(start, min(start + SQUARE, len(rows))) for start in corner)
+        x, z = (_gather(X, rows[side], SQUARE, SQUARE)[0] for side in (across, down))
+        square = np.asarray(_square(kernel, x, z))[: len(rows[across]), : len(rows[down])]
+        out[across, down] = square
+        if across != down:
+            out[down, across] = square.T
 
-    side_by_side(fill, list(combinations_with_replacement(range(0, count, SQUARE), 2)))
+    side_by_side(fill, list(combinations_with_replacement(range(0, len(rows), SQUARE), 2)))
 
 
 @compiled()
 def _square(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
+
+
+def _tile_shape(rows: Prepared) -> tuple[int, int]:
+    return DENSE_TILE if lengths_of(rows) is None else SPARSE_TILE
 
 
 def _gather(rows: Prepared, indices: Any, capacity: int, tile: int) -> tuple[Prepared, Any]:
@@ -112,6 +119,8 @@ def _gather(rows: Prepared, indices: Any, capacity: int, tile: int) -> tuple[Pre
 def _chunk_product(
     kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, coef: Array
 ) -> Array:
+    tile_rows, tile_columns = _tile_shape(X)
+
     def tile_of(rows: Any, k: Array, size: int) -> Any:
         def cut(array: Array) -> Array:
             return lax.dynamic_slice_in_dim(array, k * size, size, allow_negative_indices=False)
@@ -119,14 +128,14 @@ def _chunk_product(
         return map_rows(cut, rows)
 
     def add_row_tile(r: Array, sums: Array) -> Array:
-        x = tile_of(X, r, TILE_ROWS)
+        x = tile_of(X, r, tile_rows)
 
         def add_column_tile(c: Array, total: Array) -> Array:
-            return total + kernel.apply(x, *tile_of((Z, coef), c, TILE_COLUMNS))
+            return total + kernel.apply(x, *tile_of((Z, coef), c, tile_columns))
 
-        zeros = jnp.zeros((TILE_ROWS, *coef.shape[1:]), coef.dtype)
+        zeros = jnp.zeros((tile_rows, *coef.shape[1:]), coef.dtype)
         total = lax.fori_loop(jnp.int32(0), column_tiles, add_column_tile, zeros)
-        at = r * TILE_ROWS
+        at = r * tile_rows
         return lax.dynamic_update_slice_in_dim(sums, total, at, 0, allow_negative_indices=False)
 
     return lax.fori_loop(jnp.int32(0), row_tiles, add_row_tile, jnp.zeros_like(coef))

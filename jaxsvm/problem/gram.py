@@ -62,7 +62,8 @@ class KernelGram(Gram):
 
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
         if self.mesh is None and is_small(self.kernel, self.rows, self.rows):
-            return self.kernel.apply(self.rows, self.rows, coef.astype(self.diagonal.dtype))
+            coef = jnp.where(columns, coef, 0).astype(self.diagonal.dtype)
+            return self.kernel.apply(self.rows, self.rows, coef)
         return _tiled_product(self, *self._listed(coef, rows, columns), quick=False)
 
     def quick_product(self, coef: Array, rows: Array) -> Array:
@@ -222,7 +223,7 @@ def stored_in_squares(gram: KernelGram, included: Array) -> Gram:
     """`stored` for NumPy bookkeeping and many rows, with zeros past the last `included` one."""
     size, count = len(gram.diagonal), int(np.flatnonzero(included).max(initial=0)) + 1
     matrix: Any = shareable((size, size), gram.diagonal.dtype, np.zeros)
-    chunks.matrix(gram.kernel, gram.rows, count, matrix)
+    chunks.matrix(gram.kernel, gram.rows, np.arange(count), matrix)
     return StoredGram(gram.diagonal, matrix)
 
 
@@ -240,7 +241,7 @@ def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support:
     kernel = kernel.astype(X.dtype)
     x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
     if is_small(kernel, x, z):
-        return kernel.apply(x, z, coef)
+        return kernel.apply(x, z, jnp.where(support.reshape(-1, *[1] * (coef.ndim - 1)), coef, 0))
     every_row = Subset(jnp.arange(X.shape[0], dtype=jnp.int32), jnp.int32(X.shape[0]))
     if isinstance(X, SparseRows):
         every_row = Subset.where(every_row.valid, lengths_of(X))

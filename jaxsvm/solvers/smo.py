@@ -33,9 +33,7 @@ STEPS_PER_VARIABLE = 4
 # its variables, or so many steps × variables.
 WHOLE_STEPS_PER_VARIABLE, WHOLE_WORK = 128, 2**29
 # A variable is shrunk when it is this share of the violation clear of violating.
-SHRINK_MARGIN = 0.7
-# Sets between two shrinkings.
-SHRINK_PERIOD = 2
+SHRINK_MARGIN = 1.0
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
 ROUND_LENGTH = 10
 
@@ -47,7 +45,6 @@ class Progress(NamedTuple):
     newest: Array  # the variables that last joined the working set; `size` marks an empty place
     middle: Array  # of each group's highest floor and lowest ceiling
     violation: Array
-    sets: Array
     steps: Array
     work: Array  # in kernel entries
     going: Array
@@ -96,9 +93,7 @@ def _start(qp: QP, state: State, set_size: int) -> Progress:
     nobody = xp.full(set_size // 2, qp.size, xp.int32)
     extremes = _extremes(qp, state.beta, state.gradient, active)
     no_work, going = xp.zeros_like(state.violation), xp.array(True)
-    return Progress(
-        state.beta, state.gradient, active, nobody, *extremes, zero, zero, no_work, going
-    )
+    return Progress(state.beta, state.gradient, active, nobody, *extremes, zero, no_work, going)
 
 
 @bookkeeping()
@@ -108,8 +103,7 @@ def _improve_set(
     """One turn of the outer loop. `qp.gram` may be float32."""
     excess = last.gradient - qp.constraints.spread(last.middle)
     pull = qp.constraints.pull(last.beta, excess) / last.violation
-    shrinks = goal.shrinking & (last.sets % SHRINK_PERIOD == 0)
-    active = last.active & ((pull >= -SHRINK_MARGIN) | ~shrinks)
+    active = last.active & ((pull >= -SHRINK_MARGIN) | ~goal.shrinking)
 
     newest = _worst_violators(last, pull, excess, put(active, last.newest, False))
     chosen = xp.concatenate([last.newest, newest])
@@ -141,9 +135,7 @@ def _improve_set(
     total = last.steps + steps
     going = (violation > AIM * state.target) & (steps > 0) & (total < max_steps) & in_time
     going &= ~_certificate_is_due(qp, beta - state.beta, work, violation)
-    return Progress(
-        beta, gradient, active, newest, middle, violation, last.sets + 1, total, work, going
-    )
+    return Progress(beta, gradient, active, newest, middle, violation, total, work, going)
 
 
 def _everyone(active: Array, count: int) -> Array:

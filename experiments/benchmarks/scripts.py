@@ -1,0 +1,88 @@
+"""First runs: whole scripts in new processes, with their imports and nothing compiled."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from experiments.benchmarks.measure import print_table, seconds
+from experiments.benchmarks.sets import Sets, Split
+
+ROOT = Path(__file__).parents[2]
+ROUNDS = 5
+GRID = {"C": [2.0**k for k in range(-5, 16, 2)], "gamma": [2.0**k for k in range(-15, 4, 2)]}
+PEER = "from sklearn.model_selection import GridSearchCV; from sklearn.svm import SVC"
+
+TUNING = """
+import json, sys, time, numpy
+{imports}
+data, search, start = dict(numpy.load(sys.argv[1])), {search}, time.perf_counter()
+search.fit(data["X"], data["y"])
+seconds, error = time.perf_counter() - start, 1 - search.score(data["X_test"], data["y_test"])
+scores = getattr(search, "cv_results_", {{}}).get("mean_test_score", [])
+print(json.dumps([seconds, 100 * error, list(scores)]))
+"""
+# What `jaxsvm tune` does with the file, on a split of the same sizes.
+GRID_ON_FILE = f"""
+import json, pandas
+{PEER}
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
+table = pandas.read_csv("data/bcw.csv")
+X, y = table.iloc[:, :-1], table.iloc[:, -1]
+X, X_test, y, y_test = train_test_split(scale(X.fillna(X.median())), y, stratify=y, random_state=0)
+print(json.dumps({{"test_error": 1 - GridSearchCV(SVC(), {GRID}).fit(X, y).score(X_test, y_test)}}))
+"""
+
+
+def _run(arguments: list[str], cache: str) -> tuple[Any, float]:
+    """What a Python process prints as JSON, and its whole time."""
+    settings = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)
+    done, whole = seconds(
+        lambda: subprocess.run(
+            [sys.executable, *arguments],
+            check=True,
+            capture_output=True,
+            cwd=ROOT,
+            env=settings | {"XDG_CACHE_HOME": cache},
+        )
+    )
+    return json.loads(done.stdout), whole
+
+
+def tuning_script(
+    imports: str, search: str, data: Split
+) -> tuple[float, float, list[float], float]:
+    """The fit's seconds, the test error, any grid's scores, and the whole script's seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := f"{folder}/data.npz", **data._asdict())
+        program = TUNING.format(imports=imports, search=search)
+        (fit, error, scores), whole = _run(["-c", program, path], folder)
+    return fit, error, scores, whole
+
+
+def command(sets: Sets) -> None:
+    tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--json"]
+    runs: list[list[tuple[Any, float]]] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for number in range(1 if sets.max_rows else ROUNDS):
+            with tempfile.TemporaryDirectory() as cache:
+                runs.append([_run(run, cache) for run in (["-c", GRID_ON_FILE], tune, tune)])
+            grid, first, cached = (whole for _, whole in runs[-1])
+            yield [number + 1, grid, first, cached, grid / first, grid / cached]
+        grid, first, cached = (median(run[k][1] for run in runs) for k in range(3))
+        yield ["median", grid, first, cached, grid / first, grid / cached]
+
+    header = ("Round", "Grid, s", "First run, s", "With its cache, s", "Speed-up", "With its cache")
+    print_table("jaxsvm tune data/bcw.csv", header, rows())
+    errors = (100 * runs[0][k][0]["test_error"] for k in range(2))
+    print("\nTest errors: {:.2f} for the grid and {:.2f} for jaxsvm.".format(*errors))
