@@ -105,6 +105,11 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
     return decorate
 
 
+def shape_of(function: Callable[..., Any], *args: Any) -> Any:
+    """`jax.eval_shape`, also from NumPy bookkeeping."""
+    return _call_in(jnp, jax.eval_shape, (function, *args), {})
+
+
 def _to_numpy(leaf: Any) -> Any:
     is_numbers = type(leaf) is not np.ndarray and isinstance(leaf, np.generic | int | float | Array)
     return np.asarray(leaf) if is_numbers else leaf

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.control import compiled, is_traced
-from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of
+from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
@@ -73,6 +73,8 @@ class Kernel(eqx.Module):
 
     def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
         """`between(rows, columns) @ coef`."""
+        if lengths_of(rows) is not None:  # sparse columns become a dense table, so must be few
+            return self.between(rows, columns) @ coef
         # Transposed, the sums run along memory, which is a fifth faster on a CPU.
         return (coef.T @ self.between(columns, rows)).T
 

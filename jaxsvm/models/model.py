@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -59,14 +60,16 @@ def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
 
 
 def scoring(function: Callable[[Any, Matrix], Array]) -> Callable[[Any, Matrix], Array]:
-    """Compile a function of a model and rows. Many rows from the host go in `chunks` instead."""
+    """Compile a function of a model and rows. One score for many host rows goes in `chunks`."""
     whole, in_chunks = compiled()(function), bookkeeping()(function)
 
     def scores(model: KernelMachine, X: Matrix) -> Array:
         n_rows = X.shape[0]
         is_many = n_rows > sizes.CHUNKED_ROWS and n_rows * model.X.shape[0] > sizes.SMALL_PRODUCT
         suits = not isinstance(X, Array) and not isinstance(model.kernel, Linear | Precomputed)
-        return as_arrays(in_chunks(model, X)) if is_many and suits else whole(model, X)
+        if is_many and suits and np.size(model.bias) == 1:
+            return as_arrays(in_chunks(model, X))
+        return whole(model, X)
 
     return scores
 

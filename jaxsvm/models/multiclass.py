@@ -16,7 +16,6 @@ from jaxsvm.control import (
     as_arrays,
     bookkeeping,
     compiled,
-    in_numpy,
     is_traced,
     map_in_batches,
     map_over,
@@ -176,10 +175,9 @@ def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
 
     def of_class(label: Array) -> Array:
         members = model.support & (model.labels == label)
-        return model._expand(X, xp.where(members[:, None], model.dual_coef.T, 0), members)
+        return model._expand(X, jnp.where(members[:, None], model.dual_coef.T, 0), members)
 
-    classes = xp.arange(model.n_classes, dtype=xp.int32)
-    shares = map_over(of_class, classes, traced=not in_numpy(), threads=False)
+    shares = lax.map(of_class, jnp.arange(model.n_classes, dtype=jnp.int32))
     first, second = class_pairs(model.n_classes)
     return (shares[first, :, second - 1] + shares[second, :, first]).T + model.bias[None, :]
 
@@ -226,7 +224,7 @@ def fit_multiclass(
     rows, weights = inputs.on_device(settings.mesh), inputs.weights
     gram = gram_of(kernel, rows, weights > 0, settings.mesh)
     # Pairs share a small matrix. Of a large one they need little more than their support vectors.
-    if n_classes > 2 and settings.stores(inputs.n_rows, rows.dtype) and gram.features() is None:
+    if n_classes > 2 and settings.stores(gram) and gram.features() is None:
         gram = stored(gram)
     size = _pair_size(labels, weights, n_classes)
 

@@ -13,17 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsvm import sizes
 from jaxsvm.control import compiled
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import Matrix, lengths_of, map_rows, shareable, width_of
+from jaxsvm.rows.matrix import Matrix, has_many_sparse_columns, map_rows, shareable, width_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.threads import n_threads, side_by_side
 
 # The most rows of a chunk, and numbers in it. Only the part that is used costs time or memory.
 CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
-# Rows and columns of the kernel values that are computed at once, in a core's L2 cache. Sparse
-# rows add to the whole tile once for each segment, so theirs is smaller.
-DENSE_TILE, SPARSE_TILE = (1024, 256), (512, 128)
+# Rows and columns of the kernel values that are computed at once, in a core's L2 cache. Where they
+# cost more, a smaller tile wastes less on padding. Wide sparse rows make a table for each tile.
+TILE, COSTLY_TILE, WIDE_SPARSE_TILE = (1024, 256), (512, 128), (2048, 128)
 # Rows that are prepared in one call, and the side of a square of a whole matrix.
 PREPARED_ROWS, SQUARE = 1024, 512
 
@@ -54,14 +55,14 @@ def prepare_whole(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Pre
 def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, coef: Any) -> Any:
     """Σⱼ coef[j] k(X[i], Z[columns[j]]) for each i of the indices `rows`."""
     if not len(rows) or not len(columns):
-        return np.zeros((len(rows), *coef.shape[1:]), coef.dtype)
+        return np.zeros(len(rows), coef.dtype)
     tile_rows, tile_columns = _tile_shape(X)
     capacity = tile_rows * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // tile_rows, 1)
     column_chunks: list[tuple[Prepared, Any, Any]] = []
     for start in range(0, len(columns), capacity):
         part, weights = (
             slice(start, start + capacity),
-            shareable((capacity, *coef.shape[1:]), coef.dtype),
+            shareable((capacity,), coef.dtype),
         )
         count = len(columns[part])
         weights[:count], weights[count : count + tile_columns] = coef[part], 0
@@ -99,7 +100,9 @@ def _square(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
 
 
 def _tile_shape(rows: Prepared) -> tuple[int, int]:
-    return DENSE_TILE if lengths_of(rows) is None else SPARSE_TILE
+    if has_many_sparse_columns(rows):
+        return WIDE_SPARSE_TILE
+    return TILE if width_of(rows) < sizes.WIDE_ROW else COSTLY_TILE
 
 
 def _gather(rows: Prepared, indices: Any, capacity: int, tile: int) -> tuple[Prepared, Any]:
@@ -133,7 +136,7 @@ def _chunk_product(
         def add_column_tile(c: Array, total: Array) -> Array:
             return total + kernel.apply(x, *tile_of((Z, coef), c, tile_columns))
 
-        zeros = jnp.zeros((tile_rows, *coef.shape[1:]), coef.dtype)
+        zeros = jnp.zeros(tile_rows, coef.dtype)
         total = lax.fori_loop(jnp.int32(0), column_tiles, add_column_tile, zeros)
         at = r * tile_rows
         return lax.dynamic_update_slice_in_dim(sums, total, at, 0, allow_negative_indices=False)

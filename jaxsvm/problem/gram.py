@@ -10,12 +10,30 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxsvm import backends, native, sizes
-from jaxsvm.control import Record, bookkeeping, compiled, in_numpy, pick, static, surely, xp
+from jaxsvm.control import (
+    Record,
+    bookkeeping,
+    compiled,
+    in_numpy,
+    pick,
+    shape_of,
+    static,
+    surely,
+    xp,
+)
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.problem import chunks
 from jaxsvm.problem.tiles import Subset, is_dense_linear, is_small, kernel_product
-from jaxsvm.rows.matrix import Matrix, centre_of, lengths_of, shareable, shared_copy, take
+from jaxsvm.rows.matrix import (
+    Matrix,
+    centre_of,
+    has_many_sparse_columns,
+    lengths_of,
+    shareable,
+    shared_copy,
+    take,
+)
 from jaxsvm.rows.sparse import SparseRows
 
 
@@ -39,6 +57,11 @@ class Gram(Record, abc.ABC):
     def quick_product(self, coef: Array, rows: Array) -> Array:
         """`product` for `bookkeeping`, at a cost that follows coef's non-zeros. No derivative."""
         return self.product(coef, rows, coef != 0)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a kernel value costs so much that no tile should be larger than it must be."""
+        return False
 
     def single_precision(self) -> "Gram | None":
         """A faster, rounded view of the same matrix, where there is one."""
@@ -70,10 +93,8 @@ class KernelGram(Gram):
         if not in_numpy() or self.mesh is not None or is_dense_linear(self.kernel, self.rows):
             return _tiled_product(self, *self._listed(coef, rows, coef != 0), quick=True)
         columns, sums = np.flatnonzero(coef != 0), np.zeros(len(coef), self.diagonal.dtype)
-        listed, weights = (
-            _by_length(np.flatnonzero(rows), self.rows),
-            coef[columns].astype(sums.dtype),
-        )
+        listed = _by_length(np.flatnonzero(rows), self.rows)
+        weights = coef[columns].astype(sums.dtype)
         sums[listed] = chunks.product(self.kernel, self.rows, listed, self.rows, columns, weights)
         return cast(Array, sums)
 
@@ -85,13 +106,16 @@ class KernelGram(Gram):
     def take(self, indices: Array) -> Gram:
         return KernelGram(self.diagonal[indices], self.kernel, take(self.rows, indices), self.mesh)
 
+    @property
+    def is_costly(self) -> bool:
+        return has_many_sparse_columns(self.rows)
+
     def single_precision(self) -> Gram | None:
         if self.diagonal.dtype == jnp.float32 or self.features() is not None:
             return None
         rounded = _rounded(self)
         # A user's kernel may hold float64 constants, and then has no float32 form.
-        tile = _first_tile.eval_shape(rounded)
-        return rounded if tile.dtype == jnp.float32 else None
+        return rounded if shape_of(_first_tile, rounded).dtype == jnp.float32 else None
 
     def features(self) -> Array | None:
         if not is_dense_linear(self.kernel, self.rows):
@@ -153,7 +177,8 @@ def _rounded(gram: KernelGram) -> KernelGram:
     return jax.tree.map(rounded, gram)
 
 
-_first_tile = jax.jit(lambda gram: gram.tile(jnp.zeros(1, jnp.int32)))
+def _first_tile(gram: Gram) -> Array:
+    return gram.tile(jnp.zeros(1, jnp.int32))
 
 
 def _by_length(indices: np.ndarray, rows: Prepared) -> np.ndarray:
@@ -235,7 +260,7 @@ def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support:
     if in_numpy():
         (kernel, x, _), (_, z, _) = (chunks.prepare(kernel, rows, centre) for rows in (X, Z))
         listed, used = _by_length(np.arange(X.shape[0]), x), np.flatnonzero(support)
-        sums = np.empty((len(listed), *coef.shape[1:]), coef.dtype)
+        sums = np.empty(len(listed), coef.dtype)
         sums[listed] = chunks.product(kernel, x, listed, z, used, coef[used])
         return cast(Array, sums)
     kernel = kernel.astype(X.dtype)

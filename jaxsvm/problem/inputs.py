@@ -123,7 +123,11 @@ class Inputs:
 
     def on_device(self, mesh: Mesh | None = None) -> Matrix:
         """X, moved once."""
-        return self.X if in_numpy() else meshes.replicate(self.X, mesh)
+        if not in_numpy():
+            return meshes.replicate(self.X, mesh)
+        # XLA reads a kernel matrix many times, and would copy one that is not aligned each time.
+        is_matrix = isinstance(self.kernel, Precomputed)
+        return jax.device_get(jax.device_put(self.X)) if is_matrix else self.X
 
     @property
     def valid(self) -> Any:

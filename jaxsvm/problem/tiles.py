@@ -48,7 +48,8 @@ def is_dense_linear(kernel: Kernel, rows: Prepared) -> bool:
 def is_small(kernel: Kernel, X: Prepared, Z: Prepared) -> bool:
     """Whether skipping parts of the matrix would not repay the loops that it takes to compile."""
     n_rows, n_columns = (len(jax.tree.leaves(rows)[0]) for rows in (X, Z))
-    return n_rows * n_columns <= sizes.SMALL_PRODUCT and not is_dense_linear(kernel, Z)
+    suits = lengths_of(Z) is None and not isinstance(kernel, Linear)
+    return suits and n_rows * n_columns <= sizes.SMALL_PRODUCT
 
 
 def in_tiles(array: Array, tile_size: int) -> Array:

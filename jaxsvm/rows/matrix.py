@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.control import constant, is_traced, pick, xp
-from jaxsvm.rows.sparse import Segments, SparseRows
+from jaxsvm.rows.sparse import FEW_COLUMNS, Segments, SparseRows
 
 T = TypeVar("T")
 Matrix = Array | SparseRows
@@ -136,6 +136,13 @@ def _matrices(rows: Any) -> list[Matrix]:
 def lengths_of(rows: Any) -> Array | None:
     """The length of each row in a pytree, if they differ."""
     return next((part.count for part in _matrices(rows) if isinstance(part, SparseRows)), None)
+
+
+def has_many_sparse_columns(rows: Any) -> bool:
+    return any(
+        isinstance(part, SparseRows) and len(part.segments.vocabulary) > FEW_COLUMNS
+        for part in _matrices(rows)
+    )
 
 
 def width_of(rows: Any) -> int:

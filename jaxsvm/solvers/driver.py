@@ -51,7 +51,7 @@ def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
 def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
     solver, source = settings.solver, qp.gram
     features, watch = source.features(), Follower(settings.watch, goal.tol)
-    if settings.stores(qp.n_rows, qp.linear.dtype):
+    if settings.stores(source):
         qp = qp._replace(gram=stored(source))
     rounded = _quicker_gram(qp, settings) if solver in ("auto", "smo") else None
 

@@ -9,6 +9,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxsvm import backends, meshes
+from jaxsvm.problem.gram import Gram
 from jaxsvm.solvers.watch import Watch
 
 SOLVERS = ("auto", "smo", "newton", "osqp")
@@ -76,9 +77,11 @@ class Settings:
         """Whether a whole Gram matrix fits in `cache_size` megabytes."""
         return n_rows**2 * dtype.itemsize <= self.cache_size * 2**20
 
-    def stores(self, n_rows: int, dtype: np.dtype) -> bool:
-        """Whether one fit is faster with its whole Gram matrix, and has room for it."""
-        return n_rows <= backends.current().stored_rows and self.can_store(n_rows, dtype)
+    def stores(self, gram: Gram) -> bool:
+        """Whether one fit is faster with this whole Gram matrix, and has room for it."""
+        n_rows, backend = len(gram.diagonal), backends.current()
+        most = backend.stored_rows // (2 if gram.is_costly else 1)
+        return n_rows <= most and self.can_store(n_rows, gram.diagonal.dtype)
 
     def batch_size(self, n_rows: int, dtype: np.dtype) -> int:
         """How many Gram matrices' problems are solved together; 0 if each is solved alone."""

@@ -32,6 +32,8 @@ STEPS_PER_VARIABLE = 4
 # A whole problem comes back to Python, for Ctrl-C and the clock, after so many steps for each of
 # its variables, or so many steps × variables.
 WHOLE_STEPS_PER_VARIABLE, WHOLE_WORK = 128, 2**29
+# The most in a set of wide sparse rows, whose own tile goes through a large dense table.
+SPARSE_SET = 512
 # A variable is shrunk when it is this share of the violation clear of violating.
 SHRINK_MARGIN = 1.0
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
@@ -61,8 +63,8 @@ def propose(
     """One round. It takes its kernel values from the float32 `rounded` while those will do."""
 
     def on(gram: Gram) -> Proposal:
-        own, backend = qp._replace(gram=gram), backends.current()
-        set_size = backend.working_set(qp.size, is_stored=not isinstance(gram, KernelGram))
+        own = qp._replace(gram=gram)
+        set_size = _set_size(own)
         if set_size == qp.size:
             return _improve_whole(own, goal, state, max_steps)
 
@@ -75,6 +77,12 @@ def propose(
     if rounded is None:
         return on(qp.gram)
     return choose(state.single_suffices, [partial(on, qp.gram), partial(on, rounded)])
+
+
+def _set_size(qp: QP) -> int:
+    gram = qp.gram
+    size = backends.current().working_set(qp.size, is_stored=not isinstance(gram, KernelGram))
+    return min(size, SPARSE_SET) if gram.is_costly else size
 
 
 def _whole_budget(size: int) -> Array:

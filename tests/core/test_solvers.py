@@ -154,6 +154,13 @@ def test_more_rows_than_are_stored(width):
     assert_allclose(model.decision_function(rows), K @ model.dual_coef + model.bias, atol=1e-10)
 
 
+def test_a_custom_kernel_may_call_another_on_many_rows():
+    rows, y = signs(n=2600)
+    nested = kernels.Custom(lambda _, x, z: RBF(x[None], z[None])[0, 0], ())
+    scores = (jaxsvm.fit_svc(k, rows, y, tol=1e-6).decision_function(rows) for k in (nested, RBF))
+    assert_allclose(*scores, atol=1e-4)
+
+
 MANY, MANY_Y = signs(n=2400)
 MANY_TARGETS = curve(2400)
 # Each formulation's fit, and LIBSVM's. A squared hinge is a hard margin with a ridge.
