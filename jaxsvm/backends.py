@@ -59,6 +59,7 @@ class Backend(NamedTuple):
         return self.batch_bytes // (n_rows**2 * dtype.itemsize)
 
 
+# A CPU with the JAX solvers, and then with the native ones.
 CPU = Backend(
     tile_rows=4096,
     tile_columns=128,

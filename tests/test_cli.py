@@ -137,4 +137,5 @@ def test_help_needs_no_jax_and_version_names_the_device(run):
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=BCW.parents[1])
     assert "examples:" in done.stdout
     assert "jaxlib" not in done.stderr
+    assert run("--version")[1].endswith("; native solvers\n")
     assert "backend cpu" in run("--version")[1] or "backend gpu" in run("--version")[1]

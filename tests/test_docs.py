@@ -36,6 +36,13 @@ def test_the_reference_names_every_export():
         assert not [name for name in module.__all__ if not re.search(rf"\b{name}\b", reference)]
 
 
+def test_the_scripts_of_a_first_run_are_timed(capsys):
+    benchmarks(["command", "--max-rows", "120"])
+    output = capsys.readouterr().out
+    assert "| median |" in output
+    assert max(map(float, re.findall(r"([\d.]+) for", output))) < 6
+
+
 def test_a_benchmark_runs_on_generated_data(capsys):
     benchmarks(["hard-corners", "--max-rows", "120"])
     rows = [line.split("|") for line in capsys.readouterr().out.splitlines() if "magic" in line]

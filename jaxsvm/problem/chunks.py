@@ -60,10 +60,7 @@ def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, c
     capacity = tile_rows * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // tile_rows, 1)
     column_chunks: list[tuple[Prepared, Any, Any]] = []
     for start in range(0, len(columns), capacity):
-        part, weights = (
-            slice(start, start + capacity),
-            shareable((capacity,), coef.dtype),
-        )
+        part, weights = slice(start, start + capacity), shareable((capacity,), coef.dtype)
         count = len(columns[part])
         weights[:count], weights[count : count + tile_columns] = coef[part], 0
         column_chunks.append((*_gather(Z, columns[part], capacity, tile_columns), weights))

@@ -80,9 +80,8 @@ def propose(
 
 
 def _set_size(qp: QP) -> int:
-    gram = qp.gram
-    size = backends.current().working_set(qp.size, is_stored=not isinstance(gram, KernelGram))
-    return min(size, SPARSE_SET) if gram.is_costly else size
+    size = backends.current().working_set(qp.size, is_stored=not isinstance(qp.gram, KernelGram))
+    return min(size, SPARSE_SET) if qp.gram.is_costly else size
 
 
 def _whole_budget(size: int) -> Array:
@@ -114,21 +113,7 @@ def _improve_set(
     active = last.active & ((pull >= -SHRINK_MARGIN) | ~goal.shrinking)
 
     newest = _worst_violators(last, pull, excess, put(active, last.newest, False))
-    chosen = xp.concatenate([last.newest, newest])
-    target = xp.maximum(AIM * state.target, INNER_REDUCTION * last.violation)
-    # Once the active variables fit in one set, that set is solved to the end.
-    is_last = active.sum() <= len(chosen)
-    chosen, target, most_steps = choose(
-        is_last,
-        [
-            lambda: (chosen, target, xp.int32(STEPS_PER_VARIABLE * len(chosen))),
-            lambda: (
-                _everyone(active, len(chosen)),
-                AIM * state.target,
-                _whole_budget(len(chosen)),
-            ),
-        ],
-    )
+    chosen, target, most_steps = _subproblem(state, last, newest, active)
     valid = chosen < qp.size
     block = qp.block(xp.where(valid, chosen, 0), valid, last.beta, last.gradient)
     budget = xp.minimum(max_steps - last.steps, most_steps)
@@ -146,8 +131,21 @@ def _improve_set(
     return Progress(beta, gradient, active, newest, middle, violation, total, work, going)
 
 
-def _everyone(active: Array, count: int) -> Array:
-    return ranking.several(active.astype(xp.float32), active, count)
+def _subproblem(
+    state: State, last: Progress, newest: Array, active: Array
+) -> tuple[Array, Array, Array]:
+    """The working set, the violation to reach on it, and the most steps to take."""
+    size, final = 2 * len(newest), AIM * state.target
+
+    def one_of_many() -> tuple[Array, Array, Array]:
+        target = xp.maximum(final, INNER_REDUCTION * last.violation)
+        return xp.concatenate([last.newest, newest]), target, xp.int32(STEPS_PER_VARIABLE * size)
+
+    def the_last() -> tuple[Array, Array, Array]:
+        """All the active variables, solved to the end."""
+        return ranking.several(active.astype(xp.float32), active, size), final, _whole_budget(size)
+
+    return choose(active.sum() <= size, [one_of_many, the_last])
 
 
 def _worst_violators(last: Progress, pull: Array, excess: Array, available: Array) -> Array:
