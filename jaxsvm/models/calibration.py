@@ -52,7 +52,9 @@ def fit_sigmoid(features: Array, y: Array, weights: Array) -> Array:
     coef = lax.while_loop(lambda carry: carry[1] & (carry[2] < MAX_NEWTON_STEPS), improve, start)[0]
     # At the optimum a Newton step is zero, and its derivative is the optimum's.
     step = newton_step(coef, *problem)
-    return (coef + step - lax.stop_gradient(step)) / sizes
+    # The line search sees only half of a float's digits, so a last step that small is taken too.
+    untaken = lax.stop_gradient(jnp.where(jnp.abs(step).max() < 100 * eps**0.5, 0, step))
+    return (coef + step - untaken) / sizes
 
 
 class Calibrated(eqx.Module):
