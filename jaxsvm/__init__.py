@@ -30,8 +30,8 @@ _MODULE_OF = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
-    "save": "io.model_file",
-    "load": "io.model_file",
+    "save": "io.saving",
+    "load": "io.saving",
     "TunedSVC": "estimators.tuned",
     "TunedSVR": "estimators.tuned",
     "SweepCV": "estimators.sweep_cv",
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from jaxsvm.estimators.regressors import SVR, NuSVR
     from jaxsvm.estimators.sweep_cv import SweepCV
     from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
-    from jaxsvm.io.model_file import load, save
+    from jaxsvm.io.saving import load, save
     from jaxsvm.models.fit import (
         fit_nu_svc,
         fit_nu_svr,

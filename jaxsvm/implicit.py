@@ -20,11 +20,11 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.scipy.sparse.linalg import cg
 
-from jaxsvm import backends
-from jaxsvm.control import bookkeeping, choose, compiled, is_traced, one_at_a_time, xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import stored
 from jaxsvm.problem.qp import QP
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import bookkeeping, choose, compiled, is_traced, one_at_a_time, xp
 from jaxsvm.solvers import blocks
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
@@ -49,28 +49,28 @@ class ActiveSet(NamedTuple):
 
 
 @bookkeeping()
-def active_set(constraints: Constraints, beta: Array, gradient: Array) -> ActiveSet:
-    weights = constraints.bias_weights(beta, gradient)
+def active_set(constraints: Constraints, beta: Array, residual: Array) -> ActiveSet:
+    weights = constraints.bias_weights(beta, residual)
     return ActiveSet(constraints.free(beta), beta == constraints.upper, beta != 0, weights)
 
 
 def conditions(qp: QP, beta: Array, active: ActiveSet, rows: Array) -> tuple[Array, Array, Array]:
-    """β moved with this QP's bounds, its gradient on `rows`, and what each group's sum lacks."""
+    """β moved with this QP's bounds, its residual on `rows`, and what each group's sum lacks."""
     lower, upper, _, totals = qp.constraints
     point = jnp.where(active.free, beta, jnp.where(active.at_upper, upper, lower))
-    gradient = qp.linear - qp.product(point, rows, active.support)
-    return point, gradient, totals - qp.constraints.group_sums(point)
+    residual = qp.linear - qp.product(point, rows, active.support)
+    return point, residual, totals - qp.constraints.group_sums(point)
 
 
 @bookkeeping("rungs")
 def restore(
-    qp: QP, active: ActiveSet, gradient: Array, lacking: Array, rungs: Rungs
+    qp: QP, active: ActiveSet, residual: Array, lacking: Array, rungs: Rungs
 ) -> tuple[Array, Array]:
-    """The (step, b) with Q · step + b = gradient on the free variables, and Σ step = lacking."""
+    """The (step, b) with Q · step + b = residual on the free variables, and Σ step = lacking."""
     constraints, weights = qp.constraints, active.bias_weights
     step = weights * constraints.spread(lacking)
-    step += _invert(qp, active.free, gradient - qp.quick_product(step, active.free), rungs)
-    left = gradient - qp.quick_product(step, active.sets_bias)
+    step += _invert(qp, active.free, residual - qp.quick_product(step, active.free), rungs)
+    left = residual - qp.quick_product(step, active.sets_bias)
     return step, constraints.group_sums(xp.where(active.sets_bias, weights * left, 0))
 
 
@@ -98,7 +98,7 @@ def _with_derivative(solve: Callable[..., Solution], qp: QP, *arguments: Any) ->
 def _jvp(solve: Callable[..., Solution], primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp = primals[0]
     solution = differentiable(solve, *primals)
-    active = active_set(*lax.stop_gradient((qp.constraints, solution.beta, solution.gradient)))
+    active = active_set(*lax.stop_gradient((qp.constraints, solution.beta, solution.residual)))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
     is_small = qp.n_rows <= backends.current().stored_rows and backends.current().is_native
@@ -137,8 +137,8 @@ def _tangent(
 
     def solve_one(qp: QP, active: ActiveSet, right: Array) -> Array:
         qp = qp._replace(gram=stored(qp.gram)) if stores else qp
-        gradient, lacking = jnp.split(right, [qp.size])
-        return jnp.concatenate(restore(qp, active, gradient, lacking, rungs=rungs))
+        residual, lacking = jnp.split(right, [qp.size])
+        return jnp.concatenate(restore(qp, active, residual, lacking, rungs=rungs))
 
     def solve(_: Any, right: Array) -> Array:
         return one_at_a_time(solve_one, qp, active, right)
@@ -180,5 +180,5 @@ def _conjugate_gradients(qp: QP, free: Array, right: Array) -> Array:
 
     right, tol = centred(right), float(jnp.finfo(right.dtype).eps) ** 0.5
     step, _ = cg(curvature, right, tol=tol, maxiter=MAX_CONJUGATE_GRADIENT_STEPS)
-    residual = jnp.linalg.norm(curvature(step) - right)
-    return jnp.where(residual <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)
+    error = jnp.linalg.norm(curvature(step) - right)
+    return jnp.where(error <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)

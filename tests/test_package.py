@@ -7,8 +7,7 @@ import jaxsvm
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    "sizes native backends meshes threads control rows kernels problem solvers implicit "
-    "models selection estimators io plot cli"
+    "native runtime rows kernels problem solvers implicit models selection estimators io plot cli"
 )
 
 

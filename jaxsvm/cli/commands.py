@@ -16,8 +16,8 @@ from jaxsvm.cli.summary import as_table, printable, summarise
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset
 from jaxsvm.io.file_model import FileModel
-from jaxsvm.io.model_file import load, save
 from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm.io.saving import load, save
 from jaxsvm.models.multiclass import MAX_CLASSES
 
 

@@ -15,8 +15,6 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
-from jaxsvm import backends, sizes
-from jaxsvm.control import steering
 from jaxsvm.estimators import kernel_choice
 from jaxsvm.estimators.devices import DEVICE, OnDevice
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
@@ -27,6 +25,8 @@ from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, 
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.models.model import Model
 from jaxsvm.rows.matrix import as_matrix, take
+from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.control import steering
 from jaxsvm.solvers.settings import SOLVERS
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]

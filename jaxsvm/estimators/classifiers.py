@@ -208,7 +208,7 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return self.classes_[standings.argmax(axis=1)]
 
     def _is_second(self, X: Any) -> np.ndarray:
-        """`decision_function(X) > 0`, in float64 only for the rows that float32 leaves in doubt."""
+        """`decision_function(X) > 0`, in float64 only for the rows that float32 leaves undecided."""
         svm, X = self._checked(X)
 
         def exact(X: Any) -> np.ndarray:
@@ -220,8 +220,8 @@ class _Classifier(ClassifierMixin, BaseSVM):
         if screen is None:
             return exact(X) > 0
         scores = svm._over_rows(X, lambda _, rows: screen.sure_scores(rows)).astype(float)
-        if len(doubtful := np.flatnonzero(scores == 0)):
-            scores[doubtful] = exact(X[doubtful])
+        if len(undecided := np.flatnonzero(scores == 0)):
+            scores[undecided] = exact(X[undecided])
         return scores > 0
 
     @available_if(_has_probabilities)

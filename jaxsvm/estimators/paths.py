@@ -13,12 +13,12 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
 from jaxsvm.models.multiclass import MulticlassModel, assemble
 from jaxsvm.rows.matrix import as_matrix
+from jaxsvm.runtime.threads import n_threads
 from jaxsvm.selection.cross_validation import Fits, Tasks
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.grid import fit_grid
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.solvers.watch import Watch
-from jaxsvm.threads import n_threads
 
 
 class Path(NamedTuple):

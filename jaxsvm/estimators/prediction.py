@@ -11,12 +11,12 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
-from jaxsvm import backends, sizes
 from jaxsvm.estimators.shortcuts import pays_to_skip_zeros, without_zeros
 from jaxsvm.estimators.training import pad
 from jaxsvm.kernels import RBF
 from jaxsvm.rows.matrix import csr_of, shareable
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime import backends, sizes
 
 # Kernel values in a call, from which a quicker form repays its set-up.
 MANY_ENTRIES = 2**19
@@ -91,9 +91,9 @@ class Screen:
         rows = self._standard(rows.toarray() if sparse.issparse(rows) else rows)
         pending = self.model.decision_function(rows)  # XLA works on it while NumPy goes on
         with np.errstate(over="ignore"):
-            doubt = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
+            error_bound = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
         scores = np.asarray(pending)
-        return np.where(np.abs(scores) > doubt, scores, 0)
+        return np.where(np.abs(scores) > error_bound, scores, 0)
 
 
 def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxsvm import backends, kernels
+from jaxsvm import kernels
 from jaxsvm.estimators.training import Training, pad
 from jaxsvm.rows.matrix import csr_of, suits_dense
 from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
+from jaxsvm.runtime import backends
 
 # A segment of non-zeros costs as much as this many dense features.
 FEATURES_PER_SEGMENT = 80

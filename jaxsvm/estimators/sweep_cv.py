@@ -14,15 +14,15 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
-from jaxsvm import backends
 from jaxsvm.estimators.classifiers import SVC, libsvm_votes
 from jaxsvm.estimators.paths import Path, scores_along
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.training import all_or_nothing, check_weights, keep_arguments
 from jaxsvm.models.multiclass import tally
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.threads import side_by_side
 from jaxsvm.selection.folds import Splits
 from jaxsvm.solvers.watch import Watch
-from jaxsvm.threads import side_by_side
 
 
 class _Group(NamedTuple):

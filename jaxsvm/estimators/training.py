@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 
-from jaxsvm import sizes
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import canonical_csr, gathered
+from jaxsvm.runtime import sizes
 
 E = TypeVar("E")
 

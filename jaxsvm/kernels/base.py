@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxsvm.control import compiled, is_traced
 from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.control import compiled, is_traced
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
 Prepared = Any

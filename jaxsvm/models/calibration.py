@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled
 from jaxsvm.models.multiclass import MulticlassModel, against_each, class_pairs
+from jaxsvm.runtime.control import compiled
 from jaxsvm.solvers.bordered import solve_small
 
 MAX_NEWTON_STEPS = 50

@@ -7,15 +7,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsvm.control import as_arrays, is_traced
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, Model, OutlierDetector
-from jaxsvm.models.path import solve_formulation
+from jaxsvm.models.solve import solve_formulation
 from jaxsvm.problem import formulations
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import gram_of
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.control import as_arrays, is_traced
 from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
 
 M = TypeVar("M", bound=Model)

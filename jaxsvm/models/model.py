@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsvm import sizes
-from jaxsvm.control import as_arrays, bookkeeping, compiled
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.problem.gram import kernel_expansion
 from jaxsvm.rows.matrix import Matrix, as_matrix, combine_rows
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.control import as_arrays, bookkeeping, compiled
 from jaxsvm.solvers.report import Report
 
 

@@ -11,8 +11,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm import sizes
-from jaxsvm.control import (
+from jaxsvm.kernels import Kernel
+from jaxsvm.models.fit import c_svc, nu_svc, settings_for
+from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
+from jaxsvm.models.solve import solve_formulation
+from jaxsvm.problem.formulations import Expansion
+from jaxsvm.problem.gram import gram_of, part_of, stored
+from jaxsvm.problem.inputs import Inputs, one_of
+from jaxsvm.problem.tiles import Subset
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.control import (
     as_arrays,
     bookkeeping,
     compiled,
@@ -23,15 +32,6 @@ from jaxsvm.control import (
     under_jit,
     xp,
 )
-from jaxsvm.kernels import Kernel
-from jaxsvm.models.fit import c_svc, nu_svc, settings_for
-from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
-from jaxsvm.models.path import solve_formulation
-from jaxsvm.problem.formulations import Expansion
-from jaxsvm.problem.gram import gram_of, part_of, stored
-from jaxsvm.problem.inputs import Inputs, one_of
-from jaxsvm.problem.tiles import Subset
-from jaxsvm.rows.matrix import Matrix
 from jaxsvm.solvers.report import Name, Report
 from jaxsvm.solvers.settings import Controls, Settings
 

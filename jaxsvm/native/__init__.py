@@ -29,7 +29,7 @@ def solve(
 ) -> tuple[Array, Array]:
     """The block's new β and the steps taken, by "smo", "interior_point" or "newton_step"."""
     lower, upper, groups, _ = block.constraints
-    vectors = (block.ridge, lower, upper, block.beta, block.gradient)
+    vectors = (block.ridge, lower, upper, block.beta, block.residual)
     call = jax.ffi.ffi_call("jaxsvm_block_solve", (_like(block.beta), _like(max_steps)))
     beta, steps = call(
         block.gram.matrix, *vectors, groups, target, max_steps, shrinking, method=method

@@ -3,7 +3,7 @@
 //     minimise ½ βᵀQβ − pᵀβ   subject to   lower ≤ β ≤ upper,   each group's Σβ fixed,
 //
 // with Q = K + diag(ridge). Variable i belongs to row i mod n of K, and takes no part if its bounds
-// are equal. The gradient is g = p − Qβ, the direction in which the objective improves.
+// are equal. The residual is g = p − Qβ, the direction in which the objective improves.
 
 #pragma once
 
@@ -44,7 +44,7 @@ struct Matrix {
 
 struct Block {
   Matrix K;
-  Vector ridge, lower, upper, beta, gradient;
+  Vector ridge, lower, upper, beta, residual;
   const bool *in_first_group;
 
   int size() const { return static_cast<int>(beta.size()); }

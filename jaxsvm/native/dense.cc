@@ -21,7 +21,7 @@ struct Dense {
   std::vector<int> variables;
   int m = 0;
   Vector Q;
-  Values gradient, diagonal;
+  Values residual, diagonal;
   Values ridge;                // just above the rounding in Q's eigenvalues
   std::vector<Values> members; // for each group that has any, 1 or 0 for each variable
 
@@ -33,7 +33,7 @@ struct Dense {
     Q.reserve(size_t(m) * m);
     for (int i : variables)
       for (int j : variables) Q.push_back(block.Q(i, j));
-    gradient = each([&](int i) { return block.gradient[i]; });
+    residual = each([&](int i) { return block.residual[i]; });
     diagonal = each([&](int i) { return std::abs(block.Q(i, i)); });
     const double eps = block.K.epsilon(), scale = diagonal.max() > 0 ? diagonal.max() : 1;
     ridge = 4 * eps * std::sqrt(m) * (diagonal + std::sqrt(eps) * scale);
@@ -66,10 +66,10 @@ public:
               dense.each([&](int i) { return block.upper[i]; })},
         diagonal(dense.diagonal + dense.ridge), point{origin, Values(0.0, m), {}, {}} {
     for (const Values &members : dense.members)
-      point.bias += members * ((members * dense.gradient).sum() / members.sum());
+      point.bias += members * ((members * dense.residual).sum() / members.sum());
     point.beta = 0;
     double force = std::max(std::abs(excess()).max(), target);
-    // Mid-box, unless the box is far wider than a step that would answer the gradient.
+    // Mid-box, unless the box is far wider than a step that would answer the residual.
     Values depth(m);
     for (int k = 0; k < m; ++k) {
       depth[k] = std::min((bound[1][k] - bound[0][k]) / 2, 1e3 * force / diagonal.max());
@@ -85,24 +85,24 @@ public:
     }
   }
 
-  // Mehrotra's predictor and corrector. Returns how far the gradient may still be from optimal.
+  // Mehrotra's predictor and corrector. Returns how far the residual may still be from optimal.
   double step() {
     if (!factorise()) return 0;
-    const Values residual = excess(), none[2] = {Values(0.0, m), Values(0.0, m)};
-    const Point predictor = direction(residual, none);
+    const Values excesses = excess(), none[2] = {Values(0.0, m), Values(0.0, m)};
+    const Point predictor = direction(excesses, none);
     const double gap = mean_gap(point);
     const double centring = std::pow(mean_gap(advance(predictor)) / gap, 3);
     Values gaps[2];
     for (int side : {0, 1})
       gaps[side] =
           exists[side] * (centring * gap - predictor.slack[side] * predictor.multiplier[side]);
-    const Point corrector = direction(residual, gaps), next = advance(corrector);
+    const Point corrector = direction(excesses, gaps), next = advance(corrector);
     if (!std::isfinite(next.beta.sum() + mean_gap(next))) return 0;
 
-    const double unbalanced = std::abs(residual + point.multiplier[0] - point.multiplier[1]).max() *
+    const double unbalanced = std::abs(excesses + point.multiplier[0] - point.multiplier[1]).max() *
                               (1 - longest_step(corrector));
     point = next;
-    // Snapping to the bounds will change the gradient by about this much.
+    // Snapping to the bounds will change the residual by about this much.
     double undecided = 0;
     for (int side : {0, 1})
       for (int k = 0; k < m; ++k)
@@ -131,7 +131,7 @@ private:
   // For each group, the move that its bias causes, and the weights that measure its sum.
   std::vector<Values> responses, constraints;
 
-  Values excess() const { return dense.gradient - dense.times(point.beta - origin) - point.bias; }
+  Values excess() const { return dense.residual - dense.times(point.beta - origin) - point.bias; }
 
   double mean_gap(const Point &at) const {
     return (at.slack[0] * at.multiplier[0] + at.slack[1] * at.multiplier[1]).sum() /
@@ -165,8 +165,8 @@ private:
   }
 
   // Newton's direction towards slack · multiplier = gaps, with each group's sum as at the origin.
-  Point direction(const Values &residual, const Values (&gaps)[2]) const {
-    const Values right = residual + gaps[0] / point.slack[0] - gaps[1] / point.slack[1];
+  Point direction(const Values &excesses, const Values (&gaps)[2]) const {
+    const Values right = excesses + gaps[0] / point.slack[0] - gaps[1] / point.slack[1];
     Point move{solve(right), Values(0.0, m), {}, {}};
     for (size_t g = 0; g < constraints.size(); ++g) {
       const double surplus = (constraints[g] * (point.beta - origin + move.beta)).sum();
@@ -237,10 +237,10 @@ int newton_step(Block &block) {
   // LU rather than Cholesky, because the border and some kernels are indefinite.
   lapack.dgetrf(&n, &n, factors.data(), &n, pivots.data(), &failed);
   for (int round = 0; round <= kRefinements; ++round) {
-    Vector residual = product({system.data(), false, n}, solution);
-    for (int k = 0; k < n; ++k) residual[k] = (k < m ? dense.gradient[k] : 0) - residual[k];
-    lapack.dgetrs("N", &n, &kOne, factors.data(), &n, pivots.data(), residual.data(), &n, &failed);
-    for (int k = 0; k < n; ++k) solution[k] += residual[k];
+    Vector error = product({system.data(), false, n}, solution);
+    for (int k = 0; k < n; ++k) error[k] = (k < m ? dense.residual[k] : 0) - error[k];
+    lapack.dgetrs("N", &n, &kOne, factors.data(), &n, pivots.data(), error.data(), &n, &failed);
+    for (int k = 0; k < n; ++k) solution[k] += error[k];
   }
   for (int k = 0; k < m; ++k) block.beta[dense.variables[k]] = solution[k];
   return 1;

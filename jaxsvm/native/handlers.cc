@@ -57,14 +57,14 @@ ffi::Error multiply(Reals K, Reals coef, ffi::Result<Reals> result) {
 }
 
 ffi::Error solve(std::string_view method, Reals K, Reals ridge, Reals lower, Reals upper,
-                 Reals beta, Reals gradient, ffi::BufferR2<ffi::PRED> groups, Reals target,
+                 Reals beta, Reals residual, ffi::BufferR2<ffi::PRED> groups, Reals target,
                  Count max_steps, ffi::BufferR0<ffi::PRED> shrinking, ffi::Result<Reals> result,
                  ffi::Result<Count> steps) {
   return reporting_errors([&] {
     const size_t n = groups.dimensions()[1], n_groups = groups.dimensions()[0];
     require(n_groups >= 1 && n_groups <= kMaxGroups, "expected one group or two");
     Block block{matrix(K),     read(ridge, n),    read(lower, n),     read(upper, n),
-                read(beta, n), read(gradient, n), groups.typed_data()};
+                read(beta, n), read(residual, n), groups.typed_data()};
     const double aim = read(target, 1)[0];
     const int budget = *max_steps.typed_data();
     *steps->typed_data() = method == "smo" ? smo(block, aim, budget, *shrinking.typed_data())
@@ -91,7 +91,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxsvm_block_solve, solve,
                                   .Arg<Reals>()                    // lower
                                   .Arg<Reals>()                    // upper
                                   .Arg<Reals>()                    // beta
-                                  .Arg<Reals>()                    // gradient
+                                  .Arg<Reals>()                    // residual
                                   .Arg<ffi::BufferR2<ffi::PRED>>() // groups
                                   .Arg<Reals>()                    // target
                                   .Arg<Count>()                    // max_steps

@@ -1,8 +1,8 @@
 // Sequential minimal optimisation, with the second-order choice of Fan, Chen and Lin (2005) and
-// shrinking. solvers/pairs.py is the same method in JAX.
+// shrinking. solvers/smo_steps.py is the same method in JAX.
 //
 // A pass copies the variables that are near violating into compact arrays, takes steps on those,
-// and then brings the whole gradient up to date in double precision.
+// and then brings the whole residual up to date in double precision.
 
 #include "block.h"
 
@@ -32,9 +32,9 @@ struct BiasBounds {
   explicit BiasBounds(const Block &block) {
     for (int i = 0; i < block.size(); ++i) {
       const int g = block.group(i);
-      floor[g] = std::max(floor[g], block.beta[i] < block.upper[i] ? block.gradient[i] : floor[g]);
+      floor[g] = std::max(floor[g], block.beta[i] < block.upper[i] ? block.residual[i] : floor[g]);
       ceiling[g] =
-          std::min(ceiling[g], block.beta[i] > block.lower[i] ? block.gradient[i] : ceiling[g]);
+          std::min(ceiling[g], block.beta[i] > block.lower[i] ? block.residual[i] : ceiling[g]);
     }
   }
   double violation() const { return std::max(floor[0] - ceiling[0], floor[1] - ceiling[1]); }
@@ -50,7 +50,7 @@ int32_t sortable(float value) {
   return bits ^ ((bits >> 31) & INT32_MAX);
 }
 
-// Real is the precision of the steps. The gradient is held in units of the first violation, and Q
+// Real is the precision of the steps. The residual is held in units of the first violation, and Q
 // in units of its largest diagonal entry, so that floats have the range for any problem.
 template <typename Real> class Pass {
 public:
@@ -60,12 +60,12 @@ public:
   bool too_coarse = false; // the rounding of Q to Real had grown as large as the violation
 
   Pass(Block &block, const BiasBounds &bounds, double margin)
-      : block(block), gradient_unit(bounds.violation()), start(block.beta) {
+      : block(block), residual_unit(bounds.violation()), start(block.beta) {
     for (int g = 0; g < kMaxGroups; ++g) {
-      const double middle = bounds.middle(g), reach = margin * gradient_unit;
+      const double middle = bounds.middle(g), reach = margin * residual_unit;
       for (int i = 0; i < block.size(); ++i) {
         if (!block.movable(i) || block.group(i) != g) continue;
-        const double excess = block.gradient[i] - middle;
+        const double excess = block.residual[i] - middle;
         const bool is_near = (block.beta[i] < block.upper[i] && excess >= -reach) ||
                              (block.beta[i] > block.lower[i] && excess <= reach);
         is_whole &= is_near;
@@ -94,23 +94,23 @@ public:
       for (int g = 0; g < kMaxGroups; ++g) {
         if (first[g] == first[g + 1]) continue;
         const Pair pair = choose_partner(g, update_and_choose(g, length, row_i, row_j));
-        violation = std::max(violation, pair.violation * gradient_unit);
+        violation = std::max(violation, pair.violation * residual_unit);
         if (pair.violation > 0 && pair.gain >= best.gain) best = pair;
       }
       converged = violation <= target;
       too_coarse = rounds_Q && kEpsilon<Real> * Q_unit * std::sqrt(distance_squared) > violation;
       if (converged || too_coarse) return;
       row_i = row(best.i), row_j = row(best.j);
-      length = Real(step(best.i, best.j) * Q_unit / gradient_unit);
+      length = Real(step(best.i, best.j) * Q_unit / residual_unit);
     }
   }
 
-  void update_whole_gradient() const {
+  void update_whole_residual() const {
     Vector change(block.K.n);
     for (int i = 0; i < block.size(); ++i) change[block.row(i)] += block.beta[i] - start[i];
     const Vector fall = product(block.K, change);
     for (int i = 0; i < block.size(); ++i)
-      block.gradient[i] -= fall[block.row(i)] + block.ridge[i] * (block.beta[i] - start[i]);
+      block.residual[i] -= fall[block.row(i)] + block.ridge[i] * (block.beta[i] - start[i]);
   }
 
 private:
@@ -122,13 +122,13 @@ private:
   static constexpr Real kBarred = -std::numeric_limits<Real>::infinity();
 
   Block &block;
-  const double gradient_unit;
+  const double residual_unit;
   const Vector start;
   double Q_unit = 1e-100, distance_squared = 0;
   std::vector<int> variables, K_rows;
   int first[kMaxGroups + 1] = {}; // where each group begins in `variables`
   Real centre[kMaxGroups] = {};
-  std::vector<Real> gradient, diagonal;
+  std::vector<Real> residual, diagonal;
   std::vector<Real> may_rise, may_fall; // 0 or kBarred, to be added to a score
   int32_t index_mask = 0;               // the bits of a score that carry its index instead
   std::unique_ptr<Real[]> cache;
@@ -137,7 +137,7 @@ private:
 
   void add(int i, double excess) {
     variables.push_back(i), K_rows.push_back(block.row(i));
-    gradient.push_back(Real(excess / gradient_unit));
+    residual.push_back(Real(excess / residual_unit));
     may_rise.push_back(kBarred), may_fall.push_back(kBarred);
     Q_unit = std::max(Q_unit, std::abs(block.Q(i, i)));
   }
@@ -158,9 +158,9 @@ private:
     return cached[k] = copy;
   }
 
-  // Apply the last step to a group's gradient, and find its largest entry where β can rise.
+  // Apply the last step to a group's residual, and find its largest entry where β can rise.
   int update_and_choose(int g, Real length, const Real *row_i, const Real *row_j) {
-    Real *__restrict values = gradient.data();
+    Real *__restrict values = residual.data();
     const Real *__restrict allowed = may_rise.data(), shift = centre[g];
     const int32_t mask = index_mask;
     int32_t best = INT32_MIN;
@@ -176,10 +176,10 @@ private:
   // The j whose fall, as βᵢ rises, gains most: slope² / curvature.
   Pair choose_partner(int g, int i) {
     if (may_rise[i] != 0) return {};
-    const Real *row_i = row(i), floor = gradient[i], own = diagonal[i];
+    const Real *row_i = row(i), floor = residual[i], own = diagonal[i];
     int32_t best = 0, steepest = 0;
     for (int k = first[g]; k < first[g + 1]; ++k) {
-      const float slope = std::max(0.0f, float(floor - gradient[k] + may_fall[k]));
+      const float slope = std::max(0.0f, float(floor - residual[k] + may_fall[k]));
       const float curvature = std::max(1e-14f, float(own + diagonal[k] - 2 * row_i[k]));
       best = std::max(best, (sortable(slope * slope / curvature) & ~index_mask) | k);
       steepest = std::max(steepest, sortable(slope));
@@ -196,7 +196,7 @@ private:
     // With no curvature, or less than none, the step runs to a bound.
     const double curvature =
         std::max(block.K.epsilon() * Q_unit, block.Q(i, i) + block.Q(j, j) - 2 * block.Q(i, j));
-    const double slope = (gradient[rising] - gradient[falling]) * gradient_unit;
+    const double slope = (residual[rising] - residual[falling]) * residual_unit;
     const double room_i = block.upper[i] - beta_i, room_j = beta_j - block.lower[j];
     const double length = std::min({slope / curvature, room_i, room_j});
     distance_squared += 2 * length * (beta_i - start[i] - beta_j + start[j] + length);
@@ -255,7 +255,7 @@ VECTORISED int smo(Block &block, double target, int max_steps, bool shrinking) {
       if (pass.too_coarse && pass.steps < pass.size()) in_floats = false;
       const bool is_done = pass.converged && pass.is_whole && aim == target && block.K.is_single;
       going = pass.steps > 0 && !is_done && steps < max_steps;
-      if (going) pass.update_whole_gradient();
+      if (going) pass.update_whole_residual();
     };
     in_floats ? take(Pass<float>(block, bounds, margin))
               : take(Pass<double>(block, bounds, margin));

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jaxsvm.control import compiled
 from jaxsvm.models.model import KernelMachine, Model
 from jaxsvm.plot.axes import add_legend, axes_or_new, label_axes
+from jaxsvm.runtime.control import compiled
 
 LEVELS = ((-1, "dotted", "f = −1"), (0, "solid", "f = 0"), (1, "dashed", "f = +1"))
 MARKERS = "os^vDP<>Xp"

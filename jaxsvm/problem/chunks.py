@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm import sizes
-from jaxsvm.control import compiled
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.rows.matrix import Matrix, has_many_sparse_columns, map_rows, shareable, width_of
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.threads import n_threads, side_by_side
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.control import compiled
+from jaxsvm.runtime.threads import n_threads, side_by_side
 
 # The most rows of a chunk, and numbers in it. Only the part that is used costs time or memory.
 CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22

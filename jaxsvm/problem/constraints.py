@@ -1,6 +1,6 @@
 """The feasible set, and the optimality conditions that it gives.
 
-Throughout, `gradient` is g = p − Qβ, the direction in which the objective improves. For a
+Throughout, `residual` is g = p − Qβ, the direction in which the objective improves. For a
 classifier, gᵢ is the bias that would put row i exactly on its margin. A feasible β is optimal when
 each group has a bias b with
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxsvm.control import pick, surely, xp
+from jaxsvm.runtime.control import pick, surely, xp
 
 
 class Constraints(NamedTuple):
@@ -42,19 +42,19 @@ class Constraints(NamedTuple):
             return xp.full(self.lower.shape, per_group[0])
         return xp.where(self.groups[0], per_group[0], per_group[1])
 
-    def bias_bounds(self, beta: Array, gradient: Array) -> tuple[Array, Array]:
+    def bias_bounds(self, beta: Array, residual: Array) -> tuple[Array, Array]:
         """Per group and variable, the floor and the ceiling that it puts on the bias."""
-        floors = xp.where(self.groups & (beta < self.upper)[None], gradient[None], -xp.inf)
-        ceilings = xp.where(self.groups & (beta > self.lower)[None], gradient[None], xp.inf)
+        floors = xp.where(self.groups & (beta < self.upper)[None], residual[None], -xp.inf)
+        ceilings = xp.where(self.groups & (beta > self.lower)[None], residual[None], xp.inf)
         return floors, ceilings
 
-    def violation(self, beta: Array, gradient: Array) -> Array:
+    def violation(self, beta: Array, residual: Array) -> Array:
         """How far the highest floor is above the lowest ceiling: LIBSVM's stopping measure."""
-        floors, ceilings = self.bias_bounds(beta, gradient)
+        floors, ceilings = self.bias_bounds(beta, residual)
         return xp.maximum((floors.max(axis=1) - ceilings.min(axis=1)).max(), 0)
 
-    def bias_weights(self, beta: Array, gradient: Array) -> Array:
-        """Weights whose group sums with the gradient give the biases.
+    def bias_weights(self, beta: Array, residual: Array) -> Array:
+        """Weights whose group sums with the residual give the biases.
 
         The bias is the mean over free variables. With none, it is the middle of its interval, or
         the interval's finite end.
@@ -68,16 +68,16 @@ class Constraints(NamedTuple):
         has_free = free.any(axis=1, keepdims=True)
         if surely(has_free):
             return shares(free).sum(axis=0)
-        floors, ceilings = self.bias_bounds(beta, gradient)
+        floors, ceilings = self.bias_bounds(beta, residual)
         highest = xp.isfinite(floors) & (floors == floors.max(axis=1, keepdims=True))
         lowest = xp.isfinite(ceilings) & (ceilings == ceilings.min(axis=1, keepdims=True))
         ends = shares(shares(highest) + shares(lowest))
         return xp.where(has_free, shares(free), ends).sum(axis=0)
 
-    def bias(self, beta: Array, gradient: Array) -> Array:
-        return self.group_sums(self.bias_weights(beta, gradient) * gradient)
+    def bias(self, beta: Array, residual: Array) -> Array:
+        return self.group_sums(self.bias_weights(beta, residual) * residual)
 
-    def pull(self, beta: Array, excess: Array) -> Array:
+    def own_violations(self, beta: Array, excess: Array) -> Array:
         """How hard g − b pulls each β in a direction it can go; below zero where a bound holds."""
         rise = xp.where(beta < self.upper, excess, -xp.inf)
         return xp.maximum(rise, xp.where(beta > self.lower, -excess, -xp.inf))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxsvm.control import Record, constant, static, xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP, dot
+from jaxsvm.runtime.control import Record, constant, static, xp
 
 LOSSES = ("hinge", "squared_hinge")
 
@@ -49,7 +49,7 @@ class Formulation(Record, abc.ABC):
     def coef_unit(self, qp: QP) -> Array:
         return xp.ones((), qp.linear.dtype)
 
-    def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
+    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         return Expansion(qp.per_row(beta), bias.mean(), self.coef_unit(qp))
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
@@ -112,7 +112,7 @@ class NuSVC(Formulation):
         qp = _qp(gram, xp.zeros_like(y), constraints, unit=0.0)
         return qp._replace(unit_per_bias=xp.array([-0.5, 0.5], y.dtype))
 
-    def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
+    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         # ρ can be negative only short of the solution.
         rho = xp.abs(dot(qp.unit_per_bias, bias))
         rho = xp.where(rho > 0, rho, 1)
@@ -176,10 +176,10 @@ class OneClass(Formulation):
         qp = _qp(gram, xp.zeros_like(weights), constraints, own_share)
         return qp._replace(unit_per_bias=xp.ones(1, y.dtype))
 
-    def expansion(self, qp: QP, beta: Array, bias: Array, gradient: Array) -> Expansion:
+    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
         beta_, bias_, qp_ = constant((beta, bias[0], qp))
-        floors, _ = qp_.constraints.bias_bounds(beta_, gradient)
+        floors, _ = qp_.constraints.bias_bounds(beta_, residual)
         rounding = qp_.rounding(beta_) + xp.finfo(beta.dtype).eps * xp.abs(bias_)
         lift = xp.maximum(floors.max() + 64 * rounding - bias_, 0)
         return Expansion(beta, bias[0] + lift, self.coef_unit(qp))

@@ -9,18 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxsvm import backends, native, sizes
-from jaxsvm.control import (
-    Record,
-    bookkeeping,
-    compiled,
-    in_numpy,
-    pick,
-    shape_of,
-    static,
-    surely,
-    xp,
-)
+from jaxsvm import native
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.problem import chunks
@@ -35,6 +24,18 @@ from jaxsvm.rows.matrix import (
     take,
 )
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.control import (
+    Record,
+    bookkeeping,
+    compiled,
+    in_numpy,
+    pick,
+    shape_of,
+    static,
+    surely,
+    xp,
+)
 
 
 class Gram(Record, abc.ABC):

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxsvm import meshes
-from jaxsvm.control import in_numpy, is_traced
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, as_matrix, stored_values
+from jaxsvm.runtime import meshes
+from jaxsvm.runtime.control import in_numpy, is_traced
 
 
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import LOSSES, slack_prices
 from jaxsvm.problem.gram import gram_of
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime.control import compiled
 
 
 class KKTResiduals(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxsvm.control import pick, xp
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram, stored, stored_part
+from jaxsvm.runtime.control import pick, xp
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -30,7 +30,7 @@ class Block(NamedTuple):
     ridge: Array
     constraints: Constraints
     beta: Array
-    gradient: Array
+    residual: Array
 
     def matrix(self) -> Array:
         """Q, with zeros for the variables that are pinned."""
@@ -45,7 +45,7 @@ class QP(NamedTuple):
     linear: Array  # p
     ridge: Array
     constraints: Constraints
-    # The size of the gradients that matter; see `tolerance`.
+    # The size of the residuals that matter; see `tolerance`.
     unit: Array
     unit_per_bias: Array
 
@@ -83,15 +83,15 @@ class QP(NamedTuple):
         kernel_part = self.gram.quick_product(self.per_row(beta), self.rows_in(rows))
         return self.per_variable(kernel_part) + self.ridge * beta
 
-    def whole_block(self, beta: Array, gradient: Array) -> Block:
-        return Block(stored(self.gram), self.ridge, self.constraints, beta, gradient)
+    def whole_block(self, beta: Array, residual: Array) -> Block:
+        return Block(stored(self.gram), self.ridge, self.constraints, beta, residual)
 
-    def block(self, indices: Array, valid: Array, beta: Array, gradient: Array) -> Block:
+    def block(self, indices: Array, valid: Array, beta: Array, residual: Array) -> Block:
         """Of the variables at `indices`. Those that are not `valid` are pinned."""
-        ridge, beta, gradient = (pick(vector, indices) for vector in (self.ridge, beta, gradient))
+        ridge, beta, residual = (pick(vector, indices) for vector in (self.ridge, beta, residual))
         constraints = self.constraints.take(indices).pinned(valid, beta)
         return Block(
-            stored_part(self.gram, self.row_of(indices)), ridge, constraints, beta, gradient
+            stored_part(self.gram, self.row_of(indices)), ridge, constraints, beta, residual
         )
 
     def tolerance(self, tol: Array, bias: Array) -> Array:
@@ -103,17 +103,17 @@ class QP(NamedTuple):
         norms = xp.where(beta != 0, self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal))), 0)
         return xp.finfo(beta.dtype).eps * norms.max() * norm(norms * beta)
 
-    def duality_gap(self, beta: Array, gradient: Array, bias: Array) -> Array:
+    def duality_gap(self, beta: Array, residual: Array, bias: Array) -> Array:
         """(primal − dual) / primal, as the sum of each variable's complementary slackness."""
         lower, upper = self.constraints.lower, self.constraints.upper
-        excess = gradient - self.constraints.spread(bias)
+        excess = residual - self.constraints.spread(bias)
         # Each variable's best move on its own, if the kernel term stood still.
         unclipped = xp.where(excess == 0, 0, excess / self.ridge)
         move = xp.clip(unclipped, lower - beta, upper - beta)
         # A hard margin has no price for a violation, so it counts at its multiplier.
         move = xp.where(xp.isinf(move), beta, move)
         gap = xp.abs(excess * move - 0.5 * self.ridge * move**2).sum()
-        dual = 0.5 * dot(beta, self.linear + gradient)
+        dual = 0.5 * dot(beta, self.linear + residual)
         size = xp.maximum(xp.abs(dual), xp.abs(dual + gap))
         # With no linear term the optimum may be zero, as for one class about the origin.
         floor = xp.where(self.linear.any(), 0, 0.5 * self.unit * xp.abs(beta).sum())

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jaxsvm import backends, meshes, sizes
-from jaxsvm.control import pick, xp
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear
 from jaxsvm.rows.matrix import lengths_of, take, width_of
+from jaxsvm.runtime import backends, meshes, sizes
+from jaxsvm.runtime.control import pick, xp
 
 
 class Subset(NamedTuple):

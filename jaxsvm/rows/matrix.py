@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.control import constant, is_traced, pick, xp
 from jaxsvm.rows.sparse import FEW_COLUMNS, Segments, SparseRows
+from jaxsvm.runtime.control import constant, is_traced, pick, xp
 
 T = TypeVar("T")
 Matrix = Array | SparseRows

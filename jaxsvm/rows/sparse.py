@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxsvm.control import as_arrays, pick
-from jaxsvm.sizes import bucket
+from jaxsvm.runtime.control import as_arrays, pick
+from jaxsvm.runtime.sizes import bucket
 
 T = TypeVar("T")
 

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm import implicit, sizes
-from jaxsvm.control import bookkeeping, compiled, is_traced, map_over, xp
+from jaxsvm import implicit
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.multiclass import class_pairs
-from jaxsvm.models.path import pose
+from jaxsvm.models.solve import pose
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram, StoredGram, gram_of, part_of, stored
 from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.control import bookkeeping, compiled, is_traced, map_over, xp
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.space import Coordinates, Space
 from jaxsvm.solvers.settings import Settings

@@ -9,8 +9,13 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jaxsvm import meshes
-from jaxsvm.control import (
+from jaxsvm.kernels import Kernel
+from jaxsvm.models.solve import solve_formulation
+from jaxsvm.problem.formulations import Expansion, Formulation
+from jaxsvm.problem.gram import Gram
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime import meshes
+from jaxsvm.runtime.control import (
     compiled,
     is_traced,
     map_in_batches,
@@ -19,14 +24,9 @@ from jaxsvm.control import (
     steering,
     under_jit,
 )
-from jaxsvm.kernels import Kernel
-from jaxsvm.models.path import solve_formulation
-from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.problem.gram import Gram
-from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime.threads import n_threads
 from jaxsvm.selection.cross_validation import Fits, Tasks, held_scores, is_stored, task_gram
 from jaxsvm.solvers.settings import Goal, Settings
-from jaxsvm.threads import n_threads
 
 # Paths that a device follows, one after another, before all wait for the slowest.
 PATHS_PER_DEVICE = 8

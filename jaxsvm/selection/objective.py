@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm import backends
-from jaxsvm.control import Record, bookkeeping, compiled, is_traced, static, xp
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import Record, bookkeeping, compiled, is_traced, static, xp
 from jaxsvm.selection.cross_validation import Fits, Tasks, is_stored, pull_back, task_gram
 from jaxsvm.selection.grid import fit_grid
 from jaxsvm.selection.space import Coordinates, Space

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxsvm.control import xp
 from jaxsvm.problem.qp import dot, norm
+from jaxsvm.runtime.control import xp
 
 MEMORY = 8
 # The most that any coordinate may change in the first step, and in any step.

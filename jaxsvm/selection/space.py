@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.control import bookkeeping, is_traced, xp
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Formulation
+from jaxsvm.runtime.control import bookkeeping, is_traced, xp
 
 Coordinates = dict[str, Array]
 

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm import sizes
-from jaxsvm.control import Record, as_arrays, is_traced, static
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.multiclass import class_labels
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.control import Record, as_arrays, is_traced, static
 from jaxsvm.selection.cross_validation import Tasks
 from jaxsvm.selection.folds import Splits, deal, splits_of
 from jaxsvm.selection.losses import Loss, loss_named

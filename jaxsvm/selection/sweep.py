@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.control import compiled, is_traced, under_jit
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
+from jaxsvm.runtime.control import compiled, is_traced, under_jit
 from jaxsvm.selection.cross_validation import Fits
 from jaxsvm.selection.grid import fit_grid
 from jaxsvm.selection.losses import Loss

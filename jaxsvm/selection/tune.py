@@ -11,7 +11,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.control import (
+from jaxsvm.kernels import Kernel
+from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
+from jaxsvm.models.multiclass import fit_multiclass
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime.control import (
     as_arrays,
     bookkeeping,
     choose,
@@ -21,10 +25,6 @@ from jaxsvm.control import (
     repeat,
     xp,
 )
-from jaxsvm.kernels import Kernel
-from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
-from jaxsvm.models.multiclass import fit_multiclass
-from jaxsvm.rows.matrix import Matrix
 from jaxsvm.selection import quasi_newton
 from jaxsvm.selection.cross_validation import Fits
 from jaxsvm.selection.losses import Loss

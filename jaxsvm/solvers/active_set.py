@@ -22,27 +22,29 @@ def finish(block: Block, beta: Array, target: Array, max_steps: Array | int) -> 
     """Improve a feasible β until its violation is under `target`, or the steps run out."""
     constraints, Q = block.constraints, block.matrix()
 
-    def gradient_at(beta: Array) -> Array:
-        return block.gradient - Q @ (beta - block.beta)
+    def residual_at(beta: Array) -> Array:
+        return block.residual - Q @ (beta - block.beta)
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        beta, gradient, free, count = carry
+        beta, residual, free, count = carry
         members = constraints.groups & free[None]
-        direction = solve_bordered(Q, members, gradient)
+        direction = solve_bordered(Q, members, residual)
         bound = jnp.where(direction > 0, constraints.upper, constraints.lower)
         reach = jnp.where(direction != 0, (bound - beta) / direction, jnp.inf)
         length = jnp.minimum(reach.min(), 1)
         blocked = reach <= length
         beta = constraints.rebalance(jnp.where(blocked, bound, beta + length * direction))
 
-        gradient = gradient_at(beta)
-        excess = gradient - constraints.spread(constraints.bias(beta, gradient))
-        released = constraints.free(beta) | (constraints.pull(beta, excess) > 0.25 * target)
-        return beta, gradient, jnp.where(blocked.any(), free & ~blocked, released), count + 1
+        residual = residual_at(beta)
+        excess = residual - constraints.spread(constraints.bias(beta, residual))
+        released = constraints.free(beta) | (
+            constraints.own_violations(beta, excess) > 0.25 * target
+        )
+        return beta, residual, jnp.where(blocked.any(), free & ~blocked, released), count + 1
 
     def going(carry: tuple[Array, ...]) -> Array:
-        beta, gradient, _, count = carry
-        return (constraints.violation(beta, gradient) > target) & (count < max_steps)
+        beta, residual, _, count = carry
+        return (constraints.violation(beta, residual) > target) & (count < max_steps)
 
-    start: tuple[Array, ...] = (beta, gradient_at(beta), constraints.free(beta), jnp.int32(0))
+    start: tuple[Array, ...] = (beta, residual_at(beta), constraints.free(beta), jnp.int32(0))
     return lax.while_loop(going, step, start)[0]

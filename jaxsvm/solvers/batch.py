@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxsvm import backends
 from jaxsvm.problem.gram import OneOfSeveral, stored
 from jaxsvm.problem.qp import QP
+from jaxsvm.runtime import backends
 from jaxsvm.solvers import newton, plan, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.plan import FIRST_BLOCK, Plan

@@ -6,11 +6,12 @@ from typing import Any
 
 from jax import Array
 
-from jaxsvm import backends, native
-from jaxsvm.control import compiled, put
+from jaxsvm import native
 from jaxsvm.problem.gram import StoredGram
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.problem.tiles import Subset
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import compiled, put
 
 # From a block, a target for its violation, a budget of steps and whether to shrink, to the new β
 # and the steps taken.
@@ -54,14 +55,14 @@ def solve_part(
     chosen: Array,
     capacity: int,
     beta: Array,
-    gradient: Array,
+    residual: Array,
     *limits: Array,
 ) -> tuple[Array, Array]:
     """`solver` on a mask of at most `capacity` variables, with the others left at β."""
     if _is_read_in_place(qp):
         part = qp._replace(constraints=qp.constraints.pinned(chosen, beta))
-        return solver(part.whole_block(beta, gradient), *limits)
+        return solver(part.whole_block(beta, residual), *limits)
     members = Subset.where(chosen)
     indices = members.indices[:capacity]
-    solved, steps = solver(qp.block(indices, members.valid[:capacity], beta, gradient), *limits)
+    solved, steps = solver(qp.block(indices, members.valid[:capacity], beta, residual), *limits)
     return put(beta, indices, solved), steps

@@ -31,9 +31,9 @@ def solve_small(matrix: Array, vector: Array) -> Array:
 
 @native_on_cpu("newton_step")
 def newton_step(block: Block, *_: Array) -> tuple[Array, Array]:
-    """x for r = the gradient, on the variables that are not pinned. It counts as one step."""
+    """x for r = the residual, on the variables that are not pinned. It counts as one step."""
     members = block.constraints.groups & block.constraints.movable[None]
-    return solve_bordered(block.matrix(), members, block.gradient), jnp.int32(1)
+    return solve_bordered(block.matrix(), members, block.residual), jnp.int32(1)
 
 
 def solve_bordered(Q: Array, members: Array, r: Array) -> Array:

@@ -1,6 +1,6 @@
 """The judge of every solver's work.
 
-A solver may round, shrink or approximate as it likes, and hands over only a point. Its gradient is
+A solver may round, shrink or approximate as it likes, and hands over only a point. Its residual is
 computed here, for every row and in the problem's own precision, and the status follows from that.
 """
 
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxsvm.control import bookkeeping, surely, xp
 from jaxsvm.problem.qp import QP, dot, norm
+from jaxsvm.runtime.control import bookkeeping, surely, xp
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Goal
 
@@ -24,8 +24,8 @@ class Proposal(NamedTuple):
 
     beta: Array
     steps: Array
-    # The gradient as the solver believes it, where it tracked one; NaN elsewhere.
-    gradient: Array
+    # The residual as the solver believes it, where it tracked one; NaN elsewhere.
+    residual: Array
 
     @staticmethod
     def of(beta: Array, steps: Array | int) -> "Proposal":
@@ -33,10 +33,10 @@ class Proposal(NamedTuple):
 
 
 class State(NamedTuple):
-    """A feasible point with its exact gradient."""
+    """A feasible point with its exact residual."""
 
     beta: Array
-    gradient: Array
+    residual: Array
     bias: Array
     violation: Array
     target: Array  # the violation to reach: `tol`, or the rounding error if that is larger
@@ -45,7 +45,7 @@ class State(NamedTuple):
     rounds: Array
     stalls: Array
     least_violation: Array
-    drift: Array  # rounding that updates have left in the gradient
+    drift: Array  # rounding that updates have left in the residual
     single_suffices: Array  # whether float32 tiles have been accurate enough so far
 
 
@@ -54,7 +54,7 @@ def blank_state(qp: QP) -> State:
     zero, count = xp.zeros((), qp.linear.dtype), xp.int32(0)
     return State(
         beta=xp.zeros_like(qp.linear),
-        gradient=qp.linear,
+        residual=qp.linear,
         bias=xp.zeros_like(qp.constraints.totals),
         violation=zero + xp.inf,
         target=zero,
@@ -69,13 +69,13 @@ def blank_state(qp: QP) -> State:
 
 
 def _move_to(qp: QP, state: State, beta: Array) -> tuple[Array, Array]:
-    """The gradient at β and its drift: from only the variables that moved, if rounding allows."""
+    """The residual at β and its drift: from only the variables that moved, if rounding allows."""
     drift = xp.hypot(state.drift, qp.rounding(beta - state.beta))
     afresh = drift > 0.05 * state.target
     step = xp.where(afresh, beta, beta - state.beta)
-    known = xp.where(afresh, qp.linear, state.gradient)
-    gradient = known - qp.quick_product(step, qp.constraints.movable)
-    return gradient, xp.where(afresh, qp.rounding(beta), drift)
+    known = xp.where(afresh, qp.linear, state.residual)
+    residual = known - qp.quick_product(step, qp.constraints.movable)
+    return residual, xp.where(afresh, qp.rounding(beta), drift)
 
 
 @bookkeeping()
@@ -83,37 +83,37 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     """Move to the proposed point unless it is worse, and decide whether the solve is over."""
     constraints = qp.constraints
     beta = constraints.project(proposal.beta)
-    gradient, drift = _move_to(qp, state, beta)
+    residual, drift = _move_to(qp, state, beta)
     # False also where the error is NaN, which is where the solver tracked nothing.
-    misled = xp.abs(proposal.gradient - gradient) > 0.1 * state.violation
+    misled = xp.abs(proposal.residual - residual) > 0.1 * state.violation
 
     step = beta - state.beta
-    gain = dot(step, 0.5 * (state.gradient + gradient) - constraints.spread(state.bias))
-    doubt = (drift + state.drift) * norm(step)
+    gain = dot(step, 0.5 * (state.residual + residual) - constraints.spread(state.bias))
+    uncertainty = (drift + state.drift) * norm(step)
     first = state.rounds == 0
-    accepted = first | (gain >= -doubt)
+    accepted = first | (gain >= -uncertainty)
     beta = xp.where(accepted, beta, state.beta)
-    gradient = xp.where(accepted, gradient, state.gradient)
+    residual = xp.where(accepted, residual, state.residual)
     drift = xp.where(accepted, drift, state.drift)
-    beta, gradient, drift, unbounded = _stretch(qp, beta, gradient, drift)
+    beta, residual, drift, unbounded = _stretch(qp, beta, residual, drift)
 
-    bias = constraints.bias(beta, gradient)
-    violation = constraints.violation(beta, gradient)
+    bias = constraints.bias(beta, residual)
+    violation = constraints.violation(beta, residual)
     tol = qp.tolerance(goal.tol, bias)
     rounding = qp.rounding(beta) + _rounding_of(qp.linear)
     near_rounding = violation <= ROUNDING_MARGIN * rounding
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
     futile = near_rounding & (tol < rounding)
-    progress = ((gain > doubt) & ~futile) | (violation < 0.9 * state.least_violation)
+    progress = ((gain > uncertainty) & ~futile) | (violation < 0.9 * state.least_violation)
     stalls = xp.where(progress, 0, state.stalls + 1)
     iterations = state.iterations + proposal.steps
 
     target = xp.maximum(tol, rounding)
-    # A gradient with more drift than this is computed afresh in the next round.
+    # A residual with more drift than this is computed afresh in the next round.
     reached = (violation <= target) & (drift <= xp.maximum(0.1 * tol, rounding))
     stalled = stalls >= MAX_STALLS
     verdicts = {
-        Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, gradient, 0)).all(),
+        Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(),
         Status.NOT_SEPARABLE: unbounded,
         Status.SOLVED: reached & (rounding <= tol),
         Status.PRECISION_LIMIT: reached | (stalled & near_rounding),
@@ -125,7 +125,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         status = xp.where(holds, verdict.code, status)
     return State(
         beta=beta,
-        gradient=gradient,
+        residual=residual,
         bias=bias,
         violation=violation,
         target=target,
@@ -143,7 +143,7 @@ def _rounding_of(values: Array) -> Array:
     return xp.finfo(values.dtype).eps * xp.abs(values).max()
 
 
-def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array, ...]:
+def _stretch(qp: QP, beta: Array, residual: Array, drift: Array) -> tuple[Array, ...]:
     """Minimise along the ray through β if that at least doubles it; say if the ray has no end.
 
     Under a hard margin, Σα / 2 times the distance between two points of the classes' convex hulls
@@ -151,12 +151,12 @@ def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array,
     grow geometrically towards that proof, where single steps would only add to it.
     """
     constraints = qp.constraints
-    slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - gradient)
+    slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - residual)
     bound = xp.where(beta > 0, constraints.upper, constraints.lower)
     longest = xp.where(beta != 0, bound / beta, xp.inf).min()
     on_ray = (constraints.totals == 0).all() & (slope > 0) & (longest > 2)
     if surely(~on_ray):
-        return beta, gradient, drift, on_ray
+        return beta, residual, drift, on_ray
 
     scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max()
     flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum() ** 2
@@ -166,7 +166,7 @@ def _stretch(qp: QP, beta: Array, gradient: Array, drift: Array) -> tuple[Array,
     stretched = on_ray & ~flat & (factor > 2)
     return (
         xp.where(stretched, xp.clip(factor * beta, constraints.lower, constraints.upper), beta),
-        xp.where(stretched, qp.linear - factor * (qp.linear - gradient), gradient),
+        xp.where(stretched, qp.linear - factor * (qp.linear - residual), residual),
         xp.where(stretched, factor * drift, drift),
         unbounded,
     )

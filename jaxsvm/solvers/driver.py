@@ -7,11 +7,11 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxsvm import backends, sizes
-from jaxsvm.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
 from jaxsvm.problem.gram import Gram, KernelGram, stored, stored_in_squares
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
+from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
 from jaxsvm.solvers import batch, blocks, newton, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.plan import Plan, begin, follow, propose_start, solution

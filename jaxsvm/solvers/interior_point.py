@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxsvm.control import xp
 from jaxsvm.problem.constraints import Constraints
+from jaxsvm.runtime.control import xp
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge, solve_small
 
@@ -89,11 +89,11 @@ def minimise(
     Q: Curvature,
     constraints: Constraints,
     origin: Array,
-    gradient: Array,
+    residual: Array,
     target: Array,
     max_steps: Array,
 ) -> tuple[Array, Array]:
-    """The minimiser, with exact bounds, and the steps taken. `gradient` is the one at `origin`."""
+    """The minimiser, with exact bounds, and the steps taken. `residual` is the one at `origin`."""
     movable, dtype = constraints.movable, origin.dtype
     bounds = jnp.stack([constraints.lower, constraints.upper])
     bounded = jnp.isfinite(bounds) & movable[None]
@@ -103,15 +103,15 @@ def minimise(
     diagonal = jnp.abs(Q.diagonal()) + ridge
 
     def excess_at(beta: Array, bias: Array) -> Array:
-        return jnp.where(movable, gradient - Q.times(beta - origin) - bias @ E, 0)
+        return jnp.where(movable, residual - Q.times(beta - origin) - bias @ E, 0)
 
     def mean_gap(point: Point) -> Array:
         return (point.slacks * point.multipliers).sum() / bounded.sum().astype(dtype)
 
     def start() -> Point:
-        bias = (E @ gradient) / jnp.maximum(E.sum(axis=1), 1)
+        bias = (E @ residual) / jnp.maximum(E.sum(axis=1), 1)
         force = jnp.maximum(jnp.abs(excess_at(jnp.zeros_like(origin), bias)).max(), target)
-        # Mid-box, unless the box is far wider than a step that would answer the gradient.
+        # Mid-box, unless the box is far wider than a step that would answer the residual.
         depth = jnp.minimum(0.5 * (bounds[1] - bounds[0]), 1e3 * force / diagonal.max())
         from_lower = jnp.abs(bounds[0]) <= jnp.abs(bounds[1])
         beta = jnp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
@@ -155,11 +155,11 @@ def minimise(
         corrector = direction(solved[:, 0] + correction, gaps)
         new = advance(point, corrector)
 
-        # Snapping to the bounds will change the gradient by about `undecided`.
+        # Snapping to the bounds will change the residual by about `undecided`.
         undecided = jnp.minimum(new.slacks * diagonal[None], new.multipliers).max()
-        residual = jnp.abs(excess + (sign * multipliers).sum(axis=0)).max()
-        residual *= 1 - longest_step(point, corrector)
-        error = jnp.maximum(undecided, residual)
+        unbalanced = jnp.abs(excess + (sign * multipliers).sum(axis=0)).max()
+        unbalanced *= 1 - longest_step(point, corrector)
+        error = jnp.maximum(undecided, unbalanced)
         noise = jnp.finfo(dtype).eps * jnp.linalg.norm(jnp.where(movable, diagonal * new.beta, 0))
         # A failed factorisation gives NaN, and the last point is then the best there is.
         sound = jnp.isfinite(new.beta).all() & jnp.isfinite(error)

@@ -6,9 +6,9 @@ When those cover every row that must still move, one block finishes the problem.
 
 from jax import Array
 
-from jaxsvm import backends
-from jaxsvm.control import bookkeeping, compiled, largest, put, xp
 from jaxsvm.problem.qp import QP, Block
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import bookkeeping, compiled, largest, put, xp
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.interior_point import Dense, LowRank, minimise, step_limit
@@ -19,13 +19,15 @@ FINISHING_STEPS = 4
 HEADROOM = 1.2
 
 
-def _pull(qp: QP, state: State) -> Array:
-    return qp.constraints.pull(state.beta, state.gradient - qp.constraints.spread(state.bias))
+def _own_violations(qp: QP, state: State) -> Array:
+    return qp.constraints.own_violations(
+        state.beta, state.residual - qp.constraints.spread(state.bias)
+    )
 
 
 def rung_needed(qp: QP, state: State) -> Array:
     """The index in the ladder of the smallest block with room for the unsettled rows."""
-    unsettled = (_pull(qp, state) >= 0).sum()
+    unsettled = (_own_violations(qp, state) >= 0).sum()
     wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum())
     return (xp.array(backends.current().ladder(qp.size)[:-1]) < wanted).sum(dtype=xp.int32)
 
@@ -33,20 +35,20 @@ def rung_needed(qp: QP, state: State) -> Array:
 @bookkeeping("capacity")
 def propose_block(qp: QP, state: State, size: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
-    pull, free = _pull(qp, state) / state.violation, qp.constraints.free(state.beta)
-    # Free rows go first if they leave room for others. No pull is above the violation.
-    priority = pull + 2 * (free & (10 * free.sum() < 9 * size)).astype(pull.dtype)
+    urgency, free = _own_violations(qp, state) / state.violation, qp.constraints.free(state.beta)
+    # Free rows go first if they leave room for others. No variable violates by more than 1 here.
+    priority = urgency + 2 * (free & (10 * free.sum() < 9 * size)).astype(urgency.dtype)
     is_chosen = xp.arange(capacity, dtype=xp.int32) < size
     chosen = put(xp.zeros_like(free), largest(priority, capacity), is_chosen)
     limits = (0.9 * state.target, step_limit(capacity), xp.array(False))
     return Proposal.of(
-        *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.gradient, *limits)
+        *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.residual, *limits)
     )
 
 
 @blocks.native_on_cpu("interior_point")
 def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[Array, Array]:
-    problem = (Dense(block.matrix()), block.constraints, block.beta, block.gradient)
+    problem = (Dense(block.matrix()), block.constraints, block.beta, block.residual)
     beta, steps = minimise(*problem, target, max_steps)
     return active_set.finish(block, beta, target, FINISHING_STEPS), steps
 
@@ -55,4 +57,4 @@ def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[
 def propose_low_rank(qp: QP, features: Array, state: State) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
     Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, step_limit(qp.size))
-    return Proposal.of(*minimise(Q, qp.constraints, state.beta, state.gradient, *limits))
+    return Proposal.of(*minimise(Q, qp.constraints, state.beta, state.residual, *limits))

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from jaxsvm.control import compiled
 from jaxsvm.problem.qp import QP, Block
+from jaxsvm.runtime.control import compiled
 from jaxsvm.solvers import active_set
 from jaxsvm.solvers.certificate import Proposal, State
 
@@ -74,7 +74,7 @@ def _admm(programme: Programme, x: Array, y: Array, state: State, max_steps: Arr
 
 
 def _whole(qp: QP, state: State) -> Block:
-    return qp.whole_block(state.beta, state.gradient)
+    return qp.whole_block(state.beta, state.residual)
 
 
 def _is_hard_margin(qp: QP) -> Array:
@@ -89,7 +89,7 @@ def _finish(qp: QP, state: State, block: Block, beta: Array, steps: Array) -> Pr
 
 @compiled()
 def propose_dual(qp: QP, state: State, max_steps: Array) -> Proposal:
-    """ADMM on the QP itself, in x = β / scale with the gradient in units of `force`."""
+    """ADMM on the QP itself, in x = β / scale with the residual in units of `force`."""
     block, constraints = _whole(qp, state), qp.constraints
     Q = block.matrix()
     E = (constraints.groups & constraints.movable[None]).astype(qp.linear.dtype)
@@ -119,8 +119,8 @@ def propose_dual(qp: QP, state: State, max_steps: Array) -> Proposal:
             for side, limit in (("lower", -jnp.inf), ("upper", jnp.inf))
         },
     )
-    excess = jnp.where(constraints.movable, state.gradient - constraints.spread(state.bias), 0)
-    held = jnp.where(constraints.pull(state.beta, excess) < 0, excess, 0)
+    excess = jnp.where(constraints.movable, state.residual - constraints.spread(state.bias), 0)
+    held = jnp.where(constraints.own_violations(state.beta, excess) < 0, excess, 0)
     y = jnp.concatenate([held, state.bias / weight, jnp.zeros(1, p.dtype)]) / force
     _, z, _, steps = _admm(programme, state.beta / scale, y, state, max_steps)
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxsvm import backends
-from jaxsvm.control import bookkeeping, pick, surely, xp
 from jaxsvm.problem.qp import QP
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import bookkeeping, pick, surely, xp
 from jaxsvm.solvers import blocks, newton
 from jaxsvm.solvers.certificate import Proposal, State, blank_state
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
@@ -148,6 +148,6 @@ def solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solutio
         solver=Name(used, names),
         iterations=state.iterations,
         kkt_violation=state.violation,
-        duality_gap=qp.duality_gap(state.beta, state.gradient, state.bias),
+        duality_gap=qp.duality_gap(state.beta, state.residual, state.bias),
     )
-    return Solution(state.beta, state.bias, state.gradient, report)
+    return Solution(state.beta, state.bias, state.residual, report)

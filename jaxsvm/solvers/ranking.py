@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.control import in_numpy, largest, pick, xp
+from jaxsvm.runtime.control import in_numpy, largest, pick, xp
 
 # Candidates that enter the exact top-k, which is slow on long vectors.
 SHORTLIST = 4096

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from jaxsvm.control import is_traced
+from jaxsvm.runtime.control import is_traced
 
 
 class Status(enum.IntEnum):
@@ -97,5 +97,5 @@ def imported_report(shape: tuple[int, ...]) -> Report:
 class Solution(NamedTuple):
     beta: Array
     bias: Array  # one per group
-    gradient: Array
+    residual: Array
     report: Report

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxsvm import backends, meshes
 from jaxsvm.problem.gram import Gram
+from jaxsvm.runtime import backends, meshes
 from jaxsvm.solvers.watch import Watch
 
 SOLVERS = ("auto", "smo", "newton", "osqp")

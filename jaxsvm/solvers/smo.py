@@ -3,8 +3,8 @@
     while some variable violates the optimality conditions:
         set aside the variables that are far from violating (shrinking)
         choose a working set: the newer half of the last one, and the worst violators
-        improve it in pairs, on its own dense block of Q (`pairs`, the inner loop)
-        update the gradient of the other variables, from those that moved
+        improve it in pairs, on its own dense block of Q (`smo_steps`, the inner loop)
+        update the residual of the other variables, from those that moved
 
 A small problem is its own working set.
 """
@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxsvm import backends
-from jaxsvm.control import bookkeeping, choose, put, repeat, xp
 from jaxsvm.problem.gram import Gram, KernelGram
 from jaxsvm.problem.qp import QP
-from jaxsvm.solvers import pairs, ranking
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import bookkeeping, choose, put, repeat, xp
+from jaxsvm.solvers import ranking, smo_steps
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import Goal
 
@@ -42,7 +42,7 @@ ROUND_LENGTH = 10
 
 class Progress(NamedTuple):
     beta: Array
-    gradient: Array  # kept up to date on the active variables only
+    residual: Array  # kept up to date on the active variables only
     active: Array
     newest: Array  # the variables that last joined the working set; `size` marks an empty place
     middle: Array  # of each group's highest floor and lowest ceiling
@@ -91,16 +91,16 @@ def _whole_budget(size: int) -> Array:
 @bookkeeping()
 def _improve_whole(qp: QP, goal: Goal, state: State, max_steps: Array) -> Proposal:
     limits = (AIM * state.target, xp.minimum(max_steps, _whole_budget(qp.size)), goal.shrinking)
-    return Proposal.of(*pairs.improve(qp.whole_block(state.beta, state.gradient), *limits))
+    return Proposal.of(*smo_steps.improve(qp.whole_block(state.beta, state.residual), *limits))
 
 
 @bookkeeping("set_size")
 def _start(qp: QP, state: State, set_size: int) -> Progress:
     active, zero = qp.constraints.movable, xp.int32(0)
     nobody = xp.full(set_size // 2, qp.size, xp.int32)
-    extremes = _extremes(qp, state.beta, state.gradient, active)
+    extremes = _extremes(qp, state.beta, state.residual, active)
     no_work, going = xp.zeros_like(state.violation), xp.array(True)
-    return Progress(state.beta, state.gradient, active, nobody, *extremes, zero, no_work, going)
+    return Progress(state.beta, state.residual, active, nobody, *extremes, zero, no_work, going)
 
 
 @bookkeeping()
@@ -108,27 +108,27 @@ def _improve_set(
     qp: QP, goal: Goal, state: State, max_steps: Array, in_time: bool, last: Progress
 ) -> Progress:
     """One turn of the outer loop. `qp.gram` may be float32."""
-    excess = last.gradient - qp.constraints.spread(last.middle)
-    pull = qp.constraints.pull(last.beta, excess) / last.violation
-    active = last.active & ((pull >= -SHRINK_MARGIN) | ~goal.shrinking)
+    excess = last.residual - qp.constraints.spread(last.middle)
+    urgency = qp.constraints.own_violations(last.beta, excess) / last.violation
+    active = last.active & ((urgency >= -SHRINK_MARGIN) | ~goal.shrinking)
 
-    newest = _worst_violators(last, pull, excess, put(active, last.newest, False))
+    newest = _worst_violators(last, urgency, excess, put(active, last.newest, False))
     chosen, target, most_steps = _subproblem(state, last, newest, active)
     valid = chosen < qp.size
-    block = qp.block(xp.where(valid, chosen, 0), valid, last.beta, last.gradient)
+    block = qp.block(xp.where(valid, chosen, 0), valid, last.beta, last.residual)
     budget = xp.minimum(max_steps - last.steps, most_steps)
-    improved, steps = pairs.improve(block, target, budget, goal.shrinking)
+    improved, steps = smo_steps.improve(block, target, budget, goal.shrinking)
 
     beta = put(last.beta, chosen, improved)
-    gradient = last.gradient - qp.quick_product(beta - last.beta, active)
-    middle, violation = _extremes(qp, beta, gradient, active)
+    residual = last.residual - qp.quick_product(beta - last.beta, active)
+    middle, violation = _extremes(qp, beta, residual, active)
 
     n_moved, n_active = (mask.sum().astype(beta.dtype) for mask in (improved != block.beta, active))
     work = last.work + n_active * n_moved + steps.astype(beta.dtype) * len(chosen)
     total = last.steps + steps
     going = (violation > AIM * state.target) & (steps > 0) & (total < max_steps) & in_time
     going &= ~_certificate_is_due(qp, beta - state.beta, work, violation)
-    return Progress(beta, gradient, active, newest, middle, violation, total, work, going)
+    return Progress(beta, residual, active, newest, middle, violation, total, work, going)
 
 
 def _subproblem(
@@ -148,17 +148,17 @@ def _subproblem(
     return choose(active.sum() <= size, [one_of_many, the_last])
 
 
-def _worst_violators(last: Progress, pull: Array, excess: Array, available: Array) -> Array:
+def _worst_violators(last: Progress, urgency: Array, excess: Array, available: Array) -> Array:
     """As many that would rise as would fall, since a step needs one of each."""
-    rises, count = (pull > 0) == (excess > 0), len(last.newest) // 2
+    rises, count = (urgency > 0) == (excess > 0), len(last.newest) // 2
     sides = (available & rises, available & ~rises)
-    return xp.concatenate([ranking.several(pull, side, count) for side in sides])
+    return xp.concatenate([ranking.several(urgency, side, count) for side in sides])
 
 
-def _extremes(qp: QP, beta: Array, gradient: Array, active: Array) -> tuple[Array, Array]:
+def _extremes(qp: QP, beta: Array, residual: Array, active: Array) -> tuple[Array, Array]:
     """`middle` and `violation`, among the active variables."""
     constraints = qp.constraints._replace(groups=qp.constraints.groups & active[None])
-    floors, ceilings = constraints.bias_bounds(beta, gradient)
+    floors, ceilings = constraints.bias_bounds(beta, residual)
     floor, ceiling = floors.max(axis=1), ceilings.min(axis=1)
     middle = 0.5 * (floor + ceiling)
     return xp.where(xp.isfinite(middle), middle, 0), (floor - ceiling).max()
@@ -173,5 +173,5 @@ def _certificate_is_due(qp: QP, move: Array, work: Array, violation: Array) -> A
 
 @bookkeeping()
 def _finish(progress: Progress) -> Proposal:
-    tracked = xp.where(progress.active, progress.gradient, xp.nan)
+    tracked = xp.where(progress.active, progress.residual, xp.nan)
     return Proposal(progress.beta, progress.steps, tracked)

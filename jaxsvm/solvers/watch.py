@@ -9,7 +9,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxsvm.control import is_traced
+from jaxsvm.runtime.control import is_traced
 
 # Seconds after which work on a terminal shows a bar unasked.
 PATIENCE = 2.0

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsvm import backends
-from jaxsvm.control import bookkeeping, compiled, xp
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import bookkeeping, compiled, xp
 
 
 @bookkeeping()

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxsvm
-from jaxsvm import backends, kernels
+from jaxsvm import kernels
+from jaxsvm.runtime import backends
 from tests.problems import ROWS, central_differences, classes, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")

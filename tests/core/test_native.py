@@ -9,15 +9,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxsvm
-from jaxsvm import backends, kernels, native
+from jaxsvm import kernels, native
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import StoredGram
 from jaxsvm.problem.qp import Block
-from jaxsvm.solvers import bordered, newton, pairs
+from jaxsvm.runtime import backends
+from jaxsvm.solvers import bordered, newton, smo_steps
 from tests.problems import kkt_violation, rbf, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
-SOLVERS = {"smo": pairs.improve, "interior point": newton._minimise, "step": bordered.newton_step}
+SOLVERS = {
+    "smo": smo_steps.improve,
+    "interior point": newton._minimise,
+    "step": bordered.newton_step,
+}
 # Groups, variables to a row, and the ridge.
 KINDS = list(itertools.product([1, 2], [1, 2], [0.0, 0.3]))
 
@@ -32,9 +37,9 @@ def random_block(seed, n_rows=37, n_groups=1, copies=1, ridge=0.0, dtype=np.floa
     beta = 0.3 * (lower + upper)
     groups = np.arange(n_groups)[:, None] == (sign > 0) * (n_groups - 1)
     vectors = (np.full(size, ridge), lower, upper, beta, generator.normal(size=size))
-    ridge, lower, upper, beta, gradient = (vector.astype(dtype) for vector in vectors)
+    ridge, lower, upper, beta, residual = (vector.astype(dtype) for vector in vectors)
     constraints = Constraints(lower, upper, groups, (groups * beta).sum(axis=1))
-    return Block(StoredGram(K.diagonal(), K), ridge, constraints, beta, gradient)
+    return Block(StoredGram(K.diagonal(), K), ridge, constraints, beta, residual)
 
 
 def Q_of(block):
@@ -50,7 +55,7 @@ def solve(name, block, target=1e-9, max_steps=10**6, shrinking=True, backend=Non
 
 def violation(block, beta):
     Q, (lower, upper, groups, _) = Q_of(block), block.constraints
-    return kkt_violation(Q, block.gradient + Q @ block.beta, beta, lower, upper, groups)
+    return kkt_violation(Q, block.residual + Q @ block.beta, beta, lower, upper, groups)
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +99,7 @@ def test_smo_on_more_rows_than_a_pass_keeps():
 def test_smo_at_scales_beyond_float32(scale):
     block = random_block(0)
     K = block.gram.matrix * scale
-    scaled = block._replace(gram=StoredGram(K.diagonal(), K), gradient=block.gradient * scale)
+    scaled = block._replace(gram=StoredGram(K.diagonal(), K), residual=block.residual * scale)
     assert_allclose(solve("smo", scaled, 1e-9 * scale)[0], solve("smo", block)[0], atol=1e-6)
 
 
@@ -129,7 +134,7 @@ def test_newton_step_solves_the_bordered_system(n_groups, ridge):
     E = block.constraints.groups[:, movable].astype(float)
     system = np.block([[Q_of(block)[np.ix_(movable, movable)], E.T], [E, 0 * E @ E.T]])
     expected = np.zeros(37)
-    expected[movable] = np.linalg.solve(system, np.r_[block.gradient[movable], [0] * n_groups])[
+    expected[movable] = np.linalg.solve(system, np.r_[block.residual[movable], [0] * n_groups])[
         : movable.sum()
     ]
     for backend in (None, backends.CPU):
@@ -148,7 +153,7 @@ def test_nothing_moves_when_all_is_pinned(name):
 @pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf, 1e300, 0.0])
 def test_values_that_overflowed_end_the_solve(name, poison):
-    for seed, part in itertools.product(range(4), ["K", "gradient", "ridge", "beta"]):
+    for seed, part in itertools.product(range(4), ["K", "residual", "ridge", "beta"]):
         block = random_block(seed, n_groups=1 + seed % 2)
         values = block.gram.matrix if part == "K" else getattr(block, part)
         values[np.random.default_rng(seed).random(values.shape) < (0.1, 1)[seed // 2]] = poison

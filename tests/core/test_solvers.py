@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 import jaxsvm
-from jaxsvm import backends, kernels, threads
-from jaxsvm.solvers import pairs
+from jaxsvm import kernels
+from jaxsvm.runtime import backends, threads
+from jaxsvm.solvers import smo_steps
 from tests.core.test_kernels import DEFINITE
 from tests.problems import ROWS, classes, curve, kkt_violation, rbf, signs
 
@@ -213,14 +214,14 @@ def test_warm_start_and_limits():
 
 
 def test_a_ctrl_c_that_python_dropped_still_stops_the_fit(monkeypatch):
-    def improve(*arguments, real=pairs.improve):
+    def improve(*arguments, real=smo_steps.improve):
         with contextlib.suppress(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
         return real(*arguments)
 
     if not backends.current().uses_numpy:
         pytest.skip("only a CPU calls the block solver from Python")
-    monkeypatch.setattr(pairs, "improve", improve)
+    monkeypatch.setattr(smo_steps, "improve", improve)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

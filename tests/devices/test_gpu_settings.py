@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import GridSearchCV
 
 import jaxsvm
-from jaxsvm import backends, kernels
+from jaxsvm import kernels
+from jaxsvm.runtime import backends
 from tests.problems import central_differences, classes, kkt_violation, rbf, signs
 
 X, Y = signs()

@@ -8,12 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jaxsvm
-from jaxsvm import backends, kernels
+from jaxsvm import kernels
 from jaxsvm.estimators.prediction import Screen
 from jaxsvm.estimators.shortcuts import Merged, without_zeros
 from jaxsvm.estimators.training import Training
 from jaxsvm.rows.matrix import csr_of
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime import backends
 from tests.problems import classes, curve, kkt_violation, rbf, signs
 
 NEW = signs(seed=1)[0]

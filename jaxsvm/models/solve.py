@@ -5,10 +5,10 @@ from functools import partial
 from jax import Array
 
 from jaxsvm import implicit
-from jaxsvm.control import bookkeeping, constant, steering, xp
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP
+from jaxsvm.runtime.control import bookkeeping, constant, steering, xp
 from jaxsvm.solvers import driver
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal, Settings
@@ -54,8 +54,8 @@ def _pose(
 
 @bookkeeping()
 def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report, Array]:
-    beta, bias, gradient, report = solution
-    expansion = formulation.expansion(qp, beta, bias, gradient)
+    beta, bias, residual, report = solution
+    expansion = formulation.expansion(qp, beta, bias, residual)
     ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
     degenerate = ended & formulation.degenerate(*constant((qp, beta, bias)))
     status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
@@ -64,5 +64,5 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     return (
         expansion._replace(bias=spoiled * expansion.bias),
         report._replace(status=Name(status, STATUS_NAMES)),
-        constant(qp.linear - gradient),
+        constant(qp.linear - residual),
     )

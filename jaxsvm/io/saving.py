@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm import __version__
 from jaxsvm.io.atomic import replacing
-from jaxsvm.io.encoding import ESTIMATORS, decode, encode
 from jaxsvm.io.file_model import FileModel
+from jaxsvm.io.serialiser import ESTIMATORS, decode, encode
 
 FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 1, "model.json"
 # What a damaged archive or description can raise on the way to being an estimator.

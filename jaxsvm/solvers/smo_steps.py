@@ -9,16 +9,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm import backends
-from jaxsvm.control import pick
 from jaxsvm.problem.qp import Block
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.control import pick
 from jaxsvm.solvers import ranking
 from jaxsvm.solvers.blocks import native_on_cpu
 
 
 class Point(NamedTuple):
     beta: Array
-    excess: Array  # the gradient less any bias, in the precision of Q
+    excess: Array  # the residual less any bias, in the precision of Q
     steps: Array
     going: Array
 
@@ -37,7 +37,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
         row = gram.row(i if copies == 1 else i % n_rows)
         return jnp.tile(row, copies) + jnp.where(position == i, ridge, 0)
 
-    violation = constraints.violation(block.beta, block.gradient)
+    violation = constraints.violation(block.beta, block.residual)
     scale = jnp.maximum(jnp.abs(diagonal).max(), jnp.finfo(dtype).tiny ** 0.25)
     # Stands in for zero or negative curvature, where the step runs to a bound.
     least_curvature = jnp.finfo(dtype).eps * scale
@@ -83,7 +83,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
             point = lax.optimization_barrier(step(point))  # or each would be fused into the next
         return step(point)
 
-    excess = block.gradient - constraints.spread(constraints.bias(block.beta, block.gradient))
+    excess = block.residual - constraints.spread(constraints.bias(block.beta, block.residual))
     start = Point(block.beta, excess.astype(dtype), jnp.int32(0), violation > target)
     end = lax.while_loop(lambda point: point.going, turn, start)
     return end.beta, end.steps

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxsvm import backends
+from jaxsvm.runtime import backends
 
 T = TypeVar("T")
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxsvm import native, sizes
+from jaxsvm import native
+from jaxsvm.runtime import sizes
 
 
 class Backend(NamedTuple):

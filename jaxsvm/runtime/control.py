@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm import backends
-from jaxsvm.threads import side_by_side
+from jaxsvm.runtime import backends
+from jaxsvm.runtime.threads import side_by_side
 
 S = TypeVar("S")
 T = TypeVar("T")
