@@ -19,6 +19,7 @@ native = Extension(
         *("-std=c++17", "-O3", "-g0", "-fno-wrapv", "-fno-trapping-math", "-fvisibility=hidden"),
         *headers,
     ],
+    extra_link_args=["-pthread"],
     # It is loaded with ctypes, so one build serves every version of Python.
     py_limited_api=True,
     # With no compiler the install still succeeds, and the JAX solvers run.

@@ -33,6 +33,7 @@ MAX_CONJUGATE_GRADIENT_STEPS = 2000
 
 # The capacities of dense system that may be needed. None stands for conjugate gradients.
 Rungs = tuple[int | None, ...]
+Solve = Callable[..., Solution]
 
 
 class ActiveSet(NamedTuple):
@@ -79,31 +80,35 @@ def rungs_for(qp: QP, free: Array) -> Rungs:
     capacities = blocks.capacities(qp)
     if is_traced(free):
         return capacities if capacities[-1] == qp.size else (*capacities, None)
-    count = int(jax.device_get(free).sum())
+    count = int(jax.device_get(free).sum(axis=0).max())
     return (next((size for size in capacities if size >= count), None),)
 
 
-def differentiable(solve: Callable[..., Solution], qp: QP, *arguments: Any) -> Solution:
-    """`solve(qp, *arguments)`, with β and the bias differentiable in all that the QP holds."""
-    # Attaching a derivative to known values would only slow a small solve.
-    return _with_derivative(solve, qp, *arguments) if is_traced(qp) else solve(qp, *arguments)
+def differentiable(solve: Solve, stores: bool, qp: QP, *arguments: Any) -> Solution:
+    """`solve(qp, *arguments)`, with β and the bias differentiable in all that the QP holds.
+
+    `stores` says whether the Gram matrix may be held whole.
+    """
+    if not is_traced(qp):  # attaching a derivative to known values would only slow a small solve
+        return solve(qp, *arguments)
+    return _with_derivative(solve, stores, qp, *arguments)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _with_derivative(solve: Callable[..., Solution], qp: QP, *arguments: Any) -> Solution:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: Any) -> Solution:
     return solve(qp, *arguments)
 
 
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
-def _jvp(solve: Callable[..., Solution], primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp = primals[0]
-    solution = differentiable(solve, *primals)
+    solution = differentiable(solve, stores, *primals)
     active = active_set(*lax.stop_gradient((qp.constraints, solution.beta, solution.residual)))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
-    is_small = qp.n_rows <= backends.current().stored_rows and backends.current().is_native
-    rungs = (qp.size,) if is_small else rungs_for(qp, active.free)
-    beta, bias = _tangent(qp, solution, active, changes, rungs, is_small)
+    in_place = stores and backends.current().is_native
+    rungs = (qp.size,) if in_place else rungs_for(qp, active.free)
+    beta, bias = _tangent(qp, solution, active, changes, rungs, in_place)
     zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), solution)
     return solution, zeros._replace(beta=beta, bias=bias)
 

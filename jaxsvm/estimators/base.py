@@ -16,14 +16,15 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from jaxsvm.estimators import kernel_choice
-from jaxsvm.estimators.devices import DEVICE, OnDevice
+from jaxsvm.estimators.devices import PLACEMENT, OnDevice
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.prediction import Predictor, in_tiles
+from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
 from jaxsvm.estimators.shortcuts import Merged, without_zeros
 from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, pad, tidy, widened
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.models.model import Model
+from jaxsvm.problem.formulations import Formulation
 from jaxsvm.rows.matrix import as_matrix, take
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.control import steering
@@ -34,7 +35,7 @@ FRACTION = [Interval(Real, 0, 1, closed="right")]
 
 
 class BaseSVM(OnDevice):
-    """A subclass gives `_targets` and `_solve`."""
+    """A subclass gives `_targets`, `_solve` and `_predictions`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": [StrOptions(set(kernel_choice.NAME_OF.values())), callable],
@@ -49,8 +50,9 @@ class BaseSVM(OnDevice):
         "solver": [StrOptions(set(SOLVERS))],
         "max_time": [*POSITIVE, None],
         "warm_start": ["boolean"],
-        "device": DEVICE,
+        **PLACEMENT,
     }
+    _formulation_class: ClassVar[type[Formulation]]
     _model_class: ClassVar[type[Model]] = Model
     # The model over its support vectors, padded, and in NumPy so that it stays in float64.
     _model: Any
@@ -75,14 +77,24 @@ class BaseSVM(OnDevice):
     def _solve(self, training: Training, **options: Any) -> Any:
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        started = time.monotonic()
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        """From the model's scores, as rows × pairs or rows × 1."""
+        raise NotImplementedError
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, Any, Any]:
+        """The checked rows, their targets, their own weights, and those times their classes'."""
         X, y = self._validate_training(X, y)
-        self.shape_fit_ = getattr(X, "shape", (_num_samples(X),))
         sample_weight = check_weights(sample_weight, _num_samples(X))
         targets, weights = self._targets(y, sample_weight)
+        return X, targets, sample_weight, weights
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        started = time.monotonic()
+        X, targets, sample_weight, weights = self._read(X, y, sample_weight)
+        self.shape_fit_ = getattr(X, "shape", (_num_samples(X),))
         # Class weights do not enter gamma="scale", but a row that they leave out is left out.
-        kernel, rows = self._kernel_and_rows(X, np.where(weights > 0, sample_weight, 0))
+        kernel = self._kernel_for(X, np.where(weights > 0, sample_weight, 0))
+        rows = self._kernel_rows(X) if isinstance(kernel, Precomputed) else X
         training = Training.of(kernel, rows, targets, weights)
         kernel_choice.check_mercer(kernel, training.X, len(training.rows), self.solver)
 
@@ -125,17 +137,21 @@ class BaseSVM(OnDevice):
             raise ValueError(f"A precomputed kernel matrix must be square, got shape {X.shape}.")
         return tidy(X, dense=is_precomputed(self.kernel)), y
 
-    def _kernel_and_rows(self, X: Any, weights: np.ndarray) -> tuple[Kernel, Any]:
+    def _kernel_for(self, X: Any, weights: np.ndarray) -> Kernel:
         self._function, self._function_rows, self._gamma = None, None, 0.0
+        if is_function(self.kernel) or is_precomputed(self.kernel):
+            return Precomputed()
+        if isinstance(self.kernel, Kernel):
+            return self.kernel
+        self._gamma = kernel_choice.gamma_value(self.gamma, X, weights)
+        return kernel_choice.named_kernel(self.kernel, self._gamma, self.degree, self.coef0)
+
+    def _kernel_rows(self, X: Any) -> np.ndarray:
+        """The training matrix of a precomputed kernel, or of a function."""
         if is_function(self.kernel):
             self._function, self._function_rows = self.kernel, X
-            X = kernel_choice.call_function(self.kernel, X, X, (len(weights), len(weights)))
-        if is_function(self.kernel) or is_precomputed(self.kernel):
-            return Precomputed(), kernel_choice.symmetric(X)
-        if isinstance(self.kernel, Kernel):
-            return self.kernel, X
-        self._gamma = kernel_choice.gamma_value(self.gamma, X, weights)
-        return kernel_choice.named_kernel(self.kernel, self._gamma, self.degree, self.coef0), X
+            X = kernel_choice.call_function(self.kernel, X, X, (_num_samples(X),) * 2)
+        return kernel_choice.symmetric(X)
 
     def _options(self, started: float) -> dict[str, Any]:
         """The core's keywords, with what is left of `max_time`."""
@@ -260,10 +276,13 @@ class BaseSVM(OnDevice):
     def _model_for(self, rows: Any) -> Any:
         return self._predictor.model_for(rows)
 
-    def _evaluate(self, X: Any, function: Callable[[Self, Any], Any]) -> np.ndarray:
-        """`function(estimator, rows)` over X, checked."""
+    def _scores(self, rows: Any) -> np.ndarray:
+        return np.asarray(self._model_for(rows).decision_function(rows))[:, None]
+
+    def _evaluate(self, X: Any, function: Callable[[np.ndarray], Any]) -> np.ndarray:
+        """`function` of the model's scores, over X."""
         svm, X = self._checked(X)
-        return svm._over_rows(X, function)
+        return svm._over_rows(X, lambda rows: function(finite(svm._scores(rows))))
 
     def _checked(self, X: Any) -> tuple[Self, Any]:
         check_is_fitted(self)
@@ -271,14 +290,9 @@ class BaseSVM(OnDevice):
             (self, X) if self._function is not None else self._of_one_width(self._validate_new(X))
         )
 
-    def _over_rows(self, X: Any, function: Callable[[Self, Any], Any]) -> np.ndarray:
+    def _over_rows(self, X: Any, function: Callable[[Any], Any]) -> np.ndarray:
         with self._placed(), jax.enable_x64(True):
-            values = in_tiles(
-                self._model, X, lambda rows, _: function(self, self._kernel_input(rows))
-            )
-        if not np.isfinite(values).all():
-            raise ValueError("The kernel overflows on X. Scale it as the training data was.")
-        return values
+            return in_tiles(self._model, X, lambda rows, _: function(self._kernel_input(rows)))
 
     def _of_one_width(self, X: Any) -> tuple[Self, Any]:
         """A LIBSVM file does not say how wide its data is, so either side may lack zero columns."""
@@ -302,8 +316,11 @@ class BaseSVM(OnDevice):
                     f"X has {width} features, but {type(self).__name__} is expecting "
                     f"{self.n_features_in_} features as input: one for each training row."
                 )
+        return self._validate_rows(X, dense=takes_matrix)
+
+    def _validate_rows(self, X: Any, dense: bool) -> Any:
         X = validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr")
-        return tidy(X, dense=takes_matrix)
+        return tidy(X, dense)
 
     def _kernel_input(self, rows: Any) -> Any:
         if self._function is None:

@@ -17,17 +17,18 @@ from sklearn.utils.validation import check_is_fitted
 from jaxsvm.estimators.base import FRACTION, BaseSVM
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.prediction import in_tiles
+from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
 from jaxsvm.estimators.training import Training, keep_arguments, seed_of
-from jaxsvm.models.calibration import Calibrated, fit_pair_sigmoids, own_scores
+from jaxsvm.models.calibration import Calibrated, couple, fit_pair_sigmoids, own_scores
 from jaxsvm.models.fit import largest_nu
 from jaxsvm.models.multiclass import (
     MulticlassModel,
-    class_pairs,
     fit_multiclass,
     pair_of_each,
     tally,
 )
+from jaxsvm.models.tasks import class_pairs
+from jaxsvm.problem import formulations
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.selection.folds import deal, fingerprints
 
@@ -64,6 +65,11 @@ class _Classifier(ClassifierMixin, BaseSVM):
 
     def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self.classes_, self.class_weight_, codes, weights = encode(y, weights, self.class_weight)
+        # The order in which LIBSVM's vote settles a tie; a model file may have its own.
+        self._vote_order = np.arange(len(self.classes_))
+        # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
+        self.probA_: Any = np.empty(0)
+        self.probB_: Any = np.empty(0)
         return codes, weights
 
     def _solve(self, training: Training, is_fold: bool = False, **options: Any) -> MulticlassModel:
@@ -95,8 +101,6 @@ class _Classifier(ClassifierMixin, BaseSVM):
     def _finish(self, model: MulticlassModel, training: Training) -> None:
         self._pair_reports = model.pair_reports
         self.n_iter_ = self._pair_reports.iterations
-        # The order in which LIBSVM's vote settles a tie; a model file may have its own.
-        self._vote_order = np.arange(len(self.classes_))
 
     def _model_of(self, vectors: Any, coef: np.ndarray, bias: np.ndarray) -> MulticlassModel:
         labels = np.zeros(coef.shape[1], np.int32)
@@ -105,9 +109,6 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return MulticlassModel(self._kernel, *parts)
 
     def _calibrate(self, model: MulticlassModel, training: Training, started: float) -> None:
-        # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
-        self.probA_: Any = np.empty(0)
-        self.probB_: Any = np.empty(0)
         if self.probability:
             scores = self._unseen_scores(model, training, started)
             slope, offset = fit_pair_sigmoids(scores, training.y, training.weights)
@@ -174,61 +175,63 @@ class _Classifier(ClassifierMixin, BaseSVM):
                 "predict_proba is not available when fitted with probability=False"
             )
 
-    def _log_probabilities(self, rows: Any) -> np.ndarray:
-        calibrated = Calibrated(self._model_for(rows), -self.probA_, -self.probB_)
-        return np.asarray(calibrated.predict_log_proba(rows))
+    def _scores(self, rows: Any) -> np.ndarray:
+        # A bound method is a pytree, and making one would be a fifth of the time for one row.
+        return np.asarray(MulticlassModel.decision_function(self._model_for(rows), rows, "ovo"))
 
-    def _scores(self, rows: Any, shape: str) -> np.ndarray:
-        """Rows × pairs or rows × classes, from the score that `predict` follows."""
-        if not (self.break_ties and len(self.probA_)):
-            # A bound method is a pytree, and making one would be a fifth of the time for one row.
-            return np.asarray(MulticlassModel.decision_function(self._model_for(rows), rows, shape))
-        log_p = self._log_probabilities(rows)
-        first, second = class_pairs(len(self.classes_))
-        return log_p if shape == "ovr" else log_p[:, first] - log_p[:, second]
+    def _log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(couple(scores, -self.probA_, -self.probB_, len(self.classes_)))
+
+    def _decisions(self, scores: np.ndarray, shape: str | None = None) -> np.ndarray:
+        """`decision_function`. With ties broken, it follows the probabilities if there are any."""
+        n_classes, by_class = len(self.classes_), (shape or self.decision_function_shape) == "ovr"
+        if self.break_ties and len(self.probA_):
+            log_p, (first, second) = self._log_probabilities(scores), class_pairs(n_classes)
+            if by_class and n_classes > 2:
+                return log_p
+            scores = log_p[:, first] - log_p[:, second]
+        if n_classes == 2:
+            return -scores[:, 0]
+        return np.asarray(tally(scores, n_classes, break_ties=True)) if by_class else scores
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        if not self.break_ties:
+            return self.classes_[libsvm_votes(scores, self._vote_order).argmax(axis=1)]
+        standings = self._decisions(scores, "ovr")
+        return self.classes_[
+            standings.argmax(axis=1) if standings.ndim == 2 else 1 * (standings > 0)
+        ]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for `classes_[1]`; for more classes, one for each class or for each pair."""
-        check_is_fitted(self)
-        if len(self.classes_) == 2:
-            return self._evaluate(X, lambda svm, rows: -svm._scores(rows, "ovo")[:, 0])
-        return self._evaluate(X, lambda svm, rows: svm._scores(rows, self.decision_function_shape))
+        return self._evaluate(X, self._decisions)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row."""
-        check_is_fitted(self)
-        if not self.break_ties:
-            votes = self._evaluate(
-                X, lambda svm, rows: libsvm_votes(svm._scores(rows, "ovo"), self._vote_order)
-            )
-            return self.classes_[votes.argmax(axis=1)]
-        if len(self.classes_) == 2:
-            return self.classes_[self._is_second(X).astype(int)]
-        standings = self._evaluate(X, lambda svm, rows: svm._scores(rows, "ovr"))
-        return self.classes_[standings.argmax(axis=1)]
-
-    def _is_second(self, X: Any) -> np.ndarray:
-        """`decision_function(X) > 0`, in float64 only for the rows that float32 leaves undecided."""
         svm, X = self._checked(X)
 
         def exact(X: Any) -> np.ndarray:
-            return svm._over_rows(X, lambda svm, rows: -svm._scores(rows, "ovo")[:, 0])
+            return svm._over_rows(X, lambda rows: self._predictions(finite(svm._scores(rows))))
 
+        is_plain = self.break_ties and self._function is None and not len(self.probA_)
+        if not is_plain or not Predictor(svm._model).is_many(X):
+            return exact(X)
         with self._placed(), jax.enable_x64(True):
-            is_plain = self._function is None and not len(self.probA_)
-            screen = svm._predictor.screen if is_plain and svm._predictor.is_many(X) else None
+            screen = svm._predictor.screen
         if screen is None:
-            return exact(X) > 0
-        scores = svm._over_rows(X, lambda _, rows: screen.sure_scores(rows)).astype(float)
+            return exact(X)
+        # Only the rows that float32 leaves undecided need float64.
+        scores = svm._over_rows(X, screen.sure_scores)
+        classes = self.classes_[1 * (scores > 0)]
         if len(undecided := np.flatnonzero(scores == 0)):
-            scores[undecided] = exact(X[undecided])
-        return scores > 0
+            classes[undecided] = exact(X[undecided])
+        return classes
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Rows × classes of log probabilities."""
         self._require_calibration()
-        return self._evaluate(X, _Classifier._log_probabilities)
+        return self._evaluate(X, self._log_probabilities)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -243,6 +246,7 @@ class SVC(_Classifier):
         **_Classifier._parameter_constraints,
         "C": [Interval(Real, 0, None, closed="right")],
     }
+    _formulation_class = formulations.CSVC
 
     def __init__(
         self,
@@ -266,6 +270,7 @@ class SVC(_Classifier):
         max_time: float | None = None,
         warm_start: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -280,6 +285,7 @@ class NuSVC(_Classifier):
         **_Classifier._parameter_constraints,
         "nu": FRACTION,
     }
+    _formulation_class = formulations.NuSVC
 
     def __init__(
         self,
@@ -303,6 +309,7 @@ class NuSVC(_Classifier):
         max_time: float | None = None,
         warm_start: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 

@@ -1,14 +1,38 @@
-"""Where an estimator computes: its `device` argument."""
+"""Where an estimator computes: its `device` and `n_jobs` arguments."""
 
 import contextlib
 import copy
+import functools
+from collections.abc import Iterator
+from numbers import Integral
 from typing import Any, Self
 
 import jax
+import joblib
 from jax.sharding import Mesh
 from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval
 
-DEVICE = [None, str, jax.Device, Mesh]
+from jaxsvm.runtime import threads
+
+PLACEMENT = {
+    "device": [None, str, jax.Device, Mesh],
+    "n_jobs": [
+        Interval(Integral, None, 0, closed="neither"),
+        Interval(Integral, 0, None, closed="neither"),
+        None,
+    ],
+}
+
+# It follows a container's quota, which takes some file reads to find.
+_cpu_quota = functools.cache(joblib.cpu_count)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """As in joblib, −1 is every core and −2 all but one. None is joblib's own setting, or −1."""
+    cores = min(threads.n_threads(), _cpu_quota())
+    count = n_jobs or joblib.parallel.get_active_backend()[1] or -1
+    return count if count > 0 else max(cores + 1 + count, 1)
 
 
 def resolve(device: Any) -> Any:
@@ -32,11 +56,16 @@ def _name(device: Any) -> str:
 class OnDevice(BaseEstimator):
     """JAX's devices can be neither copied nor pickled, and scikit-learn does both to arguments."""
 
-    device: Any = None  # also for estimators that were pickled without the argument
+    # For estimators that were pickled without these arguments.
+    device: Any = None
+    n_jobs: int | None = None
 
-    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def _placed(self, keeps_threads: bool = False) -> Iterator[None]:
         device = resolve(self.device)
-        return contextlib.nullcontext() if device is None else jax.default_device(device)
+        on_device = contextlib.nullcontext() if device is None else jax.default_device(device)
+        with on_device, threads.limit(None if keeps_threads else thread_count(self.n_jobs)):
+            yield
 
     @property
     def _mesh(self) -> Mesh | None:

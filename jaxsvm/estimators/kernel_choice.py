@@ -17,6 +17,7 @@ NAME_OF: dict[type, str] = {
     kernels.Sigmoid: "sigmoid",
     Precomputed: "precomputed",
 }
+WITH_GAMMA = ("rbf", "poly", "sigmoid")
 # Rows on which a kernel is checked for Mercer's condition.
 MERCER_SAMPLE = 256
 # Cells of X in one pass, so that its temporary stays in cache.
@@ -92,10 +93,10 @@ def symmetric(K: np.ndarray) -> np.ndarray:
     return mean
 
 
-def check_mercer(kernel: Kernel, X: Any, n_rows: int, solver: str) -> None:
-    """Warn of an indefinite kernel, or refuse it for a solver that needs a convex problem."""
+def is_definite(kernel: Kernel, X: Any, n_rows: int) -> bool:
+    """Whether Mercer's condition holds, as far as a sample of the first `n_rows` rows shows."""
     if _always_definite(kernel):
-        return
+        return True
     sample = np.linspace(0, n_rows - 1, MERCER_SAMPLE).astype(int)
     if isinstance(kernel, Precomputed):
         K = X[np.ix_(sample, sample)]
@@ -103,9 +104,14 @@ def check_mercer(kernel: Kernel, X: Any, n_rows: int, solver: str) -> None:
         K = np.asarray(kernel(X[sample], X[sample]))
     largest = np.abs(K).max()
     # In float32, whose tolerance forgives a matrix that was computed in it.
-    if not 0 < largest < math.inf or kernels.is_positive_semidefinite(
-        Precomputed(), (K / largest).astype(np.float32)
-    ):
+    return not 0 < largest < math.inf or bool(
+        kernels.is_positive_semidefinite(Precomputed(), (K / largest).astype(np.float32))
+    )
+
+
+def check_mercer(kernel: Kernel, X: Any, n_rows: int, solver: str) -> None:
+    """Warn of an indefinite kernel, or refuse it for a solver that needs a convex problem."""
+    if is_definite(kernel, X, n_rows):
         return
     cause = "The kernel is not positive semidefinite on this data"
     if solver in ("newton", "osqp"):

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-# So many whole numbers are classes beyond doubt. Checking that costs a tenth of a small fit.
+# So many whole numbers are surely classes. Checking that costs a tenth of a small fit.
 FEW_CLASSES = 10
 
 
@@ -19,9 +19,12 @@ class Labels(NamedTuple):
 
 def encode(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> Labels:
     """A class that has no weight is left out, as its rows are."""
-    if y.dtype.kind not in "iub" or len(np.unique(y)) > FEW_CLASSES:
+    is_whole = y.dtype.kind in "iub"
+    if not is_whole:
         check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
+    if is_whole and len(classes) > FEW_CLASSES:
+        check_classification_targets(y)
     present = np.bincount(codes, weights) > 0
     counted = weights > 0
     # A dictionary may name a class that has no weight; "balanced" must not count one.

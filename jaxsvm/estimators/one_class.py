@@ -9,6 +9,7 @@ from jaxsvm.estimators.base import FRACTION, BaseSVM
 from jaxsvm.estimators.training import Training, keep_arguments
 from jaxsvm.models.fit import fit_one_class
 from jaxsvm.models.model import Model, OutlierDetector
+from jaxsvm.problem.formulations import OneClass
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):
@@ -18,6 +19,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         **BaseSVM._parameter_constraints,
         "nu": FRACTION,
     }
+    _formulation_class = OneClass
     _model_class = OutlierDetector
 
     def __init__(
@@ -37,6 +39,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         max_time: float | None = None,
         warm_start: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -54,9 +57,15 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _finish(self, model: Model, training: Training) -> None:
         self.offset_ = -self.intercept_
 
+    def _decisions(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0]
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        return np.where(scores[:, 0] >= 0, 1, -1)
+
     def decision_function(self, X: Any) -> np.ndarray:
         """A score that is negative for an outlier."""
-        return self._evaluate(X, lambda svm, rows: svm._model_for(rows).decision_function(rows))
+        return self._evaluate(X, self._decisions)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """`decision_function` without its offset."""
@@ -64,4 +73,4 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     def predict(self, X: Any) -> np.ndarray:
         """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
-        return np.where(self.decision_function(X) >= 0, 1, -1)
+        return self._evaluate(X, self._predictions)

@@ -93,7 +93,13 @@ class Screen:
         with np.errstate(over="ignore"):
             error_bound = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
         scores = np.asarray(pending)
-        return np.where(np.abs(scores) > error_bound, scores, 0)
+        return np.where(np.isfinite(scores) & (np.abs(scores) > error_bound), scores, 0)
+
+
+def finite(scores: np.ndarray) -> np.ndarray:
+    if not np.isfinite(scores).all():
+        raise ValueError("The kernel overflows on X. Scale it as the training data was.")
+    return scores
 
 
 def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:

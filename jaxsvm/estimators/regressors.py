@@ -12,15 +12,19 @@ from jaxsvm.estimators.base import FRACTION, POSITIVE, BaseSVM
 from jaxsvm.estimators.training import Training, keep_arguments
 from jaxsvm.models.fit import fit_nu_svr, fit_svr
 from jaxsvm.models.model import Model
+from jaxsvm.problem import formulations
 
 
 class _Regressor(RegressorMixin, BaseSVM):
     def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), weights
 
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0]
+
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target of each row."""
-        return self._evaluate(X, lambda svm, rows: svm._model_for(rows).predict(rows))
+        return self._evaluate(X, self._predictions)
 
 
 class SVR(_Regressor):
@@ -31,6 +35,7 @@ class SVR(_Regressor):
         "C": POSITIVE,
         "epsilon": [Interval(Real, 0, None, closed="left")],
     }
+    _formulation_class = formulations.EpsilonSVR
 
     def __init__(
         self,
@@ -50,6 +55,7 @@ class SVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -66,6 +72,7 @@ class NuSVR(_Regressor):
         "C": POSITIVE,
         "nu": FRACTION,
     }
+    _formulation_class = formulations.NuSVR
 
     def __init__(
         self,
@@ -85,6 +92,7 @@ class NuSVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 

@@ -1,8 +1,10 @@
 """The stages of an automatic search: discrete choices, a growing sample, a width per feature."""
 
+import dataclasses
+import math
 import time
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,28 +21,35 @@ from jaxsvm.selection.tune import Tuned, tune
 FIRST_SAMPLE, NOT_MANY_MORE, GROWTH, LATER_STEPS = 1536, 2048, 8, 4
 # Splits are left out once this many rows are held out: the loss is by then precise enough.
 ENOUGH_HELD_OUT = 4000
-# The pull of the widths towards their shared value, if there were one feature for each telling row.
+# A row is informative if it is wrong, or nearly. This is how strongly the widths are held to their
+# shared value, if there were one feature for each such row.
 POOLING = 0.015
-# The share of rows that count as telling where the loss is no error rate.
-TELLING_SHARE = 0.15
+# The share of rows that count as informative where the loss is no error rate.
+INFORMATIVE_SHARE = 0.15
+# Rows that are only trained on, only held out, or both: each kind may fill this share of a sample.
+LEAST_SHARE = 1 / 3
+# The rows of each class and kind that come before all others, so that a rare class can be split.
+FIRST_FEW = 5
 
 
-class Task(NamedTuple):
+@dataclasses.dataclass
+class Search:
     X: Any
     y: np.ndarray
     weights: np.ndarray
     splits: Splits
     n_classes: int | None
+    seed: int
+    deadline: float
+    options: dict[str, Any]
 
-
-class Search:
-    def __init__(self, task: Task, seed: int, deadline: float, options: dict[str, Any]) -> None:
-        self.task, self.deadline, self.options = task, deadline, options
+    def __post_init__(self) -> None:
         self.stages: list[tuple[int, Tuned]] = []
-        self.order = _sampling_order(task, seed)
+        strata = self.y if self.n_classes else np.zeros(len(self.y), int)
+        self.order = _sampling_order(self.splits, self.weights > 0, strata, self.seed)
 
     def run(self, openings: list[Opening], max_steps: int, per_feature: bool) -> Tuned:
-        X = self.task.X
+        X = self.X
         if per_feature and sparse.issparse(X) and not suits_dense(X):
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
         first, *later = _sample_sizes(len(self.order))
@@ -69,16 +78,17 @@ class Search:
 
     def _pooling(self, n_rows: int, loss: float) -> float:
         """Widths overfit as they come to outnumber the held-out rows that are wrong or nearly."""
-        is_rate = self.task.n_classes and not callable(self.options["loss"])
-        share = loss if is_rate and np.isfinite(loss) else TELLING_SHARE
-        telling = max(share * min(n_rows, ENOUGH_HELD_OUT), 1)
-        return POOLING * self.task.X.shape[1] / telling
+        is_rate = self.n_classes and not callable(self.options["loss"])
+        share = loss if is_rate and np.isfinite(loss) else INFORMATIVE_SHARE
+        informative = max(share * min(n_rows, ENOUGH_HELD_OUT), 1)
+        return POOLING * self.X.shape[1] / informative
 
     def _tune(self, opening: Opening, n_rows: int, max_steps: int, **options: Any) -> Tuned:
-        X, y, weights, splits, n_classes = self.task
-        sampled = np.zeros(len(y))
+        sampled, left = np.zeros(len(self.y)), max(self.deadline - time.monotonic(), 1e-9)
         sampled[self.order[:n_rows]] = 1
-        kernel, X, y, weights, rows = Training.of(opening.kernel, X, y, weights * sampled)
+        kernel, X, y, weights, rows = Training.of(
+            opening.kernel, self.X, self.y, self.weights * sampled
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No point's fits converged")  # `run` says so once
             result = tune(
@@ -87,13 +97,13 @@ class Search:
                 y,
                 opening.C,
                 epsilon=opening.epsilon,
-                n_classes=n_classes,
+                n_classes=self.n_classes,
                 sample_weight=weights,
-                cv=_as_indices(splits.take(rows)),
+                cv=_as_indices(self.splits.take(rows)),
                 starts=opening.starts,
                 bounds=opening.bounds,
                 max_steps=max_steps,
-                max_time=max(self.deadline - time.monotonic(), 1e-9),
+                max_time=None if math.isinf(left) else left,
                 refit=False,
                 **self.options | options,
             )
@@ -120,15 +130,23 @@ def _sample_sizes(n_rows: int) -> list[int]:
     return sizes
 
 
-def _sampling_order(task: Task, seed: int) -> np.ndarray:
-    """The rows in use, shuffled so that any first part has each class in proportion."""
-    used = (task.weights > 0) & (task.splits.train + task.splits.held).any(axis=0)
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(used))
-    strata, place = task.y[rows] if task.n_classes else np.zeros(len(rows)), np.zeros(len(rows))
+def _sampling_order(splits: Splits, included: Any, classes: np.ndarray, seed: int) -> np.ndarray:
+    """The rows in use, shuffled so that any first part has each class in proportion.
+
+    It also has enough rows on both sides of the splits, however few one side has.
+    """
+    kinds = included * (splits.train.any(axis=0) + 2 * splits.held.any(axis=0))
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(kinds))
+    kinds, strata, place = kinds[rows], 4 * classes[rows] + kinds[rows], np.zeros(len(rows))
     for stratum in np.unique(strata):
         members = strata == stratum
-        # The first few of every class come before all else, so that a rare one can be split.
-        place[members] = np.maximum(np.arange(members.sum()) - 4, 0) / members.sum()
+        haste = max(LEAST_SHARE / (kinds == stratum % 4).mean(), 1)
+        place[members] = np.maximum(np.arange(members.sum()) + 1 - FIRST_FEW, 0) / (
+            haste * members.sum()
+        )
+    if (kinds != 3).any():  # or every sample would have both sides of some split
+        for side in splits:
+            place[np.flatnonzero(side[0, rows])[:FIRST_FEW]] = -1
     return rows[np.argsort(place, kind="stable")]
 
 

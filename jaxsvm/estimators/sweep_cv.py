@@ -1,45 +1,44 @@
 """A grid search whose fits share their Gram matrices and start from one another."""
 
+import itertools
+import operator
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+import sklearn
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metaestimators import available_if
 
-from jaxsvm.estimators.classifiers import SVC, libsvm_votes
-from jaxsvm.estimators.paths import Path, scores_along
-from jaxsvm.estimators.regressors import SVR
-from jaxsvm.estimators.training import all_or_nothing, check_weights, keep_arguments
-from jaxsvm.models.multiclass import tally
-from jaxsvm.runtime import backends
-from jaxsvm.runtime.threads import side_by_side
-from jaxsvm.selection.folds import Splits
+from jaxsvm.estimators.devices import thread_count
+from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
+from jaxsvm.estimators.training import all_or_nothing, keep_arguments, pad
+from jaxsvm.models.runner import runs_at_once
+from jaxsvm.runtime import threads
 from jaxsvm.solvers.watch import Watch
 
+# The most coefficients, of all its models, that one run of a family's fits may return.
+RUN_COEFFICIENTS = 2**22
 
-class _Group(NamedTuple):
-    """Candidates that differ only in C, in rising order, and in any `gammas`."""
-
-    estimator: Any
-    gammas: list[float]
-    C: list[float]
-    candidates: list[int]
+# For each candidate and split, what `GridSearchCV` records of a fit.
+Results = dict[tuple[int, int], dict[str, Any]]
 
 
 class SweepCV(GridSearchCV):
-    """`GridSearchCV`'s results, batched for an `SVC` or `SVR`, alone or at the end of a pipeline.
+    """`GridSearchCV`'s arguments and results, sooner for an SVM, alone or at the end of a pipeline.
 
-    Any other search, such as one that needs probabilities, is fitted a candidate at a time.
+    Candidates share their work only where that cannot change a score. `GridSearchCV` itself takes
+    the rest, and every candidate that fails.
     """
 
+    # For a search that was pickled without these arguments.
     n_jobs, pre_dispatch, error_score, return_train_score = None, "2*n_jobs", np.nan, False
 
     def __init__(
@@ -49,8 +48,12 @@ class SweepCV(GridSearchCV):
         *,
         cv: Any = 5,
         scoring: Any = None,
+        n_jobs: int | None = None,
         refit: Any = True,
         verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -58,113 +61,125 @@ class SweepCV(GridSearchCV):
         """Score every candidate on every split, and refit the best."""
         self._validate_params()
         with all_or_nothing(self) as draft:
-            candidates = list(ParameterGrid(self.param_grid))
-            groups = draft._groups(candidates, params)
-            if groups is None or y is None:
+            if y is None or not draft._is_plain() or not draft._sweep(X, y, params):
                 GridSearchCV.fit(draft, X, y, **params)
-            else:
-                draft._sweep(candidates, groups, X, y, **params)
         return self
 
-    def _groups(
-        self, candidates: list[dict[str, Any]], params: dict[str, Any]
-    ) -> list[_Group] | None:
-        """None if the search cannot be batched."""
-        scorings: Any = (
-            self.scoring if isinstance(self.scoring, list | tuple | set) else [self.scoring]
-        )
-        scorings = self.scoring.values() if isinstance(self.scoring, dict) else scorings
-        # Any other callable may want more of an estimator than its predictions.
-        if not all(s is None or isinstance(s, str) or hasattr(s, "_score_func") for s in scorings):
-            return None
-        is_pipeline = isinstance(self.estimator, Pipeline)
-        if set(params) - ({"groups"} if is_pipeline else {"groups", "sample_weight"}):
-            return None
-        prefix = f"{self.estimator.steps[-1][0]}__" if is_pipeline else ""
-        members: dict[Any, list[tuple[float, int, Any]]] = {}
-        for index, candidate in enumerate(candidates):
-            estimator = clone(self.estimator).set_params(**clone(candidate, safe=False))
-            svm = _svm_of(estimator)
-            if type(svm) not in (SVC, SVR) or getattr(svm, "probability", False):
-                return None
-            svm._validate_params()
-            has_gamma = svm.kernel in ("rbf", "poly", "sigmoid") and not isinstance(svm.gamma, str)
-            gammas = (float(svm.gamma),) if has_gamma and _takes_all_at_once(svm) else ()
-            shared = {f"{prefix}C", f"{prefix}gamma"} if gammas else {f"{prefix}C"}
-            rest = tuple((key, id(value)) for key, value in candidate.items() if key not in shared)
-            members.setdefault((rest, gammas), []).append((float(svm.C), index, estimator))
-        groups: dict[Any, _Group] = {}
-        for (rest, gammas), path in members.items():
-            C, indices, estimators = zip(*sorted(path, key=lambda member: member[:2]), strict=True)
-            group = groups.setdefault((rest, len(gammas), C), _Group(estimators[0], [], [*C], []))
-            group.gammas.extend(gammas)
-            group.candidates.extend(indices)
-        return list(groups.values())
+    def _is_plain(self) -> bool:
+        """Whether the search asks of an estimator only its predictions."""
+        scorings = _named(self.scoring)
+        if scorings and not (self.refit is False or callable(self.refit) or self.refit in scorings):
+            return False
+        # Any other callable is handed the estimator itself.
+        simple = type(None) | str | type(get_scorer("accuracy"))
+        has_callbacks = any("callbacks" in name for name in vars(self))
+        scorers = scorings.values() if scorings else [self.scoring]
+        return not has_callbacks and all(isinstance(scorer, simple) for scorer in scorers)
 
-    def _sweep(
-        self,
-        candidates: list[dict[str, Any]],
-        batches: list[_Group],
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        sample_weight: Any = None,
-    ) -> None:
-        X, y, groups = indexable(X, y, groups)
-        pairs = list(
-            check_cv(self.cv, y, classifier=is_classifier(self.estimator)).split(X, y, groups)
-        )
-        splits, weights = Splits.of_indices(pairs, len(y)), check_weights(sample_weight, len(y))
-        scorer = check_scoring(self.estimator, self.scoring)
-        self.multimetric_ = isinstance(self.scoring, list | tuple | set | dict)
-        self.scorer_ = scorer._scorers if self.multimetric_ else scorer
-        if self.multimetric_:
-            self._check_refit_for_multimetric(self.scorer_)
-        self.n_splits_ = len(pairs)
-        results: list[Any] = [None] * (len(candidates) * len(pairs))
-        watch = Watch(None, True if self.verbose else None)
+    def _sweep(self, X: Any, y: Any, params: dict[str, Any]) -> bool:
+        """False if no work could be shared, and nothing was done."""
+        candidates = list(ParameterGrid(self.param_grid))
+        if not (families := families_of(self.estimator, candidates)):
+            return False
+        X, y = indexable(X, y)
+        routed = self._get_routed_params_for_fit(params)
+        weights = _weights_in(self.estimator, routed.estimator.fit, routed.scorer.score, len(y))
+        if weights is None:
+            return False
+        cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        splits, rows = list(cv.split(X, y, **routed.splitter.split)), np.arange(len(y))
+        sets = [
+            (rows[train], [rows[test], *[rows[train]] * self.return_train_score])
+            for train, test in ((np.asarray(train), np.asarray(test)) for train, test in splits)
+        ]
+        results = self._share(families, Data(X, y, weights[0], sets), weights[1])
 
-        def score(batch: _Group) -> int:
-            """Fill in a group's results, and count its fits that did not converge."""
-            unconverged = 0
-            for numbers, path in _paths(batch, X, y, weights, splits, pairs):
-                started = time.perf_counter()
-                held = [np.arange(len(y))[pairs[number][1]] for number in numbers]
-                with path.svm._placed():
-                    scores, converged = scores_along(path, held, watch)
-                share = (time.perf_counter() - started) / converged.size
-                unconverged += int((~converged).sum())
-                for number, rows, along_path in zip(numbers, held, scores, strict=True):
-                    truth = _safe_indexing(y, rows)
-                    weighted = {} if sample_weight is None else {"sample_weight": weights[rows]}
-                    for candidate, values in zip(batch.candidates, along_path, strict=True):
-                        started = time.perf_counter()
-                        value = _score(scorer, path, values, truth, weighted)
-                        results[candidate * len(pairs) + number] = {
-                            "test_scores": value,
-                            "fit_time": share,
-                            "score_time": time.perf_counter() - started,
-                        }
-            return unconverged
+        numbers = range(len(candidates))
+        done = [k for k in numbers if all((k, s) in results for s in range(len(splits)))]
+        if left := sorted(set(numbers) - set(done)):
+            # With one that is known to work, since a search in which all fits fail is an error.
+            others = [candidates[k] for k in left + done[:1]]
+            search = self._one_at_a_time(others, _Fixed(splits, self.cv)).fit(X, y, **params)
+            for place, k in enumerate(left):
+                results |= {(k, s): self._read(search, place, s) for s in range(len(splits))}
 
-        n_classes = len(np.unique(y)) if is_classifier(self.estimator) else 2
-        with watch.open("sweeping", len(results) * n_classes * (n_classes - 1) // 2, traced=False):
-            takes_all = any(_takes_all_at_once(_svm_of(batch.estimator)) for batch in batches)
-            unconverged = sum(map(score, batches) if takes_all else side_by_side(score, batches))
-        if unconverged:
-            message = f"{unconverged} of the {len(results)} fits did not converge."
+        self.n_splits_, self.multimetric_ = len(splits), bool(_named(self.scoring))
+        self.scorer_ = scorers_of(self)
+        records = [results[key] for key in np.ndindex(len(candidates), len(splits))]
+        self.cv_results_ = self._format_results(candidates, len(splits), records)
+        self._choose(X, y, routed.estimator.fit)
+        return True
+
+    def _share(self, families: list[Family], data: Data, score_weights: Any) -> Results:
+        """The results of the families' fits, less those that failed."""
+        scorer, config = check_scoring(self.estimator, self.scoring), sklearn.get_config()
+        watch, results, unconverged = Watch(None, True if self.verbose else None), {}, []
+
+        def score(svm: Any, scores: np.ndarray, rows: np.ndarray) -> Any:
+            weighted = {} if score_weights is None else {"sample_weight": score_weights[rows]}
+            return scorer(_Answers(svm), scores, _safe_indexing(data.y, rows), **weighted)
+
+        def run(family: Family, splits: list[int]) -> None:
+            started = time.perf_counter()
+            for candidate, split, svm, scores, report in scores_of(family, splits, data, watch):
+                fitted, sets = time.perf_counter(), data.splits[split][1]
+                if all(np.isfinite(part).all() for part in scores):
+                    values = [score(svm, *part) for part in zip(scores, sets, strict=True)]
+                    record = dict(zip(("test_scores", "train_scores"), values, strict=False))
+                    record["score_time"] = time.perf_counter() - fitted
+                    results[candidate, split] = record
+                    unconverged.append(not report.converged.all())
+            seconds = (time.perf_counter() - started) / (family.candidates.size * len(splits))
+            for key in itertools.product(family.candidates.flat, splits):
+                results.get(key, {})["fit_time"] = seconds
+
+        def attempt(job: tuple[Family, list[int]]) -> None:
+            with sklearn.config_context(**config), job[0].svm._placed(keeps_threads=True):
+                try:
+                    run(*job)
+                except Exception:  # `GridSearchCV` will meet it again, and report it in its own way
+                    for key in itertools.product(job[0].candidates.flat, job[1]):
+                        results.pop(key, None)
+
+        svm, n_rows = families[0].svm, len(data.y)
+        n_classes = len(np.unique(data.y)) if is_classifier(svm) else 2
+        jobs = [job for family in families for job in _jobs(family, data, n_classes)]
+        n_fits = sum(family.candidates.size for family in families) * len(data.splits)
+        with (
+            threads.limit(thread_count(self.n_jobs or svm.n_jobs)),
+            watch.open("sweeping", n_fits * n_classes * (n_classes - 1) // 2, traced=False),
+        ):
+            most = min(runs_at_once(job[0].settings, n_rows, len(job[0].gammas)) for job in jobs)
+            threads.side_by_side(attempt, jobs, most)
+        if any(unconverged):
+            message = f"{sum(unconverged)} of the {n_fits} fits did not converge."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self.cv_results_ = self._format_results(candidates, len(pairs), results)
-        self._choose(X, y, {} if sample_weight is None else {"sample_weight": sample_weight})
+        return results
+
+    def _one_at_a_time(self, candidates: list[dict[str, Any]], cv: Any) -> GridSearchCV:
+        grid = [{name: [value] for name, value in candidate.items()} for candidate in candidates]
+        changes = {"param_grid": grid, "cv": cv, "refit": False}
+        return GridSearchCV(**self.get_params(deep=False) | changes)
+
+    def _read(self, search: GridSearchCV, candidate: int, split: int) -> dict[str, Any]:
+        table, names = search.cv_results_, _named(self.scoring)
+        record = {time: table[f"mean_{time}"][candidate] for time in ("fit_time", "score_time")}
+        for part in ("test", *["train"] * self.return_train_score):
+            scores = {n: table[f"split{split}_{part}_{n}"][candidate] for n in names or ["score"]}
+            record[f"{part}_scores"] = scores if names else scores["score"]
+        return record
 
     def _choose(self, X: Any, y: Any, fit_params: dict[str, Any]) -> None:
         if self.multimetric_ and not self.refit:
             return
-        metric = self.refit if self.multimetric_ and isinstance(self.refit, str) else "score"
-        self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
-        self.best_params_ = self.cv_results_["params"][self.best_index_]
-        if not callable(self.refit):
-            self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
+        table = self.cv_results_
+        if callable(self.refit):
+            self.best_index_ = range(len(table["params"])).index(operator.index(self.refit(table)))
+        else:
+            metric = self.refit if self.multimetric_ else "score"
+            self.best_index_ = table[f"rank_test_{metric}"].argmin()
+            self.best_score_ = table[f"mean_test_{metric}"][self.best_index_]
+        self.best_params_ = table["params"][self.best_index_]
         if self.refit:
             started = time.perf_counter()
             best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
@@ -175,68 +190,89 @@ class SweepCV(GridSearchCV):
                 self.feature_names_in_ = best.feature_names_in_
 
 
-def _svm_of(estimator: Any) -> Any:
-    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+def scorers_of(search: SweepCV) -> Any:
+    """Its `scorer_`: a scorer, or a dictionary of them."""
+    named = {name: check_scoring(search.estimator, s) for name, s in _named(search.scoring).items()}
+    return named or check_scoring(search.estimator, search.scoring)
 
 
-def _takes_all_at_once(svm: Any) -> bool:
-    """Whether its fits go to a mesh or into batches, rather than on threads."""
-    with svm._placed():
-        return svm._mesh is not None or backends.current().batch_bytes > 0
+def _named(scoring: Any) -> dict[str, Any]:
+    """Several scorings by name; empty for a single one."""
+    if isinstance(scoring, list | tuple | set):
+        return {name: name for name in scoring}
+    return scoring if isinstance(scoring, dict) else {}
 
 
-def _paths(
-    group: _Group, X: Any, y: Any, weights: np.ndarray, splits: Splits, pairs: list[Any]
-) -> Iterator[tuple[list[int], Path]]:
-    """The splits by number, together if they have the same kernel matrix and otherwise apart."""
-    is_pipeline = isinstance(group.estimator, Pipeline)
-    svm = _svm_of(group.estimator)
-    has_steps = is_pipeline and len(group.estimator) > 1
-    if not has_steps and not (svm.gamma == "scale" and svm.kernel in ("rbf", "poly", "sigmoid")):
-        yield list(range(len(pairs))), Path.of(svm, group.gammas, group.C, X, y, weights, splits)
-        return
-    for number, (train, _) in enumerate(pairs):
-        rows = X
-        if has_steps:
-            steps = clone(group.estimator[:-1])
-            rows = steps.fit(_safe_indexing(X, train), _safe_indexing(y, train)).transform(X)
-        split = jax.tree.map(lambda part, k=number: part[k : k + 1], splits)
-        yield [number], Path.of(svm, group.gammas, group.C, rows, y, weights, split)
+def _weights_in(estimator: Any, to_fit: Any, to_score: Any, n_rows: int) -> list[Any] | None:
+    """The weights for the SVM's fit and for the scorer, unless either gets anything else."""
+    name = "sample_weight"
+    if svm_of(estimator) is not estimator:
+        if sklearn.get_config()["enable_metadata_routing"] and (to_fit or to_score):
+            return None  # the pipeline may route them to any of its steps
+        name = f"{estimator.steps[-1][0]}__{name}"
+    weights = [to_fit.get(name), to_score.get("sample_weight")]
+    is_per_row = all(given is None or np.shape(given) == (n_rows,) for given in weights)
+    if set(to_fit) - {name} or set(to_score) - {"sample_weight"} or not is_per_row:
+        return None
+    return [None if given is None else np.asarray(given) for given in weights]
 
 
-class _Regressed(RegressorMixin, BaseEstimator):
-    """Stands in for a fitted estimator before a scorer, which passes it its own scores as X."""
+def _jobs(family: Family, data: Data, n_classes: int) -> Iterator[tuple[Family, list[int]]]:
+    """The family's kernels and splits, in parts whose results take a bounded memory."""
+    n_rows, n_splits = len(data.y), len(data.splits)
+    per_path = n_rows * (n_classes - 1) * len(family.path)
+    n_paths = max(RUN_COEFFICIENTS // per_path, 1)
+    step = min(n_paths, n_splits) if family.shares_rows else 1
+    n_kernels = n_paths // step
+    for start, first in itertools.product(
+        range(0, len(family.gammas), n_kernels), range(0, n_splits, step)
+    ):
+        some = slice(start, start + n_kernels)
+        part = family._replace(gammas=family.gammas[some], candidates=family.candidates[some])
+        yield part, list(range(n_splits)[first : first + step])
 
-    def predict(self, scores: np.ndarray) -> np.ndarray:
-        return scores[:, 0]
+
+class _Fixed:
+    """Splits that were already drawn from `cv`, which still says what metadata is meant for it."""
+
+    def __init__(self, splits: list[Any], cv: Any) -> None:
+        self.splits, self.cv = splits, cv
+
+    def split(self, *_: Any, **__: Any) -> Iterator[Any]:
+        return iter(self.splits)
+
+    def get_n_splits(self, *_: Any, **__: Any) -> int:
+        return len(self.splits)
+
+    def get_metadata_routing(self) -> Any:
+        return get_routing_for_object(self.cv)
 
 
-class _Classified(ClassifierMixin, BaseEstimator):
+class _Answers:
+    """Stands in for a fitted SVM before a scorer, which passes it that SVM's scores as X."""
+
     def __init__(self, svm: Any) -> None:
-        self.svm, self.classes_ = svm, svm.classes_
+        self.svm = svm
+        if hasattr(svm, "classes_"):
+            self.classes_ = svm.classes_
 
-    def _standings(self, scores: np.ndarray) -> np.ndarray:
-        if len(self.classes_) == 2:
-            return scores * [1, -1]
-        return np.asarray(tally(scores, len(self.classes_), break_ties=True))
-
-    def decision_function(self, scores: np.ndarray) -> np.ndarray:
-        if len(self.classes_) == 2:
-            return -scores[:, 0]
-        return scores if self.svm.decision_function_shape == "ovo" else self._standings(scores)
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.svm)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        order = np.arange(len(self.classes_))
-        standings = self._standings(scores) if self.svm.break_ties else libsvm_votes(scores, order)
-        return self.classes_[standings.argmax(axis=1)]
+        return _padded_call(self.svm._predictions, scores)
+
+    @available_if(lambda self: hasattr(self.svm, "decision_function"))
+    def decision_function(self, scores: np.ndarray) -> np.ndarray:
+        return _padded_call(self.svm._decisions, scores)
 
     def score(self, scores: np.ndarray, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, without checking the labels again for each of hundreds of fits."""
-        return float(np.average(self.predict(scores) == np.ravel(y), weights=sample_weight))
+        if not hasattr(self, "classes_") or np.ndim(y) != 1:
+            return type(self.svm).score(self, scores, y, sample_weight)
+        # The same accuracy, without checking the labels again for each of hundreds of fits.
+        return float(np.average(self.predict(scores) == np.asarray(y), weights=sample_weight))
 
 
-def _score(scorer: Any, path: Path, scores: np.ndarray, y: Any, weighted: dict[str, Any]) -> Any:
-    stand_in = _Classified(path.svm) if is_classifier(path.svm) else _Regressed()
-    failed = not np.isfinite(scores).all()
-    value = scorer(stand_in, np.nan_to_num(scores) if failed else scores, y, **weighted)
-    return jax.tree.map(lambda _: np.nan, value) if failed else value
+def _padded_call(function: Any, scores: np.ndarray) -> np.ndarray:
+    """A vote is compiled for each number of rows."""
+    return function(scores[pad(np.arange(len(scores)))])[: len(scores)]

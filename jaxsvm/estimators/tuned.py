@@ -8,21 +8,20 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm import kernels
 from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.classifiers import SVC
-from jaxsvm.estimators.devices import DEVICE, OnDevice
+from jaxsvm.estimators.devices import PLACEMENT, OnDevice
 from jaxsvm.estimators.kernel_choice import NAME_OF, is_precomputed
-from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.regressors import SVR
-from jaxsvm.estimators.search import Search, Task
+from jaxsvm.estimators.search import Search
 from jaxsvm.estimators.starts import FAMILIES, opening
-from jaxsvm.estimators.training import all_or_nothing, check_weights, keep_arguments, seed_of, tidy
+from jaxsvm.estimators.training import all_or_nothing, keep_arguments, seed_of
 from jaxsvm.kernels import Kernel
 from jaxsvm.selection.folds import deal, fingerprints, splits_of
 from jaxsvm.solvers.settings import SOLVERS
@@ -43,7 +42,7 @@ class _Tuned(OnDevice):
         "solver": [StrOptions(set(SOLVERS))],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
-        "device": DEVICE,
+        **PLACEMENT,
     }
 
     def __sklearn_tags__(self) -> Any:
@@ -59,19 +58,25 @@ class _Tuned(OnDevice):
             draft._fit(X, y, sample_weight, groups)
         return self
 
-    def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int | None]:
-        """The numbers that `tune` takes for y, each row's whole weight, and how many classes."""
-        raise NotImplementedError
+    def get_metadata_routing(self) -> Any:
+        """It asks for `groups` if its splitter does."""
+        request = super().get_metadata_routing()
+        wanted = get_routing_for_object(self.cv).split.requests.get("groups")
+        if wanted and request.fit.requests.get("groups") is None:
+            request.fit.add_request(param="groups", alias=wanted)
+        return request
 
     def _estimator(self, **params: Any) -> Any:
         raise NotImplementedError
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         deadline = time.monotonic() + (self.max_time or math.inf)
-        X, y = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
-        X = tidy(X, dense=is_precomputed(self.kernel))
-        sample_weight = check_weights(sample_weight, len(y))
-        targets, weights, n_classes = self._targets(y, sample_weight)
+        given, takes_matrix = (X, y), is_precomputed(self.kernel)
+        reader = self._estimator(kernel="precomputed" if takes_matrix else "rbf")
+        X, targets, sample_weight, weights = reader._read(X, y, sample_weight)
+        validate_data(self, *given, skip_check_array=True)
+        if n_classes := len(getattr(reader, "classes_", ())) or None:
+            self.classes_ = reader.classes_
         seed = seed_of(self.random_state)
         openings = [
             opening(kernel, degree, X, targets, weights, n_classes is None)
@@ -80,12 +85,14 @@ class _Tuned(OnDevice):
 
         def dealt(n_folds: int) -> np.ndarray:
             keys = fingerprints(openings[0].kernel, X, weights, seed)
-            return deal(keys, targets if n_classes else np.zeros(len(y)), weights > 0, n_folds)
+            return deal(
+                keys, targets if n_classes else np.zeros(len(targets)), weights > 0, n_folds
+            )
 
-        splits = splits_of(5 if self.cv is None else self.cv, X, y, groups, dealt)
+        splits = splits_of(5 if self.cv is None else self.cv, *given, groups, dealt)
         options = {"loss": self.loss, "solver": self.solver, "tol": self.tol}
         options["verbose"] = True if self.verbose else None
-        search = Search(Task(X, targets, weights, splits, n_classes), seed, deadline, options)
+        search = Search(X, targets, weights, splits, n_classes, seed, deadline, options)
         best = search.run(openings, self.max_steps, self.per_feature)
 
         self.history_, self.best_loss_ = search.history(), float(best.loss)
@@ -101,9 +108,13 @@ class _Tuned(OnDevice):
             self.best_params_["kernel"] = NAME_OF.get(type(kernel), kernel)
         self.best_estimator_ = self._estimator(**params, **_as_arguments(kernel))
         self.best_estimator_.set_params(
-            solver=self.solver, tol=self.tol, verbose=self.verbose, device=self.device
+            solver=self.solver,
+            tol=self.tol,
+            verbose=self.verbose,
+            device=self.device,
+            n_jobs=self.n_jobs,
         )
-        self.best_estimator_.fit(X, y, sample_weight)
+        self.best_estimator_.fit(X, np.asarray(y).ravel(), sample_weight)
         self.__dict__.pop("feature_importances_", None)
         if self.per_feature:
             self.feature_importances_ = _importances(kernel, X, weights)
@@ -187,12 +198,9 @@ class TunedSVC(ClassifierMixin, _Tuned):
         solver: str = "auto",
         verbose: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
-
-    def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        self.classes_, _, codes, weights = encode(y, weights, self.class_weight)
-        return codes, weights, len(self.classes_)
 
     def _estimator(self, **params: Any) -> SVC:
         given = {
@@ -236,11 +244,9 @@ class TunedSVR(RegressorMixin, _Tuned):
         solver: str = "auto",
         verbose: bool = False,
         device: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
-
-    def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, None]:
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), weights, None
 
     def _estimator(self, **params: Any) -> SVR:
         return SVR(**params)

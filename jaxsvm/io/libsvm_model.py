@@ -18,7 +18,8 @@ from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.training import tidy
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.libsvm_data import MAX_INDEX
-from jaxsvm.models.multiclass import MAX_CLASSES, class_pairs, pair_numbers
+from jaxsvm.models.multiclass import MAX_CLASSES
+from jaxsvm.models.tasks import class_pairs, pair_numbers
 from jaxsvm.rows.matrix import suits_dense
 from jaxsvm.solvers.report import imported_report
 

@@ -9,15 +9,11 @@ import jax
 import numpy as np
 from scipy import sparse
 from sklearn import model_selection, preprocessing
-from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
 from jaxsvm import kernels
-from jaxsvm.estimators.classifiers import SVC, NuSVC
-from jaxsvm.estimators.one_class import OneClassSVM
-from jaxsvm.estimators.regressors import SVR, NuSVR
-from jaxsvm.estimators.sweep_cv import SweepCV
-from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+from jaxsvm.estimators.sweep_cv import scorers_of
+from jaxsvm.io.fields import FIELDS, estimator_from, fields_of
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.preprocess import Preprocessor
 from jaxsvm.solvers.report import Name, Report
@@ -31,7 +27,7 @@ def _from(module: Any, names: str) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
 
 
-ESTIMATORS = _by_name(SVC, NuSVC, SVR, NuSVR, OneClassSVM, TunedSVC, TunedSVR, SweepCV, Pipeline)
+ESTIMATORS = _by_name(*FIELDS, Pipeline)
 ESTIMATORS |= _by_name(
     *_from(preprocessing, "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer")
 )
@@ -71,12 +67,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], where: str = "the model") 
     if value is None or isinstance(value, int | float | str):
         return value
     if type(value) in ESTIMATORS.values():
-        state = {
-            k: v
-            for k, v in value.__getstate__().items()
-            if k not in ("scorer_", "_sklearn_version", "device")
-        }
-        return {"type": "estimator", "class": kind, "state": fields(state)}
+        return {"type": "estimator", "class": kind, "state": fields(fields_of(value))}
     if type(value) in RECORDS.values():
         is_dataclass = dataclasses.is_dataclass(value)
         names = (
@@ -152,13 +143,9 @@ def decode(node: Any, arrays: Any) -> Any:
 
 
 def _estimator(cls: Any, state: dict[str, Any]) -> Any:
-    # An argument that is newer than the file keeps its default.
-    arguments = inspect.signature(cls).parameters
-    estimator = cls(**{name: state[name] for name in arguments if name in state})
-    vars(estimator).update(state)
+    estimator = estimator_from(cls, state)
     if hasattr(estimator, "dual_coef_"):
         estimator._rebuild()
     if hasattr(estimator, "cv_results_"):
-        scorer = check_scoring(estimator.estimator, estimator.scoring)
-        estimator.scorer_ = scorer._scorers if estimator.multimetric_ else scorer
+        estimator.scorer_ = scorers_of(estimator)
     return estimator

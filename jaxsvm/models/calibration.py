@@ -1,12 +1,15 @@
 """Probabilities from scores: Platt's sigmoid for each pair of classes, coupled into one answer."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.models.multiclass import MulticlassModel, against_each, class_pairs
+from jaxsvm.models.multiclass import MulticlassModel, against_each
+from jaxsvm.models.tasks import class_pairs
 from jaxsvm.runtime.control import compiled
 from jaxsvm.solvers.bordered import solve_small
 
@@ -66,7 +69,9 @@ class Calibrated(eqx.Module):
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Rows × classes of log probabilities."""
-        return _couple(self.model.decision_function(X, "ovo"), self.slope, self.offset, self.model)
+        return couple(
+            self.model.decision_function(X, "ovo"), self.slope, self.offset, self.model.n_classes
+        )
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Rows × classes of probabilities."""
@@ -100,10 +105,10 @@ def fit_pair_sigmoids(scores: Array, labels: Array, weights: Array) -> tuple[Arr
     return lax.map(of_pair, class_pairs(scores.shape[1] + 1))
 
 
-@compiled()
-def _couple(scores: Array, slope: Array, offset: Array, model: MulticlassModel) -> Array:
+@compiled("k")
+def couple(scores: Any, slope: Any, offset: Any, k: int) -> Array:
     """The log of the p with Σp = 1 that minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² (Wu, Lin and Weng, 2004)."""
-    logits, k = scores * slope[None] + offset[None], model.n_classes
+    logits = scores * slope[None] + offset[None]
     if k == 2:
         return jax.nn.log_sigmoid(jnp.concatenate([logits, -logits], axis=1))
     wins = jnp.clip(jax.nn.sigmoid(logits), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)

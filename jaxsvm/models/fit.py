@@ -16,7 +16,8 @@ from jaxsvm.problem.gram import gram_of
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import as_arrays, is_traced
-from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
+from jaxsvm.solvers.settings import SOLVERS, Controls, Settings, settings_and_watch
+from jaxsvm.solvers.watch import Watch
 
 M = TypeVar("M", bound=Model)
 
@@ -60,7 +61,7 @@ def fit_primal(
     inputs = Inputs(Linear(), X, sample_weight)
     if isinstance(inputs.X, SparseRows):
         raise TypeError("fit_primal needs dense data; use fit_svc with kernels.Linear().")
-    formulation, settings = c_svc(inputs, C, loss), Settings("primal", **controls)
+    formulation, settings = c_svc(inputs, C, loss), settings_and_watch("primal", controls)
     return _fit(Classifier, formulation, inputs, inputs.signs(y), tol, init, settings)
 
 
@@ -145,9 +146,9 @@ def fit_one_class(
     return _fit(OutlierDetector, formulation, inputs, no_labels, tol, init, settings)
 
 
-def settings_for(solver: str, controls: Controls) -> Settings:
+def settings_for(solver: str, controls: Controls) -> tuple[Settings, Watch]:
     one_of("solver", solver, SOLVERS)
-    return Settings(solver, **controls)
+    return settings_and_watch(solver, controls)
 
 
 def c_svc(inputs: Inputs, C: ArrayLike, loss: str) -> Formulation:
@@ -184,8 +185,9 @@ def _fit(
     y: Array,
     tol: float,
     init: Model | None,
-    settings: Settings,
+    how: tuple[Settings, Watch],
 ) -> M:
+    settings, watch = how
     previous = None
     if init is not None:
         if not isinstance(init, Model) or init.dual_coef.shape != (inputs.n_rows,):
@@ -194,8 +196,8 @@ def _fit(
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
     X, weights = inputs.on_device(settings.mesh), inputs.weights
     gram = gram_of(inputs.kernel, X, weights > 0, settings.mesh)
-    with settings.watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
+    with watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
         expansion, report, _ = solve_formulation(
-            formulation, gram, y, weights, previous, goal, settings=settings
+            formulation, gram, y, weights, previous, goal, settings=settings, watch=watch
         )
     return model_class(inputs.kernel, X, *as_arrays((*expansion, report)))

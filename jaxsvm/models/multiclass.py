@@ -1,9 +1,8 @@
 """One-vs-one classification: an SVM for every pair of classes, and a vote among them."""
 
-import functools
 import numbers
-from functools import partial
-from typing import Any, ClassVar, Unpack
+from collections.abc import Sequence
+from typing import Any, ClassVar, Unpack, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,50 +10,30 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxsvm.kernels import Kernel
+from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.fit import c_svc, nu_svc, settings_for
 from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
-from jaxsvm.models.solve import solve_formulation
-from jaxsvm.problem.formulations import Expansion
-from jaxsvm.problem.gram import gram_of, part_of, stored
+from jaxsvm.models.runner import Runner
+from jaxsvm.models.tasks import Pairs, Tasks, class_pairs, pair_numbers
+from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.inputs import Inputs, one_of
-from jaxsvm.problem.tiles import Subset
-from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime import sizes
+from jaxsvm.rows.matrix import Matrix, centre_of, take
+from jaxsvm.runtime import backends
 from jaxsvm.runtime.control import (
     as_arrays,
     bookkeeping,
     compiled,
     is_traced,
-    map_in_batches,
-    map_over,
+    library_for,
     sums_at,
     under_jit,
     xp,
 )
 from jaxsvm.solvers.report import Name, Report
-from jaxsvm.solvers.settings import Controls, Settings
+from jaxsvm.solvers.settings import Controls, Goal
 
 # Half a million pairs. More is a regression target, or a job for another method.
 MAX_CLASSES = 1000
-
-# A pair's rows, the sign that its solution must take, and that solution.
-PairFit = tuple[Array, Array, Expansion, Report]
-
-
-@functools.lru_cache(8)
-def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's first and second class, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
-    first, second = np.triu_indices(n_classes, 1)
-    return first.astype(np.int32), second.astype(np.int32)
-
-
-def pair_numbers(n_classes: int) -> np.ndarray:
-    """Classes × classes: the number of the pair of any two, in either order."""
-    first, second = class_pairs(n_classes)
-    table = np.zeros((n_classes, n_classes), int)
-    table[first, second] = table[second, first] = np.arange(len(first))
-    return table
 
 
 def pair_of_each(labels: np.ndarray, n_classes: int) -> np.ndarray:
@@ -66,9 +45,9 @@ def pair_of_each(labels: np.ndarray, n_classes: int) -> np.ndarray:
 
 def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:
     """Rows × classes × classes, with [i, j] from `pairwise`, [j, i] from `reverse`, 0 at [i, i]."""
-    first, second = class_pairs(n_classes)
-    table = jnp.zeros((len(pairwise), n_classes, n_classes), pairwise.dtype)
-    return table.at[:, first, second].set(pairwise).at[:, second, first].set(reverse)
+    numbers, (row, column) = pair_numbers(n_classes), np.indices((1, n_classes, n_classes))[1:]
+    below = jnp.where(row > column, reverse[:, numbers], 0)
+    return jnp.where(row < column, pairwise[:, numbers], below)
 
 
 class MulticlassModel(KernelMachine):
@@ -173,13 +152,45 @@ def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
     if model.dual_coef.shape[:-1] == (1,):
         return model._expand(X, model.dual_coef[0], model.support)[:, None] + model.bias[None, :]
 
-    def of_class(label: Array) -> Array:
-        members = model.support & (model.labels == label)
-        return model._expand(X, jnp.where(members[:, None], model.dual_coef.T, 0), members)
-
-    shares = lax.map(of_class, jnp.arange(model.n_classes, dtype=jnp.int32))
+    shares = _shares_by_class(model, X)
     first, second = class_pairs(model.n_classes)
     return (shares[first, :, second - 1] + shares[second, :, first]).T + model.bias[None, :]
+
+
+def _shares_by_class(model: MulticlassModel, X: Matrix) -> Array:
+    """Classes × rows × (classes − 1): what each class's support vectors add to its pairs."""
+    if model.dual_coef.ndim != 2:
+        raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
+    n_classes, n_vectors = model.n_classes, len(model.labels)
+    dtype = jnp.result_type(X.dtype, model.X.dtype)
+    kernel, X, Z = model.kernel.astype(dtype), X.astype(dtype), model.X.astype(dtype)
+    if not isinstance(kernel, Precomputed):
+        X, Z = (kernel.prepare(rows, centre_of(Z, model.support)) for rows in (X, Z))
+
+    # Each tile has support vectors of one class.
+    width = min(max(n_vectors // (2 * n_classes), 8), backends.current().tile_columns)
+    order, starts, counts, _ = Pairs.of(model.labels, model.support, n_classes)
+    n_tiles = -(-counts // width)
+    ends = jnp.cumsum(n_tiles, dtype=jnp.int32)
+
+    def tile(number: Array, label: Array) -> Array:
+        ranks = (number - ends[label] + n_tiles[label]) * width + lax.iota(jnp.int32, width)
+        members = order[jnp.minimum(starts[label] + ranks, n_vectors - 1)]
+        coef = jnp.where((ranks < counts[label])[:, None], model.dual_coef.T[members], 0)
+        if isinstance(kernel, Precomputed):
+            return cast(Array, X)[:, members] @ coef.astype(dtype)
+        return kernel.apply(X, take(Z, members), coef.astype(dtype))
+
+    @jax.checkpoint  # or a gradient would keep every kernel value
+    def share(number: Array, label: Array) -> Array:
+        return lax.cond(label < n_classes, tile, lambda *_: zeros[0], number, label)
+
+    def add(shares: Array, number: Array) -> tuple[Array, None]:
+        label = (ends <= number).sum(dtype=jnp.int32)
+        return shares.at[label].add(share(number, label), mode="drop"), None
+
+    zeros = jnp.zeros((n_classes, len(jax.tree.leaves(X)[0]), n_classes - 1), dtype)
+    return lax.scan(add, zeros, lax.iota(jnp.int32, n_vectors // width + n_classes))[0]
 
 
 def fit_multiclass(
@@ -199,10 +210,9 @@ def fit_multiclass(
 ) -> MulticlassModel:
     """`fit_svc` (C is 1 by default) or, given `nu`, `fit_nu_svc`, for each pair of classes.
 
-    y holds the classes 0, 1, …, n_classes − 1. If it is traced, `n_classes` must be given. All
-    pairs are padded to one size, so the solver is compiled once.
+    y holds the classes 0, 1, …, n_classes − 1. If it is traced, `n_classes` must be given.
     """
-    inputs, settings = Inputs(kernel, X, sample_weight), settings_for(solver, controls)
+    inputs, (settings, watch) = Inputs(kernel, X, sample_weight), settings_for(solver, controls)
     labels, n_classes = class_labels(inputs, y, n_classes)
     class_weights = inputs.class_weights(labels, n_classes)
     inputs.require(
@@ -221,45 +231,65 @@ def fit_multiclass(
         raise ValueError(f"init must be a model of {n_classes} classes on {inputs.n_rows} rows.")
 
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
-    rows, weights = inputs.on_device(settings.mesh), inputs.weights
-    gram = gram_of(kernel, rows, weights > 0, settings.mesh)
-    # Pairs share a small matrix. Of a large one they need little more than their support vectors.
-    if n_classes > 2 and settings.stores(gram) and gram.features() is None:
-        gram = stored(gram)
-    size = _pair_size(labels, weights, n_classes)
-
-    problem = (formulation, gram, labels, weights, init, goal)
-    first, second = class_pairs(n_classes)
-    pairs, traced = (np.arange(len(first)), first, second), under_jit() or is_traced(problem)
-    together = n_classes > 2 and settings.mesh is None and settings.batch_size(size, rows.dtype)
-
-    def fit_batch(pairs: Any) -> PairFit:
-        fits = _fit_pairs(problem, pairs, size)
-        settings.watch.count(fits[1])
-        return fits
-
-    with settings.watch.open("fitting", len(first), traced):
-        if together:
-            indices, signs, solved, reports = map_in_batches(fit_batch, pairs, together, traced)
-        else:
-            # Solves that share devices must take them in one order.
-            fit_one, threads = partial(_fit_pair, problem, size, settings), settings.mesh is None
-            indices, signs, solved, reports = map_over(fit_one, pairs, traced, threads)
-    expansion = assemble(labels, indices, signs, solved, n_classes=n_classes)
+    rows, tasks = inputs.on_device(settings.mesh), Tasks.of(labels, inputs.weights[None], n_classes)
+    path = jax.tree.map(lambda leaf: leaf[None], formulation)
+    previous = None if init is None else Expansion(init.dual_coef, init.bias, init.coef_unit)
+    traced = under_jit() or is_traced((kernel, rows, tasks, path, previous, goal))
+    with watch.open("fitting", len(tasks.splits), traced):
+        fits = fit_pairs(Runner(rows, tasks, settings, watch), [kernel], path, goal, previous)
+    expansion, reports = jax.tree.map(lambda leaf: leaf[0, 0, 0], fits)
     return MulticlassModel(kernel, rows, *as_arrays((*expansion, labels, reports)))
 
 
-def _fit_pair(problem: Any, size: int, settings: Settings, pair: Any) -> PairFit:
-    formulation, gram, labels, weights, init, goal = problem
-    indices, sign, y, share, start = _pose_pair(labels, weights, init, pair, size=size)
-    part = gram if size == len(labels) else part_of(gram, indices)
-    solved = solve_formulation(formulation, part, y, share, start, goal, settings=settings)
-    return indices, sign, *solved[:2]
+def fit_pairs(
+    runner: Runner,
+    kernels: Sequence[Kernel],
+    path: Formulation,
+    goal: Goal,
+    previous: Expansion | None = None,
+) -> tuple[Expansion, Report]:
+    """The fields and the reports of a model for each of kernels × splits × path."""
+    tasks = runner.tasks
+    n_classes = 2 if tasks.pairs is None else len(tasks.pairs.counts)
+    # Elsewhere each size would be compiled.
+    is_eager = not (under_jit() or is_traced((runner.X, tasks, kernels, path, goal, previous)))
+    parts = tasks.by_size() if is_eager and backends.current().is_native else [(None, tasks)]
+    coef: Any = 0
+    per_pair = []
+    for numbers_, part in parts:
+        places = part.places()
+        starts = previous and _starts(previous, places, numbers_)
+        own = Runner(runner.X, part, runner.settings, runner.watch)
+        expansion, _, reports = own.fit(kernels, path, goal, starts)
+        coef += _in_model_layout(places, expansion.coef, shape=(n_classes - 1, len(tasks.y)))
+        per_pair.append((expansion.bias, expansion.coef_unit, reports))
+    order = np.argsort(np.concatenate([part[0] for part in parts])) if len(parts) > 1 else None
+
+    def joined(*leaves: Any) -> Any:
+        whole = leaves[0] if order is None else np.concatenate(leaves, axis=1)[:, order]
+        return library_for(whole).moveaxis(whole, 1, -1)
+
+    bias, unit, reports = jax.tree.map(joined, *per_pair)
+    return Expansion(coef, bias, unit), reports
 
 
-@compiled("size")
-def _fit_pairs(problem: Any, pairs: Any, size: int) -> PairFit:
-    return jax.vmap(partial(_fit_pair, problem, size, Settings("auto")))(pairs)
+@bookkeeping()
+def _starts(model: Expansion, places: Array, pairs: Array | None) -> Expansion:
+    bias, unit = (leaf if pairs is None else leaf[pairs] for leaf in model[1:])
+    return Expansion(model.coef.ravel()[places][:, None], bias[:, None], unit[:, None])
+
+
+@bookkeeping("shape")
+def _in_model_layout(places: Array, coef: Array, shape: tuple[int, int]) -> Array:
+    """From kernels × pairs × splits × path × size to kernels × splits × path × `shape`."""
+    coef, size = xp.moveaxis(coef, 1, -2), shape[0] * shape[1]
+    models = coef.reshape(-1, places.size)
+    if len(models) == 1:
+        return sums_at(places.ravel(), models[0], size).reshape(*coef.shape[:3], *shape)
+    every = xp.arange(len(models))[:, None] * size + places.ravel()[None]
+    return sums_at(every.ravel(), models.ravel(), len(models) * size).reshape(
+        *coef.shape[:3], *shape
+    )
 
 
 def class_labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[Any, int]:
@@ -276,45 +306,3 @@ def class_labels(inputs: Inputs, y: ArrayLike, n_classes: int | None) -> tuple[A
         labels,
     )
     return labels.astype(np.int32), int(n_classes)
-
-
-def _pair_size(labels: Any, weights: Any, n_classes: int) -> int:
-    """Room for the rows of any pair."""
-    if is_traced(labels) or n_classes == 2:
-        return len(labels)
-    counts = np.bincount(labels if is_traced(weights) else labels[weights > 0])
-    return min(sizes.bucket(int(np.sort(counts)[-2:].sum())), len(labels))
-
-
-@bookkeeping("size")
-def _pose_pair(
-    labels: Array,
-    weights: Array,
-    init: MulticlassModel | None,
-    pair: tuple[Array, Array, Array],
-    size: int,
-) -> tuple[Array, Array, Array, Array, Expansion | None]:
-    """A pair's rows, the sign that its solution must take, and its problem."""
-    serial, first, second = pair
-    is_member = ((labels == first) | (labels == second)) & (weights > 0)
-    members = Subset.where(is_member).indices
-    indices = xp.arange(size, dtype=xp.int32) if size == len(labels) else members[:size]
-    y = xp.where(labels[indices] == first, 1, -1).astype(weights.dtype)
-    # Solving with the earliest row's class as positive makes the classes' names irrelevant.
-    sign, previous = xp.where(labels[members[0]] == first, 1, -1).astype(y.dtype), None
-    if init is not None:
-        coef = sign * init.pair_coef(first, second)[indices]
-        previous = Expansion(coef, init.bias[serial], init.coef_unit[serial])
-    return indices, sign, sign * y, xp.where(is_member, weights, 0)[indices], previous
-
-
-@bookkeeping("n_classes")
-def assemble(
-    labels: Array, indices: Array, signs: Array, pairs: Expansion, n_classes: int
-) -> Expansion:
-    """The pairs' solutions in the model's layout."""
-    first, second = (classes[:, None] for classes in class_pairs(n_classes))
-    places = xp.where(labels[indices] == first, second - 1, first) * len(labels) + indices
-    values, shape = signs[:, None] * pairs.coef, (n_classes - 1, len(labels))
-    coef = sums_at(places.ravel(), values.ravel(), shape[0] * shape[1]).reshape(shape)
-    return Expansion(coef, signs * pairs.bias, pairs.coef_unit)

@@ -12,6 +12,7 @@ from jaxsvm.runtime.control import bookkeeping, constant, steering, xp
 from jaxsvm.solvers import driver
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal, Settings
+from jaxsvm.solvers.watch import Watch
 
 
 @steering
@@ -24,14 +25,17 @@ def solve_formulation(
     goal: Goal,
     *,
     settings: Settings,
+    watch: Watch,
 ) -> tuple[Expansion, Report, Array]:
     """Reduce to the QP, solve it, and read the answer back.
 
-    The last result is Qβ as the certificate found it, which has no derivative.
+    The last result is f on each row, from the certificate's residual. It has no derivative.
     """
     qp, start = pose(formulation, gram, y, weights, previous)
-    solve = partial(driver.solve, settings=settings)
-    return read(formulation, qp, implicit.differentiable(solve, qp, start, goal))
+    solve = partial(driver.solve, settings=settings, watch=watch)
+    return read(
+        formulation, qp, implicit.differentiable(solve, settings.stores(gram), qp, start, goal)
+    )
 
 
 def pose(
@@ -61,8 +65,8 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
     # With no best effort to return, the scores must not look like one.
     spoiled = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
-    return (
-        expansion._replace(bias=spoiled * expansion.bias),
-        report._replace(status=Name(status, STATUS_NAMES)),
-        constant(qp.linear - residual),
-    )
+    unit = xp.broadcast_to(expansion.coef_unit, spoiled.shape)
+    expansion = Expansion(expansion.coef, spoiled * expansion.bias, unit)
+    sums = (qp.linear - residual - qp.ridge * beta)[: qp.n_rows] / formulation.margin(qp, bias)
+    report = report._replace(status=Name(status, STATUS_NAMES))
+    return expansion, report, constant(sums + expansion.bias)

@@ -6,7 +6,7 @@ import importlib.util
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,21 +19,46 @@ LAPACK_ROUTINES = ("dpotrf", "dpotrs", "dgetrf", "dgetrs")
 _loading = threading.Lock()
 
 
+class Layout(NamedTuple):
+    """Where the kernel values of a batch of problems are. Their vectors are the rows of arrays.
+
+    With no `widths`, `values` is a stack of matrices, and `starts` has each problem's number in it.
+    Otherwise a problem's columns come in two sides, and row i of a side is the
+    `widths[problem, side]` numbers from `values[starts[problem, side, i]]` on.
+    """
+
+    values: Any
+    starts: Any = np.int32(0)
+    widths: Any = np.zeros(0, np.int32)
+    counts: Any = np.ones(2, np.int32)  # of the problems, and of the threads that may take them
+
+
 def product(K: Array, coef: Array) -> Array:
     """K @ coef for a symmetric K, at a cost that follows the non-zeros of coef."""
-    return jax.ffi.ffi_call("jaxsvm_product", _like(coef))(K, coef)
+    return products(Layout(K), coef)
 
 
-def solve(
-    method: str, block: Any, target: Array, max_steps: Array, shrinking: Array
-) -> tuple[Array, Array]:
-    """The block's new β and the steps taken, by "smo", "interior_point" or "newton_step"."""
+def products(layout: Layout, coef: Array) -> Array:
+    return jax.ffi.ffi_call("jaxsvm_product", _like(coef))(*layout, coef)
+
+
+def solve(method: str, block: Any, *limits: Array) -> tuple[Array, Array]:
+    """The block's new β and the steps taken, by "smo", "interior_point" or "newton_step".
+
+    The limits are the violation to reach, the most steps to take, and whether to shrink.
+    """
+    return solves(method, Layout(block.gram.matrix), *vectors_of(block), *limits)
+
+
+def vectors_of(block: Any) -> tuple[Array, ...]:
     lower, upper, groups, _ = block.constraints
-    vectors = (block.ridge, lower, upper, block.beta, block.residual)
-    call = jax.ffi.ffi_call("jaxsvm_block_solve", (_like(block.beta), _like(max_steps)))
-    beta, steps = call(
-        block.gram.matrix, *vectors, groups, target, max_steps, shrinking, method=method
-    )
+    return block.ridge, lower, upper, block.beta, block.residual, groups[0]
+
+
+def solves(method: str, layout: Layout, *arguments: Array) -> tuple[Array, Array]:
+    _, _, _, beta, *_, max_steps, _ = arguments
+    call = jax.ffi.ffi_call("jaxsvm_block_solve", (_like(beta), _like(max_steps)))
+    beta, steps = call(*layout, *arguments, method=method)
     return beta, steps
 
 

@@ -25,21 +25,23 @@ template <typename Real> constexpr Real kEpsilon = std::numeric_limits<Real>::ep
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kMaxGroups = 2;
 
-// A symmetric n × n matrix of floats or of doubles.
+// n rows of floats or of doubles. They follow one another, unless `starts` says where each begins.
 struct Matrix {
   const void *data;
   bool is_single;
-  int n;
+  int n, n_columns = n;
+  const int32_t *starts = nullptr;
+  bool is_rounded = is_single; // whether the values were computed as floats
 
   template <typename Function> auto with_row(int row, Function function) const {
-    const int64_t start = int64_t{row} * n;
+    const int64_t start = starts ? starts[row] : int64_t{row} * n_columns;
     return is_single ? function(static_cast<const float *>(data) + start)
                      : function(static_cast<const double *>(data) + start);
   }
   double at(int row, int column) const {
     return with_row(row, [&](auto values) -> double { return values[column]; });
   }
-  double epsilon() const { return is_single ? kEpsilon<float> : kEpsilon<double>; }
+  double epsilon() const { return is_rounded ? kEpsilon<float> : kEpsilon<double>; }
 };
 
 struct Block {
@@ -54,7 +56,7 @@ struct Block {
   double Q(int i, int j) const { return K.at(row(i), row(j)) + (i == j ? ridge[i] : 0); }
 };
 
-// K · coef, at a cost that follows the number of non-zeros in coef.
+// coef · K, at a cost that follows the number of non-zeros in coef.
 Vector product(const Matrix &K, const Vector &coef);
 
 // Each of these changes block.beta, and returns the steps that it took.

@@ -217,15 +217,18 @@ VECTORISED Vector product(const Matrix &K, const Vector &coef) {
   std::vector<int> used;
   for (int i = 0; i < K.n; ++i)
     if (coef[i] != 0) used.push_back(i);
-  Vector total(K.n), errors(K.n);
-  K.with_row(0, [&, n = K.n](auto matrix) {
+  Vector total(K.n_columns), errors(K.n_columns);
+  if (used.empty()) return total;
+  K.with_row(used[0], [&, n = K.n_columns](auto first_row) {
     double *__restrict sum = total.data(), *__restrict error = errors.data();
     for (size_t first = 0; first < used.size(); first += kRows) {
-      decltype(matrix) rows[kRows];
+      using Row = decltype(first_row);
+      Row rows[kRows];
       double weights[kRows];
       for (size_t r = 0; r < kRows; ++r) {
         const int i = used[std::min(first + r, used.size() - 1)];
-        rows[r] = matrix + int64_t{i} * n, weights[r] = first + r < used.size() ? coef[i] : 0;
+        rows[r] = Row(K.with_row(i, [](const void *row) { return row; }));
+        weights[r] = first + r < used.size() ? coef[i] : 0;
       }
 #pragma GCC ivdep
       for (int k = 0; k < n; ++k) {
@@ -253,7 +256,7 @@ VECTORISED int smo(Block &block, double target, int max_steps, bool shrinking) {
       steps += pass.steps;
       // Floats are twice as fast, unless they need a new pass every few steps.
       if (pass.too_coarse && pass.steps < pass.size()) in_floats = false;
-      const bool is_done = pass.converged && pass.is_whole && aim == target && block.K.is_single;
+      const bool is_done = pass.converged && pass.is_whole && aim == target && block.K.is_rounded;
       going = pass.steps > 0 && !is_done && steps < max_steps;
       if (going) pass.update_whole_residual();
     };

@@ -5,6 +5,7 @@ compiled once, for every fit and prediction whatever their sizes. Call these fro
 """
 
 import functools
+from bisect import bisect_left
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -27,6 +28,10 @@ CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
 TILE, COSTLY_TILE, WIDE_SPARSE_TILE = (1024, 256), (512, 128), (2048, 128)
 # Rows that are prepared in one call, and the side of a square of a whole matrix.
 PREPARED_ROWS, SQUARE = 1024, 512
+# The heights of a rectangle's tiles. Each is compiled, and each call reads all its columns.
+HEIGHTS = (32, 64, 128, 192, 256)
+# Their possible widths, and a call's fixed cost in numbers of a column's features.
+WIDTHS, CALL_COST = range(128, 1537, 128), 8192
 
 
 def prepare(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Prepared, Array]:
@@ -83,7 +88,7 @@ def matrix(kernel: Kernel, X: Prepared, rows: Any, out: np.ndarray) -> None:
     def fill(corner: tuple[int, int]) -> None:
         across, down = (slice(start, min(start + SQUARE, len(rows))) for start in corner)
         x, z = (_gather(X, rows[side], SQUARE, SQUARE)[0] for side in (across, down))
-        square = np.asarray(_square(kernel, x, z))[: len(rows[across]), : len(rows[down])]
+        square = np.asarray(_between(kernel, x, z))[: len(rows[across]), : len(rows[down])]
         out[across, down] = square
         if across != down:
             out[down, across] = square.T
@@ -91,8 +96,39 @@ def matrix(kernel: Kernel, X: Prepared, rows: Any, out: np.ndarray) -> None:
     side_by_side(fill, list(combinations_with_replacement(range(0, len(rows), SQUARE), 2)))
 
 
+def width_for(Z: Prepared, counts: list[int]) -> int:
+    """The one width of tile that covers these numbers of columns at the least cost."""
+    call = CALL_COST / (width_of(Z) + HEIGHTS[1])
+    return min(WIDTHS, key=lambda width: sum(-(-n // width) * (width + call) for n in counts))
+
+
+def as_columns(Z: Prepared, indices: Any, width: int) -> list[Prepared]:
+    """Some rows, in the form that `rectangle` takes its columns in."""
+    starts = range(0, len(indices), width)
+    return [_gather(Z, indices[start : start + width], width, width)[0] for start in starts]
+
+
+def rectangle(kernel: Kernel, X: Prepared, rows: Any, columns: list[Prepared], out: Any) -> None:
+    """Write the kernel values of the indices `rows` against `columns` into `out`."""
+    for top in range(0, len(rows), HEIGHTS[-1]):
+        some = rows[top : top + HEIGHTS[-1]]
+        height = HEIGHTS[bisect_left(HEIGHTS, len(some))]
+        x, left = _gather(X, some, height, height)[0], 0
+        for z in columns:
+            tile = np.asarray(_between(kernel, x, z))
+            part = out[top : top + height, left : left + tile.shape[1]]
+            part[...], left = tile[: len(part), : part.shape[1]], left + tile.shape[1]
+
+
+def _tile_of(rows: Any, k: Array, size: int) -> Any:
+    def cut(array: Array) -> Array:
+        return lax.dynamic_slice_in_dim(array, k * size, size, allow_negative_indices=False)
+
+    return map_rows(cut, rows)
+
+
 @compiled()
-def _square(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
+def _between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
 
 
@@ -121,17 +157,11 @@ def _chunk_product(
 ) -> Array:
     tile_rows, tile_columns = _tile_shape(X)
 
-    def tile_of(rows: Any, k: Array, size: int) -> Any:
-        def cut(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, k * size, size, allow_negative_indices=False)
-
-        return map_rows(cut, rows)
-
     def add_row_tile(r: Array, sums: Array) -> Array:
-        x = tile_of(X, r, tile_rows)
+        x = _tile_of(X, r, tile_rows)
 
         def add_column_tile(c: Array, total: Array) -> Array:
-            return total + kernel.apply(x, *tile_of((Z, coef), c, tile_columns))
+            return total + kernel.apply(x, *_tile_of((Z, coef), c, tile_columns))
 
         zeros = jnp.zeros(tile_rows, coef.dtype)
         total = lax.fori_loop(jnp.int32(0), column_tiles, add_column_tile, zeros)

@@ -33,13 +33,13 @@ class Constraints(NamedTuple):
 
     def group_sums(self, values: Array) -> Array:
         if len(self.groups) == 1:
-            return values.sum(keepdims=True)
-        return xp.where(self.groups, values[None, :], 0).sum(axis=1)
+            return values.sum(axis=0, keepdims=True)
+        return xp.where(self.groups, values[None], 0).sum(axis=1)
 
     def spread(self, per_group: Array | Sequence[Array]) -> Array:
-        """Each variable's group's value."""
+        """Each variable's group's value, or the only group's."""
         if len(per_group) == 1:
-            return xp.full(self.lower.shape, per_group[0])
+            return per_group[0]
         return xp.where(self.groups[0], per_group[0], per_group[1])
 
     def bias_bounds(self, beta: Array, residual: Array) -> tuple[Array, Array]:
@@ -51,7 +51,7 @@ class Constraints(NamedTuple):
     def violation(self, beta: Array, residual: Array) -> Array:
         """How far the highest floor is above the lowest ceiling: LIBSVM's stopping measure."""
         floors, ceilings = self.bias_bounds(beta, residual)
-        return xp.maximum((floors.max(axis=1) - ceilings.min(axis=1)).max(), 0)
+        return xp.maximum((floors.max(axis=1) - ceilings.min(axis=1)).max(axis=0), 0)
 
     def bias_weights(self, beta: Array, residual: Array) -> Array:
         """Weights whose group sums with the residual give the biases.
@@ -78,7 +78,7 @@ class Constraints(NamedTuple):
         return self.group_sums(self.bias_weights(beta, residual) * residual)
 
     def own_violations(self, beta: Array, excess: Array) -> Array:
-        """How hard g − b pulls each β in a direction it can go; below zero where a bound holds."""
+        """Each variable's violation, given its excess g − b; below zero where a bound holds it."""
         rise = xp.where(beta < self.upper, excess, -xp.inf)
         return xp.maximum(rise, xp.where(beta > self.lower, -excess, -xp.inf))
 
@@ -117,6 +117,8 @@ class Constraints(NamedTuple):
 
     def project(self, beta: Array) -> Array:
         """A feasible point near β that moves few variables off their bounds."""
+        if surely(self.totals == 0) and surely(beta == 0):
+            return beta
         beta = self.rebalance(beta)
         is_balanced = xp.abs(self.totals - self.group_sums(beta)) <= self._rounding(beta)
         if surely(is_balanced):

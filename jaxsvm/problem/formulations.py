@@ -1,6 +1,7 @@
 """Each kind of SVM as the one QP, and the way from its solution to f(x) = Σ coefᵢ kᵢ(x) + b."""
 
 import abc
+import dataclasses
 from typing import NamedTuple
 
 from jax import Array
@@ -28,6 +29,12 @@ class Expansion(NamedTuple):
 class Formulation(Record, abc.ABC):
     """The hyperparameters of one kind of SVM. By default, β and the QP's bias are the answer."""
 
+    @classmethod
+    def parameters(cls) -> list[str]:
+        """The names of its numbers, which are also those of the estimator's arguments."""
+        fields = dataclasses.fields(cls)
+        return [field.name for field in fields if not field.metadata.get("static")]
+
     @abc.abstractmethod
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP: ...
 
@@ -39,18 +46,23 @@ class Formulation(Record, abc.ABC):
         # A solution grows with C while its bounds hold it, and stops as the margin turns hard.
         sizes = xp.abs(scaled)
         held = sizes >= 0.999 * (upper - lower)
-        grows = xp.where(held, sizes, 0).sum() >= LEAST_HELD_SHARE * sizes.sum()
+        grows = xp.where(held, sizes, 0).sum(axis=0) >= LEAST_HELD_SHARE * sizes.sum(axis=0)
         free = ~held & (sizes > 0)
         # If the rest are far from their bounds, those held are mostly copies that cancel out.
-        reach = xp.where(free, sizes / (upper - lower), 0).sum() / free.sum().astype(sizes.dtype)
-        follows = (grows & (held | ~(reach < LEAST_REACH))) | totals.any()
+        reach = xp.where(free, sizes / (upper - lower), 0).sum(axis=0)
+        reach /= free.sum(axis=0).astype(sizes.dtype)
+        follows = (grows & (held | ~(reach < LEAST_REACH))) | totals.any(axis=0)
         return xp.where(follows, scaled, xp.clip(coef, lower, upper))
 
     def coef_unit(self, qp: QP) -> Array:
         return xp.ones((), qp.linear.dtype)
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
-        return Expansion(qp.per_row(beta), bias.mean(), self.coef_unit(qp))
+        return Expansion(qp.per_row(beta), bias.mean(axis=0), self.coef_unit(qp))
+
+    def margin(self, qp: QP, bias: Array) -> Array:
+        """What `expansion` divides β by."""
+        return xp.ones((), bias.dtype)
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
         """Whether the solution has no margin to scale by."""
@@ -60,7 +72,8 @@ class Formulation(Record, abc.ABC):
 def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constraints:
     """β = sign · α with 0 ≤ α ≤ limit, and Σβ = total."""
     lower, upper = xp.where(sign > 0, 0, -limit), xp.where(sign > 0, limit, 0)
-    return Constraints(lower, upper, xp.ones((1, len(sign)), bool), xp.full(1, total, limit.dtype))
+    totals = xp.zeros_like(limit[:1]) + total
+    return Constraints(lower, upper, xp.ones_like(sign, bool)[None], totals)
 
 
 def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
@@ -73,6 +86,10 @@ def _qp(gram: Gram, linear: Array, constraints: Constraints, unit: Array | float
     unit = constant(xp.asarray(unit, linear.dtype))
     no_ridge = xp.zeros_like(linear)
     return QP(gram, linear, no_ridge, constraints, unit, xp.zeros_like(constraints.totals))
+
+
+def _twice(values: Array) -> Array:
+    return xp.concatenate([values, values])
 
 
 def slack_prices(C: Array, weights: Array, loss: str) -> tuple[Array, Array]:
@@ -89,7 +106,7 @@ class CSVC(Formulation):
     """min ½‖w‖² + C Σ weightᵢ ξᵢ (or ξᵢ²)  subject to  yᵢ f(xᵢ) ≥ 1 − ξᵢ,  with β = yα."""
 
     C: Array
-    loss: str = static()
+    loss: str = static(default="hinge")
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         limit, ridge = slack_prices(self.C, weights, self.loss)
@@ -108,15 +125,20 @@ class NuSVC(Formulation):
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
-        constraints = _two_groups(y, weights, 0.5 * self.nu * weights.sum())
+        constraints = _two_groups(y, weights, 0.5 * self.nu * weights.sum(axis=0))
         qp = _qp(gram, xp.zeros_like(y), constraints, unit=0.0)
-        return qp._replace(unit_per_bias=xp.array([-0.5, 0.5], y.dtype))
+        return qp._replace(
+            unit_per_bias=xp.stack([xp.full_like(y[0], -0.5), xp.full_like(y[0], 0.5)])
+        )
 
-    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
+    def margin(self, qp: QP, bias: Array) -> Array:
         # ρ can be negative only short of the solution.
         rho = xp.abs(dot(qp.unit_per_bias, bias))
-        rho = xp.where(rho > 0, rho, 1)
-        return Expansion(beta / rho, bias.mean() / rho, 1 / rho)
+        return xp.where(rho > 0, rho, 1)
+
+    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
+        rho = self.margin(qp, bias)
+        return Expansion(beta / rho, bias.mean(axis=0) / rho, 1 / rho)
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
         # Under this, ρ has fewer than two right digits.
@@ -134,11 +156,11 @@ class _Regression(Formulation):
     def _sides(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Each variable's sign and limit, and the spread of the targets."""
         sign = xp.concatenate([xp.ones_like(y), -xp.ones_like(y)])
-        y, share = constant((y, weights / weights.sum()))
+        y, share = constant((y, weights / weights.sum(axis=0)))
         mean = dot(share, y)
         spread = xp.sqrt(dot(share, (y - mean) ** 2))
         is_flat = spread <= 100 * xp.finfo(y.dtype).eps * xp.abs(mean)
-        return sign, xp.tile(self.C * weights, 2), xp.where(is_flat, 1, spread)
+        return sign, _twice(self.C * weights), xp.where(is_flat, 1, spread)
 
 
 class EpsilonSVR(_Regression):
@@ -148,7 +170,7 @@ class EpsilonSVR(_Regression):
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         sign, limit, spread = self._sides(y, weights)
-        return _qp(gram, xp.tile(y, 2) - sign * self.epsilon, _one_group(sign, limit), spread)
+        return _qp(gram, _twice(y) - sign * self.epsilon, _one_group(sign, limit), spread)
 
 
 class NuSVR(_Regression):
@@ -158,8 +180,8 @@ class NuSVR(_Regression):
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         sign, limit, spread = self._sides(y, weights)
-        constraints = _two_groups(sign, limit, 0.5 * self.C * self.nu * weights.sum())
-        return _qp(gram, xp.tile(y, 2), constraints, spread)
+        constraints = _two_groups(sign, limit, 0.5 * self.C * self.nu * weights.sum(axis=0))
+        return _qp(gram, _twice(y), constraints, spread)
 
 
 class OneClass(Formulation):
@@ -168,18 +190,20 @@ class OneClass(Formulation):
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
-        constraints = _one_group(xp.ones_like(weights), weights, self.nu * weights.sum())
+        constraints = _one_group(xp.ones_like(weights), weights, self.nu * weights.sum(axis=0))
         # Scores are about ρ, or where that vanishes, about one row's own share of them.
         own_share = (
-            self.nu * dot(weights, xp.abs(gram.diagonal)) / (weights > 0).sum().astype(y.dtype)
+            self.nu
+            * dot(weights, xp.abs(gram.diagonal))
+            / (weights > 0).sum(axis=0).astype(y.dtype)
         )
         qp = _qp(gram, xp.zeros_like(weights), constraints, own_share)
-        return qp._replace(unit_per_bias=xp.ones(1, y.dtype))
+        return qp._replace(unit_per_bias=xp.ones_like(y[:1]))
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
         beta_, bias_, qp_ = constant((beta, bias[0], qp))
         floors, _ = qp_.constraints.bias_bounds(beta_, residual)
         rounding = qp_.rounding(beta_) + xp.finfo(beta.dtype).eps * xp.abs(bias_)
-        lift = xp.maximum(floors.max() + 64 * rounding - bias_, 0)
+        lift = xp.maximum(floors[0].max(axis=0) + 64 * rounding - bias_, 0)
         return Expansion(beta, bias[0] + lift, self.coef_unit(qp))

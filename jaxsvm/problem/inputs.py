@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, as_matrix, stored_values
 from jaxsvm.runtime import meshes
-from jaxsvm.runtime.control import in_numpy, is_traced
+from jaxsvm.runtime.control import in_numpy, is_traced, library_for
 
 
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
@@ -136,4 +136,4 @@ class Inputs:
 
 
 def _finite(array: Any) -> Any:
-    return (jnp if is_traced(array) else np).isfinite(array).all()
+    return library_for(array).isfinite(array).all()

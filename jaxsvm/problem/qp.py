@@ -2,8 +2,11 @@
 
     minimise ½ βᵀQβ − pᵀβ    subject to    lower ≤ β ≤ upper,    Σβ = total in each group
 
-with Q = K + diag(ridge). There may be several variables to a kernel row, as in regression: variable
+with Q = K + diag(ridge). There may be two variables to a kernel row, as in regression: variable
 i belongs to row i mod n.
+
+In NumPy a `QP` may be a batch of problems. Every array then has one more axis, at the end, which is
+why sums over the variables name their axis, here and in the solvers.
 """
 
 from typing import Any, NamedTuple
@@ -12,11 +15,11 @@ from jax import Array
 
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram, stored, stored_part
-from jaxsvm.runtime.control import pick, xp
+from jaxsvm.runtime.control import pick, surely, xp
 
 
 def dot(a: Array, b: Array) -> Array:
-    return (a * b).sum()
+    return (a * b).sum(axis=0)
 
 
 def norm(vector: Array) -> Array:
@@ -62,11 +65,13 @@ class QP(NamedTuple):
 
     def per_row(self, values: Array) -> Array:
         """The sum over each kernel row's variables."""
-        return values if self.size == self.n_rows else values.reshape(-1, self.n_rows).sum(axis=0)
+        n_rows = self.n_rows
+        return values if self.size == n_rows else values[:n_rows] + values[n_rows:]
 
     def rows_in(self, variables: Array) -> Array:
         """The mask of kernel rows that have any of a mask of variables."""
-        return variables.reshape(-1, self.n_rows).any(axis=0)
+        n_rows = self.n_rows
+        return variables if self.size == n_rows else variables[:n_rows] | variables[n_rows:]
 
     def per_variable(self, values: Array) -> Array:
         """Each variable's kernel row's value."""
@@ -100,8 +105,10 @@ class QP(NamedTuple):
 
     def rounding(self, beta: Array) -> Array:
         """The rounding error to expect in Kβ, from |Kᵢⱼ| ≤ √(KᵢᵢKⱼⱼ) and independent errors."""
+        if surely(beta == 0):
+            return xp.zeros_like(beta[0])
         norms = xp.where(beta != 0, self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal))), 0)
-        return xp.finfo(beta.dtype).eps * norms.max() * norm(norms * beta)
+        return xp.finfo(beta.dtype).eps * norms.max(axis=0) * norm(norms * beta)
 
     def duality_gap(self, beta: Array, residual: Array, bias: Array) -> Array:
         """(primal − dual) / primal, as the sum of each variable's complementary slackness."""
@@ -112,9 +119,9 @@ class QP(NamedTuple):
         move = xp.clip(unclipped, lower - beta, upper - beta)
         # A hard margin has no price for a violation, so it counts at its multiplier.
         move = xp.where(xp.isinf(move), beta, move)
-        gap = xp.abs(excess * move - 0.5 * self.ridge * move**2).sum()
+        gap = xp.abs(excess * move - 0.5 * self.ridge * move**2).sum(axis=0)
         dual = 0.5 * dot(beta, self.linear + residual)
         size = xp.maximum(xp.abs(dual), xp.abs(dual + gap))
         # With no linear term the optimum may be zero, as for one class about the origin.
-        floor = xp.where(self.linear.any(), 0, 0.5 * self.unit * xp.abs(beta).sum())
+        floor = xp.where(self.linear.any(axis=0), 0, 0.5 * self.unit * xp.abs(beta).sum(axis=0))
         return xp.where(gap == 0, 0, gap / xp.maximum(size, floor))

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.threads import side_by_side
+from jaxsvm.runtime.threads import POOL_SIZE, side_by_side
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -30,6 +30,11 @@ def is_traced(tree: Any) -> bool:
     if in_numpy():
         return False
     return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
+
+
+def library_for(tree: Any) -> Any:
+    """NumPy unless it is traced: that compiles nothing, and keeps values known under `jit`."""
+    return jnp if is_traced(tree) else np
 
 
 _nothing = jax.jit(lambda: np.int32(0))
@@ -190,6 +195,19 @@ def largest(values: Array, count: int) -> Array:
     return lax.top_k(values.astype(jnp.float32), count)[1]  # which is fast on floats alone
 
 
+def top(values: Array, count: Array, capacity: int) -> Array:
+    """The mask of the `count` largest values, for a count of at most `capacity`."""
+    if not in_numpy():
+        is_taken = jnp.arange(capacity, dtype=jnp.int32) < count
+        return put(jnp.zeros(len(values), bool), largest(values, capacity), is_taken)
+    # Integers that sort as the values do and never tie, since ties make a selection slow.
+    bits = values.T.astype(np.float32).view(np.int32)
+    keys = (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64) << 32 | np.arange(len(values))
+    leading = np.sort(np.partition(keys, -capacity)[..., -capacity:])
+    least = np.take_along_axis(leading, -np.clip(count, 1, capacity)[..., None], -1)
+    return cast(Array, (keys >= least).T & (count > 0))
+
+
 def repeat(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
     """Apply `step` while `going(state)`."""
     if is_traced(state):
@@ -206,20 +224,24 @@ def choose(index: Array, branches: Sequence[Callable[[], T]]) -> T:
     return branches[int(index)]()
 
 
-def map_over(function: Callable[[Any], T], items: Any, traced: bool, threads: bool = True) -> T:
+def map_over(function: Callable[[Any], T], items: Any, traced: bool, threads: int = POOL_SIZE) -> T:
     """`function` of each item along the leading axis, stacked. Say if it uses `traced` values."""
     if traced:
-        return lax.map(function, items)
+        return scan_over(lambda _, item: (None, function(item)), None, items, traced)
 
     def finished(item: Any) -> T:
         return jax.tree.map(np.asarray, function(item))
 
-    singles = _unstack(items)
-    return _stack(side_by_side(finished, singles) if threads else list(map(finished, singles)))
+    return _stack(side_by_side(finished, _unstack(items), threads))
 
 
 def map_in_batches(
-    function: Callable[[Any], T], items: Any, most: int, traced: bool, n_devices: int = 1
+    function: Callable[[Any], T],
+    items: Any,
+    most: int,
+    traced: bool,
+    n_devices: int = 1,
+    threads: int = 1,
 ) -> T:
     """`function` of the items, at `most` so many to a device at a time, in batches of one size."""
     count = len(jax.tree.leaves(items)[0])
@@ -227,12 +249,15 @@ def map_in_batches(
     size = -(-count // (n_batches * n_devices)) * n_devices
     indices = np.resize(np.arange(count), (n_batches, size))
     batches = jax.tree.map(lambda leaf: leaf[indices], items)
-    results = map_over(function, batches, traced, threads=False)
+    results = map_over(function, batches, traced, threads)
     return jax.tree.map(lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:])[:count], results)
 
 
 def scan_over(step: Callable[[S, Any], tuple[S, T]], state: S, items: Any, traced: bool) -> T:
     """`map_over`, with a state that is handed from each item to the next."""
+    if traced and len(jax.tree.leaves(items)[0]) == 1:  # a loop would only slow compilation
+        result = step(state, jax.tree.map(operator.itemgetter(0), items))[1]
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
     if traced:
         return lax.scan(step, state, items)[1]
     results = []

@@ -21,6 +21,12 @@ LOW_RANK_LIMIT = 512
 PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
 
 
+def rounded_up(size: int) -> int:
+    """With at most an eighth added, for sizes that seldom cost a compilation."""
+    step = max(1 << max(size.bit_length() - 4, 0), 8)
+    return -(-max(size, 1) // step) * step
+
+
 def bucket(size: int, smallest: int = 128) -> int:
     """The next of 128, 192, 256, 384, …, so that nearby sizes share one compilation."""
     if size <= 128:

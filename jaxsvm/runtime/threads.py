@@ -1,11 +1,11 @@
-"""Independent eager solves on a few threads, since SMO's inner loop can use only one core."""
+"""Independent eager work on several threads, since SMO's inner loop can use only one core."""
 
 import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -14,53 +14,88 @@ from jaxsvm.runtime import backends
 
 T = TypeVar("T")
 
-# Each thread may hold a Gram matrix, and more would only queue for Python's lock.
-MAX_THREADS = 4
+# The pool starts a thread only when it has no idle one.
+POOL_SIZE = 1024
 
 _thread = threading.local()
 
 
 def n_threads() -> int:
-    return min(os.cpu_count() or 1, MAX_THREADS)
+    """How many this thread may keep busy, itself included."""
+    return getattr(_thread, "limit", None) or usable_cores()
 
 
-def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """`function` of each item, in order."""
-    if min(len(items), n_threads()) <= 1 or getattr(_thread, "is_worker", False):
+def usable_cores() -> int:
+    """Those of the process's affinity. joblib tells a worker its share in OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(cores or 1, int(share) if share.isdigit() else POOL_SIZE), 1)
+
+
+@contextlib.contextmanager
+def limit(count: int | None) -> Iterator[None]:
+    """Set `n_threads()` for this thread, unless `count` is None."""
+    before = getattr(_thread, "limit", None)
+    _thread.limit = count or before
+    try:
+        yield
+    finally:
+        _thread.limit = before
+
+
+def side_by_side(
+    function: Callable[[Any], T], items: Sequence[Any], most: int = POOL_SIZE
+) -> list[T]:
+    """`function` of each item, at `most` so many at a time. Spare threads go to nested calls."""
+    n_workers = min(len(items), n_threads(), most)
+    if n_workers <= 1:
         return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting, failed = iter(range(len(items))), threading.Event()
+    share = n_threads() // n_workers
     x64, device, backend = jax.enable_x64.value, jax.default_device.value, backends.imposed()
 
-    def work(item: Any) -> T:
-        _thread.is_worker = True
+    def work() -> None:
         # These settings are per thread.
-        with jax.enable_x64(x64), jax.default_device(device), backends.impose(backend):
-            return function(item)
+        with (
+            jax.enable_x64(x64),
+            jax.default_device(device),
+            backends.impose(backend),
+            limit(share),
+        ):
+            try:
+                while not failed.is_set() and (number := next(waiting, None)) is not None:
+                    results[number] = function(items[number])
+            except BaseException:
+                failed.set()
+                raise
 
-    futures = []
     try:
-        with _serial_lapack():
-            futures = [_pool(os.getpid()).submit(work, item) for item in items]
-            # An endless wait would not hear Ctrl-C on every platform.
-            while (waited := wait(futures, 0.1, FIRST_EXCEPTION)).not_done:
-                for future in waited.done:
-                    future.result()
-        return [future.result() for future in futures]
+        with serial_lapack():
+            helpers = [_pool(os.getpid()).submit(work) for _ in range(n_workers - 1)]
+            work()
+            running = {helper for helper in helpers if not helper.cancel()}
+            while running:
+                # An endless wait would not hear Ctrl-C on every platform.
+                done, running = wait(running, 0.1)
+                for helper in done:
+                    helper.result()
     finally:
-        for future in futures:
-            future.cancel()
+        failed.set()
+    return results
 
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Kept, since starting threads takes a millisecond. A forked process needs its own."""
-    return ThreadPoolExecutor(n_threads())
+    return ThreadPoolExecutor(POOL_SIZE)
 
 
 _limiting = threading.Lock()
 
 
 @contextlib.contextmanager
-def _serial_lapack() -> Iterator[None]:
+def serial_lapack() -> Iterator[None]:
     """LAPACK's own threads spin against ours, which makes a Newton block up to 5 times slower."""
     # The limit is for the whole process, so only the first of overlapping callers may restore it.
     if not _limiting.acquire(blocking=False):

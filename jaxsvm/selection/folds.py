@@ -54,22 +54,25 @@ class Splits(NamedTuple):
                 "There is no row to hold out: cross-validation needs two different rows, of one "
                 "class if there are classes, and 1 sample of each is not enough."
             )
-        return Splits(1.0 - held, 1.0 * held)
+        return Splits((~held).astype(np.uint8), held.astype(np.uint8))
 
     @staticmethod
     def of_indices(pairs: Iterable[tuple[Any, Any]], n_rows: int) -> "Splits":
         """From (training rows, held-out rows), each as indices or a mask."""
         rows = np.arange(n_rows)
+
+        def count(part: Any) -> np.ndarray:
+            times = np.bincount(rows[np.asarray(part)], minlength=n_rows)
+            # Leave-one-out has as many splits as rows.
+            return times.astype(np.min_scalar_type(times.max()))
+
         try:
-            counts = [
-                [np.bincount(rows[np.asarray(part)], minlength=n_rows) for part in (train, held)]
-                for train, held in pairs
-            ]
+            counts = np.array([[count(train), count(held)] for train, held in pairs])
         except IndexError as error:
             raise ValueError(f"cv must give indices of the {n_rows} rows: {error}") from error
-        if not counts or not np.any(counts, axis=2).all():
+        if not len(counts) or not counts.any(axis=2).all():
             raise ValueError("cv must give at least one split, with rows on both sides.")
-        return Splits(*np.array(counts, float).swapaxes(0, 1))
+        return Splits(*counts.swapaxes(0, 1))
 
     def take(self, rows: np.ndarray) -> "Splits":
         return Splits(self.train[:, rows], self.held[:, rows])

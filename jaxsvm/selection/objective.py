@@ -7,27 +7,25 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.kernels import Kernel
-from jaxsvm.problem.formulations import Formulation
-from jaxsvm.problem.gram import Gram
+from jaxsvm.models.runner import Fits, Runner
+from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import Record, bookkeeping, compiled, is_traced, static, xp
-from jaxsvm.selection.cross_validation import Fits, Tasks, is_stored, pull_back, task_gram
-from jaxsvm.selection.grid import fit_grid
+from jaxsvm.runtime.control import Record, bookkeeping, compiled, static, xp
+from jaxsvm.selection.adjoint import pull_back
 from jaxsvm.selection.space import Coordinates, Space
 from jaxsvm.selection.study import Study
 from jaxsvm.solvers.settings import Goal, Settings
+from jaxsvm.solvers.watch import Watch
 
 
 class Evaluation(NamedTuple):
     """The losses are infinite if a fit did not converge."""
 
     coordinates: Coordinates
-    fits: Fits
+    fits: Expansion  # tasks × cells
     loss: Array  # on all the held-out rows
     value: Array  # what is descended: the loss with the penalty
     slopes: tuple[Coordinates, Array]  # of `value`, in the coordinates and in the held-out scores
-    gram: Gram | None = None  # kept for the gradient, by an eager descent on a single task
 
 
 class Objective(Record):
@@ -37,36 +35,20 @@ class Objective(Record):
     space: Space
     goal: Goal
     pooling: Array
-    solver: str = static()
-    cache_size: float = static()
+    settings: Settings = static()
 
-    @property
-    def _settings(self) -> Settings:
-        return Settings(self.solver, cache_size=self.cache_size)
+    def runner(self, X: Matrix, watch: Watch) -> Runner:
+        return Runner(X, self.study.tasks, self.settings, watch)
 
-    def evaluate(
-        self, X: Matrix, coordinates: Coordinates, start: Fits, settings: Settings
-    ) -> Evaluation:
+    def evaluate(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Evaluation:
         kernel, path = _decode(self.space, coordinates)
-        tasks = self.study.tasks
-        gram = None
-        if (
-            len(tasks.y) == 1
-            and backends.current().uses_numpy
-            and not is_traced((kernel, X, tasks))
-        ):
-            gram = _only_gram(kernel, X, tasks, store=is_stored(tasks, settings))
-        problem = (kernel, X, tasks, path, start.expansion, self.goal, settings)
-        fits = fit_grid(*problem, n_kernels=1, known=gram)
-        return _evaluation(self, coordinates, fits)._replace(gram=gram)
+        return _evaluation(self, coordinates, runner.fit([kernel], path, self.goal, starts))
 
-    def gradient(self, X: Matrix, point: Evaluation) -> Coordinates:
+    def gradient(self, runner: Runner, point: Evaluation) -> Coordinates:
         """Of `point.value`, along the bounds; zero where that is infinite."""
         direct, cotangents = point.slopes
-        tasks, store = self.study.tasks, is_stored(self.study.tasks, self._settings)
-        fitted = (tasks, point.fits, cotangents, store, point.gram)
-        pulled = pull_back(self.space, point.coordinates, X, *fitted)
-        return _total_slope(self.space, point, direct, pulled)
+        by_task = pull_back(runner, self.space, point.coordinates, point.fits, cotangents)
+        return _total_slope(self.space, point, direct, by_task)
 
     def penalty(self, coordinates: Coordinates) -> Array:
         """How far the entries of each vector have spread from one another since the start."""
@@ -79,19 +61,20 @@ class Objective(Record):
         loss = self.study.judge(scores)
         return loss + jnp.abs(loss) * self.penalty(coordinates), loss
 
-    def as_function(self, X: Matrix, start: Fits) -> jax.custom_jvp:
+    def as_function(self, X: Matrix, starts: Expansion) -> jax.custom_jvp:
         """The value alone, for optimisers that make their own evaluations."""
+        runner = self.runner(X, Watch())
 
         @jax.custom_jvp
         def value(coordinates: Coordinates) -> Array:
-            return self.evaluate(X, self.space.clip(coordinates), start, self._settings).value
+            return self.evaluate(runner, self.space.clip(coordinates), starts).value
 
         @value.defjvp
         def with_slope(
             primals: tuple[Coordinates], tangents: tuple[Coordinates]
         ) -> tuple[Array, Array]:
-            point = self.evaluate(X, self.space.clip(*primals), start, self._settings)
-            slopes = jax.tree.map(jnp.vdot, self.gradient(X, point), *tangents)
+            point = self.evaluate(runner, self.space.clip(*primals), starts)
+            slopes = jax.tree.map(jnp.vdot, self.gradient(runner, point), *tangents)
             return point.value, jnp.stack(jax.tree.leaves(slopes)).sum()
 
         return value
@@ -100,22 +83,16 @@ class Objective(Record):
 @bookkeeping()
 def _decode(space: Space, coordinates: Coordinates) -> tuple[Kernel, Formulation]:
     point = space.decode(coordinates)
-    return jax.tree.map(lambda leaf: leaf[None], (point.kernel, point.formulation))
-
-
-@bookkeeping("store")
-def _only_gram(kernels: Kernel, X: Matrix, tasks: Tasks, store: bool) -> Gram:
-    kernel, rows = jax.tree.map(lambda leaf: leaf[0], (kernels, tasks.rows))
-    return task_gram(kernel, X, rows, store)
+    return point.kernel, jax.tree.map(lambda leaf: leaf[None], point.formulation)
 
 
 @bookkeeping()
 def _evaluation(objective: Objective, coordinates: Coordinates, along_path: Fits) -> Evaluation:
     fits = jax.tree.map(lambda leaf: leaf[0, :, :, 0], along_path)
     (value, loss), slopes = _judge(objective, coordinates, fits.scores)
-    sound = fits.converged.all() & xp.isfinite(value)
+    sound = fits.report.usable.all() & xp.isfinite(value)
     loss, value = (xp.where(sound, number, xp.inf) for number in (loss, value))
-    return Evaluation(coordinates, fits, loss, value, slopes)
+    return Evaluation(coordinates, fits.expansion, loss, value, slopes)
 
 
 @compiled()
@@ -125,10 +102,10 @@ def _judge(objective: Objective, coordinates: Coordinates, scores: Array) -> Any
 
 @bookkeeping()
 def _total_slope(
-    space: Space, point: Evaluation, direct: Coordinates, pulled: Coordinates
+    space: Space, point: Evaluation, direct: Coordinates, by_task: Coordinates
 ) -> Coordinates:
-    def add(own: Array, by_task: Array) -> Array:
-        total = own + by_task.sum(axis=0)
+    def add(own: Array, parts: Array) -> Array:
+        total = own + parts.sum(axis=0)
         return xp.where(xp.isfinite(total) & xp.isfinite(point.value), total, 0)
 
-    return space.along_bounds(point.coordinates, jax.tree.map(add, direct, pulled))
+    return space.along_bounds(point.coordinates, jax.tree.map(add, direct, by_task))

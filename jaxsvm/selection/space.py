@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Formulation
-from jaxsvm.runtime.control import bookkeeping, is_traced, xp
+from jaxsvm.runtime.control import bookkeeping, is_traced, library_for, xp
 
 Coordinates = dict[str, Array]
 
@@ -52,7 +51,7 @@ class Space(eqx.Module):
         bounds: Mapping[str, tuple[Any, Any]],
         fixed: Sequence[str],
     ) -> None:
-        self.start = jax.tree.map(lambda leaf: _library(leaf).asarray(leaf, dtype), start)
+        self.start = jax.tree.map(lambda leaf: library_for(leaf).asarray(leaf, dtype), start)
         values, flags = self.start.by_name(), start.kernel.positive_leaves()
         flags = [True] * (len(values) - len(flags)) + flags
         self.logarithmic = tuple(name for name, flag in zip(values, flags, strict=True) if flag)
@@ -78,7 +77,7 @@ class Space(eqx.Module):
         return low, high
 
     def _coordinate(self, name: str, value: Any, like: Any) -> Array:
-        library = _library(value)
+        library = library_for(value)
         value = library.broadcast_to(library.asarray(value, like.dtype), like.shape)
         with np.errstate(divide="ignore"):
             return library.log(library.maximum(value, 0)) if name in self.logarithmic else value
@@ -113,11 +112,6 @@ class Space(eqx.Module):
 def _within(value: Any, low: Any, high: Any) -> bool:
     slack = 100 * np.finfo(value.dtype).eps * np.abs(value)  # a tuned value has been through exp
     return bool(np.all((low <= value + slack) & (value - slack <= high)))
-
-
-def _library(value: Any) -> Any:
-    # NumPy compiles nothing, and keeps known values known under `jit`.
-    return jnp if is_traced(value) else np
 
 
 def _require_known(names: list[str], known: list[str]) -> None:

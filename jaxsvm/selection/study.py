@@ -8,11 +8,11 @@ from jax import Array
 
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.multiclass import class_labels
+from jaxsvm.models.tasks import Tasks
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.control import Record, as_arrays, is_traced, static
-from jaxsvm.selection.cross_validation import Tasks
+from jaxsvm.runtime.control import Record, is_traced, library_for, static
 from jaxsvm.selection.folds import Splits, deal, splits_of
 from jaxsvm.selection.losses import Loss, loss_named
 
@@ -21,8 +21,8 @@ class Study(Record):
     """The rows themselves are kept apart, so that what uses this is compiled for any width."""
 
     tasks: Tasks
-    # The held-out scores: their places in the flattened tasks × splits × size, y and weights.
-    places: Array
+    # The held-out scores: their places in the flattened tasks × cells × held, y and weights.
+    places: Any
     y: Array
     weights: Array
     loss: Loss = static()
@@ -75,28 +75,23 @@ def study_of(
         splits = splits_of(cv, np.zeros((n_train, 1)), known, groups, dealt)
     else:
         splits = Splits.of_folds(np.where(np.arange(inputs.n_rows) < n_train, -1, 0))
-    splits = Splits(splits.train * included, splits.held * included)
-    if not splits.held.any():
+    split, row = np.nonzero(splits.held * included)
+    if not len(row):
         raise ValueError("Every held-out row has a sample_weight of zero.")
-    if n_classes is None:
-        tasks = Tasks.single(targets, splits)
-    else:
-        tasks = Tasks.of_pairs(known, n_classes, splits)
+    weights, held_out = inputs.weights, np.isin(np.arange(inputs.n_rows), row)
+    train = splits.train.astype(weights.dtype) * weights[None]
+    tasks, places, source = Tasks.of(targets, train, n_classes, held_out).holding_out(split, row)
 
-    places: Any = np.flatnonzero(tasks.held)
     # Padded with weight zero so that sizes share a compilation, unless a user's loss would see it.
     is_real = np.arange(len(places) if callable(loss) else sizes.bucket(len(places))) < len(places)
-    places = np.resize(places, len(is_real))
-    task, _, position = np.unravel_index(places, tasks.held.shape)
-    tasks = tasks.weighted(inputs.weights)
-    study = Study(
-        tasks=tasks,
-        places=places,
-        y=tasks.y[task, position],
-        weights=tasks.held.ravel()[places] * is_real.astype(tasks.y.dtype),
-        loss=loss_named(loss, is_regression),
-    )
-    return as_arrays(study), inputs
+    places, source = np.resize(places, len(is_real)), np.resize(source, len(is_real))
+    split, row = split[source], row[source]
+    y = tasks.y[row]
+    if tasks.pairs is not None:
+        firsts = tasks.pairs.classes.min(axis=1)[places // tasks.held[0].size]
+        y = np.where(y == firsts, 1, -1).astype(weights.dtype)
+    weights = weights[row] * (splits.held[split, row] * is_real).astype(weights.dtype)
+    return Study(tasks, places, y, weights, loss_named(loss, is_regression)), inputs
 
 
 def _with_validation(inputs: Inputs, X: Any, y: Any, validation: Any) -> tuple[Inputs, Any]:
@@ -112,7 +107,7 @@ def _with_validation(inputs: Inputs, X: Any, y: Any, validation: Any) -> tuple[I
         raise ValueError(f"The validation y and weights must have {n_new} entries, as its X has.")
 
     def joined(*parts: Any) -> Any:
-        return (jnp if is_traced(parts) else np).concatenate(parts)
+        return library_for(parts).concatenate(parts)
 
     if isinstance(inputs.kernel, Precomputed):
         # The validation rows are never trained on, so their kernel values together are not used.

@@ -5,15 +5,13 @@ from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
-from jaxsvm.runtime.control import compiled, is_traced, under_jit
-from jaxsvm.selection.cross_validation import Fits
-from jaxsvm.selection.grid import fit_grid
+from jaxsvm.models.runner import Runner
+from jaxsvm.runtime.control import compiled, is_traced, library_for, under_jit
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.selection.study import Study, study_of
@@ -57,7 +55,7 @@ def sweep(
     """
     if isinstance(kernels, Kernel) or len({jax.tree.structure(k) for k in kernels}) != 1:
         raise ValueError("kernels must be a list of kernels that differ only in their leaves.")
-    settings = settings_for(solver, controls)
+    settings, watch = settings_for(solver, controls)
     study, inputs = study_of(
         kernels[0],
         X,
@@ -73,7 +71,7 @@ def sweep(
     )
     for kernel in kernels[1:]:
         inputs.check_kernel(kernel)
-    xp = jnp if is_traced((C, kernels, epsilon)) else np
+    xp = library_for((C, kernels, epsilon))
     values = xp.asarray(C, inputs.X.dtype)
     if values.ndim != 1 or not len(values):
         raise ValueError(f"C must be a vector of values, got shape {values.shape}.")
@@ -85,15 +83,11 @@ def sweep(
     # Rising, since a small C is quick and leads to the next.
     order = xp.argsort(values)
     path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
-    stacked = jax.tree.map(lambda *leaves: xp.asarray(leaves, values.dtype), *kernels)
-    rows, tasks = inputs.on_device(), study.tasks
-    traced = under_jit() or is_traced((study, rows, stacked, path, goal))
-
-    n_solves = len(kernels) * len(values) * int(np.prod(tasks.train.shape[:2]))
-    with settings.watch.open("sweeping", n_solves, traced):
-        start = Fits.blank(tasks).expansion
-        fits = fit_grid(stacked, rows, tasks, path, start, goal, settings, len(kernels), False)
-    result = _judge(study, fits.scores, fits.converged)
+    runner = Runner(inputs.on_device(), study.tasks, settings, watch)
+    traced = under_jit() or is_traced((study, runner.X, kernels, path, goal))
+    with watch.open("sweeping", len(kernels) * len(values) * study.tasks.splits.size, traced):
+        fits = runner.fit(list(kernels), path, goal, keeps_models=False)
+    result = _judge(study, fits.scores, fits.report.usable)
     return jax.tree.map(lambda table: table[:, xp.argsort(order)], result)
 
 

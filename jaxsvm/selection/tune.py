@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
 from jaxsvm.models.multiclass import fit_multiclass
+from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.control import (
     as_arrays,
@@ -26,13 +27,11 @@ from jaxsvm.runtime.control import (
     xp,
 )
 from jaxsvm.selection import quasi_newton
-from jaxsvm.selection.cross_validation import Fits
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.objective import Evaluation, Objective
 from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
 from jaxsvm.selection.study import study_of
-from jaxsvm.solvers.settings import Settings
-from jaxsvm.solvers.watch import progress_bar
+from jaxsvm.solvers.watch import Watch, progress_bar
 
 if TYPE_CHECKING:
     import optax
@@ -109,7 +108,7 @@ def tune(
     """
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number, got {max_steps!r}.")
-    settings = settings_for(
+    settings, watch = settings_for(
         solver, {"max_time": max_time, "cache_size": cache_size, "verbose": False}
     )
     study, inputs = study_of(
@@ -131,11 +130,11 @@ def tune(
     space = Space(start, inputs.X.dtype, bounds or {}, [fixed] if isinstance(fixed, str) else fixed)
     strength = inputs.not_negative("pooling", pooling)
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True)
-    objective = Objective(study, space, goal, strength, solver, cache_size)
+    objective = Objective(study, space, goal, strength, settings)
     points = [space.encode(changes) for changes in ({}, *starts)]
 
     def descend(objective: Objective, rows: Matrix, points: list[Coordinates]) -> _Search:
-        return _descend(objective, rows, points, optimizer, int(max_steps), settings, verbose)
+        return _descend(objective, rows, points, optimizer, int(max_steps), watch, verbose)
 
     # The search has no derivative; the refitted model has its own, at the point found.
     search = one_at_a_time(descend, *lax.stop_gradient((objective, inputs.on_device(), points)))
@@ -154,6 +153,7 @@ def tune(
             "sample_weight": sample_weight,
             "solver": solver,
             "tol": tol,
+            "cache_size": cache_size,
             "verbose": verbose,
         }
         if epsilon is not None:
@@ -171,35 +171,35 @@ def _descend(
     points: list[Coordinates],
     optimizer: "optax.GradientTransformation | None",
     max_steps: int,
-    settings: Settings,
+    watch: Watch,
     verbose: bool | None,
 ) -> _Search:
     """Try each of `points`, and then take steps from the best of them."""
     starts, search = _begin(objective, points, length=len(points) + max_steps)
     if optimizer is not None:
         search = search._replace(optimizer_state=optimizer.init(as_arrays(points[0])))
-    traced = is_traced(search)
+    runner, traced = objective.runner(X, watch), is_traced(search)
     bar = None if traced else progress_bar("tuning", len(search.losses), verbose)
 
     def step(search: _Search) -> _Search:
-        point = objective.evaluate(X, search.next, search.best.fits, settings)
+        point = objective.evaluate(runner, search.next, search.best.fits)
         search, point, action = _record(search, point, starts, may_stop=optimizer is None)
         if bar is not None:
             bar.set_postfix_str(f"validation loss {search.best.loss:.4g}", refresh=False)
             bar.update()
-        if not settings.watch.in_time:
+        if not watch.in_time:
             return search._replace(going=np.False_)
 
         def move() -> _Search:
-            slope = objective.gradient(X, point)
+            slope = objective.gradient(runner, point)
             if optimizer is None:
                 return _move(objective.space, search, point, slope)
-            return _move_by_optax(objective, X, search, point._replace(gram=None), slope, optimizer)
+            return _move_by_optax(objective, X, search, point, slope, optimizer)
 
         return choose(action, [lambda: search, move])
 
     try:
-        with settings.watch.open("", 0, traced):
+        with watch.open("", 0, traced):
             return repeat(lambda search: search.going, step, search)
     finally:
         if bar is not None:
@@ -212,11 +212,13 @@ def _begin(
 ) -> tuple[Coordinates, _Search]:
     first, dtype = points[0], objective.study.y.dtype
     worst = xp.asarray(xp.inf, dtype)
-    fits = Fits.blank(objective.study.tasks)
+    tasks = objective.study.tasks
+    zeros = xp.zeros((*tasks.splits.shape, tasks.size), dtype)
+    fits = Expansion(zeros, zeros[..., 0], zeros[..., 0] + 1)
     search = _Search(
         n_tried=xp.int32(0),
         next=first,
-        best=Evaluation(first, fits, worst, worst, (first, fits.scores)),
+        best=Evaluation(first, fits, worst, worst, (first, xp.zeros(tasks.held.shape, dtype))),
         optimizer_state=quasi_newton.init(first),
         idle=xp.int32(0),
         tried=jax.tree.map(lambda leaf: xp.full((length, *leaf.shape), xp.nan, dtype), first),
@@ -256,10 +258,7 @@ def _record(
         going=going,
     )
     action = (going & (count >= n_starts)).astype(xp.int32)
-    point = either(count == n_starts, best, point)
-    if best.gram is not None and count >= n_starts:  # no gradient will be taken there again
-        search = search._replace(best=best._replace(gram=None))
-    return search, point, action
+    return search, either(count == n_starts, best, point), action
 
 
 @bookkeeping()

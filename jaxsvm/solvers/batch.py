@@ -1,8 +1,8 @@
-"""Many small problems at once, which is how a GPU takes `vmap` over a fit.
+"""The solver's loop for many small problems at once.
 
-One small problem leaves a GPU idle between tiny steps, so a step costs the same for hundreds. Plain
-`vmap` would run every kind of round for every problem. Here each round is of one kind, for the
-problems that want it, and the others wait.
+Each round is of one kind, for the problems that want it, and the others wait. On a CPU that shares
+Python's cost among them. On a GPU, which one small problem leaves idle between tiny steps, it is
+the rule for `vmap`, which would otherwise run every kind of round for every problem.
 """
 
 from collections.abc import Callable
@@ -11,12 +11,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxsvm.problem.gram import OneOfSeveral, stored
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, threads
 from jaxsvm.solvers import newton, plan, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.plan import FIRST_BLOCK, Plan
@@ -26,7 +27,48 @@ from jaxsvm.solvers.settings import Goal
 # Matrices of a block's size that an interior-point step holds.
 BLOCK_COPIES = 4
 
+# Steps × variables in one round on a CPU: under a second's work, after which Ctrl-C is heard.
+ROUND_WORK = 2**31
+# A step's fixed cost, in variables.
+STEP_OVERHEAD = 200
+
 Solver = Callable[[QP, Array, Goal], Solution]
+
+
+def repeat_in_numpy(
+    one_round: Callable[..., tuple[State, Plan]], qp: QP, start: Array, carry: tuple[State, Plan]
+) -> tuple[State, Plan]:
+    """Take rounds until every problem of a batch in NumPy has ended."""
+    while carry[1].going.any():
+        among = _next_served(qp, carry[1])
+        if len(among) == len(carry[1].going):
+            carry = one_round(qp, start, carry)
+        else:
+            part = one_round(*_select((qp, start, carry), among))
+            carry = jax.tree.map(partial(_with_part, among), carry, part)
+    return carry
+
+
+def _next_served(qp: QP, plans: Any) -> np.ndarray:
+    """Blocks go first, so that all can then take their SMO steps together."""
+    kind = plans.round[plans.going].max()
+    among = np.flatnonzero(plans.going & (plans.round == kind))
+    if kind >= FIRST_BLOCK:
+        work = 0.5 * plans.block_size[among].astype(float) ** 3
+    else:
+        steps = np.minimum(plans.max_steps[among], smo.whole_budget(qp.size))
+        work = steps * float(qp.size + STEP_OVERHEAD)
+    return among[: max((np.cumsum(work) <= ROUND_WORK).sum(), threads.n_threads())]
+
+
+def _select(tree: Any, among: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf.T[among].T if np.ndim(leaf) else leaf, tree)
+
+
+def _with_part(among: np.ndarray, whole: np.ndarray, part: np.ndarray) -> np.ndarray:
+    whole = whole.copy(order="K")
+    whole[..., among] = part
+    return whole
 
 
 def batched_by_vmap(solve: Solver) -> Solver:

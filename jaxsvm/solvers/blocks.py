@@ -7,6 +7,7 @@ from typing import Any
 from jax import Array
 
 from jaxsvm import native
+from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.gram import StoredGram
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.problem.tiles import Subset
@@ -24,10 +25,15 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
     def decorate(in_jax: BlockSolver) -> BlockSolver:
         @compiled()
         @functools.wraps(in_jax)
-        def solve(*arguments: Any) -> Any:
+        def solve_one(*arguments: Any) -> Any:
             if backends.current().is_native:
                 return native.on_cpu(functools.partial(native.solve, method), in_jax, *arguments)
             return in_jax(*arguments)
+
+        def solve(block: Block, *limits: Array) -> Any:
+            if isinstance(block.gram, GramBatch):
+                return block.gram.solve(method, block, *limits)
+            return solve_one(block, *limits)
 
         return solve
 
@@ -35,7 +41,7 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
 
 
 def _is_read_in_place(qp: QP) -> bool:
-    return backends.current().is_native and isinstance(qp.gram, StoredGram)
+    return backends.current().is_native and isinstance(qp.gram, StoredGram | GramBatch)
 
 
 def capacities(qp: QP) -> tuple[int, ...]:

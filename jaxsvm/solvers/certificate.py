@@ -51,20 +51,21 @@ class State(NamedTuple):
 
 def blank_state(qp: QP) -> State:
     """The state at β = 0, which is not yet known to be feasible."""
-    zero, count = xp.zeros((), qp.linear.dtype), xp.int32(0)
+    zero = xp.zeros_like(qp.linear[0])
+    count = zero.astype(xp.int32)
     return State(
         beta=xp.zeros_like(qp.linear),
         residual=qp.linear,
         bias=xp.zeros_like(qp.constraints.totals),
         violation=zero + xp.inf,
         target=zero,
-        status=xp.asarray(Status.RUNNING.code),
+        status=count + Status.RUNNING.code,
         iterations=count,
         rounds=count,
         stalls=count,
         least_violation=zero + xp.inf,
         drift=zero,
-        single_suffices=xp.array(True),
+        single_suffices=count == 0,
     )
 
 
@@ -113,7 +114,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     reached = (violation <= target) & (drift <= xp.maximum(0.1 * tol, rounding))
     stalled = stalls >= MAX_STALLS
     verdicts = {
-        Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(),
+        Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(axis=0),
         Status.NOT_SEPARABLE: unbounded,
         Status.SOLVED: reached & (rounding <= tol),
         Status.PRECISION_LIMIT: reached | (stalled & near_rounding),
@@ -135,12 +136,12 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         stalls=stalls,
         least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
-        single_suffices=state.single_suffices & accepted & progress & ~misled.any(),
+        single_suffices=state.single_suffices & accepted & progress & ~misled.any(axis=0),
     )
 
 
 def _rounding_of(values: Array) -> Array:
-    return xp.finfo(values.dtype).eps * xp.abs(values).max()
+    return xp.finfo(values.dtype).eps * xp.abs(values).max(axis=0)
 
 
 def _stretch(qp: QP, beta: Array, residual: Array, drift: Array) -> tuple[Array, ...]:
@@ -153,14 +154,14 @@ def _stretch(qp: QP, beta: Array, residual: Array, drift: Array) -> tuple[Array,
     constraints = qp.constraints
     slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - residual)
     bound = xp.where(beta > 0, constraints.upper, constraints.lower)
-    longest = xp.where(beta != 0, bound / beta, xp.inf).min()
-    on_ray = (constraints.totals == 0).all() & (slope > 0) & (longest > 2)
+    longest = xp.where(beta != 0, bound / beta, xp.inf).min(axis=0)
+    on_ray = (constraints.totals == 0).all(axis=0) & (slope > 0) & (longest > 2)
     if surely(~on_ray):
         return beta, residual, drift, on_ray
 
-    scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max()
-    flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum() ** 2
-    unbounded = on_ray & flat & xp.isinf(longest) & (qp.ridge == 0).all()
+    scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max(axis=0)
+    flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum(axis=0) ** 2
+    unbounded = on_ray & flat & xp.isinf(longest) & (qp.ridge == 0).all(axis=0)
 
     factor = xp.minimum(slope / curvature, longest)
     stretched = on_ray & ~flat & (factor > 2)

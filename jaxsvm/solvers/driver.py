@@ -1,5 +1,6 @@
 """The loop that every solver runs in: propose a point, certify it, and plan the next round."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.gram import Gram, KernelGram, stored, stored_in_squares
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
@@ -17,10 +19,10 @@ from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.plan import Plan, begin, follow, propose_start, solution
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import Goal, Settings
-from jaxsvm.solvers.watch import Follower
+from jaxsvm.solvers.watch import Follower, Watch
 
 
-def solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
+def solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -> Solution:
     """Solve the QP from `start`, which need not be feasible."""
     if settings.solver in ("osqp", "primal") and qp.size > sizes.OSQP_LIMIT:
         raise ValueError(
@@ -29,8 +31,8 @@ def solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
         )
     if under_jit():  # even if every value is known, the loops must then be XLA's
         goal = jax.device_put(goal)
-    alone = partial(_solve, settings=settings)
-    if is_traced((qp, start, goal)) and settings.batch_size(qp.n_rows, qp.linear.dtype):
+    alone = partial(_solve, settings=settings, watch=watch)
+    if is_traced((qp, start, goal)) and settings.batch_size(qp.n_rows, qp.linear.dtype, watch):
         return batch.batched_by_vmap(alone)(qp, start, goal)
     return one_at_a_time(alone, qp, start, goal)
 
@@ -42,20 +44,19 @@ def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
     if not (in_numpy() and isinstance(gram, KernelGram) and gram.mesh is None):
         return rounded
     is_wide = lengths_of(gram.rows) is None and width_of(gram.rows) >= sizes.WIDE_ROW
-    has_room = settings.can_store(qp.n_rows, gram.diagonal.dtype)
-    if is_wide and has_room and qp.size <= backends.current().whole_set:
+    if is_wide and settings.stores(gram, reused=True) and qp.size <= backends.current().whole_set:
         return stored_in_squares(gram, qp.rows_in(qp.constraints.movable))
     return rounded
 
 
-def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
+def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -> Solution:
     solver, source = settings.solver, qp.gram
-    features, watch = source.features(), Follower(settings.watch, goal.tol)
+    features, follower = source.features(), Follower(watch, goal.tol, math.prod(start.shape[1:]))
     if settings.stores(source):
         qp = qp._replace(gram=stored(source))
     rounded = _quicker_gram(qp, settings) if solver in ("auto", "smo") else None
 
-    def rounds(state: State, plan: Plan) -> list[Callable[[], Proposal]]:
+    def rounds(qp: QP, start: Array, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
         """Those that the solver can take, in the order of their indices."""
         first = partial(propose_start, start)
         if solver in ("osqp", "primal"):
@@ -65,7 +66,7 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
                 return [first, partial(osqp.propose_primal, qp, source, state, plan.max_steps)]
             return [first, partial(osqp.propose_dual, qp, state, plan.max_steps)]
 
-        main = partial(smo.propose, qp, rounded, goal, state, plan.max_steps, watch)
+        main = partial(smo.propose, qp, rounded, goal, state, plan.max_steps, follower)
         if solver == "smo":
             return [first, main]
         block = partial(newton.propose_block, qp, state, plan.block_size)
@@ -74,12 +75,16 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings) -> Solution:
             newtons.append(partial(newton.propose_low_rank, qp, features, state))
         return [first, first if solver == "newton" else main, *newtons]
 
-    def one_round(carry: tuple[State, Plan]) -> tuple[State, Plan]:
+    def one_round(qp: QP, start: Array, carry: tuple[State, Plan]) -> tuple[State, Plan]:
         state, plan = carry
-        proposal = choose(plan.round, rounds(state, plan))
+        proposal = choose(plan.round.max(), rounds(qp, start, state, plan))
         state = certify(qp, goal, state, proposal)
         how: Any = {"solver": solver, "low_rank": features is not None}
-        return follow(qp, goal, state, plan, proposal.steps, watch(state.violation), **how)
+        return follow(qp, goal, state, plan, proposal.steps, follower(state.violation), **how)
 
-    state, plan = repeat(lambda carry: carry[1].going, one_round, begin(qp, goal))
+    first = begin(qp, goal)
+    if isinstance(qp.gram, GramBatch):
+        state, plan = batch.repeat_in_numpy(one_round, qp, start, first)
+    else:
+        state, plan = repeat(lambda carry: carry[1].going, partial(one_round, qp, start), first)
     return solution(qp, state, plan.newton_rounds, solver=solver)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import bookkeeping, compiled, largest, put, xp
+from jaxsvm.runtime.control import bookkeeping, compiled, top, xp
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.interior_point import Dense, LowRank, minimise, step_limit
@@ -27,9 +27,10 @@ def _own_violations(qp: QP, state: State) -> Array:
 
 def rung_needed(qp: QP, state: State) -> Array:
     """The index in the ladder of the smallest block with room for the unsettled rows."""
-    unsettled = (_own_violations(qp, state) >= 0).sum()
-    wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum())
-    return (xp.array(backends.current().ladder(qp.size)[:-1]) < wanted).sum(dtype=xp.int32)
+    unsettled = (_own_violations(qp, state) >= 0).sum(axis=0)
+    wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum(axis=0))
+    rungs = xp.array(backends.current().ladder(qp.size)[:-1])
+    return (rungs < xp.expand_dims(wanted, -1)).sum(axis=-1, dtype=xp.int32)
 
 
 @bookkeeping("capacity")
@@ -37,9 +38,8 @@ def propose_block(qp: QP, state: State, size: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
     urgency, free = _own_violations(qp, state) / state.violation, qp.constraints.free(state.beta)
     # Free rows go first if they leave room for others. No variable violates by more than 1 here.
-    priority = urgency + 2 * (free & (10 * free.sum() < 9 * size)).astype(urgency.dtype)
-    is_chosen = xp.arange(capacity, dtype=xp.int32) < size
-    chosen = put(xp.zeros_like(free), largest(priority, capacity), is_chosen)
+    priority = urgency + 2 * (free & (10 * free.sum(axis=0) < 9 * size)).astype(urgency.dtype)
+    chosen = top(priority, size, capacity)
     limits = (0.9 * state.target, step_limit(capacity), xp.array(False))
     return Proposal.of(
         *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.residual, *limits)

@@ -39,12 +39,12 @@ class Plan(NamedTuple):
 
 @bookkeeping()
 def begin(qp: QP, goal: Goal) -> tuple[State, Plan]:
-    finite = xp.isfinite(qp.gram.diagonal).all()
+    finite = xp.isfinite(qp.gram.diagonal).all(axis=0)
     status = xp.where(finite, Status.RUNNING.code, Status.OVERFLOW.code)
     status = xp.where(goal.valid_input, status, Status.INVALID_INPUT.code)
-    zero, state = xp.int32(0), blank_state(qp)._replace(status=status)
+    zero, state = xp.zeros_like(status), blank_state(qp)._replace(status=status)
     going = status == Status.RUNNING.code
-    return state, Plan(xp.int32(START), zero, zero, zero, zero, state.violation, going)
+    return state, Plan(zero + START, zero, zero, zero, zero, state.violation, going)
 
 
 @bookkeeping()
@@ -66,7 +66,7 @@ def follow(
     """Choose the next round, or end the solve if its budget is spent."""
     after_newton = last.round >= FIRST_BLOCK
     plan = Plan(
-        round=xp.int32(MAIN),
+        round=xp.full_like(last.round, MAIN),
         max_steps=goal.max_iter - state.iterations,
         block_size=last.block_size,
         smo_steps=xp.where(after_newton, 0, last.smo_steps + steps),
@@ -76,7 +76,7 @@ def follow(
     )
     spent = xp.array(False)
     if surely(state.status != Status.RUNNING.code):
-        return state, plan._replace(going=xp.array(False))
+        return state, plan._replace(going=xp.zeros_like(last.going))
     if solver in ("osqp", "primal"):
         spent = state.rounds > MAX_OSQP_ROUNDS
     elif solver == "newton":
@@ -132,7 +132,7 @@ def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Arr
     # A block that settled nothing was too small.
     rung = xp.minimum(newton.rung_needed(qp, state) + state.stalls, len(ladder) - 1)
     rung = xp.where((plan.newton_rounds == 0) & low_rank, len(ladder), rung)
-    index, size, cost = pick(np.array(rounds).astype(np.int32), rung)
+    index, size, cost = pick(np.array(rounds).astype(np.int32), rung).T
     return index, size, cost
 
 
@@ -142,7 +142,7 @@ def solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solutio
     if solver == "auto":
         used = (newton_rounds > 0).astype(xp.int32)
     else:
-        used = xp.int32(names.index("osqp" if solver == "primal" else solver))
+        used = xp.full_like(newton_rounds, names.index("osqp" if solver == "primal" else solver))
     report = Report(
         status=Name(state.status, STATUS_NAMES),
         solver=Name(used, names),

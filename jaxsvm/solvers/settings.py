@@ -18,10 +18,12 @@ SOLVERS = ("auto", "smo", "newton", "osqp")
 MIN_BUDGET, BUDGET_PER_ROW = 10_000_000, 100
 # Far enough under 2³¹ that the count of steps cannot overflow.
 MAX_BUDGET = 2**31 - 2**20
+# Megabytes that stand for an infinite `cache_size`.
+MAX_CACHE_SIZE = 2**30
 
 
 class Controls(TypedDict, total=False):
-    """Keywords that every fit takes. `Settings` has their defaults."""
+    """Keywords that every fit takes."""
 
     max_iter: int | None
     max_time: float | None
@@ -41,30 +43,15 @@ class Goal(NamedTuple):
     valid_input: Any  # false if a traced argument was bad
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(frozen=True)
 class Settings:
-    """One fit's settings, with its clock running. The fit may solve several QPs."""
+    """How to solve. The clock and the progress bar are a `Watch`, which travels beside these."""
 
     solver: str
     max_iter: int | None = None
-    max_time: float | None = None
-    verbose: bool | None = None
     shrinking: bool = True
     cache_size: float = 200.0
     mesh: Mesh | None = None
-
-    def __post_init__(self) -> None:
-        budget = self.max_iter
-        if budget is not None and not (isinstance(budget, numbers.Integral) and budget >= 0):
-            raise ValueError(f"max_iter must be None or a whole number, got {budget!r}.")
-        if self.max_time is not None:
-            _require_positive("max_time", self.max_time)
-        _require_positive("cache_size", self.cache_size)
-        if self.mesh is not None:
-            self.mesh = meshes.in_a_line(self.mesh)
-            if self.mesh.is_multi_process and self.max_time is not None:
-                raise ValueError("Hosts would not agree on when max_time is up; use max_iter.")
-        self.watch = Watch(self.max_time, self.verbose)
 
     def goal(self, tol: Any, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
         default = max(MIN_BUDGET, BUDGET_PER_ROW * n_rows)
@@ -73,22 +60,40 @@ class Settings:
             tol, np.int32(budget), np.bool_(self.shrinking), np.bool_(one_of_many), valid_input
         )
 
-    def can_store(self, n_rows: int, dtype: np.dtype) -> bool:
-        """Whether a whole Gram matrix fits in `cache_size` megabytes."""
-        return n_rows**2 * dtype.itemsize <= self.cache_size * 2**20
+    def room(self, dtype: Any) -> int:
+        """How many kernel values fit in `cache_size` megabytes."""
+        return int(min(self.cache_size, MAX_CACHE_SIZE) * 2**20) // np.dtype(dtype).itemsize
 
-    def stores(self, gram: Gram) -> bool:
-        """Whether one fit is faster with this whole Gram matrix, and has room for it."""
+    def stores(self, gram: Gram, reused: bool = False) -> bool:
+        """Whether to hold this whole Gram matrix, for one solve or `reused` by several."""
         n_rows, backend = len(gram.diagonal), backends.current()
-        most = backend.stored_rows // (2 if gram.is_costly else 1)
-        return n_rows <= most and self.can_store(n_rows, gram.diagonal.dtype)
+        is_small = n_rows <= backend.stored_rows // (2 if gram.is_costly else 1)
+        return (is_small or reused) and n_rows**2 <= self.room(gram.diagonal.dtype)
 
-    def batch_size(self, n_rows: int, dtype: np.dtype) -> int:
-        """How many Gram matrices' problems are solved together; 0 if each is solved alone."""
+    def batch_size(self, n_rows: int, dtype: np.dtype, watch: Watch) -> int:
+        """How many Gram matrices' problems XLA solves together; 0 if each is solved alone."""
         backend = backends.current()
-        # A batch has no clock, and only "auto" is sure to end soon.
-        suits = self.solver == "auto" and self.watch.max_time is None
+        # Such a batch has no clock, and only "auto" is sure to end soon.
+        suits = self.solver == "auto" and watch.max_time is None
         return backend.matrices_per_batch(n_rows, dtype) * (suits and n_rows <= backend.stored_rows)
+
+
+def settings_and_watch(solver: str, controls: Controls) -> tuple[Settings, Watch]:
+    """Check a caller's keywords, and start the clock."""
+    given: Any = dict(controls)
+    max_time, verbose = given.pop("max_time", None), given.pop("verbose", None)
+    if given.get("mesh") is not None:
+        given["mesh"] = meshes.in_a_line(given["mesh"])
+    settings = Settings(solver, **given)
+    budget = settings.max_iter
+    if budget is not None and not (isinstance(budget, numbers.Integral) and budget >= 0):
+        raise ValueError(f"max_iter must be None or a whole number, got {budget!r}.")
+    _require_positive("cache_size", settings.cache_size)
+    if max_time is not None:
+        _require_positive("max_time", max_time)
+        if settings.mesh is not None and settings.mesh.is_multi_process:
+            raise ValueError("Hosts would not agree on when max_time is up; use max_iter.")
+    return settings, Watch(max_time, verbose)
 
 
 def _require_positive(name: str, value: Any) -> None:

@@ -7,6 +7,7 @@ import threading
 import time
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxsvm.runtime.control import is_traced
@@ -29,7 +30,7 @@ def progress_bar(title: str, total: int, verbose: bool | None) -> Any:
 class Watch:
     """Follows a piece of work through its QPs, which may run side by side."""
 
-    def __init__(self, max_time: float | None, verbose: bool | None) -> None:
+    def __init__(self, max_time: float | None = None, verbose: bool | None = False) -> None:
         self.max_time, self.verbose = max_time, verbose
         self.deadline = time.monotonic() + (max_time or math.inf)
         self.bar: Any = None
@@ -67,7 +68,10 @@ class Watch:
         """Note a batch of QPs, of which this has an entry for each."""
         if self.bar is not None:
             solved.block_until_ready()
-            self.bar.update(min(100 * solved.size, self.bar.total - self.bar.n))
+            self.advance(100 * solved.size)
+
+    def advance(self, percents: int) -> None:
+        self.bar.update(max(min(percents, self.bar.total - self.bar.n), 0))
 
     @property
     def in_time(self) -> bool:
@@ -77,16 +81,16 @@ class Watch:
 
 
 class Follower:
-    """Follows one QP. Its progress is the share of the digits it needs that it has gained."""
+    """Follows `count` QPs. Their progress is the share of the digits needed that are gained."""
 
-    def __init__(self, watch: Watch, tol: Array) -> None:
-        self.watch, self.tol = watch, tol
+    def __init__(self, watch: Watch, tol: Array, count: int) -> None:
+        self.watch, self.tol, self.count = watch, tol, count
         self.first_violation, self.percent = math.nan, 0
 
     def __call__(self, violation: Array) -> bool:
         """Note the violation between a solver's steps, and say whether there is time to go on."""
-        if self.watch.bar is not None and not is_traced(violation) and math.isfinite(violation):
-            self._show(float(violation), float(self.tol))
+        if self.watch.bar is not None and not is_traced(violation) and np.isfinite(violation).all():
+            self._show(float(violation.max()), float(self.tol))
         return self.watch.in_time
 
     def _show(self, violation: float, tol: float) -> None:
@@ -95,5 +99,5 @@ class Follower:
         gained = math.log(self.first_violation / max(violation, tol))
         percent = max(int(100 * gained / math.log(self.first_violation / tol)), self.percent)
         self.watch.bar.set_postfix_str(f"KKT violation {violation:.1e}", refresh=False)
-        self.watch.bar.update(percent - self.percent)
+        self.watch.advance(self.count * (percent - self.percent))
         self.percent = percent

@@ -183,6 +183,43 @@ def test_a_malformed_call_is_an_error(K, message):
         jax.jit(native.product)(K, np.ones(3)).block_until_ready()
 
 
+def in_two_sides(K, n_left, missing=()):
+    """A batch of one, whose rows are kept in two parts and in reverse."""
+    n = len(K)
+    values = np.r_[K[::-1, :n_left].ravel(), K[::-1, n_left:].ravel()]
+    rank = np.arange(n)[::-1]
+    starts = np.array([[rank * n_left, n * n_left + rank * (n - n_left)]], np.int32)
+    starts[..., missing] = -1
+    return native.Layout(values, starts, np.array([[n_left, n - n_left]], np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_left", [0, 11, 37])
+def test_a_matrix_in_two_sides(n_left, dtype):
+    block = random_block(0, n_groups=2, K_dtype=dtype)
+    pinned = np.flatnonzero(~block.constraints.movable)
+    layout = in_two_sides(block.gram.matrix, n_left, pinned)
+    assert_allclose(native.products(layout, block.beta), Q_of(block) @ block.beta, atol=1e-13)
+    limits = (np.float64(1e-4), np.int32(10**6), np.True_)
+    for method in ("smo", "interior_point"):
+        beta, _ = native.solves(method, layout, *native.vectors_of(block), *limits)
+        assert violation(block, np.asarray(beta)) < 2e-4
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="missing"):
+        native.products(layout, np.ones(37)).block_until_ready()
+
+
+def test_threads_take_a_batch_in_any_order():
+    blocks = [random_block(seed) for seed in range(7)]
+    stack, order = np.stack([block.gram.matrix for block in blocks]), np.int32([3, 0, 6, 3, 1])
+    vectors = map(np.stack, zip(*(native.vectors_of(blocks[k]) for k in order), strict=True))
+    limits = (np.full(5, 1e-9), np.full(5, 10**6, np.int32), np.ones(5, bool))
+    layout = native.Layout(stack, order, counts=np.int32([5, 3]))
+    betas, _ = native.solves("smo", layout, *vectors, *limits)
+    assert_array_equal(betas, [solve("smo", blocks[k])[0] for k in order])
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="sizes"):
+        native.products(layout._replace(starts=order + 1), betas).block_until_ready()
+
+
 def test_jit_calls_them_and_an_export_does_without():
     X, y = signs()
     scores = jax.jit(lambda C: jaxsvm.fit_svc(kernels.RBF(1.0), X, y, C, tol=1e-8).predict(X) * C)

@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.models.runner import Runner
 from jaxsvm.runtime import backends
 from tests.problems import central_differences, classes, kkt_violation, rbf, signs
 
@@ -47,6 +48,16 @@ def test_a_batched_search_scores_as_libsvm_does():
 def test_batched_pairs_match_libsvm():
     ours, peer = (library.SVC(tol=1e-6).fit(*classes(4)) for library in (jaxsvm, sklearn.svm))
     assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+
+
+def test_a_tuner_solves_its_folds_together(monkeypatch):
+    calls, in_xla = [], Runner._in_xla
+    monkeypatch.setattr(Runner, "_in_xla", lambda *a: calls.append(a[1]) or in_xla(*a))
+    found = jaxsvm.TunedSVC(max_steps=1, tol=1e-8).fit(X, Y).history_
+    assert len(set(calls)) == 2, "the fits, and their adjoints"
+    with backends.impose(None):
+        expected = jaxsvm.TunedSVC(max_steps=1, tol=1e-8).fit(X, Y).history_
+    assert_allclose(*([record["loss"] for record in h] for h in (found, expected)), rtol=1e-4)
 
 
 def test_nested_vmap_solves_each_problem_and_has_its_gradient():

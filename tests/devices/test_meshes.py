@@ -16,7 +16,7 @@ from sklearn.base import clone
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.problem.gram import gram_of
-from jaxsvm.solvers.settings import Settings
+from jaxsvm.runtime import meshes
 from tests.devices import work
 from tests.devices.work import MANY, NEW, X, Y
 from tests.problems import central_differences, rbf
@@ -43,7 +43,7 @@ def test_four_devices(job, mesh):
 def test_each_device_computes_its_share_of_a_product(mesh):
     rows, coef = MANY[:1001], np.linspace(-1, 1, 1001)
     wanted = np.arange(1001) % 3 > 0
-    gram = gram_of(kernels.RBF(1.0), rows, wanted, Settings("auto", mesh=mesh).mesh)
+    gram = gram_of(kernels.RBF(1.0), rows, wanted, meshes.in_a_line(mesh))
     product = jax.jit(lambda gram: gram.quick_product(coef, wanted))
     assert_allclose(product(gram), wanted * (rbf(rows, rows, 0.5) @ coef), atol=1e-12)
     program = product.lower(gram).as_text()
@@ -78,6 +78,13 @@ def test_a_search_takes_its_estimators_mesh(mesh):
         return jaxsvm.SweepCV(svm, grid, cv=3).fit(X, Y).cv_results_["mean_test_score"]
 
     assert_array_equal(scores(mesh), scores(None))
+
+
+def test_a_sweep_on_a_mesh_keeps_to_max_time(mesh):
+    def converged(seconds):
+        return jaxsvm.sweep([kernels.RBF(1.0)], X, Y, [1, 9], mesh=mesh, max_time=seconds).converged
+
+    assert (converged(1e-9).any(), converged(1e3).all()) == (False, True)
 
 
 def test_two_hosts(tmp_path):

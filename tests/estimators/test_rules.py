@@ -42,7 +42,7 @@ def ctrl_c():
 @pytest.mark.parametrize("k", [2, 3])
 def test_an_interrupted_fit_leaves_the_last_one(k):
     svm = SVC(kernel="linear", solver="smo").fit(*classes(k))
-    before, threads = svm.decision_function(NEW), threading.active_count()
+    before = svm.decision_function(NEW)
     svm.set_params(C=1e9, max_iter=2**31, max_time=20)
     gc.collect()  # a collection during the fit could swallow the interrupt
     threading.Timer(0.3, _thread.interrupt_main).start()
@@ -50,8 +50,6 @@ def test_an_interrupted_fit_leaves_the_last_one(k):
         svm.fit(X * [1, 1e2, 1e4], classes(k, seed=1)[1] + 5)
     assert_array_equal(svm.decision_function(NEW), before)
     assert svm.classes_.tolist() == list(range(k))
-    for worker in threading.enumerate()[threads:]:
-        worker.join()
 
 
 def test_a_failed_fit_leaves_nothing():

@@ -1,18 +1,30 @@
 """The estimators that choose their own hyperparameters."""
 
+import os
+
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.svm
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    PredefinedSplit,
+    ShuffleSplit,
+    TimeSeriesSplit,
+)
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxsvm
-from jaxsvm import SweepCV, TunedSVC, TunedSVR
-from jaxsvm.estimators import search
+from jaxsvm import SVC, TunedSVC, TunedSVR
+from jaxsvm.estimators import devices, search
+from jaxsvm.runtime.threads import n_threads
 from tests.estimators.test_like_scikit_learn import run_check
 from tests.problems import ROWS, classes, curve
 
@@ -101,43 +113,61 @@ def test_budget_progress_and_too_few_rows(capsys):
         TunedSVC().fit(X[:2], [0, 1])
 
 
-# Where LIBSVM is a truth: a larger C shows its float32 kernel, and at a smaller one rounding can
-# leave it a free support vector, which moves its bias to an end of the interval.
-GRID = {"C": [10, 1, 100], "gamma": [0.05, "scale"]}
-SEARCHES = {
-    "binary": ("SVC", classes(), {}, {"scoring": ["accuracy", "roc_auc"], "refit": "roc_auc"}, {}),
-    "classes": ("SVC", classes(4), {"break_ties": False}, {"scoring": "f1_macro"}, {}),
-    "balanced": ("SVC", (X, X[:, 0] > 0.6), {"class_weight": "balanced"}, {}, {}),
-    "regression": ("SVR", curve(), {}, {"cv": GroupKFold(3)}, {"groups": np.arange(ROWS) % 7}),
-    "unbatched": ("NuSVR", curve(), {}, {"cv": 2}, {}),
-}
+@pytest.mark.parametrize(
+    "cv",
+    [
+        TimeSeriesSplit(3, test_size=1),
+        PredefinedSplit(np.where(np.arange(ROWS) == 77, 0, -1)),
+        ShuffleSplit(2, train_size=4, test_size=100, random_state=0),
+    ],
+)
+def test_a_sample_keeps_both_sides_of_the_splits(cv, monkeypatch):
+    for name, value in (("FIRST_SAMPLE", 16), ("NOT_MANY_MORE", 20)):
+        monkeypatch.setattr(search, name, value)
+    for seed in range(4):
+        tuned = TunedSVR(cv=cv, max_steps=0, random_state=seed).fit(*curve())
+        assert tuned.history_[0]["rows"] == 16
+        assert np.isfinite([record["loss"] for record in tuned.history_]).all()
 
 
-@pytest.mark.parametrize("in_pipeline", [False, True])
-@pytest.mark.parametrize("case", SEARCHES)
-def test_sweep_gives_the_grid_search(case, in_pipeline):
-    name, data, arguments, options, fit_options = SEARCHES[case]
-    results = []
-    for module, searcher in ((jaxsvm, SweepCV), (sklearn.svm, GridSearchCV)):
-        model, grid = getattr(module, name)(tol=1e-6, **arguments), GRID
-        if in_pipeline:
-            model = make_pipeline(StandardScaler(), model)
-            grid = {f"{name.lower()}__{key}": values for key, values in GRID.items()}
-        results.append(searcher(model, grid, **options).fit(*data, **fit_options))
-    ours, peer = results
-    assert set(ours.cv_results_) == set(peer.cv_results_)
-    for key in (key for key in peer.cv_results_ if "_test_" in key and "rank" not in key):
-        assert_allclose(ours.cv_results_[key], peer.cv_results_[key], atol=2e-3, err_msg=key)
-    assert ours.best_params_ == peer.best_params_
-    assert_allclose(
-        [ours.best_score_, ours.score(*data)], [peer.best_score_, peer.score(*data)], atol=1e-3
+def test_a_splitter_sees_the_callers_table():
+    class ByIndex(KFold):
+        def split(self, X, y=None, groups=None):
+            yield X.index < 0, X.index >= 0
+
+    frame, early = pd.DataFrame(X, np.arange(ROWS) - 90), np.arange(ROWS) < 90
+    found, expected = (
+        TunedSVC(cv=cv, max_steps=0).fit(frame, Y).best_loss_
+        for cv in (ByIndex(), [(early, ~early)])
     )
+    assert found == expected
 
 
-def test_sweep_with_weights_equals_fitting_one_at_a_time():
-    (rows, y), weights = classes(3), np.arange(ROWS) % 4
-    ours, plain = (
-        s(jaxsvm.SVC(tol=1e-8), GRID).fit(rows, y, sample_weight=weights)
-        for s in (SweepCV, GridSearchCV)
-    )
-    assert_array_equal(ours.cv_results_["mean_test_score"], plain.cv_results_["mean_test_score"])
+@sklearn.config_context(enable_metadata_routing=True)
+def test_a_group_splitter_gets_its_groups_under_routing():
+    groups, tuner = np.arange(ROWS) % 7, TunedSVC(cv=GroupKFold(3), max_steps=0)
+    routed = make_pipeline(FunctionTransformer(), clone(tuner)).fit(X, Y, groups=groups)
+    assert routed[-1].history_ == tuner.fit(X, Y, groups=groups).history_
+    with pytest.raises(ValueError, match="groups"):
+        make_pipeline(FunctionTransformer(), TunedSVC()).fit(X, Y, groups=groups)
+
+
+def test_n_jobs(monkeypatch):
+    seen, solve = [], SVC._solve
+
+    def count(**arguments):
+        SVC(**arguments).fit(X, Y)
+        return seen.pop()
+
+    monkeypatch.setattr(SVC, "_solve", lambda *a, **k: seen.append(n_threads()) or solve(*a, **k))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
+    monkeypatch.setattr(devices, "_cpu_quota", lambda: 64)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert [count(n_jobs=n) for n in (None, 1, 5, -1, -3)] == [12, 1, 5, 12, 10]
+    with joblib.parallel_config(n_jobs=3):
+        assert (count(), count(n_jobs=2)) == (3, 2)
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")  # as in one of joblib's workers
+    assert count() == 4
+    assert TunedSVC(n_jobs=3, max_steps=0).fit(X, Y).best_estimator_.n_jobs == 3
+    with pytest.raises(ValueError, match="n_jobs"):
+        count(n_jobs=0)

@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.io import fields, serialiser
 from tests.problems import classes, rbf
 
 FIXTURES = Path(__file__).parent / "models"
@@ -67,6 +68,30 @@ def test_version_1_files_still_open():
         path = FIXTURES / name
         model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else jaxsvm.load(path)
         assert_allclose(outputs(model, np.array(expected["X"]))[-1], expected["scores"], atol=1e-9)
+
+
+def test_a_file_does_not_depend_on_private_names(tmp_path, monkeypatch):
+    svm = jaxsvm.SVC().fit(X, Y)
+    svm._scratch, svm._width = object(), vars(svm).pop("_gamma")
+    monkeypatch.setitem(fields.PRIVATE, "_gamma", "_width")
+    jaxsvm.save(svm, tmp_path / "model")
+    assert jaxsvm.load(FIXTURES / "v1-svc.jaxsvm")._width > 0
+    monkeypatch.undo()
+    assert jaxsvm.load(tmp_path / "model")._gamma == svm._width
+
+
+def test_version_1_files_lose_no_field():
+    def check(node):
+        if isinstance(node, dict) and node.get("type") == "estimator":
+            loaded = serialiser.decode(node, arrays)
+            assert set(node["state"]) <= set(fields.fields_of(loaded)), path.name
+        for child in node.values() if isinstance(node, dict) else node:
+            if isinstance(child, dict | list):
+                check(child)
+
+    for path in FIXTURES.glob("*.jaxsvm"):
+        with np.load(path) as arrays:
+            check(json.loads(arrays["model.json"]))
 
 
 @pytest.fixture

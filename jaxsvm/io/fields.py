@@ -1,0 +1,64 @@
+"""What a model file holds of each estimator, besides its constructor's arguments.
+
+The names here are the file's, and never change. If an attribute is renamed, only its entry in
+`PRIVATE` does.
+"""
+
+import inspect
+from typing import Any
+
+from jaxsvm.estimators.classifiers import SVC, NuSVC
+from jaxsvm.estimators.one_class import OneClassSVM
+from jaxsvm.estimators.regressors import SVR, NuSVR
+from jaxsvm.estimators.sweep_cv import SweepCV
+from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+
+# The attribute behind each field that is not a public one.
+PRIVATE = {
+    "_kernel": "_kernel",
+    "_gamma": "_gamma",
+    "_coef_unit": "_coef_unit",
+    "_function": "_function",
+    "_function_rows": "_function_rows",
+    "_pair_reports": "_pair_reports",
+    "_vote_order": "_vote_order",
+}
+
+_INPUT = "n_features_in_ feature_names_in_"
+_SVM = (
+    f"{_INPUT} shape_fit_ support_ support_vectors_ n_support_ dual_coef_ intercept_ n_iter_ "
+    "fit_status_ report_ _kernel _gamma _coef_unit _function _function_rows"
+)
+_CLASSIFIER = f"{_SVM} classes_ class_weight_ probA_ probB_ _pair_reports _vote_order"
+_TUNER = f"{_INPUT} best_estimator_ best_params_ best_loss_ history_ feature_importances_"
+FIELDS = {
+    SVC: _CLASSIFIER,
+    NuSVC: _CLASSIFIER,
+    SVR: _SVM,
+    NuSVR: _SVM,
+    OneClassSVM: f"{_SVM} offset_",
+    TunedSVC: f"{_TUNER} classes_",
+    TunedSVR: _TUNER,
+    SweepCV: "feature_names_in_ cv_results_ best_estimator_ best_params_ best_score_ best_index_ "
+    "n_splits_ multimetric_ refit_time_",
+}
+# These arguments describe a machine, and a file must open on any.
+LOCAL = ("device",)
+
+
+def fields_of(estimator: Any) -> dict[str, Any]:
+    """Those that it has. Of scikit-learn's own estimators, they are the public attributes."""
+    state, kind = vars(estimator), type(estimator)
+    fitted = [name for name in state if name.endswith("_") and not name.startswith("_")]
+    names = [name for name in inspect.signature(kind).parameters if name not in LOCAL]
+    names += FIELDS[kind].split() if kind in FIELDS else fitted
+    return {name: state[key] for name in names if (key := PRIVATE.get(name, name)) in state}
+
+
+def estimator_from(kind: Any, fields: dict[str, Any]) -> Any:
+    # An argument that is newer than the file keeps its default.
+    arguments = inspect.signature(kind).parameters
+    estimator = kind(**{name: fields[name] for name in arguments if name in fields})
+    known = FIELDS[kind].split() if kind in FIELDS else fields
+    vars(estimator).update({PRIVATE.get(n, n): fields[n] for n in known if n in fields})
+    return estimator

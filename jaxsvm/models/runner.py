@@ -1,0 +1,313 @@
+"""The one runner of many fits: kernels × tasks × splits, each along a path of formulations.
+
+It alone decides which Gram matrices are stored or shared, and how the cells are taken:
+
+- in XLA, together on a GPU or dealt over a mesh;
+- in batches, through NumPy and the native solvers, if they are small and on a CPU;
+- or else one by one, on threads where their values are known.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm.kernels import Kernel, Linear
+from jaxsvm.models.path import Cell, Fits, follow_path
+from jaxsvm.models.tasks import Tasks
+from jaxsvm.problem.batches import STRIPE_ROWS, CacheFullError, GramBatch, RowCache, Stack
+from jaxsvm.problem.formulations import Expansion, Formulation
+from jaxsvm.problem.gram import Gram, gram_of, part_of, stored
+from jaxsvm.rows.matrix import Matrix, shareable
+from jaxsvm.runtime import backends, meshes, threads
+from jaxsvm.runtime.control import (
+    compiled,
+    is_traced,
+    library_for,
+    map_in_batches,
+    map_over,
+    steering,
+    under_jit,
+)
+from jaxsvm.solvers.settings import Goal, Settings
+from jaxsvm.solvers.watch import Watch
+
+# Cells that a device of a mesh takes, one after another, before all wait for the slowest.
+CELLS_PER_DEVICE = 8
+# The most rows of a problem in a batch. Larger ones gain more from float32 and from shrinking.
+BATCHED_ROWS = 4096
+# Problems of up to this many rows are small: all their kernel values cost less than choosing some.
+SMALL_ROWS = 256
+# The rows of all a batch's problems, whose vectors should stay near a core's cache.
+BATCH_ROWS = 2**17
+# Kernels share a batch until it has this many problems.
+FULL_BATCH = 8
+
+
+# A function of a cell, its own item, what all cells share, and the settings and the watch.
+Work = Callable[..., Any]
+
+
+class Runner:
+    def __init__(self, X: Matrix, tasks: Tasks, settings: Settings, watch: Watch) -> None:
+        self.X, self.tasks, self.settings, self.watch = X, tasks, settings, watch
+        self._last: tuple[Kernel, Gram] | None = None
+
+    def fit(
+        self,
+        kernels: Sequence[Kernel],
+        path: Formulation,
+        goal: Goal,
+        starts: Expansion | None = None,
+        keeps_models: bool = True,
+    ) -> Fits:
+        """`path` is a stack of formulations, and `starts` has the axes tasks × cells."""
+        work = _FOLLOW_PATH[self.tasks.of_classes, keeps_models]
+        return self.map(work, kernels, starts, (path, goal), len(jax.tree.leaves(path)[0]))
+
+    def map(
+        self, work: Work, kernels: Sequence[Kernel], items: Any, shared: Any, n_solves: int = 1
+    ) -> Any:
+        """`work` on each cell for each kernel. It solves `n_solves` QPs on the cell's matrix."""
+        tasks, settings, watch = self.tasks, self.settings, self.watch
+        traced = under_jit() or is_traced((kernels, self.X, tasks, items, shared))
+        shape = (len(kernels), *tasks.splits.shape)
+        n_cells, reused = int(np.prod(shape)), shape[2] * n_solves > 1
+        together = settings.batch_size(tasks.size, self.X.dtype, watch)
+        # A mesh shares out the rows of one fit's products, unless there are more fits and no clock.
+        is_dealt = watch.max_time is None and (reused or len(kernels) > 1)
+        if is_dealt if settings.mesh else together and n_cells * n_solves > 1:
+            results = self._in_xla(work, kernels, items, shared, together, traced)
+        elif n_cells > 1 and not traced and self._suits_batches(kernels[0]):
+            with threads.serial_lapack():
+                results = self._in_batches(work, kernels, items, shared)
+        else:
+            return self._one_by_one(work, kernels, items, shared, reused, traced)
+        return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)
+
+    def _cells(self, n_kernels: int) -> np.ndarray:
+        """A row for each cell: the numbers of its kernel, of its task, and within that."""
+        return np.indices((n_kernels, *self.tasks.splits.shape), np.int32).reshape(3, -1).T
+
+    def _whole_gram(self, kernel: Kernel, store: bool) -> Gram:
+        """Of all the rows. The last is kept, since a gradient follows a fit with its kernel."""
+        last, is_known = self._last, not (under_jit() or is_traced((kernel, self.X, self.tasks)))
+        if is_known and last and _are_equal(last[0], kernel):
+            return last[1]
+        self._last = last = None
+        gram = gram_of(kernel, self.X, self.tasks.included, self.settings.mesh)
+        gram = _kept(gram, self.settings) if store else gram
+        self._last = (kernel, gram) if is_known else None
+        return gram
+
+    def _matrices_that_fit(self, striped: bool = True) -> int:
+        """A pair's rows are cached against two whole stripes, which may be wider than it is."""
+        size = self.tasks.size
+        width = size + 2 * STRIPE_ROWS * (striped and self.tasks.pairs is not None)
+        return self.settings.room(self.X.dtype) // (size * width)
+
+    def _one_by_one(
+        self, work: Work, kernels: Any, items: Any, shared: Any, reused: bool, traced: bool
+    ) -> Any:
+        X, settings, watch = self.X, self.settings, self.watch
+        tasks = jax.tree.map(jnp.asarray, self.tasks) if traced else self.tasks
+        items = jax.tree.map(jnp.asarray, items) if traced else items
+        # Solves that share devices must take them in one order.
+        most = 1 if settings.mesh else threads.POOL_SIZE
+        holding = min(most, (reused and self._matrices_that_fit(striped=False)) or most)
+
+        def of_kernel(kernel: Kernel) -> Any:
+            shared_gram = None
+            if tasks.pairs is None:
+                shared_gram = self._whole_gram(kernel, store=reused)
+            elif X.shape[0] <= backends.current().stored_rows:
+                shared_gram = self._whole_gram(kernel, store=True)
+
+            def of_task(task: Array) -> Any:
+                if shared_gram is None:
+                    gram = tasks.gram(kernel, X, task, settings.mesh)
+                    gram = _kept(gram, settings) if reused else gram
+                elif tasks.pairs is None:
+                    gram = shared_gram
+                else:
+                    gram = part_of(shared_gram, tasks.rows(task)[0])
+
+                def of_cell(cell: Array) -> Any:
+                    return _do(work, gram, tasks, task, cell, items, shared, settings, watch)
+
+                return map_over(of_cell, _numbers(tasks.splits.shape[1]), traced, most)
+
+            return map_over(of_task, _numbers(len(tasks.splits)), traced, holding)
+
+        if traced:
+            stack = _stacked(kernels, X.dtype)
+            return map_over(lambda k: of_kernel(_one_of(stack, k)), _numbers(len(kernels)), traced)
+        return map_over(lambda k: of_kernel(kernels[k]), _numbers(len(kernels)), traced, holding)
+
+    def _in_xla(
+        self, work: Work, kernels: Any, items: Any, shared: Any, together: int, traced: bool
+    ) -> Any:
+        mesh = self.settings.mesh
+        everything = (_stacked(kernels, self.X.dtype), self.X, self.tasks, items, shared)
+        everything = meshes.replicate(everything, mesh)
+
+        def of_cells(cells: Array) -> Any:
+            results = _cells_in_xla(cells, everything, work, self.settings, bool(together))
+            if isinstance(results, Fits):
+                self.watch.count(results.report.iterations)
+            return results
+
+        most, n_devices = together or CELLS_PER_DEVICE, mesh.size if mesh else 1
+        return map_in_batches(of_cells, self._cells(len(kernels)), most, traced, n_devices)
+
+    def _suits_batches(self, kernel: Kernel) -> bool:
+        settings, size = self.settings, self.tasks.size
+        is_native = backends.current().is_native and not settings.mesh and settings.solver != "osqp"
+        is_small = size <= (2 * SMALL_ROWS if isinstance(kernel, Linear) else BATCHED_ROWS)
+        return is_native and is_small and self._matrices_that_fit() > 0
+
+    def _in_batches(self, work: Work, kernels: Any, items: Any, shared: Any) -> Any:
+        self.X, self.tasks, items = jax.device_get((self.X, self.tasks, items))
+        tasks, cells = self.tasks, self._cells(len(kernels))
+
+        def do(gram: Gram, batch: np.ndarray) -> Any:
+            _, task, cell = batch.T
+            results = _do(work, gram, tasks, task, cell, items, shared, self.settings, self.watch)
+            return jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), results)
+
+        most_workers = min(threads.n_threads(), self._matrices_that_fit())
+        sets = self._sets_of_cells(cells, len(kernels), most_workers)
+        most = max(BATCH_ROWS // tasks.size, 1)
+        batches = [part for own in sets for part in np.array_split(own, -(-len(own) // most))]
+        n_workers = min(most_workers, len(batches))
+
+        @steering
+        def run(batch: np.ndarray) -> list[Any]:
+            if tasks.pairs is None:
+                return [do(self._stack_for(kernels, cells[batch]), cells[batch])]
+            return self._on_row_cache(do, kernels[cells[batch[0], 0]], cells[batch], n_workers)
+
+        results = itertools.chain(*threads.side_by_side(run, batches, n_workers))
+        places = np.argsort(np.concatenate(batches))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[places], *results)
+
+    def _sets_of_cells(self, cells: np.ndarray, n_kernels: int, n_workers: int) -> list[Any]:
+        """The numbers of the cells that may share a batch, in the order that shares most."""
+        tasks, numbers = self.tasks, np.arange(len(cells)).reshape(n_kernels, -1)
+        if tasks.pairs is not None:
+            classes_per_stripe = max(2 * STRIPE_ROWS // tasks.size, 1)
+            stripes = np.sort(tasks.pairs.classes)[cells[numbers[0], 1]] // classes_per_stripe
+            return list(numbers[:, np.lexsort(stripes.T[::-1])])
+        stacked = min(FULL_BATCH // numbers.shape[1], self._matrices_that_fit() // n_workers)
+        n_sets = max(-(-n_kernels // max(stacked, 1)), min(n_workers, n_kernels))
+        # Neighbouring kernels are about as hard, so they go to different threads.
+        return [numbers[k::n_sets].ravel() for k in range(n_sets)]
+
+    def _stack_for(self, kernels: Any, batch: np.ndarray) -> Gram:
+        numbers, which = np.unique(batch[:, 0], return_inverse=True)
+        grams = [stored(self._whole_gram(kernels[k], store=True)) for k in numbers]
+        matrices = grams[0].matrix[None]
+        if len(grams) > 1:
+            stack = shareable((len(grams), *matrices.shape[1:]), matrices.dtype)
+            matrices = np.stack([gram.matrix for gram in grams], out=stack)
+        diagonals: Any = np.stack([gram.diagonal for gram in grams])[which].T
+        return GramBatch(diagonals, which.astype(np.int32), Stack(matrices))
+
+    def _on_row_cache(self, do: Work, kernel: Kernel, batch: np.ndarray, n_workers: int) -> Any:
+        """How many rows a batch needs is known only afterwards. One that overflows is halved."""
+        tasks, gram = self.tasks, self._whole_gram(kernel, store=False)
+        assert tasks.pairs is not None
+        order, starts, counts, classes = tasks.pairs
+        is_partial = tasks.size > SMALL_ROWS and len(order) > backends.current().stored_rows
+        results, step = [], len(batch)
+        while len(batch):
+            pairs, rows = classes[batch[:step, 1]], tasks.rows(batch[:step, 1])[0]
+            members = {label: order[starts[label] :][: counts[label]] for label in np.unique(pairs)}
+            room = self.settings.room(self.X.dtype) // n_workers
+            cache = RowCache(gram, members, pairs, rows, room, is_partial)
+            try:
+                grams = GramBatch(gram.diagonal[rows], _numbers(len(pairs)), cache)
+                results.append(do(grams, batch[:step]))
+                batch = batch[step:]
+            except CacheFullError:
+                if not (step := len(pairs) // 2):
+                    raise
+        return results
+
+
+def runs_at_once(settings: Settings, n_rows: int, n_kernels: int) -> int:
+    """How many runners, each with rows of its own, should work side by side."""
+    if settings.mesh is not None or n_kernels >= threads.n_threads():
+        return 1
+    return settings.room(np.float64) // n_rows**2 or threads.POOL_SIZE
+
+
+def _kept(gram: Gram, settings: Settings) -> Gram:
+    """For several solves: stored if it fits, unless it has features, which solve it sooner."""
+    is_stored = settings.stores(gram, reused=True) and gram.features() is None
+    return stored(gram) if is_stored else gram
+
+
+def _numbers(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.int32)
+
+
+def _stacked(kernels: Sequence[Kernel], dtype: Any) -> Kernel:
+    return jax.tree.map(lambda *leaves: library_for(leaves).asarray(leaves, dtype), *kernels)
+
+
+def _one_of(stack: Kernel, number: Array) -> Kernel:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[number], stack)
+
+
+def _are_equal(kernel: Kernel, other: Kernel) -> bool:
+    return all(map(np.array_equal, jax.tree.leaves(kernel), jax.tree.leaves(other)))
+
+
+def _do(
+    work: Work,
+    gram: Gram,
+    tasks: Tasks,
+    task: Any,
+    cell: Any,
+    items: Any,
+    shared: Any,
+    settings: Settings,
+    watch: Watch,
+) -> Any:
+    held, item = jax.tree.map(lambda leaf: leaf[task, cell].T, (tasks.held, items))
+    problem = Cell(gram, *tasks.problem(task, cell), held)
+    return work(problem, item, shared, settings=settings, watch=watch)
+
+
+@compiled("work", "settings", "together")
+def _cells_in_xla(
+    cells: Array, everything: Any, work: Work, settings: Settings, together: bool
+) -> Any:
+    alone = dataclasses.replace(settings, mesh=None)
+
+    def of_cell(everything: Any, numbers: Array) -> Any:
+        kernels, X, tasks, items, shared = everything
+        gram = tasks.gram(_one_of(kernels, numbers[0]), X, numbers[1])
+        gram = _kept(gram, settings)
+        return _do(work, gram, tasks, numbers[1], numbers[2], items, shared, alone, Watch())
+
+    def on_device(cells: Array, everything: Any) -> Any:
+        work = partial(of_cell, everything)
+        return jax.vmap(work)(cells) if together else lax.map(work, cells)
+
+    return meshes.deal(on_device, settings.mesh, jnp.asarray(cells), everything)
+
+
+# XLA keys its compiled code on the function, so each form is made once.
+_FOLLOW_PATH = {
+    (of_classes, keeps): partial(follow_path, of_classes=of_classes, keeps_models=keeps)
+    for of_classes in (False, True)
+    for keeps in (False, True)
+}

@@ -1,0 +1,161 @@
+"""The Gram matrices of a batch of problems in NumPy, which the native solvers read in place."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxsvm import native
+from jaxsvm.problem import chunks
+from jaxsvm.problem.gram import Gram, KernelGram
+from jaxsvm.rows.matrix import shareable
+from jaxsvm.runtime import threads
+from jaxsvm.runtime.control import compiled, static
+
+# Small classes share a stripe of up to this many rows, so that a kernel call has enough to do.
+STRIPE_ROWS = 512
+# Batches are padded to a power of this, since each length is compiled.
+PADDING_BASE = 8
+
+
+class CacheFullError(Exception):
+    """The batch needs more kernel values than `cache_size` holds."""
+
+
+class Stack:
+    """Whole matrices, each of which serves some of the problems."""
+
+    is_partial = False
+
+    def __init__(self, matrices: Any) -> None:
+        self.matrices = matrices
+
+    def layout(self, which: np.ndarray, _: np.ndarray) -> native.Layout:
+        return native.Layout(self.matrices, _padded(which))
+
+
+class RowCache:
+    """Rows of the kernel matrix for pairs of classes, computed when they are first needed.
+
+    The columns are cut into stripes of whole classes, and a row is kept stripe by stripe. So its
+    values against a class are computed once, for all the pairs that the class is in.
+    """
+
+    def __init__(
+        self,
+        gram: Gram,
+        members: dict[int, np.ndarray],
+        pairs: np.ndarray,
+        rows: Any,
+        room: int,
+        is_partial: bool,
+    ) -> None:
+        """A problem's `rows` are the `members` of its first class and then those of its second."""
+        self.gram, self.rows, self.is_partial = gram, rows.T, is_partial
+        stripe_of, place, count = np.zeros((3, max(members) + 1), np.int32)
+        self.stripes = [np.zeros(0, np.int32)]
+        for label, own in members.items():
+            if 0 < len(self.stripes[-1]) > STRIPE_ROWS - len(own):
+                self.stripes.append(own[:0])
+            stripe_of[label], place[label] = len(self.stripes) - 1, len(self.stripes[-1])
+            count[label], self.stripes[-1] = len(own), np.append(self.stripes[-1], own)
+        self.stripe_of, self.place, self.widths = stripe_of[pairs], place[pairs], count[pairs]
+        self.columns: dict[int, Any] = {}
+
+        self.values = shareable((min(room, np.iinfo(np.int32).max),), gram.diagonal.dtype)
+        self.used = 1  # so that a start of 0 can mean "missing"
+        self.start_in_stripe = np.zeros((len(self.stripes), len(gram.diagonal)), np.int32)
+        self.starts = np.full((len(pairs), 2, len(rows)), -1, np.int32)
+
+    def loaded(self, which: np.ndarray) -> np.ndarray:
+        return (self.starts[which, 0] >= 0).T
+
+    def layout(self, which: np.ndarray, wanted: np.ndarray) -> native.Layout:
+        problems, positions = np.nonzero((wanted & ~self.loaded(which)).T)
+        if len(problems):
+            problems = which[problems]
+            stripes, rows = self.stripe_of[problems], self.rows[problems, positions][:, None]
+            is_missing = self.start_in_stripe[stripes, rows] == 0
+            self._load((stripes.astype(np.int64) << 32 | rows)[is_missing])
+            starts = self.start_in_stripe[stripes, rows] + self.place[problems]
+            self.starts[problems, :, positions] = starts
+        return native.Layout(
+            self.values, *(_padded(a[which].T) for a in (self.starts, self.widths))
+        )
+
+    def _load(self, keys: np.ndarray) -> None:
+        """A key is a stripe and a row, in 32 bits each."""
+        keys = np.sort(keys)
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        jobs = []
+        for part in np.split(keys, np.flatnonzero(np.diff(keys >> 32)) + 1) if len(keys) else ():
+            stripe, rows = int(part[0] >> 32), part.astype(np.int32)
+            start, width = self.used, len(self.stripes[stripe])
+            self.used += len(rows) * width
+            if self.used > len(self.values):
+                raise CacheFullError
+            self.start_in_stripe[stripe, rows] = np.arange(start, self.used, width)
+            jobs.append((stripe, rows, self.values[start : self.used].reshape(-1, width)))
+        threads.side_by_side(self._compute, sorted(jobs, key=lambda job: -job[2].size))
+
+    def _compute(self, job: tuple[int, np.ndarray, np.ndarray]) -> None:
+        (stripe, rows, out), gram = job, self.gram
+        if not isinstance(gram, KernelGram):
+            out[...] = vars(gram)["matrix"][np.ix_(rows, self.stripes[stripe])]
+            return
+        if stripe not in self.columns:
+            width = chunks.width_for(gram.rows, list(map(len, self.stripes)))
+            self.columns[stripe] = chunks.as_columns(gram.rows, self.stripes[stripe], width)
+        chunks.rectangle(gram.kernel, gram.rows, rows, self.columns[stripe], out)
+
+
+class GramBatch(Gram):
+    """`diagonal` is rows × problems, and `which` has each problem's number in the `source`."""
+
+    which: Any
+    source: Any = static()
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a solver should ask for few rows, rather than for all at once."""
+        return bool(self.source.is_partial)
+
+    @property
+    def loaded(self) -> Array:
+        return self.source.loaded(self.which)
+
+    def product(self, coef: Array, rows: Any, columns: Any) -> Array:
+        if not columns.any():
+            return coef
+        return _products(self._layout(columns), _padded(coef))[: len(self.which)].T
+
+    def solve(self, method: str, block: Any, *limits: Array) -> tuple[Array, Array]:
+        """`native.solve` for each problem."""
+        per_problem = [np.broadcast_to(limit, self.which.shape) for limit in limits]
+        arguments = map(_padded, (*native.vectors_of(block), *per_problem))
+        beta, steps = _solves(method, self._layout(block.constraints.movable), *arguments)
+        return beta[: len(self.which)].T, steps[: len(self.which)]
+
+    def _layout(self, wanted: Any) -> native.Layout:
+        counts = np.array([len(self.which), threads.n_threads()], np.int32)
+        return self.source.layout(self.which, wanted)._replace(counts=counts)
+
+    def tile(self, indices: Array) -> Array:
+        raise TypeError("A batch is read in place.")
+
+    def take(self, indices: Array) -> Gram:
+        raise TypeError("A batch is read in place.")
+
+
+def _padded(array: Any) -> Any:
+    """With the problems' axis first, and spare rows that are never read."""
+    count, length = array.shape[-1], PADDING_BASE
+    while length < count:
+        length *= PADDING_BASE
+    padded = shareable((length, *array.T.shape[1:]), array.dtype)
+    padded[:count] = array.T
+    return padded
+
+
+_products = compiled()(native.products)
+_solves = compiled("method")(native.solves)
