@@ -46,8 +46,6 @@ BATCHED_ROWS = 4096
 SMALL_ROWS = 256
 # The rows of all a batch's problems, whose vectors should stay near a core's cache.
 BATCH_ROWS = 2**17
-# Kernels share a batch until it has this many problems.
-FULL_BATCH = 8
 
 
 # A function of a cell, its own item, what all cells share, and the settings and the watch.
@@ -181,11 +179,10 @@ class Runner:
             results = _do(work, gram, tasks, task, cell, items, shared, self.settings, self.watch)
             return jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), results)
 
-        most_workers = min(threads.n_threads(), self._matrices_that_fit())
-        sets = self._sets_of_cells(cells, len(kernels), most_workers)
-        most = max(BATCH_ROWS // tasks.size, 1)
+        sets, most = self._sets_of_cells(cells, len(kernels)), max(BATCH_ROWS // tasks.size, 1)
         batches = [part for own in sets for part in np.array_split(own, -(-len(own) // most))]
-        n_workers = min(most_workers, len(batches))
+        stacked = len(np.unique(cells[batches[0], 0]))
+        n_workers = min(threads.n_threads(), len(batches), self._matrices_that_fit() // stacked)
 
         @steering
         def run(batch: np.ndarray) -> list[Any]:
@@ -197,27 +194,30 @@ class Runner:
         places = np.argsort(np.concatenate(batches))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[places], *results)
 
-    def _sets_of_cells(self, cells: np.ndarray, n_kernels: int, n_workers: int) -> list[Any]:
+    def _sets_of_cells(self, cells: np.ndarray, n_kernels: int) -> list[Any]:
         """The numbers of the cells that may share a batch, in the order that shares most."""
         tasks, numbers = self.tasks, np.arange(len(cells)).reshape(n_kernels, -1)
         if tasks.pairs is not None:
             classes_per_stripe = max(2 * STRIPE_ROWS // tasks.size, 1)
             stripes = np.sort(tasks.pairs.classes)[cells[numbers[0], 1]] // classes_per_stripe
             return list(numbers[:, np.lexsort(stripes.T[::-1])])
-        stacked = min(FULL_BATCH // numbers.shape[1], self._matrices_that_fit() // n_workers)
-        n_sets = max(-(-n_kernels // max(stacked, 1)), min(n_workers, n_kernels))
-        # Neighbouring kernels are about as hard, so they go to different threads.
-        return [numbers[k::n_sets].ravel() for k in range(n_sets)]
+        # Few large batches, since threads that share small ones mostly wait for Python's lock.
+        stacked = min(
+            max(BATCH_ROWS // (numbers.shape[1] * tasks.size), 1), self._matrices_that_fit()
+        )
+        return [own.ravel() for own in np.array_split(numbers, -(-n_kernels // stacked))]
 
     def _stack_for(self, kernels: Any, batch: np.ndarray) -> Gram:
         numbers, which = np.unique(batch[:, 0], return_inverse=True)
-        grams = [stored(self._whole_gram(kernels[k], store=True)) for k in numbers]
-        matrices = grams[0].matrix[None]
-        if len(grams) > 1:
-            stack = shareable((len(grams), *matrices.shape[1:]), matrices.dtype)
-            matrices = np.stack([gram.matrix for gram in grams], out=stack)
-        diagonals: Any = np.stack([gram.diagonal for gram in grams])[which].T
-        return GramBatch(diagonals, which.astype(np.int32), Stack(matrices))
+        matrices = (stored(self._whole_gram(kernels[k], store=True)).matrix for k in numbers)
+        if len(numbers) == 1:
+            stack = next(matrices)[None]
+        else:
+            stack = shareable((len(numbers), self.tasks.size, self.tasks.size), self.X.dtype)
+            for place, matrix in zip(stack, matrices, strict=True):
+                place[...] = matrix
+        diagonals: Any = stack.diagonal(axis1=1, axis2=2).copy()[which].T
+        return GramBatch(diagonals, which.astype(np.int32), Stack(stack))
 
     def _on_row_cache(self, do: Work, kernel: Kernel, batch: np.ndarray, n_workers: int) -> Any:
         """How many rows a batch needs is known only afterwards. One that overflows is halved."""

@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-LAPACK_ROUTINES = ("dpotrf", "dpotrs", "dgetrf", "dgetrs")
+LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
 
 _loading = threading.Lock()
 

@@ -67,8 +67,8 @@ int newton_step(Block &block);
 // SciPy's routines, which Python hands over when it loads the library.
 struct Lapack {
   void (*dpotrf)(const char *, const int *, double *, const int *, int *);
-  void (*dpotrs)(const char *, const int *, const int *, const double *, const int *, double *,
-                 const int *, int *);
+  void (*dtrtrs)(const char *, const char *, const char *, const int *, const int *, const double *,
+                 const int *, double *, const int *, int *);
   void (*dgetrf)(const int *, const int *, double *, const int *, int *, int *);
   void (*dgetrs)(const char *, const int *, const int *, const double *, const int *, const int *,
                  double *, const int *, int *);

@@ -160,7 +160,9 @@ private:
 
   Values solve(Values right) const {
     int failed;
-    lapack.dpotrs("L", &m, &kOne, factor.data(), &m, &right[0], &m, &failed);
+    // For one vector, this takes a third of the time of dpotrs.
+    for (const char *transposed : {"N", "T"})
+      lapack.dtrtrs("L", transposed, "N", &m, &kOne, factor.data(), &m, &right[0], &m, &failed);
     return right;
   }
 

@@ -83,7 +83,9 @@ NATIVE = CPU._replace(
     whole_set=8192,
     working_sets=((math.inf, 2048),),
     least_steps=3000,
-    block_cost=(3000, 500_000),
+    # C++ compiles nothing for a size, so its blocks can fit closely.
+    blocks=(96, 128, 160, 200, 256, 320, 400, 512, 640, 800, 1024, 1280, 1600, 2048, 2900, 4096),
+    block_cost=(3000, 1_000_000),
     is_native=True,
 )
 GPU = Backend(

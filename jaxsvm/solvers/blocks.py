@@ -52,7 +52,9 @@ def capacities(qp: QP) -> tuple[int, ...]:
     ladder = backends.current().ladder(qp.size)
     if _is_read_in_place(qp):
         return ladder[-1:]
-    return ladder[::-2][:3][::-1] if backends.current().is_native else ladder
+    return (
+        backends.CPU.ladder(ladder[-1])[::-2][:3][::-1] if backends.current().is_native else ladder
+    )
 
 
 def solve_part(
