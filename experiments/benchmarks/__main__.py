@@ -7,7 +7,17 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import accuracy, fastest, fits, gpu, programs, scale, scripts, tuning
+from experiments.benchmarks import (
+    accuracy,
+    classes,
+    fastest,
+    fits,
+    gpu,
+    programs,
+    scale,
+    scripts,
+    tuning,
+)
 from experiments.benchmarks.sets import Sets
 
 BENCHMARKS = {
@@ -21,6 +31,9 @@ BENCHMARKS = {
     "command": scripts.command,
     "gpu": gpu.gpu,
     "formulations": fits.formulations,
+    "multiclass": classes.multiclass,
+    "leave-one-out": classes.leave_one_out,
+    "ctrl-c": classes.ctrl_c,
     "hard-corners": fits.hard_corners,
     "svmguide": accuracy.svmguide,
     "agreement": accuracy.agreement,

@@ -32,9 +32,6 @@ def _race(label: str, data: Split, estimator: str, **arguments: Any) -> list[Any
 
 def formulations(sets: Sets) -> None:
     def rows() -> Iterator[list[Any]]:
-        for name in ("mnist5k", "usps", "covtype20k"):
-            data = sets.split(name)
-            yield _race(f"{name}, {data.y.max() + 1} classes", data, "SVC", C=10)
         data = sets.split("california_housing")
         centre, spread = data.y.mean(), data.y.std()
         data = data._replace(y=(data.y - centre) / spread, y_test=(data.y_test - centre) / spread)

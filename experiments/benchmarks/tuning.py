@@ -89,40 +89,27 @@ def per_feature(sets: Sets) -> None:
 
 
 def sweep(sets: Sets) -> None:
-    """The refit is timed apart, since it compiles for each width where the sweep hardly does."""
-    search = jaxsvm.SweepCV(jaxsvm.SVC(), GRID, refit=False)
-    _, first = fit_once(search, *task(sets, TASKS[0], 0)[:2])
-
     def one_run(name: str, seed: int) -> list[float]:
         data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
-        swept, seconds = fit_once(search, data.X, data.y)
-        best, _, refit = fit_twice(jaxsvm.SVC(**swept.best_params_), data.X, data.y)
-        seconds += refit
-        differences = np.abs(swept.cv_results_["mean_test_score"] - grid.scores)
-        return [
-            grid.seconds,
-            seconds,
-            grid.seconds / seconds,
-            100 * differences.max(),
-            grid.error,
-            data.error(best),
-        ]
+        script = tuning_script("import jaxsvm", f"jaxsvm.SweepCV(jaxsvm.SVC(), {GRID})", data)[3]
+        search = jaxsvm.SweepCV(jaxsvm.SVC(), GRID)
+        if seed == 0:
+            fit_once(search, data.X, data.y)  # compiles
+        swept, later = fit_once(search, data.X, data.y)
+        difference = 100 * np.abs(swept.cv_results_["mean_test_score"] - grid.scores).max()
+        speeds = script, grid.script_seconds / script, later, grid.seconds / later
+        return [*speeds, difference, grid.error, data.error(swept)]
 
-    rows = (
-        [name, *np.mean([one_run(name, s) for s in range(sets.seeds)], axis=0).tolist()]
-        for name in TASKS
-    )
-    header = (
-        "Task",
-        "Grid, s",
-        "SweepCV, s",
-        "Speed-up",
-        "Largest score difference",
-        "Grid's error",
-        "SweepCV's",
-    )
-    print_table("Sweep", header, with_means(rows, (3,), range(5, 7)))
-    print(f"\nThe first call, on {TASKS[0]}, took {first:.1f} s.")
+    def rows() -> Iterator[list[Any]]:
+        for name in TASKS:
+            runs = np.array([one_run(name, seed) for seed in range(sets.seeds)])
+            means = runs.mean(axis=0).tolist()
+            means[1], means[3] = geometric_mean(runs[:, 1]), geometric_mean(runs[:, 3])
+            yield [name, *means]
+
+    speeds = ("SweepCV's script, s", "Speed-up", "A later SweepCV, s", "Speed-up")
+    header = ("Task", *speeds, "Largest score difference", "Grid's error", "SweepCV's")
+    print_table("Sweep", header, with_means(rows(), (2, 4), range(6, 8)))
 
 
 def other_tasks(sets: Sets) -> None:

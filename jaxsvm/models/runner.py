@@ -9,6 +9,8 @@ It alone decides which Gram matrices are stored or shared, and how the cells are
 
 import dataclasses
 import itertools
+import math
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -25,7 +27,7 @@ from jaxsvm.problem.batches import STRIPE_ROWS, CacheFullError, GramBatch, RowCa
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram, gram_of, part_of, stored
 from jaxsvm.rows.matrix import Matrix, shareable
-from jaxsvm.runtime import backends, meshes, threads
+from jaxsvm.runtime import backends, meshes, sizes, threads
 from jaxsvm.runtime.control import (
     compiled,
     is_traced,
@@ -42,8 +44,13 @@ from jaxsvm.solvers.watch import Watch
 CELLS_PER_DEVICE = 8
 # The most rows of a problem in a batch. Larger ones gain more from float32 and from shrinking.
 BATCHED_ROWS = 4096
-# Problems of up to this many rows are small: all their kernel values cost less than choosing some.
-SMALL_ROWS = 256
+# Up to this many rows, all of a pair's kernel values cost less than choosing some: for narrow rows,
+# and for wide ones.
+WHOLE_NARROW, WHOLE_WIDE = 1024, 256
+# A larger linear problem is solved sooner through its features.
+BATCHED_LINEAR_ROWS = 512
+# Pairs that load their rows as they go must be so many, to share enough of them.
+FEWEST_PARTIAL = 10
 # The rows of all a batch's problems, whose vectors should stay near a core's cache.
 BATCH_ROWS = 2**17
 
@@ -167,8 +174,16 @@ class Runner:
     def _suits_batches(self, kernel: Kernel) -> bool:
         settings, size = self.settings, self.tasks.size
         is_native = backends.current().is_native and not settings.mesh and settings.solver != "osqp"
-        is_small = size <= (2 * SMALL_ROWS if isinstance(kernel, Linear) else BATCHED_ROWS)
-        return is_native and is_small and self._matrices_that_fit() > 0
+        is_small = size <= (BATCHED_LINEAR_ROWS if isinstance(kernel, Linear) else BATCHED_ROWS)
+        is_few = self._is_partial and len(self.tasks.splits) < FEWEST_PARTIAL
+        return is_native and is_small and not is_few and self._matrices_that_fit() > 0
+
+    @property
+    def _is_partial(self) -> bool:
+        """Whether pairs in a batch compute only the rows that they come to need."""
+        (n_rows, width), tasks = self.X.shape, self.tasks
+        is_large = tasks.size > (WHOLE_NARROW if width < sizes.WIDE_ROW else WHOLE_WIDE)
+        return tasks.pairs is not None and is_large and n_rows > backends.current().stored_rows
 
     def _in_batches(self, work: Work, kernels: Any, items: Any, shared: Any) -> Any:
         self.X, self.tasks, items = jax.device_get((self.X, self.tasks, items))
@@ -179,16 +194,28 @@ class Runner:
             results = _do(work, gram, tasks, task, cell, items, shared, self.settings, self.watch)
             return jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), results)
 
-        sets, most = self._sets_of_cells(cells, len(kernels)), max(BATCH_ROWS // tasks.size, 1)
-        batches = [part for own in sets for part in np.array_split(own, -(-len(own) // most))]
+        sets, n_threads = self._sets_of_cells(cells, len(kernels)), threads.n_threads()
+        n_parts = -(-len(sets[0]) * tasks.size // BATCH_ROWS)
+        room = min(self.settings.room(self.X.dtype), np.iinfo(np.int32).max)
+        if tasks.pairs is not None and not self._is_partial:
+            # Each class's own block is shared, which leaves about 0.6 of a pair's matrix.
+            needed = min(0.6 * len(tasks.splits) * tasks.size**2, self.X.shape[0] ** 2)
+            n_parts = max(n_parts, math.ceil(needed * n_threads / room))
+        n_parts += -n_parts % n_threads * (n_parts > n_threads)  # as many for each thread
+        batches = [part for own in sets for part in np.array_split(own, n_parts) if len(part)]
         stacked = len(np.unique(cells[batches[0], 0]))
-        n_workers = min(threads.n_threads(), len(batches), self._matrices_that_fit() // stacked)
+        n_workers = min(n_threads, len(batches), self._matrices_that_fit() // stacked)
+
+        # Each thread keeps its memory, since fresh pages cost more than narrow rows' kernel values.
+        memory = threading.local()
 
         @steering
         def run(batch: np.ndarray) -> list[Any]:
             if tasks.pairs is None:
                 return [do(self._stack_for(kernels, cells[batch]), cells[batch])]
-            return self._on_row_cache(do, kernels[cells[batch[0], 0]], cells[batch], n_workers)
+            if not hasattr(memory, "values"):
+                memory.values = shareable((room // n_workers,), self.X.dtype)
+            return self._on_row_cache(do, kernels[cells[batch[0], 0]], cells[batch], memory.values)
 
         results = itertools.chain(*threads.side_by_side(run, batches, n_workers))
         places = np.argsort(np.concatenate(batches))
@@ -219,18 +246,16 @@ class Runner:
         diagonals: Any = stack.diagonal(axis1=1, axis2=2).copy()[which].T
         return GramBatch(diagonals, which.astype(np.int32), Stack(stack))
 
-    def _on_row_cache(self, do: Work, kernel: Kernel, batch: np.ndarray, n_workers: int) -> Any:
+    def _on_row_cache(self, do: Work, kernel: Kernel, batch: np.ndarray, values: Any) -> Any:
         """How many rows a batch needs is known only afterwards. One that overflows is halved."""
         tasks, gram = self.tasks, self._whole_gram(kernel, store=False)
         assert tasks.pairs is not None
         order, starts, counts, classes = tasks.pairs
-        is_partial = tasks.size > SMALL_ROWS and len(order) > backends.current().stored_rows
         results, step = [], len(batch)
         while len(batch):
             pairs, rows = classes[batch[:step, 1]], tasks.rows(batch[:step, 1])[0]
             members = {label: order[starts[label] :][: counts[label]] for label in np.unique(pairs)}
-            room = self.settings.room(self.X.dtype) // n_workers
-            cache = RowCache(gram, members, pairs, rows, room, is_partial)
+            cache = RowCache(gram, members, pairs, rows, values, self._is_partial)
             try:
                 grams = GramBatch(gram.diagonal[rows], _numbers(len(pairs)), cache)
                 results.append(do(grams, batch[:step]))

@@ -143,12 +143,14 @@ int solve_on_copy(const Layout &layout, int problem, Block &whole, Method method
   block.K.is_rounded = left.is_single;
   for (size_t k = 0; k < m; ++k) {
     const int i = used[k];
+    // The part before the diagonal is read from the copy, which is nearer in memory.
     double *row = &K[k * m];
+    for (size_t l = 0; l < k; ++l) row[l] = K[l * m + k];
     left.with_row(i, [&](auto from) {
-      for (size_t l = 0; l < n_left; ++l) row[l] = from[used[l]];
+      for (size_t l = k; l < n_left; ++l) row[l] = from[used[l]];
     });
     right.with_row(i, [&](auto from) {
-      for (size_t l = n_left; l < m; ++l) row[l] = from[used[l] - left.n_columns];
+      for (size_t l = std::max(k, n_left); l < m; ++l) row[l] = from[used[l] - left.n_columns];
     });
     in_first_group[k] = whole.in_first_group[i];
     for (auto vector :

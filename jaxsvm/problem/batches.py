@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -47,10 +48,13 @@ class RowCache:
         members: dict[int, np.ndarray],
         pairs: np.ndarray,
         rows: Any,
-        room: int,
+        values: np.ndarray,
         is_partial: bool,
     ) -> None:
-        """A problem's `rows` are the `members` of its first class and then those of its second."""
+        """A problem's `rows` are the `members` of its first class and then those of its second.
+
+        Kernel values are written into `values`, which has room for fewer than 2³¹.
+        """
         self.gram, self.rows, self.is_partial = gram, rows.T, is_partial
         stripe_of, place, count = np.zeros((3, max(members) + 1), np.int32)
         self.stripes = [np.zeros(0, np.int32)]
@@ -62,7 +66,7 @@ class RowCache:
         self.stripe_of, self.place, self.widths = stripe_of[pairs], place[pairs], count[pairs]
         self.columns: dict[int, Any] = {}
 
-        self.values = shareable((min(room, np.iinfo(np.int32).max),), gram.diagonal.dtype)
+        self.values = values
         self.used = 1  # so that a start of 0 can mean "missing"
         self.start_in_stripe = np.zeros((len(self.stripes), len(gram.diagonal)), np.int32)
         self.starts = np.full((len(pairs), 2, len(rows)), -1, np.int32)
@@ -145,6 +149,20 @@ class GramBatch(Gram):
 
     def take(self, indices: Array) -> Gram:
         raise TypeError("A batch is read in place.")
+
+
+def select(batch: Any, among: np.ndarray) -> Any:
+    """Some problems' parts of a pytree. A scalar is shared by all."""
+    return jax.tree.map(lambda leaf: leaf.T[among].T if np.ndim(leaf) else leaf, batch)
+
+
+def with_part(batch: Any, among: np.ndarray, part: Any) -> Any:
+    def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
+        whole = whole.copy(order="K")
+        whole[..., among] = new
+        return whole
+
+    return jax.tree.map(replaced, batch, part)
 
 
 def _padded(array: Any) -> Any:

@@ -29,9 +29,9 @@ TILE, COSTLY_TILE, WIDE_SPARSE_TILE = (1024, 256), (512, 128), (2048, 128)
 # Rows that are prepared in one call, and the side of a square of a whole matrix.
 PREPARED_ROWS, SQUARE = 1024, 512
 # The heights of a rectangle's tiles. Each is compiled, and each call reads all its columns.
-HEIGHTS = (32, 64, 128, 192, 256)
+HEIGHTS = (32, 64, 96, 128, 160, 192, 256)
 # Their possible widths, and a call's fixed cost in numbers of a column's features.
-WIDTHS, CALL_COST = range(128, 1537, 128), 8192
+WIDTHS, CALL_COST = range(128, 1537, 32), 30_000
 
 
 def prepare(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Prepared, Array]:

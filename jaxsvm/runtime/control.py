@@ -200,9 +200,11 @@ def top(values: Array, count: Array, capacity: int) -> Array:
     if not in_numpy():
         is_taken = jnp.arange(capacity, dtype=jnp.int32) < count
         return put(jnp.zeros(len(values), bool), largest(values, capacity), is_taken)
-    # Integers that sort as the values do and never tie, since ties make a selection slow.
+    # Integers that sort as the values do and never tie, since ties make a selection slow. An odd
+    # factor shuffles the indices, so that equal values are taken from all over.
     bits = values.T.astype(np.float32).view(np.int32)
-    keys = (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64) << 32 | np.arange(len(values))
+    keys = (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64) << 32
+    keys |= np.arange(len(values)) * 2_654_435_761 % 2**32
     leading = np.sort(np.partition(keys, -capacity)[..., -capacity:])
     least = np.take_along_axis(leading, -np.clip(count, 1, capacity)[..., None], -1)
     return cast(Array, (keys >= least).T & (count > 0))

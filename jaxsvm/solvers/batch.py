@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxsvm.problem.batches import select, with_part
 from jaxsvm.problem.gram import OneOfSeveral, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import backends, threads
@@ -44,8 +45,8 @@ def repeat_in_numpy(
         if len(among) == len(carry[1].going):
             carry = one_round(qp, start, carry)
         else:
-            part = one_round(*_select((qp, start, carry), among))
-            carry = jax.tree.map(partial(_with_part, among), carry, part)
+            part = one_round(*select((qp, start, carry), among))
+            carry = with_part(carry, among, part)
     return carry
 
 
@@ -59,16 +60,6 @@ def _next_served(qp: QP, plans: Any) -> np.ndarray:
         steps = np.minimum(plans.max_steps[among], smo.whole_budget(qp.size))
         work = steps * float(qp.size + STEP_OVERHEAD)
     return among[: max((np.cumsum(work) <= ROUND_WORK).sum(), threads.n_threads())]
-
-
-def _select(tree: Any, among: np.ndarray) -> Any:
-    return jax.tree.map(lambda leaf: leaf.T[among].T if np.ndim(leaf) else leaf, tree)
-
-
-def _with_part(among: np.ndarray, whole: np.ndarray, part: np.ndarray) -> np.ndarray:
-    whole = whole.copy(order="K")
-    whole[..., among] = part
-    return whole
 
 
 def batched_by_vmap(solve: Solver) -> Solver:

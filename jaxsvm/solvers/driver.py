@@ -14,7 +14,7 @@ from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
-from jaxsvm.solvers import batch, blocks, newton, smo
+from jaxsvm.solvers import batch, blocks, chunking, newton, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.plan import Plan, begin, follow, propose_start, solution
 from jaxsvm.solvers.report import Solution
@@ -67,6 +67,8 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
             return [first, partial(osqp.propose_dual, qp, state, plan.max_steps)]
 
         main = partial(smo.propose, qp, rounded, goal, state, plan.max_steps, follower)
+        if isinstance(qp.gram, GramBatch) and qp.gram.is_partial:
+            main = partial(chunking.propose, qp, goal, state, plan.max_steps, follower)
         if solver == "smo":
             return [first, main]
         block = partial(newton.propose_block, qp, state, plan.block_size)

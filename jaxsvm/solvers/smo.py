@@ -6,8 +6,7 @@
         improve it in pairs, on its own dense block of Q (`smo_steps`, the inner loop)
         update the residual of the other variables, from those that moved
 
-A small problem is its own working set. The working sets of a batch only grow, as in Vapnik's
-chunking, so that no kernel value is computed twice.
+A small problem is its own working set.
 """
 
 from collections.abc import Callable
@@ -16,12 +15,11 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.gram import Gram, KernelGram
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import bookkeeping, choose, put, repeat, top, xp
-from jaxsvm.solvers import blocks, ranking, smo_steps
+from jaxsvm.runtime.control import bookkeeping, choose, put, repeat, xp
+from jaxsvm.solvers import ranking, smo_steps
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import Goal
 
@@ -40,9 +38,6 @@ SPARSE_SET = 512
 SHRINK_MARGIN = 1.0
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
 ROUND_LENGTH = 10
-# In each direction, a growing working set gains this share of its support vectors, or so many
-# rows. More would take fewer turns, and more rows that turn out to be no support vectors.
-GROWTH, LEAST_GROWTH = 0.35, 8
 
 
 class Progress(NamedTuple):
@@ -79,8 +74,6 @@ def propose(
         start = _start(qp, state, set_size=set_size)
         return _finish(repeat(lambda progress: progress.going, step, start))
 
-    if isinstance(qp.gram, GramBatch) and qp.gram.is_partial:
-        return _improve_growing(qp, qp.gram.loaded, goal, state, max_steps, watch)
     if rounded is None:
         return on(qp.gram)
     return choose(state.single_suffices, [partial(on, qp.gram), partial(on, rounded)])
@@ -99,38 +92,6 @@ def whole_budget(size: int) -> Array:
 def _improve_whole(qp: QP, goal: Goal, state: State, max_steps: Array) -> Proposal:
     limits = (AIM * state.target, xp.minimum(max_steps, whole_budget(qp.size)), goal.shrinking)
     return Proposal.of(*smo_steps.improve(qp.whole_block(state.beta, state.residual), *limits))
-
-
-def _improve_growing(
-    qp: QP, loaded: Array, goal: Goal, state: State, max_steps: Array, watch: Callable
-) -> Proposal:
-    """For a batch. The working sets begin as the rows whose kernel values are `loaded`."""
-    beta, residual, steps = state.beta, state.residual, xp.zeros_like(max_steps)
-    constraints, final = qp.constraints, AIM * state.target
-    chosen, going = loaded & constraints.movable, steps < max_steps
-    while True:
-        violation = constraints.violation(beta, residual)
-        going &= (violation > final) & (steps < max_steps)
-        if not (watch(violation) and going.any()):
-            return Proposal.of(beta, steps)
-        excess = residual - constraints.spread(_extremes(qp, beta, residual, chosen)[0])
-        count = xp.maximum(GROWTH * (beta != 0).sum(axis=0), LEAST_GROWTH).astype(xp.int32) * going
-        is_complete = going
-        for direction, has_room in ((1, beta < constraints.upper), (-1, beta > constraints.lower)):
-            urgency = direction * excess * (has_room & ~chosen)
-            violators = urgency > 0
-            if (is_short := violators.sum(axis=0) > count).any():
-                violators &= top(urgency, count, min(int(count.max()), qp.size))
-            chosen, is_complete = chosen | violators, is_complete & ~is_short
-
-        # While violators are still outside, an exact solution would be undone by the next turn.
-        target = xp.where(is_complete, final, xp.maximum(final, INNER_REDUCTION * violation))
-        limits = (target, going * xp.minimum(max_steps - steps, whole_budget(qp.size)))
-        improved, taken = blocks.solve_part(
-            smo_steps.improve, qp, chosen, qp.size, beta, residual, *limits, goal.shrinking
-        )
-        residual = residual - qp.quick_product(improved - beta, constraints.movable)
-        beta, steps, going = improved, steps + taken, going & ((taken > 0) | ~is_complete)
 
 
 @bookkeeping("set_size")

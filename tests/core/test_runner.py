@@ -22,8 +22,13 @@ from tests.problems import central_differences, classes, kkt_violation, rbf, sig
 
 pytestmark = pytest.mark.usefixtures("x64")
 RBF, NEW = kernels.RBF(1.0), classes(seed=1)[0]
-# Over the 2,048 rows from which the pairs load only the rows that they need.
+# Over the 2,048 rows up to which pairs compute all their kernel values.
 MANY, MANY_Y = classes(6, n=2304, spread=0.5)
+
+
+@pytest.fixture(autouse=True)
+def pairs_count_as_large(monkeypatch):
+    monkeypatch.setattr(runner, "WHOLE_NARROW", runner.WHOLE_WIDE)
 
 
 @pytest.fixture

@@ -1,0 +1,67 @@
+"""SMO for a batch of pairs of classes, on working sets that only grow: Vapnik's chunking.
+
+    while some variable violates the optimality conditions:
+        add the worst violators to the working set, which computes their rows of the kernel matrix
+        improve the working set
+        update the residual of the other variables
+
+A pair computes little more than the rows of its support vectors, and none of them twice.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxsvm.problem.batches import select, with_part
+from jaxsvm.runtime.control import top
+from jaxsvm.solvers import blocks, smo, smo_steps
+from jaxsvm.solvers.certificate import Proposal, State
+from jaxsvm.solvers.settings import Goal
+
+# In a turn, each side of a working set gains this share of its support vectors, or so many rows.
+# More would take fewer turns, and more rows that turn out to be no support vectors.
+GROWTH, LEAST_GROWTH = 0.4, 10
+
+
+def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) -> Proposal:
+    """One round, in NumPy. The working sets begin as the rows that are already computed."""
+
+    def grow(qp: Any, beta: Any, residual: Any, final: Any, budget: Any) -> tuple[Any, Any]:
+        """The problems' β, and what is left of their budgets of steps."""
+        constraints = qp.constraints
+        chosen, going = qp.gram.loaded & constraints.movable, budget > 0
+        # Any other variable is at zero, from where it can move one way.
+        direction = np.sign(constraints.lower + constraints.upper) * ~chosen
+        while going.all():
+            urgency = direction * (residual - constraints.spread(constraints.bias(beta, residual)))
+            worst = urgency.max(axis=0)
+            if not watch(worst):
+                return beta, budget
+            count = np.maximum(GROWTH * np.count_nonzero(beta, axis=0), LEAST_GROWTH).astype(int)
+            is_short = np.zeros_like(going)
+            # As many that would rise as would fall, since a step needs one of each.
+            for side in (direction > 0, direction < 0):
+                joining = side & (urgency > 0)
+                if (many := np.count_nonzero(joining, axis=0) > count).any():
+                    own = select(urgency, many) * select(side, many)
+                    joining[:, many] = top(own, count[many], count[many].max())
+                chosen, is_short = chosen | joining, is_short | many
+            direction *= ~chosen
+
+            # While violators are still outside, the next turn would undo an exact solution.
+            target = np.maximum(final, is_short * smo.INNER_REDUCTION * worst)
+            limits = (target, np.minimum(budget, smo.whole_budget(qp.size)), goal.shrinking)
+            improved, steps = blocks.solve_part(
+                smo_steps.improve, qp, chosen, qp.size, beta, residual, *limits
+            )
+            residual = residual - qp.quick_product(improved - beta, constraints.movable)
+            beta, budget = improved, budget - steps
+            going = ((steps > 0) | is_short) & (budget > 0)
+        if not going.any():
+            return beta, budget
+        rest = grow(*select((qp, beta, residual, final, budget), going))
+        return with_part((beta, budget), going, rest)
+
+    beta, left = grow(qp, state.beta, state.residual, smo.AIM * state.target, max_steps)
+    return Proposal.of(beta, max_steps - left)
