@@ -23,8 +23,9 @@ from experiments.benchmarks.sets import Sets, Split
 ARGUMENTS = {"C": 10, "cache_size": 1000, "break_ties": True}
 ROUNDS, TEST_ROWS = 5, 500
 INTERRUPTED = f"""
-import jaxsvm
+import signal, jaxsvm
 from experiments.benchmarks.classes import letters
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
 data, search = letters(10_000), jaxsvm.SweepCV(jaxsvm.SVC(), {GRID})
 print(flush=True)
 try:
@@ -111,11 +112,8 @@ def leave_one_out(sets: Sets) -> None:
 
 def ctrl_c(_: Sets) -> None:
     def row(delay: float) -> list[Any]:
-        def heeding() -> None:  # a process that was started in the background ignores it
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-
         command = [sys.executable, "-c", INTERRUPTED]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT, preexec_fn=heeding) as run:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as run:
             assert run.stdout is not None
             run.stdout.readline()
             time.sleep(delay)

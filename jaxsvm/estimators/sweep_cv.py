@@ -25,7 +25,7 @@ from jaxsvm.runtime import threads
 from jaxsvm.solvers.watch import Watch
 
 # The most coefficients, of all its models, that one run of a family's fits may return.
-RUN_COEFFICIENTS = 2**22
+RUN_COEFFICIENTS = 2**21
 
 # For each candidate and split, what `GridSearchCV` records of a fit.
 Results = dict[tuple[int, int], dict[str, Any]]
@@ -220,7 +220,7 @@ def _weights_in(estimator: Any, to_fit: Any, to_score: Any, n_rows: int) -> list
 def _jobs(family: Family, data: Data, n_classes: int) -> Iterator[tuple[Family, list[int]]]:
     """The family's kernels and splits, in parts whose results take a bounded memory."""
     n_rows, n_splits = len(data.y), len(data.splits)
-    per_path = n_rows * (n_classes - 1) * len(family.path)
+    per_path = n_rows * (n_classes - 1) * (len(family.path) if n_classes > 2 else 2)
     n_paths = max(RUN_COEFFICIENTS // per_path, 1)
     step = min(n_paths, n_splits) if family.shares_rows else 1
     n_kernels = n_paths // step

@@ -172,24 +172,25 @@ def _shares_by_class(model: MulticlassModel, X: Matrix) -> Array:
     order, starts, counts, _ = Pairs.of(model.labels, model.support, n_classes)
     n_tiles = -(-counts // width)
     ends = jnp.cumsum(n_tiles, dtype=jnp.int32)
+    shape = (len(jax.tree.leaves(X)[0]), n_classes - 1)
 
     def tile(number: Array, label: Array) -> Array:
         ranks = (number - ends[label] + n_tiles[label]) * width + lax.iota(jnp.int32, width)
-        members = order[jnp.minimum(starts[label] + ranks, n_vectors - 1)]
-        coef = jnp.where((ranks < counts[label])[:, None], model.dual_coef.T[members], 0)
+        members = order[starts[label] + jnp.minimum(ranks, counts[label] - 1)]
+        coef = jnp.where((ranks < counts[label])[:, None], model.dual_coef[:, members].T, 0)
         if isinstance(kernel, Precomputed):
             return cast(Array, X)[:, members] @ coef.astype(dtype)
         return kernel.apply(X, take(Z, members), coef.astype(dtype))
 
     @jax.checkpoint  # or a gradient would keep every kernel value
     def share(number: Array, label: Array) -> Array:
-        return lax.cond(label < n_classes, tile, lambda *_: zeros[0], number, label)
+        return lax.cond(label < n_classes, tile, lambda *_: jnp.zeros(shape, dtype), number, label)
 
     def add(shares: Array, number: Array) -> tuple[Array, None]:
         label = (ends <= number).sum(dtype=jnp.int32)
         return shares.at[label].add(share(number, label), mode="drop"), None
 
-    zeros = jnp.zeros((n_classes, len(jax.tree.leaves(X)[0]), n_classes - 1), dtype)
+    zeros = jnp.zeros((n_classes, *shape), dtype)
     return lax.scan(add, zeros, lax.iota(jnp.int32, n_vectors // width + n_classes))[0]
 
 

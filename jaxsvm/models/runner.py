@@ -8,7 +8,6 @@ It alone decides which Gram matrices are stored or shared, and how the cells are
 """
 
 import dataclasses
-import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -53,6 +52,8 @@ BATCHED_LINEAR_ROWS = 512
 FEWEST_PARTIAL = 10
 # The rows of all a batch's problems, whose vectors should stay near a core's cache.
 BATCH_ROWS = 2**17
+# The most kernel values of one batch of pairs, whatever `cache_size` is.
+MAX_CACHED = 2**28
 
 
 # A function of a cell, its own item, what all cells share, and the settings and the watch.
@@ -188,51 +189,69 @@ class Runner:
     def _in_batches(self, work: Work, kernels: Any, items: Any, shared: Any) -> Any:
         self.X, self.tasks, items = jax.device_get((self.X, self.tasks, items))
         tasks, cells = self.tasks, self._cells(len(kernels))
-
-        def do(gram: Gram, batch: np.ndarray) -> Any:
-            _, task, cell = batch.T
-            results = _do(work, gram, tasks, task, cell, items, shared, self.settings, self.watch)
-            return jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), results)
-
-        sets, n_threads = self._sets_of_cells(cells, len(kernels)), threads.n_threads()
-        n_parts = -(-len(sets[0]) * tasks.size // BATCH_ROWS)
-        room = min(self.settings.room(self.X.dtype), np.iinfo(np.int32).max)
-        if tasks.pairs is not None and not self._is_partial:
-            # Each class's own block is shared, which leaves about 0.6 of a pair's matrix.
-            needed = min(0.6 * len(tasks.splits) * tasks.size**2, self.X.shape[0] ** 2)
-            n_parts = max(n_parts, math.ceil(needed * n_threads / room))
-        n_parts += -n_parts % n_threads * (n_parts > n_threads)  # as many for each thread
-        batches = [part for own in sets for part in np.array_split(own, n_parts) if len(part)]
-        stacked = len(np.unique(cells[batches[0], 0]))
-        n_workers = min(n_threads, len(batches), self._matrices_that_fit() // stacked)
-
+        batches = self._batches(cells, len(kernels))
+        n_stacked = len(np.unique(cells[batches[0], 0]))
+        n_workers = min(threads.n_threads(), len(batches), self._matrices_that_fit() // n_stacked)
+        all_values = 1 << (self.X.shape[0] ** 2).bit_length()
+        room = min(self.settings.room(self.X.dtype) // n_workers, all_values, MAX_CACHED)
+        results: dict[int, Any] = {}
         # Each thread keeps its memory, since fresh pages cost more than narrow rows' kernel values.
         memory = threading.local()
 
+        def do(gram: Gram, batch: np.ndarray) -> None:
+            _, task, cell = cells[batch].T
+            found = _do(work, gram, tasks, task, cell, items, shared, self.settings, self.watch)
+            found = jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), found)
+            blank = jax.tree.map(lambda a: np.empty((len(cells), *a.shape[1:]), a.dtype), found)
+            jax.tree.map(
+                lambda to, a: to.__setitem__(batch, a), results.setdefault(0, blank), found
+            )
+
         @steering
-        def run(batch: np.ndarray) -> list[Any]:
+        def run(batch: np.ndarray) -> None:
             if tasks.pairs is None:
-                return [do(self._stack_for(kernels, cells[batch]), cells[batch])]
+                do(self._stack_for(kernels, cells[batch]), batch)
+                return
             if not hasattr(memory, "values"):
-                memory.values = shareable((room // n_workers,), self.X.dtype)
-            return self._on_row_cache(do, kernels[cells[batch[0], 0]], cells[batch], memory.values)
+                memory.values = shareable((room,), self.X.dtype)
+            gram, step = self._whole_gram(kernels[cells[batch[0], 0]], store=False), len(batch)
+            # How many rows a batch needs is known only afterwards. One that overflows is halved.
+            while len(part := batch[:step]):
+                try:
+                    do(self._row_cache_for(gram, cells[part, 1], memory.values), part)
+                    batch = batch[step:]
+                except CacheFullError:
+                    if not (step := len(part) // 2):
+                        raise
 
-        results = itertools.chain(*threads.side_by_side(run, batches, n_workers))
-        places = np.argsort(np.concatenate(batches))
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[places], *results)
+        threads.side_by_side(run, batches, n_workers)
+        return results[0]
 
-    def _sets_of_cells(self, cells: np.ndarray, n_kernels: int) -> list[Any]:
-        """The numbers of the cells that may share a batch, in the order that shares most."""
-        tasks, numbers = self.tasks, np.arange(len(cells)).reshape(n_kernels, -1)
-        if tasks.pairs is not None:
+    def _batches(self, cells: np.ndarray, n_kernels: int) -> list[np.ndarray]:
+        """The numbers of the cells in each batch.
+
+        Batches are few and large, since threads with small ones mostly wait for Python's lock.
+        """
+        tasks, n_threads = self.tasks, threads.n_threads()
+        numbers = np.arange(len(cells)).reshape(n_kernels, -1)
+        n_rows = numbers.shape[1] * tasks.size
+        n_parts = math.ceil(n_rows / BATCH_ROWS)
+        if tasks.pairs is None:
+            n_stacked = min(max(BATCH_ROWS // n_rows, 1), self._matrices_that_fit())
+            sets = np.array_split(numbers, math.ceil(n_kernels / n_stacked))
+        else:
+            # Pairs that share their stripes of classes go together.
             classes_per_stripe = max(2 * STRIPE_ROWS // tasks.size, 1)
             stripes = np.sort(tasks.pairs.classes)[cells[numbers[0], 1]] // classes_per_stripe
-            return list(numbers[:, np.lexsort(stripes.T[::-1])])
-        # Few large batches, since threads that share small ones mostly wait for Python's lock.
-        stacked = min(
-            max(BATCH_ROWS // (numbers.shape[1] * tasks.size), 1), self._matrices_that_fit()
-        )
-        return [own.ravel() for own in np.array_split(numbers, -(-n_kernels // stacked))]
+            sets = list(numbers[:, np.lexsort(stripes.T[::-1])])
+            if not self._is_partial:
+                # Sharing each class's own block leaves about 0.6 of a pair's matrix.
+                needed = min(0.6 * len(tasks.splits) * tasks.size**2, self.X.shape[0] ** 2)
+                room = self.settings.room(self.X.dtype) / n_threads
+                n_parts = max(n_parts, math.ceil(needed / room))
+        if n_parts > n_threads:
+            n_parts += -n_parts % n_threads
+        return [part for own in sets for part in np.array_split(own.ravel(), n_parts) if len(part)]
 
     def _stack_for(self, kernels: Any, batch: np.ndarray) -> Gram:
         numbers, which = np.unique(batch[:, 0], return_inverse=True)
@@ -246,24 +265,13 @@ class Runner:
         diagonals: Any = stack.diagonal(axis1=1, axis2=2).copy()[which].T
         return GramBatch(diagonals, which.astype(np.int32), Stack(stack))
 
-    def _on_row_cache(self, do: Work, kernel: Kernel, batch: np.ndarray, values: Any) -> Any:
-        """How many rows a batch needs is known only afterwards. One that overflows is halved."""
-        tasks, gram = self.tasks, self._whole_gram(kernel, store=False)
-        assert tasks.pairs is not None
-        order, starts, counts, classes = tasks.pairs
-        results, step = [], len(batch)
-        while len(batch):
-            pairs, rows = classes[batch[:step, 1]], tasks.rows(batch[:step, 1])[0]
-            members = {label: order[starts[label] :][: counts[label]] for label in np.unique(pairs)}
-            cache = RowCache(gram, members, pairs, rows, values, self._is_partial)
-            try:
-                grams = GramBatch(gram.diagonal[rows], _numbers(len(pairs)), cache)
-                results.append(do(grams, batch[:step]))
-                batch = batch[step:]
-            except CacheFullError:
-                if not (step := len(pairs) // 2):
-                    raise
-        return results
+    def _row_cache_for(self, gram: Gram, task: np.ndarray, values: np.ndarray) -> Gram:
+        assert self.tasks.pairs is not None
+        order, starts, counts, classes = self.tasks.pairs
+        pairs, rows = classes[task], self.tasks.rows(task)[0]
+        members = {label: order[starts[label] :][: counts[label]] for label in np.unique(pairs)}
+        cache = RowCache(gram, members, pairs, rows, values, self._is_partial)
+        return GramBatch(gram.diagonal[rows], _numbers(len(pairs)), cache)
 
 
 def runs_at_once(settings: Settings, n_rows: int, n_kernels: int) -> int:

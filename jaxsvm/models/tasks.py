@@ -163,7 +163,8 @@ class Tasks(Record):
             task = pair_numbers(len(counts))[own, other].astype(int)
             position = np.argsort(order)[row[source]] - starts[own]
             position += counts[other] * (classes[task, 0] == other)
-            size = min(sizes.bucket(size), len(self.y))  # since a gradient is compiled for it
+            # Fewer sizes, since a gradient is compiled for each.
+            size = min(sizes.bucket(size) if size > 128 else size + -size % 32, len(self.y))
         keys = task * n_splits + split[source]
         ordered = np.lexsort((position, keys))
         task, position, source, keys = (a[ordered] for a in (task, position, source, keys))

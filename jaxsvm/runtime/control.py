@@ -250,8 +250,12 @@ def map_in_batches(
     n_batches = -(-count // (most * n_devices))
     size = -(-count // (n_batches * n_devices)) * n_devices
     indices = np.resize(np.arange(count), (n_batches, size))
-    batches = jax.tree.map(lambda leaf: leaf[indices], items)
-    results = map_over(function, batches, traced, threads)
+    items = jax.tree.map(jnp.asarray if traced else np.asarray, items)
+
+    def of_batch(batch: Array) -> T:
+        return function(jax.tree.map(lambda leaf: leaf[batch], items))
+
+    results = map_over(of_batch, indices, traced, threads)
     return jax.tree.map(lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:])[:count], results)
 
 
