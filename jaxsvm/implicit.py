@@ -152,7 +152,7 @@ def _tangent(
     step, bias = jnp.split(unknowns, [qp.size])
     # Away from a solution the conditions do not hold, and nor does any derivative of them.
     validity = jnp.where(solution.report.converged, 1, jnp.nan).astype(step.dtype)
-    # Zero or NaN, also for a leaf that such a point happens not to depend on.
+    # Zero at a solution and otherwise NaN, so that every leaf's derivative is then NaN.
     spoiled = (validity - 1) * sum(change.sum() for change in changes if change is not None)
     return validity * (with_bounds + step), validity * bias + spoiled
 

@@ -20,7 +20,7 @@ from experiments.benchmarks.measure import fit_once, in_new_process, peak_gigaby
 from experiments.benchmarks.scripts import GRID, PEER, ROOT, tuning_script
 from experiments.benchmarks.sets import Sets, Split
 
-ARGUMENTS = {"C": 10, "cache_size": 1000, "break_ties": True}
+ARGUMENTS: dict[str, Any] = {"C": 10, "cache_size": 1000, "break_ties": True}
 ROUNDS, TEST_ROWS = 5, 500
 INTERRUPTED = f"""
 import signal, jaxsvm

@@ -144,7 +144,10 @@ class BaseSVM(OnDevice):
         if isinstance(self.kernel, Kernel):
             return self.kernel
         self._gamma = kernel_choice.gamma_value(self.gamma, X, weights)
-        return kernel_choice.named_kernel(self.kernel, self._gamma, self.degree, self.coef0)
+        return self._named_kernel(self._gamma)
+
+    def _named_kernel(self, gamma: float) -> Kernel:
+        return kernel_choice.named_kernel(self.kernel, gamma, self.degree, self.coef0)
 
     def _kernel_rows(self, X: Any) -> np.ndarray:
         """The training matrix of a precomputed kernel, or of a function."""

@@ -30,9 +30,8 @@ _cpu_quota = functools.cache(joblib.cpu_count)
 
 def thread_count(n_jobs: int | None) -> int:
     """As in joblib, −1 is every core and −2 all but one. None is joblib's own setting, or −1."""
-    cores = min(threads.n_threads(), _cpu_quota())
     count = n_jobs or joblib.parallel.get_active_backend()[1] or -1
-    return count if count > 0 else max(cores + 1 + count, 1)
+    return count if count > 0 else max(min(threads.usable_cores(), _cpu_quota()) + 1 + count, 1)
 
 
 def resolve(device: Any) -> Any:

@@ -21,11 +21,10 @@ from jaxsvm.estimators.prediction import in_tiles
 from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.training import Training, check_weights
 from jaxsvm.models.fit import largest_nu, settings_for
-from jaxsvm.models.multiclass import MulticlassModel, fit_pairs
+from jaxsvm.models.multiclass import MAX_CLASSES, MulticlassModel, fit_pairs
 from jaxsvm.models.runner import Runner
 from jaxsvm.models.tasks import Tasks
 from jaxsvm.rows.matrix import as_matrix
-from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings
 from jaxsvm.solvers.watch import Watch
 
@@ -138,11 +137,14 @@ class Scored(NamedTuple):
     split: int
     svm: Any
     scores: list[np.ndarray]  # rows × pairs, for each set of rows
-    report: Report
+    converged: bool
 
 
 def scores_of(family: Family, numbers: list[int], data: Data, watch: Watch) -> Iterator[Scored]:
-    """Each candidate's scores on these splits, unless its ν is infeasible on them."""
+    """Each candidate's scores on these splits, unless it is sure to fail on them.
+
+    An error says that the work cannot be shared after all.
+    """
 
     def shared_by(fold: _Fold) -> Any:
         return fold.svm._gamma, list(getattr(fold.svm, "classes_", ()))
@@ -175,26 +177,20 @@ def _folds(family: Family, numbers: list[int], data: Data) -> Iterator[_Fold]:
         targets, is_used = np.zeros(X.shape[0], own.dtype), weights > 0
         targets[train[is_used]] = own[is_used]
         copies = np.bincount(train, sample_weight * is_used, X.shape[0])
-        kernel = svm._kernel_for(X, copies)
-        yield _Fold(
-            number, svm, kernel, X, targets, np.bincount(train, weights, X.shape[0]), scored
-        )
+        weights = np.bincount(train, weights, X.shape[0])
+        yield _Fold(number, svm, svm._kernel_for(X, copies), X, targets, weights, scored)
 
 
 def _fit(family: Family, folds: list[_Fold], watch: Watch) -> Iterator[Scored]:
     _, svm, kernel, X, *_ = folds[0]
+    kernel.check(X.shape[1])
+    kernels = [kernel if gamma is None else svm._named_kernel(gamma) for gamma in family.gammas]
+    # A row's target is known to the folds that train on it, and is zero in the others.
+    targets = np.stack([fold.targets for fold in folds])
     weights = np.stack([fold.weights for fold in folds])
-    targets = np.stack([fold.targets for fold in folds])[
-        weights.argmax(axis=0), np.arange(X.shape[0])
-    ]
-    _, X, targets, *_ = Training.of(kernel, X, targets, np.ones(X.shape[0]))
+    targets = np.take_along_axis(targets, weights.argmax(axis=0)[None], 0)[0]
+    _, X, targets, *_ = Training.of(kernel, X, targets, np.ones(len(targets)))
     weights = np.pad(weights, ((0, 0), (0, len(targets) - weights.shape[1])))
-    kernels = [
-        kernel
-        if gamma is None
-        else kernel_choice.named_kernel(svm.kernel, gamma, svm.degree, svm.coef0)
-        for gamma in family.gammas
-    ]
     if not all(kernel_choice.is_definite(kernel, X, len(targets)) for kernel in kernels):
         raise ValueError("With an indefinite kernel, the solution depends on where a fit starts.")
     points, candidates = np.array(family.path), family.candidates
@@ -205,6 +201,8 @@ def _fit(family: Family, folds: list[_Fold], watch: Watch) -> Iterator[Scored]:
         return
 
     n_classes = len(svm.classes_) if is_classifier(svm) else None
+    if n_classes is not None and n_classes > MAX_CLASSES:
+        return
     path, settings = svm._formulation_class(*points.T), family.settings
     goal = settings.goal(np.float64(svm.tol), len(targets), np.True_, one_of_many=True)
     rows, tasks = jax.device_put(as_matrix(X, "X")), Tasks.of(targets, weights, n_classes)
@@ -213,10 +211,11 @@ def _fit(family: Family, folds: list[_Fold], watch: Watch) -> Iterator[Scored]:
         held = np.stack([np.resize(indices, max(map(len, scored))) for indices in scored])
         runner = Runner(rows, dataclasses.replace(tasks, held=held[None]), settings, watch)
         _, known, reports = runner.fit(kernels, path, goal, keeps_models=False)
-        reports = jax.tree.map(lambda leaf: np.moveaxis(leaf, 1, -1), reports)
+        are_converged = reports.converged[:, 0]
     else:
         # A vote needs a row's scores also from the pairs that it is not in.
         models, reports = fit_pairs(Runner(rows, tasks, settings, watch), kernels, path, goal)
+        are_converged = reports.converged.all(axis=-1)
 
     for k, split, step in np.ndindex(len(kernels), len(folds), len(points)):
         at, indices = operator.itemgetter((k, split, step)), scored[split]
@@ -227,9 +226,8 @@ def _fit(family: Family, folds: list[_Fold], watch: Watch) -> Iterator[Scored]:
             scores = _pair_scores(MulticlassModel(kernels[k], rows, *parts), X[indices])
         fold = folds[split]
         sets = np.split(scores, np.cumsum([len(rows) for rows in fold.scored])[:-1])
-        yield Scored(
-            int(candidates[k, step]), fold.number, fold.svm, sets, jax.tree.map(at, reports)
-        )
+        converged = bool(at(are_converged))
+        yield Scored(int(candidates[k, step]), fold.number, fold.svm, sets, converged)
 
 
 def _pair_scores(model: MulticlassModel, X: Any) -> np.ndarray:

@@ -144,7 +144,7 @@ def _sampling_order(splits: Splits, included: Any, classes: np.ndarray, seed: in
         place[members] = np.maximum(np.arange(members.sum()) + 1 - FIRST_FEW, 0) / (
             haste * members.sum()
         )
-    if (kinds != 3).any():  # or every sample would have both sides of some split
+    if (kinds != 3).any():  # the rows of the splits differ, so a sample could miss one side
         for side in splits:
             place[np.flatnonzero(side[0, rows])[:FIRST_FEW]] = -1
     return rows[np.argsort(place, kind="stable")]

@@ -1,5 +1,6 @@
 """A grid search whose fits share their Gram matrices and start from one another."""
 
+import inspect
 import itertools
 import operator
 import time
@@ -121,25 +122,25 @@ class SweepCV(GridSearchCV):
 
         def run(family: Family, splits: list[int]) -> None:
             started = time.perf_counter()
-            for candidate, split, svm, scores, report in scores_of(family, splits, data, watch):
+            for candidate, split, svm, scores, converged in scores_of(family, splits, data, watch):
                 fitted, sets = time.perf_counter(), data.splits[split][1]
                 if all(np.isfinite(part).all() for part in scores):
                     values = [score(svm, *part) for part in zip(scores, sets, strict=True)]
                     record = dict(zip(("test_scores", "train_scores"), values, strict=False))
                     record["score_time"] = time.perf_counter() - fitted
                     results[candidate, split] = record
-                    unconverged.append(not report.converged.all())
+                    unconverged.append(not converged)
             seconds = (time.perf_counter() - started) / (family.candidates.size * len(splits))
             for key in itertools.product(family.candidates.flat, splits):
                 results.get(key, {})["fit_time"] = seconds
 
         def attempt(job: tuple[Family, list[int]]) -> None:
-            with sklearn.config_context(**config), job[0].svm._placed(keeps_threads=True):
-                try:
+            try:
+                with sklearn.config_context(**config), job[0].svm._placed(keeps_threads=True):
                     run(*job)
-                except Exception:  # `GridSearchCV` will meet it again, and report it in its own way
-                    for key in itertools.product(job[0].candidates.flat, job[1]):
-                        results.pop(key, None)
+            except Exception:  # `GridSearchCV` will meet it again, and report it in its own way
+                for key in itertools.product(job[0].candidates.flat, job[1]):
+                    results.pop(key, None)
 
         svm, n_rows = families[0].svm, len(data.y)
         n_classes = len(np.unique(data.y)) if is_classifier(svm) else 2
@@ -158,8 +159,8 @@ class SweepCV(GridSearchCV):
 
     def _one_at_a_time(self, candidates: list[dict[str, Any]], cv: Any) -> GridSearchCV:
         grid = [{name: [value] for name, value in candidate.items()} for candidate in candidates]
-        changes = {"param_grid": grid, "cv": cv, "refit": False}
-        return GridSearchCV(**self.get_params(deep=False) | changes)
+        own = {name: getattr(self, name) for name in inspect.signature(GridSearchCV).parameters}
+        return GridSearchCV(**own | {"param_grid": grid, "cv": cv, "refit": False})
 
     def _read(self, search: GridSearchCV, candidate: int, split: int) -> dict[str, Any]:
         table, names = search.cv_results_, _named(self.scoring)
@@ -174,7 +175,9 @@ class SweepCV(GridSearchCV):
             return
         table = self.cv_results_
         if callable(self.refit):
-            self.best_index_ = range(len(table["params"])).index(operator.index(self.refit(table)))
+            self.best_index_ = operator.index(self.refit(table))
+            if not 0 <= self.best_index_ < len(table["params"]):
+                raise IndexError(f"refit chose candidate {self.best_index_}, which does not exist.")
         else:
             metric = self.refit if self.multimetric_ else "score"
             self.best_index_ = table[f"rank_test_{metric}"].argmin()

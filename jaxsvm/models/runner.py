@@ -86,7 +86,7 @@ class Runner:
         shape = (len(kernels), *tasks.splits.shape)
         n_cells, reused = int(np.prod(shape)), shape[2] * n_solves > 1
         together = settings.batch_size(tasks.size, self.X.dtype, watch)
-        # A mesh shares out the rows of one fit's products, unless there are more fits and no clock.
+        # A mesh deals out whole cells, unless it has only one model to fit or a clock to obey.
         is_dealt = watch.max_time is None and (reused or len(kernels) > 1)
         if is_dealt if settings.mesh else together and n_cells * n_solves > 1:
             results = self._in_xla(work, kernels, items, shared, together, traced)

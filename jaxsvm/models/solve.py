@@ -63,7 +63,7 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
     degenerate = ended & formulation.degenerate(*constant((qp, beta, bias)))
     status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
-    # With no best effort to return, the scores must not look like one.
+    # A fit that has no usable solution must give NaN scores.
     spoiled = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
     unit = xp.broadcast_to(expansion.coef_unit, spoiled.shape)
     expansion = Expansion(expansion.coef, spoiled * expansion.bias, unit)

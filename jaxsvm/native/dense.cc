@@ -69,7 +69,7 @@ public:
       point.bias += members * ((members * dense.residual).sum() / members.sum());
     point.beta = 0;
     double force = std::max(std::abs(excess()).max(), target);
-    // Mid-box, unless the box is far wider than a step that would answer the residual.
+    // Start in the middle of the box, unless the residual calls for a far smaller step.
     Values depth(m);
     for (int k = 0; k < m; ++k) {
       depth[k] = std::min((bound[1][k] - bound[0][k]) / 2, 1e3 * force / diagonal.max());
@@ -114,7 +114,7 @@ public:
     return kEpsilon<double> * std::sqrt(std::pow(diagonal * point.beta, 2.0).sum());
   }
 
-  // On its bound if the multiplier would carry it there, and that is the nearer bound.
+  // Snaps to the nearer bound where its multiplier outweighs its slack.
   double snapped(int k) const {
     const int side = point.beta[k] - bound[0][k] > bound[1][k] - point.beta[k];
     const bool is_held = point.slack[side][k] * diagonal[k] < point.multiplier[side][k];
@@ -138,7 +138,7 @@ private:
            (exists[0] + exists[1]).sum();
   }
 
-  // Of Q + Σ multiplier / slack. It fails once rounding has the upper hand.
+  // Of Q + Σ multiplier / slack. It fails once rounding makes that indefinite.
   bool factorise() {
     const Values shift =
         point.multiplier[0] / point.slack[0] + point.multiplier[1] / point.slack[1] + dense.ridge;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <exception>
 #include <future>
 #include <memory>
@@ -86,9 +87,12 @@ struct Layout {
 };
 
 // Threads take the problems in turn. An exception must not unwind into XLA.
-template <typename Function> ffi::Error for_each_problem(Integers counts, Function function) {
+template <typename Function>
+ffi::Error for_each_problem(Integers counts, Reals result, Function function) {
   try {
     const int n_problems = part(counts, 0, 2)[0], n_threads = part(counts, 0, 2)[1];
+    // Spare rows too, in which JAX's debugging would otherwise find stray NaNs.
+    std::memset(result.untyped_data(), 0, result.size_bytes());
     std::atomic<int> next = 0;
     const auto work = [&] {
       for (int problem; (problem = next++) < n_problems;) function(problem);
@@ -107,7 +111,7 @@ template <typename Function> ffi::Error for_each_problem(Integers counts, Functi
 ffi::Error multiply(Reals values, Integers starts, Integers widths, Integers counts, Reals coefs,
                     ffi::Result<Reals> result) {
   const Layout layout{values, starts, widths};
-  return for_each_problem(counts, [&](int problem) {
+  return for_each_problem(counts, *result, [&](int problem) {
     const int n = last_dimension(coefs);
     require(n == (layout.is_whole() ? last_dimension(values) : last_dimension(starts)));
     const Vector coef = read(coefs, problem, n);
@@ -167,7 +171,7 @@ ffi::Error solve(Reals values, Integers starts, Integers widths, Integers counts
                  Reals residual, Flags in_first_group, Reals target, Integers max_steps,
                  Flags shrinking, ffi::Result<Reals> result, ffi::Result<Integers> steps) {
   const Layout layout{values, starts, widths};
-  return for_each_problem(counts, [&](int problem) {
+  return for_each_problem(counts, *result, [&](int problem) {
     const auto vector = [&](Reals array) { return read(array, problem, last_dimension(beta)); };
     Block block{{},
                 vector(ridge),

@@ -53,7 +53,7 @@ class RowCache:
     ) -> None:
         """A problem's `rows` are the `members` of its first class and then those of its second.
 
-        Kernel values are written into `values`, which has room for fewer than 2³¹.
+        Kernel values are written into `values`, which must be shorter than 2³¹.
         """
         self.gram, self.rows, self.is_partial = gram, rows.T, is_partial
         stripe_of, place, count = np.zeros((3, max(members) + 1), np.int32)

@@ -30,7 +30,7 @@ TILE, COSTLY_TILE, WIDE_SPARSE_TILE = (1024, 256), (512, 128), (2048, 128)
 PREPARED_ROWS, SQUARE = 1024, 512
 # The heights of a rectangle's tiles. Each is compiled, and each call reads all its columns.
 HEIGHTS = (32, 64, 96, 128, 160, 192, 256)
-# Their possible widths, and a call's fixed cost in numbers of a column's features.
+# Their possible widths. A call's fixed cost is that of reading so many numbers of its columns.
 WIDTHS, CALL_COST = range(128, 1537, 32), 30_000
 
 

@@ -101,7 +101,7 @@ class Constraints(NamedTuple):
 
     def rebalance(self, beta: Array) -> Array:
         """Restore the totals as far as the free variables can, leaving the others exact."""
-        # A bound that was rescaled can come back a last digit short.
+        # After rescaling, rounding can leave a variable just inside its bound.
         nudged = beta * (1 + 4 * xp.finfo(beta.dtype).eps)
         beta = xp.clip(xp.where(self.free(nudged), beta, nudged), self.lower, self.upper)
         lacking, room = self._shortfall(beta)

@@ -22,7 +22,7 @@ LEAST_REACH = 0.1
 class Expansion(NamedTuple):
     coef: Array
     bias: Array
-    # What coef is proportional to, so that a warm start can follow a change of C.
+    # The factor that coef is proportional to, so that a warm start can follow a change of C.
     coef_unit: Array
 
 
@@ -43,12 +43,12 @@ class Formulation(Record, abc.ABC):
         lower, upper, _, totals = qp.constraints
         coef = qp.per_variable(previous.coef)
         scaled = xp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
-        # A solution grows with C while its bounds hold it, and stops as the margin turns hard.
+        # α grows with C only while much of it is at its upper bound.
         sizes = xp.abs(scaled)
         held = sizes >= 0.999 * (upper - lower)
         grows = xp.where(held, sizes, 0).sum(axis=0) >= LEAST_HELD_SHARE * sizes.sum(axis=0)
         free = ~held & (sizes > 0)
-        # If the rest are far from their bounds, those held are mostly copies that cancel out.
+        # If the free α are small, those at the bound are mostly equal rows of opposite classes.
         reach = xp.where(free, sizes / (upper - lower), 0).sum(axis=0)
         reach /= free.sum(axis=0).astype(sizes.dtype)
         follows = (grows & (held | ~(reach < LEAST_REACH))) | totals.any(axis=0)
@@ -191,7 +191,7 @@ class OneClass(Formulation):
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         constraints = _one_group(xp.ones_like(weights), weights, self.nu * weights.sum(axis=0))
-        # Scores are about ρ, or where that vanishes, about one row's own share of them.
+        # The tolerance scales with ρ. Where ρ is zero, it scales with one row's term in f.
         own_share = (
             self.nu
             * dot(weights, xp.abs(gram.diagonal))

@@ -69,7 +69,7 @@ def update(slopes: Any, state: State, params: Any, *, value: Array) -> tuple[Any
 
     direction = -_inverse_hessian_times(state, state.gradient)
     length = xp.maximum(xp.abs(direction).max(), xp.finfo(point.dtype).tiny)
-    # With no sign of a minimum ahead, go as far as is trusted.
+    # With no known curvature, step to the edge of the trust region.
     unchecked = ~state.steps.any() | (better & ~curved)
     move = direction / length * xp.where(unchecked, radius, xp.minimum(length, radius))
     return _shaped_like(params, state.best + move - point), state

@@ -50,6 +50,8 @@ def capacities(qp: QP) -> tuple[int, ...]:
     C++ skips pinned variables, so it needs a shape only for the kernel's tile, if there is one.
     """
     ladder = backends.current().ladder(qp.size)
+    if isinstance(qp.gram, GramBatch):
+        return (qp.size,)
     if _is_read_in_place(qp):
         return ladder[-1:]
     return (

@@ -33,13 +33,14 @@ def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) 
         chosen, going = qp.gram.loaded & constraints.movable, budget > 0
         # Any other variable is at zero, from where it can move one way.
         direction = np.sign(constraints.lower + constraints.upper) * ~chosen
+        has_grown = going
         while going.all():
             urgency = direction * (residual - constraints.spread(constraints.bias(beta, residual)))
             worst = urgency.max(axis=0)
             if not watch(worst):
                 return beta, budget
             count = np.maximum(GROWTH * np.count_nonzero(beta, axis=0), LEAST_GROWTH).astype(int)
-            is_short = np.zeros_like(going)
+            is_short = grows = np.zeros_like(going)
             # As many that would rise as would fall, since a step needs one of each.
             for side in (direction > 0, direction < 0):
                 joining = side & (urgency > 0)
@@ -47,6 +48,7 @@ def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) 
                     own = select(urgency, many) * select(side, many)
                     joining[:, many] = top(own, count[many], count[many].max())
                 chosen, is_short = chosen | joining, is_short | many
+                grows = grows | joining.any(axis=0)
             direction *= ~chosen
 
             # While violators are still outside, the next turn would undo an exact solution.
@@ -57,7 +59,9 @@ def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) 
             )
             residual = residual - qp.quick_product(improved - beta, constraints.movable)
             beta, budget = improved, budget - steps
-            going = ((steps > 0) | is_short) & (budget > 0)
+            # After two turns with no new row, the certificate decides.
+            going = (is_short | ((steps > 0) & (grows | has_grown))) & (budget > 0)
+            has_grown = grows
         if not going.any():
             return beta, budget
         rest = grow(*select((qp, beta, residual, final, budget), going))

@@ -111,7 +111,7 @@ def minimise(
     def start() -> Point:
         bias = (E @ residual) / jnp.maximum(E.sum(axis=1), 1)
         force = jnp.maximum(jnp.abs(excess_at(jnp.zeros_like(origin), bias)).max(), target)
-        # Mid-box, unless the box is far wider than a step that would answer the residual.
+        # Start in the middle of the box, unless the residual calls for a far smaller step.
         depth = jnp.minimum(0.5 * (bounds[1] - bounds[0]), 1e3 * force / diagonal.max())
         from_lower = jnp.abs(bounds[0]) <= jnp.abs(bounds[1])
         beta = jnp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
@@ -171,7 +171,7 @@ def minimise(
         step,
         (start(), jnp.array(True), jnp.int32(0)),
     )
-    # On its bound if the multiplier would carry it there, and that is the nearer bound.
+    # Snap to the nearer bound where its multiplier outweighs its slack.
     held = bounded & (point.slacks * diagonal[None] < point.multipliers)
     held &= ~bounded[::-1] | (point.slacks <= point.slacks[::-1])
     return snap(constraints, point.beta, held[0], held[1]), steps

@@ -129,7 +129,7 @@ def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Arr
         for size in ladder
     ]
     rounds.append((FIRST_BLOCK + len(capacities), 0, 0))
-    # A block that settled nothing was too small.
+    # A block that made no progress was too small.
     rung = xp.minimum(newton.rung_needed(qp, state) + 2 * state.stalls, len(ladder) - 1)
     rung = xp.where((plan.newton_rounds == 0) & low_rank, len(ladder), rung)
     index, size, cost = pick(np.array(rounds).astype(np.int32), rung).T

@@ -17,7 +17,7 @@ class Status(enum.IntEnum):
     TIME_LIMIT = 3
     STALLED = 4
     PRECISION_LIMIT = 5
-    # From here on there is no best effort to return, and the bias is NaN.
+    # From here on there is no usable solution, and the bias is NaN.
     NOT_SEPARABLE = 6
     OVERFLOW = 7
     INVALID_INPUT = 8

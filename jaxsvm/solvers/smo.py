@@ -32,9 +32,9 @@ STEPS_PER_VARIABLE = 4
 # A whole problem comes back to Python, for Ctrl-C and the clock, after so many steps for each of
 # its variables, or so many steps × variables.
 WHOLE_STEPS_PER_VARIABLE, WHOLE_WORK = 128, 2**29
-# The most in a set of wide sparse rows, whose own tile goes through a large dense table.
+# The largest working set of wide sparse rows, since their tile needs a large dense table.
 SPARSE_SET = 512
-# A variable is shrunk when it is this share of the violation clear of violating.
+# A variable is shrunk once its own violation is below −SHRINK_MARGIN × the largest.
 SHRINK_MARGIN = 1.0
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
 ROUND_LENGTH = 10

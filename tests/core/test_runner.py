@@ -129,6 +129,12 @@ def test_budgets_reach_every_pair():
     assert (reports.status == "time limit").all()
 
 
+def test_a_tol_beyond_rounding_ends():
+    model = jaxsvm.fit_multiclass(RBF, MANY, MANY_Y, 3.0, solver="smo", tol=1e-18)
+    assert (model.pair_reports.status == "precision limit").all()
+    assert model.report.kkt_violation < 1e-11
+
+
 def test_one_bad_pair_spoils_no_other():
     rows, y = classes(3, spread=0.1)
     rows[0] = rows[1]  # so classes 0 and 1 have no hard margin

@@ -23,7 +23,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 
 import jaxsvm
-from jaxsvm import SVC, SweepCV
+from jaxsvm import SVC, SweepCV, kernels
 from jaxsvm.estimators.base import BaseSVM
 from tests.estimators.test_rules import ctrl_c  # noqa: F401
 from tests.problems import ROWS, classes, curve, rbf
@@ -157,6 +157,7 @@ def test_it_takes_every_argument():
 
 FAILING = {
     "an argument": (SVC(), {"C": [0.0, 1.0]}),
+    "a kernel": (SVC(), {"kernel": [kernels.RBF(-1.0), kernels.RBF(1.0)]}),
     "a step": (make_pipeline(PCA(), SVC()), {"pca__n_components": [2, 9]}),
     "an infeasible nu": (jaxsvm.NuSVC(), {"nu": [0.5, 0.99]}),
     "no hard margin": (SVC(kernel="linear"), {"C": [1.0, np.inf]}),
@@ -172,7 +173,7 @@ def test_a_failing_candidate(case):
         with pytest.warns(FitFailedWarning):
             search = both(estimator, grid, y=y, error_score=error_score, return_train_score=True)
         assert (search.cv_results_["mean_test_score"] > 0).sum() == 1
-    with pytest.raises(ValueError, match=r"C|n_components|nu"):
+    with pytest.raises(ValueError, match=r"C|n_components|nu|sigma"):
         SweepCV(estimator, grid, error_score="raise").fit(X, y)
 
 
