@@ -154,7 +154,7 @@ def _tangent(
     validity = jnp.where(solution.report.converged, 1, jnp.nan).astype(step.dtype)
     # Zero at a solution and otherwise NaN, so that every leaf's derivative is then NaN.
     spoiled = (validity - 1) * sum(change.sum() for change in changes if change is not None)
-    return validity * (with_bounds + step), validity * bias + spoiled
+    return validity * (with_bounds + step) + spoiled, validity * bias + spoiled
 
 
 def _invert(qp: QP, free: Array, right: Array, rungs: Rungs) -> Array:

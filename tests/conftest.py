@@ -22,14 +22,3 @@ def x64():
 
     with jax.enable_x64(True):
         yield
-
-
-@pytest.fixture(autouse=True, scope="module")
-def release_compiled_code():
-    """Each compiled kernel is a memory mapping, of which Linux allows a process 65,530."""
-    yield
-    import jax
-
-    maps = Path("/proc/self/maps")
-    if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:
-        jax.clear_caches()

@@ -70,7 +70,7 @@ def _few_shot(data: Split) -> list[Any]:
 
     def task_loss(embedding: Any, support: Any, query: Any) -> tuple[jax.Array, jax.Array]:
         model = jaxsvm.fit_multiclass(jaxsvm.kernels.Linear(), support @ embedding, y, FEW_SHOT_C)
-        scores = model.decision_function(query @ embedding)
+        scores = model.decision_function(query @ embedding, "margin")
         loss = -jax.nn.log_softmax(scores)[np.arange(len(y_query)), y_query].mean()
         return loss, (scores.argmax(axis=1) == y_query).mean()
 

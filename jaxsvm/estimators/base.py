@@ -27,10 +27,11 @@ from jaxsvm.models.model import Model
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.rows.matrix import as_matrix, take
 from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.control import steering
+from jaxsvm.runtime.control import on_host, steering
 from jaxsvm.solvers.settings import SOLVERS
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
+POSITIVE_OR_INFINITE = [Interval(Real, 0, None, closed="right")]
 FRACTION = [Interval(Real, 0, 1, closed="right")]
 
 
@@ -114,7 +115,11 @@ class BaseSVM(OnDevice):
         solve = steering(lambda rows, start: self._solve(rows, init=start, **options))
         model = dataclasses.replace(solve(compact, init), X=None)
         model = jax.tree.map(np.asarray, model)
-        return merged.spread(model, self._limits(model)) if merged else model
+        if not merged:
+            return model
+        is_hard = getattr(self, "C", None) == np.inf
+        limits = np.full(model.dual_coef.shape, np.inf) if is_hard else self._limits(model)
+        return merged.spread(model, limits)
 
     def _limits(self, model: Any) -> np.ndarray:
         """The bound on each entry of `dual_coef`, for a weight of 1."""
@@ -152,7 +157,7 @@ class BaseSVM(OnDevice):
     def _kernel_rows(self, X: Any) -> np.ndarray:
         """The training matrix of a precomputed kernel, or of a function."""
         if is_function(self.kernel):
-            self._function, self._function_rows = self.kernel, X
+            self._function, self._function_rows = self.kernel, getattr(X, "copy", lambda: X)()
             X = kernel_choice.call_function(self.kernel, X, X, (_num_samples(X),) * 2)
         return kernel_choice.symmetric(X)
 
@@ -216,7 +221,7 @@ class BaseSVM(OnDevice):
                 else sparse.csr_array((size, vectors.shape[1]))
             )
             with jax.enable_x64(True):
-                vectors = jax.device_get(as_matrix(vectors, "support_vectors_"))
+                vectors = on_host(as_matrix, vectors, "support_vectors_")
         coef = np.zeros((self.dual_coef_.shape[0], size))
         coef[:, self._positions] = self._sign * tidy(self.dual_coef_, dense=True)
         self._model = self._model_of(vectors, coef, self._sign * self.intercept_)
@@ -249,10 +254,16 @@ class BaseSVM(OnDevice):
         check_is_fitted(self)
         if not isinstance(self._model.kernel, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
-        return self._hyperplanes()
+        vectors = self.support_vectors_
+        if len(self.support_) and not sparse.issparse(vectors):
+            vectors = on_host(self._model._vectors, vectors)
+        normals = self._hyperplanes(vectors)
+        # Writing to it would silently change nothing.
+        (normals.data if sparse.issparse(normals) else normals).flags.writeable = False
+        return normals
 
-    def _hyperplanes(self) -> Any:
-        return self.dual_coef_ @ self.support_vectors_
+    def _hyperplanes(self, vectors: Any) -> Any:
+        return self.dual_coef_ @ vectors
 
     @property
     def model_(self) -> Any:
@@ -319,6 +330,8 @@ class BaseSVM(OnDevice):
                     f"X has {width} features, but {type(self).__name__} is expecting "
                     f"{self.n_features_in_} features as input: one for each training row."
                 )
+        elif takes_matrix:
+            kernel_choice.refuse_serial_numbers(check_array(X, accept_sparse="csr"))
         return self._validate_rows(X, dense=takes_matrix)
 
     def _validate_rows(self, X: Any, dense: bool) -> Any:

@@ -1,7 +1,8 @@
 """Support vector classification, of two classes or one-vs-one."""
 
 import dataclasses
-from numbers import Real
+import time
+import warnings
 from typing import Any, ClassVar
 
 import jax
@@ -9,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm.estimators.base import FRACTION, BaseSVM
+from jaxsvm.estimators.base import FRACTION, POSITIVE_OR_INFINITE, BaseSVM
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
 from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
@@ -33,12 +34,30 @@ from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.selection.folds import deal, fingerprints
 
 CALIBRATION_FOLDS = 5
+# Once time is up, at most about this many more rows are scored for the probabilities.
+LATE_ROWS = 1000
+# scikit-learn's default for `probability`, from version 1.9 on.
+UNSET = "deprecated"
+_LATE = (
+    "Time ran out before the fits for the probabilities, so they come from rows that the model "
+    "was trained on, and may be too sure. Raise max_time."
+)
 
 
 def _has_probabilities(classifier: "_Classifier") -> bool:
-    if not classifier.probability:
+    if not classifier._is_calibrated:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
+
+
+def _sample_of(unscored: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`counts`, with a few unscored rows of each class standing for all of them."""
+    counts = np.where(unscored, 0, counts)
+    for label in np.unique(y[unscored]):
+        members = np.flatnonzero(unscored & (y == label))
+        sample = members[:: -(-len(members) * (y.max() + 1) // LATE_ROWS)]
+        counts[sample] = len(members) / len(sample)
+    return counts
 
 
 def libsvm_votes(scores: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -52,12 +71,23 @@ def libsvm_votes(scores: np.ndarray, order: np.ndarray) -> np.ndarray:
 class _Classifier(ClassifierMixin, BaseSVM):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,
-        "probability": ["boolean"],
+        "probability": ["boolean", Hidden(StrOptions({UNSET}))],
         "class_weight": [StrOptions({"balanced"}), dict, None],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
         "random_state": ["random_state"],
     }
+
+    # What `predict` multiplies the probabilities by.
+    _costs: Any
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An older pickle has its class weights inside its probabilities.
+        super().__setstate__({"_costs": 1.0} | state if "probA_" in state else state)
+
+    @property
+    def _is_calibrated(self) -> bool:
+        return self.probability != UNSET and bool(self.probability)
 
     def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
         """C or ν, as a keyword."""
@@ -70,6 +100,7 @@ class _Classifier(ClassifierMixin, BaseSVM):
         # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
         self.probA_: Any = np.empty(0)
         self.probB_: Any = np.empty(0)
+        self._costs = self.class_weight_
         return codes, weights
 
     def _solve(self, training: Training, is_fold: bool = False, **options: Any) -> MulticlassModel:
@@ -78,8 +109,6 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return fit_multiclass(kernel, X, y, sample_weight=weights, **options)
 
     def _limits(self, model: Any) -> np.ndarray:
-        if getattr(self, "C", None) == np.inf:
-            return np.full(model.dual_coef.shape, np.inf)
         return model.coef_unit[pair_of_each(model.labels, model.n_classes)]
 
     def _start(self, training: Training) -> MulticlassModel | None:
@@ -109,14 +138,18 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return MulticlassModel(self._kernel, *parts)
 
     def _calibrate(self, model: MulticlassModel, training: Training, started: float) -> None:
-        if self.probability:
-            scores = self._unseen_scores(model, training, started)
-            slope, offset = fit_pair_sigmoids(scores, training.y, training.weights)
+        if self._is_calibrated:
+            scores, counts = self._unseen_scores(model, training, started)
+            # Class weights are costs, and say nothing of how common a class is.
+            weights = counts * training.weights / self.class_weight_[training.y]
+            slope, offset = fit_pair_sigmoids(scores, training.y, weights)
             self.probA_, self.probB_ = -np.asarray(slope), -np.asarray(offset)
 
     def _unseen_scores(self, model: MulticlassModel, training: Training, started: float) -> Any:
-        """Each row's scores from a fit without its fold, or from `model` where there is none."""
+        """Each row's scores from a fit without its fold, or from `model` where there is none.
 
+        Also how many rows each stands for, which is 1 unless time ran out.
+        """
         vectors = jax.device_put(as_matrix(training.X, "X"))
 
         def scores_of(model: MulticlassModel, rows: np.ndarray) -> np.ndarray:
@@ -134,7 +167,14 @@ class _Classifier(ClassifierMixin, BaseSVM):
         folds = deal(keys, training.y, included, CALIBRATION_FOLDS, least=CALIBRATION_FOLDS)
         scores = np.zeros((len(folds), model.n_classes - 1))
         scores[:n_rows], reports = np.nan, []
+        counts, deadline = np.ones(len(folds)), started + (self.max_time or np.inf)
         for fold in np.unique(folds[folds >= 0]):
+            if time.monotonic() > deadline:
+                counts = _sample_of(np.isnan(scores.sum(axis=1)), training.y, counts)
+                scores[counts == 0] = 0
+                if self.report_.converged:
+                    warnings.warn(_LATE, ConvergenceWarning, stacklevel=2)
+                break
             rest = training._replace(weights=np.where(folds == fold, 0, training.weights))
             without = self._solve_quickly(rest, model, is_fold=True, **self._options(started))
             scores[folds == fold] = scores_of(without, np.flatnonzero(folds == fold))
@@ -145,15 +185,15 @@ class _Classifier(ClassifierMixin, BaseSVM):
         cut_short = [r for r in reports if not r.converged and r.status != "zero margin"]
         if cut_short and self.report_.converged:
             raise_or_warn(cut_short[0], "A fit for the probabilities")
-        return scores
+        return scores, counts
 
-    def _hyperplanes(self) -> Any:
+    def _hyperplanes(self, vectors: Any) -> Any:
         coef = self._sign * self._model.dual_coef[:, self._positions]
         pairs = pair_of_each(self._model.labels[self._positions], len(self.classes_))
         where = (pairs.ravel(), np.tile(np.arange(coef.shape[1]), len(coef)))
         by_pair = sparse.csr_array((coef.ravel(), where), (len(self.intercept_), coef.shape[1]))
-        normals = by_pair @ self.support_vectors_
-        return type(self.support_vectors_)(normals) if sparse.issparse(normals) else normals
+        normals = by_pair @ vectors
+        return type(vectors)(normals) if sparse.issparse(normals) else normals
 
     @property
     def model_(self) -> Any:
@@ -183,13 +223,14 @@ class _Classifier(ClassifierMixin, BaseSVM):
         return np.asarray(couple(scores, -self.probA_, -self.probB_, len(self.classes_)))
 
     def _decisions(self, scores: np.ndarray, shape: str | None = None) -> np.ndarray:
-        """`decision_function`. With ties broken, it follows the probabilities if there are any."""
+        """`decision_function`. With ties broken, it follows class weight × any probability."""
         n_classes, by_class = len(self.classes_), (shape or self.decision_function_shape) == "ovr"
         if self.break_ties and len(self.probA_):
-            log_p, (first, second) = self._log_probabilities(scores), class_pairs(n_classes)
+            log_costs = self._log_probabilities(scores) + np.log(self._costs)
             if by_class and n_classes > 2:
-                return log_p
-            scores = log_p[:, first] - log_p[:, second]
+                return log_costs
+            first, second = class_pairs(n_classes)
+            scores = log_costs[:, first] - log_costs[:, second]
         if n_classes == 2:
             return -scores[:, 0]
         return np.asarray(tally(scores, n_classes, break_ties=True)) if by_class else scores
@@ -244,7 +285,7 @@ class SVC(_Classifier):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_Classifier._parameter_constraints,
-        "C": [Interval(Real, 0, None, closed="right")],
+        "C": POSITIVE_OR_INFINITE,
     }
     _formulation_class = formulations.CSVC
 

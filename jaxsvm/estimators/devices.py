@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval
 
-from jaxsvm.runtime import threads
+from jaxsvm.runtime import process, threads
 
 PLACEMENT = {
     "device": [None, str, jax.Device, Mesh],
@@ -61,6 +61,7 @@ class OnDevice(BaseEstimator):
 
     @contextlib.contextmanager
     def _placed(self, keeps_threads: bool = False) -> Iterator[None]:
+        process.enter()
         device = resolve(self.device)
         on_device = contextlib.nullcontext() if device is None else jax.default_device(device)
         with on_device, threads.limit(None if keeps_threads else thread_count(self.n_jobs)):

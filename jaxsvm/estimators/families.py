@@ -22,6 +22,7 @@ from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.training import Training, check_weights
 from jaxsvm.models.fit import largest_nu, settings_for
 from jaxsvm.models.multiclass import MAX_CLASSES, MulticlassModel, fit_pairs
+from jaxsvm.models.offsets import is_movable, without_offset
 from jaxsvm.models.runner import Runner
 from jaxsvm.models.tasks import Tasks
 from jaxsvm.rows.matrix import as_matrix
@@ -107,7 +108,7 @@ def _can_share(estimator: Any, prefix: str) -> bool:
         if takes_matrix or kernel_choice.is_precomputed(svm.kernel):
             return False
     has_budget = svm.max_iter != -1 or svm.max_time is not None
-    is_plain = not kernel_choice.is_function(svm.kernel) and not getattr(svm, "probability", False)
+    is_plain = not kernel_choice.is_function(svm.kernel) and not hasattr(svm, "predict_proba")
     return is_plain and not has_budget
 
 
@@ -205,7 +206,11 @@ def _fit(family: Family, folds: list[_Fold], watch: Watch) -> Iterator[Scored]:
         return
     path, settings = svm._formulation_class(*points.T), family.settings
     goal = settings.goal(np.float64(svm.tol), len(targets), np.True_, one_of_many=True)
-    rows, tasks = jax.device_put(as_matrix(X, "X")), Tasks.of(targets, weights, n_classes)
+    rows = as_matrix(X, "X")
+    if svm._model_class.IGNORES_OFFSET and is_movable(kernel, rows):
+        rows = without_offset(kernel, rows)  # only scores are wanted
+        X = np.asarray(rows)
+    rows, tasks = jax.device_put(rows), Tasks.of(targets, weights, n_classes)
     scored = [np.concatenate(fold.scored) for fold in folds]
     if tasks.pairs is None:
         held = np.stack([np.resize(indices, max(map(len, scored))) for indices in scored])

@@ -127,3 +127,15 @@ def _always_definite(kernel: Kernel) -> bool:
     if type(kernel) is kernels.Polynomial:
         return bool(np.asarray(kernel.coef0) >= 0)
     return type(kernel) in (kernels.Linear, kernels.RBF, kernels.Exponential, kernels.Laplacian)
+
+
+def refuse_serial_numbers(K: Any) -> None:
+    """A LIBSVM model does not say how wide K is, so a data file's extra column would pass."""
+    is_from_file = sparse.issparse(K)
+    first, values = (K[:, [0]].toarray().ravel(), K.data) if is_from_file else (K[:, 0], K)
+    counts_rows = len(first) > 2 - is_from_file and (first == np.arange(len(first)) + 1).all()
+    if counts_rows or (is_from_file and not (first % 1).any() and (values % 1).any()):
+        raise ValueError(
+            "The first column of X looks like the serial numbers at index 0 of a LIBSVM file. "
+            "Give the kernel values alone, as X[:, 1:].toarray()."
+        )

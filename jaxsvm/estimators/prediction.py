@@ -59,6 +59,7 @@ class Predictor:
 class Screen:
     """Scores in float32, which tell the class of every row that is not near the boundary."""
 
+    @np.errstate(over="ignore", invalid="ignore")  # far rows make the bound infinite
     def __init__(self, model: Any) -> None:
         coef, self.scale = np.abs(model.dual_coef[0]), np.sqrt(np.asarray(model.kernel.gamma))
         skips_zeros = pays_to_skip_zeros(model.kernel, model.X)
@@ -80,18 +81,17 @@ class Screen:
     def _standard(self, X: np.ndarray) -> np.ndarray:
         """In the units in which γ = 1."""
         standard, step = shareable(X.shape, np.float32), max(CACHED_NUMBERS // X.shape[1], 1)
-        with np.errstate(over="ignore"):
-            for start in range(0, len(X), step):
-                part = slice(start, start + step)
-                standard[part] = (X[part] - self.centre) * self.scale
+        for start in range(0, len(X), step):
+            part = slice(start, start + step)
+            standard[part] = (X[part] - self.centre) * self.scale
         return standard
 
+    @np.errstate(over="ignore", invalid="ignore")
     def sure_scores(self, rows: Any) -> np.ndarray:
         """Scores for the second class, or 0 where rounding could have changed the sign."""
         rows = self._standard(rows.toarray() if sparse.issparse(rows) else rows)
         pending = self.model.decision_function(rows)  # XLA works on it while NumPy goes on
-        with np.errstate(over="ignore"):
-            error_bound = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
+        error_bound = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
         scores = np.asarray(pending)
         return np.where(np.isfinite(scores) & (np.abs(scores) > error_bound), scores, 0)
 

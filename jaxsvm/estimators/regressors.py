@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval
 
-from jaxsvm.estimators.base import FRACTION, POSITIVE, BaseSVM
+from jaxsvm.estimators.base import FRACTION, POSITIVE, POSITIVE_OR_INFINITE, BaseSVM
 from jaxsvm.estimators.training import Training, keep_arguments
 from jaxsvm.models.fit import fit_nu_svr, fit_svr
 from jaxsvm.models.model import Model
@@ -32,7 +32,7 @@ class SVR(_Regressor):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,
-        "C": POSITIVE,
+        "C": POSITIVE_OR_INFINITE,
         "epsilon": [Interval(Real, 0, None, closed="left")],
     }
     _formulation_class = formulations.EpsilonSVR

@@ -22,7 +22,7 @@ from jaxsvm.estimators.devices import thread_count
 from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments, pad
 from jaxsvm.models.runner import runs_at_once
-from jaxsvm.runtime import threads
+from jaxsvm.runtime import process, threads
 from jaxsvm.solvers.watch import Watch
 
 # The most coefficients, of all its models, that one run of a family's fits may return.
@@ -61,6 +61,7 @@ class SweepCV(GridSearchCV):
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every split, and refit the best."""
         self._validate_params()
+        process.enter()
         with all_or_nothing(self) as draft:
             if y is None or not draft._is_plain() or not draft._sweep(X, y, params):
                 GridSearchCV.fit(draft, X, y, **params)

@@ -5,6 +5,7 @@ The names here are the file's, and never change. If an attribute is renamed, onl
 """
 
 import inspect
+from collections.abc import Container, Iterable
 from typing import Any
 
 from jaxsvm.estimators.classifiers import SVC, NuSVC
@@ -22,6 +23,7 @@ PRIVATE = {
     "_function_rows": "_function_rows",
     "_pair_reports": "_pair_reports",
     "_vote_order": "_vote_order",
+    "_costs": "_costs",
 }
 
 _INPUT = "n_features_in_ feature_names_in_"
@@ -29,7 +31,7 @@ _SVM = (
     f"{_INPUT} shape_fit_ support_ support_vectors_ n_support_ dual_coef_ intercept_ n_iter_ "
     "fit_status_ report_ _kernel _gamma _coef_unit _function _function_rows"
 )
-_CLASSIFIER = f"{_SVM} classes_ class_weight_ probA_ probB_ _pair_reports _vote_order"
+_CLASSIFIER = f"{_SVM} classes_ class_weight_ probA_ probB_ _pair_reports _vote_order _costs"
 _TUNER = f"{_INPUT} best_estimator_ best_params_ best_loss_ history_ feature_importances_"
 FIELDS = {
     SVC: _CLASSIFIER,
@@ -44,21 +46,58 @@ FIELDS = {
 }
 # These arguments describe a machine, and a file must open on any.
 LOCAL = ("device",)
+# What a whole file may lack: fields that not every fit has, and arguments newer than the format.
+OPTIONAL = {
+    *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
+    *("n_jobs", "pre_dispatch", "error_score", "return_train_score"),
+}
+# What scikit-learn's own steps need, of arguments and of fitted attributes. Others vary by version.
+STEP_FIELDS = {
+    "Pipeline": ("steps", ""),
+    "StandardScaler": ("with_mean with_std", "mean_ scale_"),
+    "MinMaxScaler": ("feature_range clip", "min_ scale_"),
+    "MaxAbsScaler": ("", "scale_"),
+    "RobustScaler": ("with_centering with_scaling", "center_ scale_"),
+    "Normalizer": ("norm", ""),
+}
 
 
 def fields_of(estimator: Any) -> dict[str, Any]:
     """Those that it has. Of scikit-learn's own estimators, they are the public attributes."""
     state, kind = vars(estimator), type(estimator)
     fitted = [name for name in state if name.endswith("_") and not name.startswith("_")]
-    names = [name for name in inspect.signature(kind).parameters if name not in LOCAL]
-    names += FIELDS[kind].split() if kind in FIELDS else fitted
-    return {name: state[key] for name in names if (key := PRIVATE.get(name, name)) in state}
+    names = FIELDS[kind].split() if kind in FIELDS else fitted
+    arguments = {name: getattr(estimator, name) for name in _arguments(kind)}
+    return arguments | {
+        name: state[key] for name in names if (key := PRIVATE.get(name, name)) in state
+    }
 
 
 def estimator_from(kind: Any, fields: dict[str, Any]) -> Any:
-    # An argument that is newer than the file keeps its default.
-    arguments = inspect.signature(kind).parameters
-    estimator = kind(**{name: fields[name] for name in arguments if name in fields})
+    require(_needed(kind, fields), fields)
+    estimator = kind(**{name: fields[name] for name in _arguments(kind) if name in fields})
     known = FIELDS[kind].split() if kind in FIELDS else fields
     vars(estimator).update({PRIVATE.get(n, n): fields[n] for n in known if n in fields})
     return estimator
+
+
+def require(names: Iterable[str], present: Container[str]) -> None:
+    """A default in a missing one's place would silently make another model."""
+    for name in names:
+        if name not in present:
+            raise KeyError(name)
+
+
+def _arguments(kind: Any) -> list[str]:
+    return [name for name in inspect.signature(kind).parameters if name not in LOCAL]
+
+
+def _needed(kind: Any, fields: dict[str, Any]) -> list[str]:
+    if kind in FIELDS:
+        arguments, fitted = _arguments(kind), FIELDS[kind].split()
+    else:
+        arguments, fitted = (names.split() for names in STEP_FIELDS[kind.__name__])
+    if kind is SweepCV and not fields.get("refit"):
+        fitted = [name for name in fitted if not name.startswith("best_")]
+    is_fitted = any(name.endswith("_") for name in fields)  # a search's own estimator is not
+    return [name for name in arguments + fitted * is_fitted if name not in OPTIONAL]

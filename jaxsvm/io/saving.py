@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +14,7 @@ from jaxsvm.io.atomic import replacing
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.serialiser import ESTIMATORS, decode, encode
 
-FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 1, "model.json"
+FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 2, "model.json"
 # What a damaged archive or description can raise on the way to being an estimator.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
@@ -24,13 +24,22 @@ _DAMAGE = (
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator. An existing file is replaced only once the new one is complete."""
+    _check_whole(estimator)
+    with replacing(path) as file:
+        write_model(estimator, file)
+
+
+def _check_whole(estimator: Any) -> None:
     if type(estimator) not in (FileModel, *ESTIMATORS.values()):
         raise TypeError(f"save takes a jaxsvm estimator, got {type(estimator).__name__}.")
     check_is_fitted(estimator.estimator if isinstance(estimator, FileModel) else estimator)
+
+
+def write_model(estimator: Any, file: BinaryIO) -> None:
     arrays: dict[str, np.ndarray] = {}
     model = encode(estimator, arrays)
     description = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": model}
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DESCRIPTION), json.dumps(description, allow_nan=False))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -51,7 +60,23 @@ def load(path: str | os.PathLike[str]) -> Any:
                 elif description["version"] > VERSION:
                     problem = f"has the newer format {description['version']}; upgrade jaxsvm"
                 else:
-                    return decode(description["model"], arrays)
+                    _check_whole(model := decode(_migrated(description), arrays))
+                    return model
+        except KeyError as error:
+            raise ValueError(f"{os.fspath(path)} is damaged: it lacks {error}.") from error
         except (*_DAMAGE, OSError) as error:
             raise ValueError(f"{os.fspath(path)} is truncated or damaged ({error}).") from error
     raise ValueError(f"{os.fspath(path)} {problem}.")
+
+
+def _migrated(description: dict[str, Any]) -> Any:
+    def add_costs(node: dict[str, Any]) -> dict[str, Any]:
+        """In version 1, class weights were inside the probabilities."""
+        return node | {"_costs": 1.0} if "probA_" in node else node
+
+    model = description["model"]
+    return (
+        json.loads(json.dumps(model), object_hook=add_costs)
+        if description["version"] < 2
+        else model
+    )

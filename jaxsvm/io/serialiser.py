@@ -13,7 +13,8 @@ from sklearn.pipeline import Pipeline
 
 from jaxsvm import kernels
 from jaxsvm.estimators.sweep_cv import scorers_of
-from jaxsvm.io.fields import FIELDS, estimator_from, fields_of
+from jaxsvm.io.dataset import Column, SparseSchema, TableSchema
+from jaxsvm.io.fields import FIELDS, estimator_from, fields_of, require
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.preprocess import Preprocessor
 from jaxsvm.solvers.report import Name, Report
@@ -122,7 +123,7 @@ def decode(node: Any, arrays: Any) -> Any:
                 ESTIMATORS[node["class"]], {k: part(v) for k, v in node["state"].items()}
             )
         case "record":
-            return RECORDS[node["class"]](**{k: part(v) for k, v in node["fields"].items()})
+            return _record(RECORDS[node["class"]], {k: part(v) for k, v in node["fields"].items()})
         case "tuple":
             return tuple(part(node["items"]))
         case "dict":
@@ -140,6 +141,18 @@ def decode(node: Any, arrays: Any) -> Any:
     matrix = SPARSE[node["type"]](tuple(part(node["parts"])), tuple(node["shape"]))
     matrix.check_format(full_check=True)  # SciPy's routines trust the indices
     return matrix
+
+
+def _record(cls: Any, fields: dict[str, Any]) -> Any:
+    if dataclasses.is_dataclass(cls):
+        require((field.name for field in dataclasses.fields(cls)), fields)
+    if cls is FileModel:
+        schema = fields["schema"]
+        kind = TableSchema if schema["kind"] == "table" else SparseSchema
+        require(kind.__required_keys__, schema)
+        for column in schema.get("columns", ()):
+            require(Column.__required_keys__, column)
+    return cls(**fields)
 
 
 def _estimator(cls: Any, state: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime import process
 from jaxsvm.runtime.control import compiled, is_traced
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
@@ -21,6 +22,16 @@ Prepared = Any
 def positive(**field_options: Any) -> Any:
     """Declare a kernel parameter positive, so that it is checked, and tuned in logarithms."""
     return eqx.field(metadata={"positive": True}, **field_options)
+
+
+class _Shown:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        if is_traced(self.value) or not isinstance(self.value, Array | np.ndarray | np.generic):
+            return repr(self.value)
+        return np.array2string(np.asarray(self.value), separator=", ")
 
 
 class Kernel(eqx.Module):
@@ -38,12 +49,17 @@ class Kernel(eqx.Module):
 
     def __call__(self, X: ArrayLike, Z: ArrayLike) -> Array:
         """The matrix of k(X[i], Z[j])."""
+        process.enter()
         columns = as_matrix(Z, "Z")
         rows = as_matrix(X, "X", like=columns)
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"X has {rows.shape[1]} features but Z has {columns.shape[1]}.")
         self.check(rows.shape[1])
         return _matrix(self, rows, columns)
+
+    def __repr__(self) -> str:
+        """With the parameters' values, where Equinox would give only their shapes."""
+        return eqx.tree_pformat(jax.tree.map(_Shown, self))
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -112,7 +128,7 @@ class Kernel(eqx.Module):
 def _matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> Array:
     dtype = jnp.result_type(X.dtype, Z.dtype)
     kernel, X, Z = kernel.astype(dtype), X.astype(dtype), Z.astype(dtype)
-    centre = centre_of(Z, jnp.ones(Z.shape[0], bool))
+    centre = centre_of(Z)
     return kernel.between(kernel.prepare(X, centre), kernel.prepare(Z, centre))
 
 

@@ -2,17 +2,19 @@
 
 import math
 import numbers
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels.base import Kernel, positive
 from jaxsvm.kernels.decay import halvings
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.rows.points import Points
+from jaxsvm.rows.points import Guard, Points, Term, capped, distances, square
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.control import throughout_batch
 
 
 def _parameter(value: ArrayLike | list[float] | tuple[float, ...]) -> ArrayLike:
@@ -75,29 +77,28 @@ class _DistanceKernel(Kernel):
     def scale(self) -> Array:
         raise NotImplementedError
 
-    @staticmethod
-    def term(difference: Array) -> Array:
-        return difference * difference
-
-    @property
-    def shared_scale(self) -> Array | float:
-        """The part of the scale that `prepare` leaves. A scalar's derivative is cheaper there."""
-        return 1.0 if self.scale.ndim else self.scale
-
-    def prepare(self, X: Matrix, centre: Array) -> Points:
+    def prepare(self, X: Matrix, centre: Array) -> Any:
         scale = self.scale
         if scale.shape not in ((), X.shape[1:]):
             raise ValueError(
                 f"{type(self).__name__} takes one width, or one for each of the {X.shape[1]} "
                 f"features, got shape {scale.shape}."
             )
-        if isinstance(X, SparseRows):
-            return Points.of(X.scale_columns(scale) if scale.ndim else X, self.term)
-        X = X - centre[None, :]
-        return Points.of(X * scale[None, :] if scale.ndim else X, self.term)
+        return X.scale_columns(scale) if isinstance(X, SparseRows) and scale.ndim else X
 
-    def diagonal(self, rows: Points) -> Array:
-        return jnp.ones_like(rows.sizes)
+    def distances(self, X: Matrix, Z: Matrix, term: Term) -> Array:
+        """Σₖ term((xₖ − zₖ) · scale), for a term that is a power of its argument's size."""
+        scale = self.scale
+        if scale.ndim:
+            is_scaled = isinstance(X, SparseRows)
+            return distances(X, Z, term, jnp.ones((), X.dtype) if is_scaled else scale)
+        # A factor of 1 carries a scalar's derivative, which is cheaper outside the sum.
+        fixed = lax.stop_gradient(scale)
+        factor = 1 + (scale - fixed) / jnp.where(fixed > 0, fixed, 1)
+        return distances(X, Z, term, fixed) * term(factor)
+
+    def diagonal(self, rows: Any) -> Array:
+        return jnp.ones(rows.shape[0], rows.dtype)
 
 
 class RBF(_DistanceKernel):
@@ -114,8 +115,35 @@ class RBF(_DistanceKernel):
     def scale(self) -> Array:
         return 1 / jnp.asarray(self.sigma)
 
+    @property
+    def shared_scale(self) -> Array | float:
+        """The part of the scale that `prepare` leaves. A scalar's derivative is cheaper there."""
+        return 1.0 if self.scale.ndim else self.scale
+
+    def prepare(self, X: Matrix, centre: Array) -> Points:
+        X, given = super().prepare(X, centre), None
+        if not isinstance(X, SparseRows):
+            X, given = X - centre[None, :], X
+            X = capped(X * self.scale[None, :], 1) if self.scale.ndim else X
+        points = Points.of(X)
+        return points._replace(guard=Guard.of(points.sizes * self.shared_scale**2 / 2, given))
+
     def between(self, rows: Points, columns: Points) -> Array:
-        return halvings(rows.squared_distances(columns) * (-(self.shared_scale**2) / math.log(4)))
+        if rows.guard is None or columns.guard is None:
+            return _by_expansion(self, rows, columns)
+        suffices = throughout_batch(rows.guard.suffices(columns.guard))
+        return lax.cond(suffices, _by_expansion, _by_differences, self, rows, columns)
+
+    def diagonal(self, rows: Points) -> Array:
+        return jnp.ones_like(rows.sizes)
+
+
+def _by_expansion(kernel: RBF, rows: Points, columns: Points) -> Array:
+    return halvings(rows.squared_distances(columns) * (-(kernel.shared_scale**2) / math.log(4)))
+
+
+def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
+    return halvings(kernel.distances(rows.given, columns.given, square) / -math.log(4))
 
 
 class Exponential(_DistanceKernel):
@@ -127,13 +155,12 @@ class Exponential(_DistanceKernel):
     def scale(self) -> Array:
         return 0.5 / jnp.asarray(self.sigma) ** 2
 
-    def between(self, rows: Points, columns: Points) -> Array:
-        # Exact differences, because the root would magnify the rounding of an expanded square.
-        squared = rows.distances(columns, self.term)
+    def between(self, rows: Matrix, columns: Matrix) -> Array:
+        # Direct differences, because the root would magnify the rounding of an expanded square.
+        squared = self.distances(rows, columns, square)
         # The root has no derivative at 0, which is on every Gram diagonal.
         apart = squared != 0
-        distance = jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0)
-        return jnp.exp(-distance * self.shared_scale)
+        return jnp.exp(-jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0))
 
 
 class Laplacian(_DistanceKernel):
@@ -145,13 +172,13 @@ class Laplacian(_DistanceKernel):
     def scale(self) -> Array:
         return jnp.asarray(self.gamma)
 
-    @staticmethod
-    def term(difference: Array) -> Array:
-        # Unlike `abs`, this has the symmetric derivative 0 where two rows share a value.
-        return difference * jnp.sign(difference)
+    def between(self, rows: Matrix, columns: Matrix) -> Array:
+        return jnp.exp(-self.distances(rows, columns, _size))
 
-    def between(self, rows: Points, columns: Points) -> Array:
-        return jnp.exp(-rows.distances(columns, self.term) * self.shared_scale)
+
+def _size(difference: Array) -> Array:
+    """Unlike `abs`, this has the symmetric derivative 0 where two rows share a value."""
+    return difference * jnp.sign(difference)
 
 
 class Precomputed(Kernel):

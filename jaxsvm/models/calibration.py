@@ -17,6 +17,10 @@ MAX_NEWTON_STEPS = 50
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
 # LIBSVM's bound on a pair's probability, which keeps the coupling well posed.
 LEAST_PROBABILITY = 1e-7
+# In log odds for each standard deviation of the scores, which moves a probability by about 1%.
+LEAST_SLOPE = 0.05
+# Scores that vary less than this, beside a margin of 1, differ only by the solver's tolerance.
+LEAST_SPREAD = 1e-3
 
 
 def fit_sigmoid(features: Array, y: Array, weights: Array) -> Array:
@@ -98,9 +102,12 @@ def fit_pair_sigmoids(scores: Array, labels: Array, weights: Array) -> tuple[Arr
         score = jnp.where(y > 0, scores[:, second - 1], scores[:, first])
         members = jnp.where((labels == first) | (labels == second), weights, 0)
         slope, offset = fit_sigmoid(jnp.stack([score, jnp.ones_like(score)], axis=1), y, members)
-        # A falling sigmoid would invert the model; such scores say only how common each class is.
+        # A falling sigmoid would reverse the scores' order, and a flat one would erase it.
         (prior,) = fit_sigmoid(jnp.ones_like(score)[:, None], y, members)
-        return jnp.maximum(slope, 0), jnp.where(slope > 0, offset, prior)
+        mean = jnp.average(score, weights=members)
+        spread = jnp.sqrt(jnp.average((score - mean) ** 2, weights=members))
+        least = LEAST_SLOPE / jnp.maximum(spread, LEAST_SPREAD)
+        return jnp.maximum(slope, least), jnp.where(slope > least, offset, prior - least * mean)
 
     return lax.map(of_pair, class_pairs(scores.shape[1] + 1))
 

@@ -9,13 +9,15 @@ from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, Model, OutlierDetector
+from jaxsvm.models.offsets import bias_shares, is_movable, without_offset
 from jaxsvm.models.solve import solve_formulation
 from jaxsvm.problem import formulations
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import gram_of
 from jaxsvm.problem.inputs import Inputs, one_of
+from jaxsvm.rows.matrix import dense
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.control import as_arrays, is_traced
+from jaxsvm.runtime.control import as_arrays, bookkeeping, is_traced
 from jaxsvm.solvers.settings import SOLVERS, Controls, Settings, settings_and_watch
 from jaxsvm.solvers.watch import Watch
 
@@ -97,10 +99,10 @@ def fit_svr(
     init: Model | None = None,
     **controls: Unpack[Controls],
 ) -> Model:
-    """Minimise ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε)."""
+    """Minimise ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε). `C=inf` allows no row outside."""
     inputs = Inputs(kernel, X, sample_weight)
     tube = inputs.not_negative("epsilon", epsilon)
-    formulation = formulations.EpsilonSVR(_finite_C(inputs, C), tube)
+    formulation = formulations.EpsilonSVR(inputs.positive("C", C), tube)
     targets = inputs.per_row("y", y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
 
@@ -120,7 +122,8 @@ def fit_nu_svr(
 ) -> Model:
     """`fit_svr` with the ε that leaves at most a share ν of the rows outside the tube."""
     inputs = Inputs(kernel, X, sample_weight)
-    formulation = formulations.NuSVR(_finite_C(inputs, C), inputs.fraction("nu", nu))
+    price = inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (math.inf > C))
+    formulation = formulations.NuSVR(price, inputs.fraction("nu", nu))
     targets = inputs.per_row("y", y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
 
@@ -174,8 +177,9 @@ def nu_svc(inputs: Inputs, nu: ArrayLike, class_weights: Array) -> Formulation:
     return formulations.NuSVC(share)
 
 
-def _finite_C(inputs: Inputs, C: ArrayLike) -> Array:
-    return inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (math.inf > C))
+@bookkeeping()
+def _bias_in_place(moved: Expansion, X: Array) -> Array:
+    return moved.bias - bias_shares(moved.coef, X).sum()
 
 
 def _fit(
@@ -195,9 +199,12 @@ def _fit(
         previous = Expansion(init.dual_coef, init.bias, init.coef_unit)
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
     X, weights = inputs.on_device(settings.mesh), inputs.weights
-    gram = gram_of(inputs.kernel, X, weights > 0, settings.mesh)
+    moves = model_class.IGNORES_OFFSET and is_movable(inputs.kernel, X)
+    gram = gram_of(inputs.kernel, without_offset(inputs.kernel, X) if moves else X, settings.mesh)
     with watch.open("fitting", 1, is_traced((formulation, gram, y, weights, init, goal))):
         expansion, report, _ = solve_formulation(
             formulation, gram, y, weights, previous, goal, settings=settings, watch=watch
         )
+    if moves:
+        expansion = expansion._replace(bias=_bias_in_place(expansion, dense(X)))
     return model_class(inputs.kernel, X, *as_arrays((*expansion, report)))

@@ -10,9 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel, Linear, Precomputed
+from jaxsvm.models.offsets import without_offset
 from jaxsvm.problem.gram import kernel_expansion
 from jaxsvm.rows.matrix import Matrix, as_matrix, combine_rows
-from jaxsvm.runtime import sizes
+from jaxsvm.runtime import process, sizes
 from jaxsvm.runtime.control import as_arrays, bookkeeping, compiled
 from jaxsvm.solvers.report import Report
 
@@ -22,6 +23,8 @@ class KernelMachine(eqx.Module):
 
     # The fields, besides X, whose last axis has an entry for each row.
     PER_ROW: ClassVar[tuple[str, ...]] = ("dual_coef",)
+    # Whether its coefficients sum to 0, so that `offsets` applies.
+    IGNORES_OFFSET: ClassVar[bool] = True
 
     kernel: Kernel
     X: Matrix
@@ -40,16 +43,21 @@ class KernelMachine(eqx.Module):
             raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
         dtype = jnp.result_type(X.dtype, self.X.dtype)
         X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, self.X))
-        return kernel_expansion(self.kernel, X, Z, coef.astype(dtype), columns)
+        return kernel_expansion(self.kernel, X, self._vectors(Z), coef.astype(dtype), columns)
+
+    def _vectors(self, Z: Matrix) -> Matrix:
+        """The training rows in the form that gives w the most digits."""
+        return without_offset(self.kernel, Z) if self.IGNORES_OFFSET else Z
 
     def _hyperplane(self, coef: Array) -> Array:
         if not isinstance(self.kernel, Linear):
             raise AttributeError("Only a model with kernels.Linear() has weights.")
-        return _combine_rows(coef, self.X)
+        return _combine_rows(coef, self._vectors(self.X))
 
 
 def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
     """New rows, in the form of the training rows."""
+    process.enter()
     rows = as_matrix(X, "X", like=model.X)
     if rows.shape[1] != model.X.shape[-1]:
         what = "training rows" if isinstance(model.kernel, Precomputed) else "features"
@@ -114,6 +122,8 @@ class Classifier(Model):
 
 class OutlierDetector(Model):
     """A model of where one class lies."""
+
+    IGNORES_OFFSET: ClassVar[bool] = False
 
     def predict(self, X: ArrayLike) -> Array:
         """+1 for an inlier, where f ≥ 0, and −1 for an outlier; NaN where f is."""

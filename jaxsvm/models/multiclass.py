@@ -13,11 +13,12 @@ from jax.typing import ArrayLike
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.fit import c_svc, nu_svc, settings_for
 from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
+from jaxsvm.models.offsets import bias_shares, is_movable, without_offset
 from jaxsvm.models.runner import Runner
 from jaxsvm.models.tasks import Pairs, Tasks, class_pairs, pair_numbers
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.inputs import Inputs, one_of
-from jaxsvm.rows.matrix import Matrix, centre_of, take
+from jaxsvm.rows.matrix import Matrix, centre_of, dense, take
 from jaxsvm.runtime import backends
 from jaxsvm.runtime.control import (
     as_arrays,
@@ -36,11 +37,12 @@ from jaxsvm.solvers.settings import Controls, Goal
 MAX_CLASSES = 1000
 
 
-def pair_of_each(labels: np.ndarray, n_classes: int) -> np.ndarray:
+def pair_of_each(labels: Any, n_classes: int) -> Any:
     """The pair that each entry of `dual_coef` belongs to."""
     # Entry j is against class j below a row's own class, and j + 1 from there on.
-    slot = np.arange(n_classes - 1)[:, None]
-    return pair_numbers(n_classes)[labels[None], slot + (slot >= labels[None])]
+    slot, table = np.arange(n_classes - 1, dtype=np.int32)[:, None], pair_numbers(n_classes)
+    other = slot + (slot >= labels[None]).astype(np.int32)
+    return library_for(labels).asarray(table)[labels[None], other]
 
 
 def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:
@@ -116,9 +118,12 @@ class MulticlassModel(KernelMachine):
         """Rows × pairs of scores for "ovo". For "ovr", rows × classes of votes.
 
         To break ties, each class's summed scores are squashed into (−⅓, ⅓) and added to its votes.
+        Votes jump, so differentiate "margin" instead: each class's least score against another.
         """
-        one_of("shape", shape, ("ovr", "ovo"))
+        one_of("shape", shape, ("ovr", "ovo", "margin"))
         scores = _pairwise_scores(self, rows_for(self, X))
+        if shape == "margin":
+            return _margins(scores, self.n_classes)
         return scores if shape == "ovo" else tally(scores, self.n_classes, break_ties=True)
 
     def predict(self, X: ArrayLike, break_ties: bool = True) -> Array:
@@ -146,6 +151,12 @@ def tally(scores: Any, n_classes: int, break_ties: bool) -> Array:
     return votes + confidence / (3 * (jnp.abs(confidence) + 1))
 
 
+@compiled("n_classes")
+def _margins(scores: Array, n_classes: int) -> Array:
+    is_itself = np.eye(n_classes, dtype=bool)[None]
+    return jnp.where(is_itself, jnp.inf, against_each(scores, n_classes, -scores)).min(axis=2)
+
+
 @scoring
 def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
     """Each kernel value is computed once, and used by every pair that its row is in."""
@@ -164,8 +175,9 @@ def _shares_by_class(model: MulticlassModel, X: Matrix) -> Array:
     n_classes, n_vectors = model.n_classes, len(model.labels)
     dtype = jnp.result_type(X.dtype, model.X.dtype)
     kernel, X, Z = model.kernel.astype(dtype), X.astype(dtype), model.X.astype(dtype)
+    Z = model._vectors(Z)
     if not isinstance(kernel, Precomputed):
-        X, Z = (kernel.prepare(rows, centre_of(Z, model.support)) for rows in (X, Z))
+        X, Z = (kernel.prepare(rows, centre_of(Z)) for rows in (X, Z))
 
     # Each tile has support vectors of one class.
     width = min(max(n_vectors // (2 * n_classes), 8), backends.current().tile_columns)
@@ -237,9 +249,18 @@ def fit_multiclass(
     previous = None if init is None else Expansion(init.dual_coef, init.bias, init.coef_unit)
     traced = under_jit() or is_traced((kernel, rows, tasks, path, previous, goal))
     with watch.open("fitting", len(tasks.splits), traced):
-        fits = fit_pairs(Runner(rows, tasks, settings, watch), [kernel], path, goal, previous)
+        runner = Runner(without_offset(kernel, rows), tasks, settings, watch)
+        fits = fit_pairs(runner, [kernel], path, goal, previous)
     expansion, reports = jax.tree.map(lambda leaf: leaf[0, 0, 0], fits)
-    return MulticlassModel(kernel, rows, *as_arrays((*expansion, labels, reports)))
+    if is_movable(kernel, rows):
+        expansion = expansion._replace(bias=_biases_in_place(expansion, dense(rows), labels))
+    return MulticlassModel(inputs.kernel, rows, *as_arrays((*expansion, labels, reports)))
+
+
+@bookkeeping()
+def _biases_in_place(moved: Expansion, X: Array, labels: Array) -> Array:
+    pairs = pair_of_each(labels, len(moved.coef) + 1).ravel()
+    return moved.bias - sums_at(pairs, bias_shares(moved.coef, X).ravel(), len(moved.bias))
 
 
 def fit_pairs(

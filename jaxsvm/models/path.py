@@ -4,14 +4,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxsvm.models.solve import solve_formulation
+from jaxsvm.models.tasks import Tasks
 from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram, StoredGram
 from jaxsvm.runtime.control import is_traced, put, scan_over, steering, under_jit, xp
-from jaxsvm.solvers.report import Report
+from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status
 from jaxsvm.solvers.settings import Goal, Settings
 from jaxsvm.solvers.watch import Watch
 
@@ -69,6 +71,26 @@ def follow_path(
             return jax.vmap(partial(step, start))(path)[1]
         start = start or Expansion(0 * y, 0 * sign, sign**2)
     return scan_over(step, start, path, traced)
+
+
+def unstarted(tasks: Tasks, shape: tuple[int, ...], starts: Any, keeps_models: bool) -> Fits:
+    """Kernels × tasks × cells × path of fits that time ran out before, each still at its start."""
+
+    def filled(value: Any, *axes: int, dtype: Any = tasks.weights.dtype) -> Any:
+        return np.broadcast_to(np.asarray(value, dtype), (*shape, *axes))
+
+    coef, bias, unit = (0, 0, 1) if starts is None else (np.expand_dims(a, 2) for a in starts)
+    if starts is not None and tasks.pairs is not None:
+        is_real = np.arange(tasks.size) < tasks.pairs.lengths[:, None]
+        coef = np.where(is_real[:, None, None], coef, 0)
+    expansion = Expansion(filled(coef, tasks.size), filled(bias), filled(unit))
+    zero, unknown = filled(0, dtype=np.int32), filled(np.nan)
+    status = Name(filled(Status.TIME_LIMIT, dtype=np.int32), STATUS_NAMES)
+    return Fits(
+        expansion if keeps_models else None,
+        None if tasks.held is None else filled(0, tasks.held.shape[-1]),
+        Report(status, Name(zero, SOLVER_NAMES), zero, unknown, unknown),
+    )
 
 
 def _held_scores(gram: Gram, fit: Expansion, known: Array, held: Array, traced: bool) -> Array:

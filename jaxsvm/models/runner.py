@@ -20,7 +20,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm.kernels import Kernel, Linear
-from jaxsvm.models.path import Cell, Fits, follow_path
+from jaxsvm.models.path import Cell, Fits, follow_path, unstarted
 from jaxsvm.models.tasks import Tasks
 from jaxsvm.problem.batches import STRIPE_ROWS, CacheFullError, GramBatch, RowCache, Stack
 from jaxsvm.problem.formulations import Expansion, Formulation
@@ -75,12 +75,26 @@ class Runner:
     ) -> Fits:
         """`path` is a stack of formulations, and `starts` has the axes tasks × cells."""
         work = _FOLLOW_PATH[self.tasks.of_classes, keeps_models]
-        return self.map(work, kernels, starts, (path, goal), len(jax.tree.leaves(path)[0]))
+        tasks, length, if_late = self.tasks, len(jax.tree.leaves(path)[0]), None
+        is_known = not (under_jit() or is_traced((kernels, self.X, tasks, starts, path, goal)))
+        if self.watch.max_time is not None and is_known and len(kernels) * len(tasks.splits) > 1:
+            shape = (len(kernels), *tasks.splits.shape, length)
+            if_late = unstarted(tasks, shape, starts, keeps_models)
+        return self.map(work, kernels, starts, (path, goal), length, if_late)
 
     def map(
-        self, work: Work, kernels: Sequence[Kernel], items: Any, shared: Any, n_solves: int = 1
+        self,
+        work: Work,
+        kernels: Sequence[Kernel],
+        items: Any,
+        shared: Any,
+        n_solves: int = 1,
+        if_late: Any = None,
     ) -> Any:
-        """`work` on each cell for each kernel. It solves `n_solves` QPs on the cell's matrix."""
+        """`work` on each cell for each kernel. It solves `n_solves` QPs on the cell's matrix.
+
+        Once time is up, cells are not begun, and take their results from any `if_late`.
+        """
         tasks, settings, watch = self.tasks, self.settings, self.watch
         traced = under_jit() or is_traced((kernels, self.X, tasks, items, shared))
         shape = (len(kernels), *tasks.splits.shape)
@@ -92,9 +106,9 @@ class Runner:
             results = self._in_xla(work, kernels, items, shared, together, traced)
         elif n_cells > 1 and not traced and self._suits_batches(kernels[0]):
             with threads.serial_lapack():
-                results = self._in_batches(work, kernels, items, shared)
+                results = self._in_batches(work, kernels, items, shared, if_late)
         else:
-            return self._one_by_one(work, kernels, items, shared, reused, traced)
+            return self._one_by_one(work, kernels, items, shared, reused, traced, if_late)
         return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)
 
     def _cells(self, n_kernels: int) -> np.ndarray:
@@ -107,7 +121,7 @@ class Runner:
         if is_known and last and _are_equal(last[0], kernel):
             return last[1]
         self._last = last = None
-        gram = gram_of(kernel, self.X, self.tasks.included, self.settings.mesh)
+        gram = gram_of(kernel, self.X, self.settings.mesh)
         gram = _kept(gram, self.settings) if store else gram
         self._last = (kernel, gram) if is_known else None
         return gram
@@ -119,7 +133,14 @@ class Runner:
         return self.settings.room(self.X.dtype) // (size * width)
 
     def _one_by_one(
-        self, work: Work, kernels: Any, items: Any, shared: Any, reused: bool, traced: bool
+        self,
+        work: Work,
+        kernels: Any,
+        items: Any,
+        shared: Any,
+        reused: bool,
+        traced: bool,
+        if_late: Any,
     ) -> Any:
         X, settings, watch = self.X, self.settings, self.watch
         tasks = jax.tree.map(jnp.asarray, self.tasks) if traced else self.tasks
@@ -128,8 +149,21 @@ class Runner:
         most = 1 if settings.mesh else threads.POOL_SIZE
         holding = min(most, (reused and self._matrices_that_fit(striped=False)) or most)
 
-        def of_kernel(kernel: Kernel) -> Any:
-            shared_gram = None
+        stack = _stacked(kernels, X.dtype) if traced else None
+
+        def each(function: Callable[[Any], Any], count: int, at_once: int, *within: Any) -> Any:
+            if traced and watch.max_time is not None:  # only Python's loop has a clock
+                return _stacked([function(number) for number in _numbers(count)], None)
+
+            def unless_late(number: Any) -> Any:
+                if if_late is None or watch.in_time:
+                    return function(number)
+                return jax.tree.map(lambda leaf: leaf[*within, number], if_late)
+
+            return map_over(unless_late, _numbers(count), traced, at_once)
+
+        def of_kernel(k: Any) -> Any:
+            kernel, shared_gram = kernels[k] if stack is None else _one_of(stack, k), None
             if tasks.pairs is None:
                 shared_gram = self._whole_gram(kernel, store=reused)
             elif X.shape[0] <= backends.current().stored_rows:
@@ -147,14 +181,11 @@ class Runner:
                 def of_cell(cell: Array) -> Any:
                     return _do(work, gram, tasks, task, cell, items, shared, settings, watch)
 
-                return map_over(of_cell, _numbers(tasks.splits.shape[1]), traced, most)
+                return each(of_cell, tasks.splits.shape[1], most, k, task)
 
-            return map_over(of_task, _numbers(len(tasks.splits)), traced, holding)
+            return each(of_task, len(tasks.splits), holding, k)
 
-        if traced:
-            stack = _stacked(kernels, X.dtype)
-            return map_over(lambda k: of_kernel(_one_of(stack, k)), _numbers(len(kernels)), traced)
-        return map_over(lambda k: of_kernel(kernels[k]), _numbers(len(kernels)), traced, holding)
+        return each(of_kernel, len(kernels), holding)
 
     def _in_xla(
         self, work: Work, kernels: Any, items: Any, shared: Any, together: int, traced: bool
@@ -186,7 +217,7 @@ class Runner:
         is_large = tasks.size > (WHOLE_NARROW if width < sizes.WIDE_ROW else WHOLE_WIDE)
         return tasks.pairs is not None and is_large and n_rows > backends.current().stored_rows
 
-    def _in_batches(self, work: Work, kernels: Any, items: Any, shared: Any) -> Any:
+    def _in_batches(self, work: Work, kernels: Any, items: Any, shared: Any, if_late: Any) -> Any:
         self.X, self.tasks, items = jax.device_get((self.X, self.tasks, items))
         tasks, cells = self.tasks, self._cells(len(kernels))
         batches = self._batches(cells, len(kernels))
@@ -195,6 +226,8 @@ class Runner:
         all_values = 1 << (self.X.shape[0] ** 2).bit_length()
         room = min(self.settings.room(self.X.dtype) // n_workers, all_values, MAX_CACHED)
         results: dict[int, Any] = {}
+        if if_late is not None:
+            results[0] = jax.tree.map(lambda a: a.copy().reshape(-1, *a.shape[3:]), if_late)
         # Each thread keeps its memory, since fresh pages cost more than narrow rows' kernel values.
         memory = threading.local()
 
@@ -209,6 +242,8 @@ class Runner:
 
         @steering
         def run(batch: np.ndarray) -> None:
+            if if_late is not None and not self.watch.in_time:
+                return
             if tasks.pairs is None:
                 do(self._stack_for(kernels, cells[batch]), batch)
                 return
@@ -291,8 +326,8 @@ def _numbers(count: int) -> np.ndarray:
     return np.arange(count, dtype=np.int32)
 
 
-def _stacked(kernels: Sequence[Kernel], dtype: Any) -> Kernel:
-    return jax.tree.map(lambda *leaves: library_for(leaves).asarray(leaves, dtype), *kernels)
+def _stacked(trees: Sequence[Any], dtype: Any) -> Any:
+    return jax.tree.map(lambda *leaves: library_for(leaves).asarray(leaves, dtype), *trees)
 
 
 def _one_of(stack: Kernel, number: Array) -> Kernel:

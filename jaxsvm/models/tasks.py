@@ -62,7 +62,6 @@ class Tasks(Record):
 
     y: Any  # each row's target, or its class if there are `pairs`
     weights: Any  # splits × rows, for training
-    included: Any  # the rows that any split trains on
     splits: Any  # tasks × cells: the number of each cell's split
     held: Any  # tasks × cells × some: the positions in a task to be scored, if any
     pairs: Pairs | None
@@ -86,7 +85,7 @@ class Tasks(Record):
                 size = min(sizes.rounded_up(int(pairs.lengths.max())), size)
         shape = (1 if pairs is None else len(pairs.classes), len(weights))
         splits = np.broadcast_to(np.arange(len(weights), dtype=np.int32), shape)
-        return Tasks(y, weights, included, splits, None, pairs, size, n_classes is not None)
+        return Tasks(y, weights, splits, None, pairs, size, n_classes is not None)
 
     def by_size(self) -> list[tuple[Any, "Tasks"]]:
         """Known pairs, with their numbers, in sets that one large class does not pad needlessly."""
@@ -130,11 +129,11 @@ class Tasks(Record):
     def gram(self, kernel: Kernel, X: Matrix, task: Any, mesh: Any = None) -> Gram:
         """Of one task."""
         if self.pairs is None:
-            return gram_of(kernel, X, self.included, mesh)
-        rows, is_real = self.rows(task)
+            return gram_of(kernel, X, mesh)
+        rows = self.rows(task)[0]
         if isinstance(kernel, Precomputed):
-            return part_of(gram_of(kernel, X, self.included), rows)
-        return gram_of(kernel, _take(X, rows), is_real, mesh)
+            return part_of(gram_of(kernel, X), rows)
+        return gram_of(kernel, _take(X, rows), mesh)
 
     @bookkeeping()
     def places(self) -> Array:

@@ -15,6 +15,8 @@ constexpr int kOne = 1;
 constexpr int kRefinements = 3;
 // How much of the way to the boundary an interior-point step may go.
 constexpr double kStepFraction = 0.995;
+// The deepest start, in steps of the size that the residual calls for: in a box, and otherwise.
+constexpr double kBoxDepth = 3e10, kOpenDepth = 1e3;
 
 // The block without its pinned variables.
 struct Dense {
@@ -69,10 +71,12 @@ public:
       point.bias += members * ((members * dense.residual).sum() / members.sum());
     point.beta = 0;
     double force = std::max(std::abs(excess()).max(), target);
-    // Start in the middle of the box, unless the residual calls for a far smaller step.
+    // Variables fall fast and rise slowly, so start mid-box if precision allows.
     Values depth(m);
     for (int k = 0; k < m; ++k) {
-      depth[k] = std::min((bound[1][k] - bound[0][k]) / 2, 1e3 * force / diagonal.max());
+      const double width = bound[1][k] - bound[0][k];
+      const double reach = std::isfinite(width) ? kBoxDepth : kOpenDepth;
+      depth[k] = std::min(width / 2, force / diagonal.max() * reach);
       const int side = std::abs(bound[0][k]) > std::abs(bound[1][k]);
       point.beta[k] = bound[side][k] + kSign[side] * depth[k];
     }

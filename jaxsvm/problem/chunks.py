@@ -4,10 +4,15 @@ NumPy gathers the rows and a few threads take the chunks. So each kernel, width 
 compiled once, for every fit and prediction whatever their sizes. Call these from `bookkeeping`.
 """
 
+import contextlib
 import functools
+import math
+import threading
+import time
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +21,7 @@ from jax import Array, lax
 
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.rows.matrix import Matrix, has_many_sparse_columns, map_rows, shareable, width_of
+from jaxsvm.rows.points import map_guards, may_cancel
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.control import compiled
@@ -34,27 +40,61 @@ HEIGHTS = (32, 64, 96, 128, 160, 192, 256)
 WIDTHS, CALL_COST = range(128, 1537, 32), 30_000
 
 
-def prepare(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Prepared, Array]:
-    """The kernel in X's precision, the prepared rows, and k(x, x) for each."""
+class PreparedRows(NamedTuple):
+    kernel: Kernel  # in the rows' precision
+    rows: Prepared
+    diagonal: Array
+
+
+class OutOfTimeError(Exception):
+    """A product was given up."""
+
+
+_thread = threading.local()
+
+
+@contextlib.contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """Make this thread's products give up at this time of `time.monotonic`."""
+    _thread.deadline = deadline
+    try:
+        yield
+    finally:
+        del _thread.deadline
+
+
+def prepare(
+    kernel: Kernel, centre: Array, *matrices: Matrix, in_pieces: bool = True
+) -> list[PreparedRows]:
+    """One or two sets of rows. They keep a guard against cancellation only if they need it."""
+    method = _prepare_in_pieces if in_pieces else prepare_whole
+    lean = [method(kernel, X, centre, keeps_given=False) for X in matrices]
+    if may_cancel(lean[0].rows, lean[-1].rows):
+        return [method(kernel, X, centre, keeps_given=True) for X in matrices]
+    return [part._replace(rows=map_guards(lambda _: None, part.rows)) for part in lean]
+
+
+def _prepare_in_pieces(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
     if isinstance(X, SparseRows):
-        return prepare_whole(kernel, X, centre)
+        return prepare_whole(kernel, X, centre, keeps_given=keeps_given)
     whole: Any = None
     for start in range(0, len(X), PREPARED_ROWS):
         part: Any = X[start : start + PREPARED_ROWS]
         if len(part) < PREPARED_ROWS:
             part = np.resize(part, (PREPARED_ROWS, X.shape[1]))
-        rounded, *piece = prepare_whole(kernel, part, centre)
+        rounded, *piece = prepare_whole(kernel, part, centre, keeps_given=keeps_given)
         whole = whole or jax.tree.map(lambda a: shareable((len(X), *a.shape[1:]), a.dtype), piece)
         for into, values in zip(*map(jax.tree.leaves, (whole, piece)), strict=True):
             into[start : start + PREPARED_ROWS] = values[: len(X) - start]
-    return rounded, whole[0], whole[1]
+    return PreparedRows(rounded, *whole)
 
 
-@compiled()
-def prepare_whole(kernel: Kernel, X: Matrix, centre: Array) -> tuple[Kernel, Prepared, Array]:
+@compiled("keeps_given")
+def prepare_whole(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
     kernel = kernel.astype(X.dtype)
     rows = kernel.prepare(X, centre)
-    return kernel, rows, kernel.diagonal(rows)
+    kept = rows if keeps_given else map_guards(lambda guard: guard._replace(given=None), rows)
+    return PreparedRows(kernel, kept, kernel.diagonal(rows))
 
 
 def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, coef: Any) -> Any:
@@ -70,10 +110,16 @@ def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, c
         weights[:count], weights[count : count + tile_columns] = coef[part], 0
         column_chunks.append((*_gather(Z, columns[part], capacity, tile_columns), weights))
 
+    deadline = getattr(_thread, "deadline", math.inf)
+
+    def in_time(x: Any, z: Any) -> np.ndarray:
+        if time.monotonic() > deadline:
+            raise OutOfTimeError
+        return np.asarray(_chunk_product(kernel, *x, *z))
+
     def of_chunk(indices: np.ndarray) -> np.ndarray:
         x = _gather(X, indices, capacity, tile_rows)
-        parts = (np.asarray(_chunk_product(kernel, *x, *z))[: len(indices)] for z in column_chunks)
-        return functools.reduce(np.add, parts)
+        return functools.reduce(np.add, (in_time(x, z)[: len(indices)] for z in column_chunks))
 
     # Whole tiles, in as many chunks for each thread.
     n_chunks = n_threads() * -(-len(rows) // (capacity * n_threads()))

@@ -151,7 +151,7 @@ class _Regression(Formulation):
     C: Array
 
     def coef_unit(self, qp: QP) -> Array:
-        return self.C
+        return xp.where(xp.isfinite(self.C), self.C, 1)
 
     def _sides(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Each variable's sign and limit, and the spread of the targets."""
@@ -160,7 +160,7 @@ class _Regression(Formulation):
         mean = dot(share, y)
         spread = xp.sqrt(dot(share, (y - mean) ** 2))
         is_flat = spread <= 100 * xp.finfo(y.dtype).eps * xp.abs(mean)
-        return sign, _twice(self.C * weights), xp.where(is_flat, 1, spread)
+        return sign, _twice(slack_prices(self.C, weights, "hinge")[0]), xp.where(is_flat, 1, spread)
 
 
 class EpsilonSVR(_Regression):

@@ -208,19 +208,20 @@ def _dense(K: Matrix) -> Array:
     return K
 
 
-def gram_of(kernel: Kernel, X: Matrix, included: Any, mesh: Mesh | None = None) -> Gram:
-    """The Gram matrix of X, of which only the `included` rows take part in the fit."""
+def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None) -> Gram:
     if isinstance(kernel, Precomputed):
         return StoredGram(_dense(X).diagonal(), _dense(X))
-    return _kernel_gram(kernel, X, included, mesh=mesh)
+    return _kernel_gram(kernel, X, mesh=mesh)
 
 
 @bookkeeping("mesh")
-def _kernel_gram(kernel: Kernel, X: Matrix, included: Array, mesh: Mesh | None) -> Gram:
-    is_large = in_numpy() and X.shape[0] > backends.current().stored_rows
-    prepare = chunks.prepare if is_large else chunks.prepare_whole
-    kernel, rows, diagonal = prepare(kernel, X, centre_of(X, included))
-    return KernelGram(diagonal, kernel, rows, mesh)
+def _kernel_gram(kernel: Kernel, X: Matrix, mesh: Mesh | None) -> Gram:
+    if in_numpy():
+        is_large = X.shape[0] > backends.current().stored_rows
+        (prepared,) = chunks.prepare(kernel, centre_of(X), X, in_pieces=is_large)
+    else:
+        prepared = chunks.prepare_whole(kernel, X, centre_of(X), keeps_given=True)
+    return KernelGram(prepared.diagonal, prepared.kernel, prepared.rows, mesh)
 
 
 @bookkeeping()
@@ -257,9 +258,9 @@ def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support:
     """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
     if isinstance(kernel, Precomputed):
         return _dense(X) @ coef
-    centre = centre_of(Z, support)
+    centre = centre_of(Z)
     if in_numpy():
-        (kernel, x, _), (_, z, _) = (chunks.prepare(kernel, rows, centre) for rows in (X, Z))
+        (kernel, x, _), (_, z, _) = chunks.prepare(kernel, centre, X, Z)
         listed, used = _by_length(np.arange(X.shape[0]), x), np.flatnonzero(support)
         sums = np.empty(len(listed), coef.dtype)
         sums[listed] = chunks.product(kernel, x, listed, z, used, coef[used])

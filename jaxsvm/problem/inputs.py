@@ -14,8 +14,8 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.rows.matrix import Matrix, as_matrix, stored_values
-from jaxsvm.runtime import meshes
+from jaxsvm.rows.matrix import Matrix, as_matrix, shared_copy, stored_values
+from jaxsvm.runtime import meshes, process
 from jaxsvm.runtime.control import in_numpy, is_traced, library_for
 
 
@@ -33,8 +33,9 @@ class Inputs:
                 f"kernel must be a jaxsvm kernel such as kernels.RBF(1.0), got {kernel!r}. "
                 "Wrap a function in kernels.Custom."
             )
+        process.enter()
         self.traced_checks: list[Array] = []
-        self.kernel, self.X = kernel, as_matrix(X, "X")
+        self.kernel, self.X = jax.tree.map(_own, kernel), as_matrix(X, "X")
         self.n_rows, n_features = self.X.shape
         if isinstance(kernel, Precomputed) and self.n_rows != n_features:
             raise ValueError(f"A precomputed kernel matrix must be square, got {self.X.shape}.")
@@ -124,7 +125,7 @@ class Inputs:
     def on_device(self, mesh: Mesh | None = None) -> Matrix:
         """X, moved once."""
         if not in_numpy():
-            return meshes.replicate(self.X, mesh)
+            return meshes.replicate(_own(self.X), mesh)
         # XLA reads a kernel matrix many times, and would copy one that is not aligned each time.
         is_matrix = isinstance(self.kernel, Precomputed)
         return jax.device_get(jax.device_put(self.X)) if is_matrix else self.X
@@ -133,6 +134,11 @@ class Inputs:
     def valid(self) -> Any:
         """Whether every check of a traced value holds."""
         return jnp.stack(self.traced_checks).all() if self.traced_checks else np.True_
+
+
+def _own(array: Any) -> Any:
+    """A model outlives its call, and JAX may read the caller's NumPy array in place."""
+    return shared_copy(array, array.dtype) if isinstance(array, np.ndarray) else array
 
 
 def _finite(array: Any) -> Any:

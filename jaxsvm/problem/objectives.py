@@ -44,7 +44,7 @@ def _evaluate(
     kernel: Kernel, X: Matrix, y: Array, alpha: Array, C: Array, weights: Array, loss: str
 ) -> _Candidate:
     every_row = jnp.ones(len(y), bool)
-    scores = gram_of(kernel, X, weights > 0).product(y * alpha, every_row, every_row)
+    scores = gram_of(kernel, X).product(y * alpha, every_row, every_row)
     return _Candidate(y, alpha, scores, *slack_prices(C, weights, loss))
 
 

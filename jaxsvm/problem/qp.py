@@ -17,6 +17,9 @@ from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import Gram, stored, stored_part
 from jaxsvm.runtime.control import pick, surely, xp
 
+# Up to residuals of this size, `tol` is absolute, as in LIBSVM.
+LARGE_UNIT = 1e6
+
 
 def dot(a: Array, b: Array) -> Array:
     return (a * b).sum(axis=0)
@@ -48,7 +51,7 @@ class QP(NamedTuple):
     linear: Array  # p
     ridge: Array
     constraints: Constraints
-    # The size of the residuals that matter; see `tolerance`.
+    # The size of the residuals that matter; see `tolerances`.
     unit: Array
     unit_per_bias: Array
 
@@ -99,9 +102,21 @@ class QP(NamedTuple):
             stored_part(self.gram, self.row_of(indices)), ridge, constraints, beta, residual
         )
 
-    def tolerance(self, tol: Array, bias: Array) -> Array:
-        """`tol`, scaled down with the problem so that a tiny one is not solved by being tiny."""
-        return tol * xp.minimum(self.unit + xp.abs(dot(self.unit_per_bias, bias)), 1)
+    def tolerances(self, tol: Array, residual: Array, bias: Array) -> tuple[Array, Array]:
+        """The violation to aim for, and the most that counts as solved if rounding forbids that.
+
+        Both shrink with the problem, so that a tiny one is not solved by being tiny. They grow only
+        as far as the fitted values spread, since one far target must not excuse the other rows.
+        """
+        size = self.unit + xp.abs(dot(self.unit_per_bias, bias))
+        if surely(size <= 1):
+            return tol * size, tol * size
+        movable = self.constraints.movable
+        fitted = xp.where(movable, self.linear - residual, 0)
+        shares = movable.astype(size.dtype) / movable.sum(axis=0).astype(size.dtype)
+        spread = dot(shares, xp.abs(fitted - dot(shares, fitted)))
+        size = xp.minimum(size, xp.maximum(spread, 1))
+        return tol * xp.maximum(xp.minimum(size, 1), size / LARGE_UNIT), tol * size
 
     def rounding(self, beta: Array) -> Array:
         """The rounding error to expect in Kβ, from |Kᵢⱼ| ≤ √(KᵢᵢKⱼⱼ) and independent errors."""

@@ -20,6 +20,10 @@ Matrix = Array | SparseRows
 # cheap: when it is narrow and under 1 GiB, or when the zeros add little to its memory.
 NARROW_FEATURES, NARROW_CELLS, DENSE_ENOUGH = 512, 2**27, 0.125
 ALIGNMENT = 64
+# A centre need only be near most rows, so a few of them will do.
+CENTRE_SAMPLE = 31
+# In interquartile ranges. A nearer offset costs an inner product under two digits.
+FAR_OFFSET = 4
 
 
 def is_scipy_sparse(X: Any) -> bool:
@@ -101,16 +105,33 @@ def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
     return X if X.dtype == dtype else X.astype(dtype)
 
 
+def dense(X: Matrix) -> Array:
+    """Rows that are known not to be sparse."""
+    assert not isinstance(X, SparseRows)
+    return X
+
+
 def stored_values(X: Matrix) -> Array:
     return X.segments.values if isinstance(X, SparseRows) else X
 
 
-def centre_of(X: Matrix, included: Array) -> Array:
-    """The mean of the included rows. Kernel values do not depend on it, so it has no derivative."""
+def _quartiles(X: Array) -> Array:
+    """Of each feature in a few rows. They change no kernel value, so they have no derivative."""
+    sample = xp.sort(constant(X[:: -(-len(X) // CENTRE_SAMPLE)]), axis=0)
+    return xp.stack([sample[len(sample) * k // 4] for k in (1, 2, 3)])
+
+
+def centre_of(X: Matrix) -> Array:
+    """A point amid the rows: their median, since one far value would drag the mean with it."""
     if isinstance(X, SparseRows):
         return xp.zeros((), X.dtype)  # centring would fill in the zeros
-    share = included.astype(X.dtype) / xp.maximum(included.sum(), 1).astype(X.dtype)
-    return xp.einsum("i,ij->j", share, constant(X))
+    return _quartiles(X)[1]
+
+
+def offset_of(X: Array) -> Array:
+    """The centre of each feature that is far from 0 for its spread, and 0 for the others."""
+    low, centre, high = _quartiles(X)
+    return xp.where(xp.abs(centre) > FAR_OFFSET * (high - low), centre, 0)
 
 
 def combine_rows(coef: Array, X: Matrix) -> Array:

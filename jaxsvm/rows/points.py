@@ -1,57 +1,129 @@
-"""Inner products and distances between two sets of rows."""
+"""Inner products and distances between two sets of rows.
+
+‖x‖² + ‖z‖² − 2⟨x, z⟩ is a matrix product, but it cancels if both rows are far from the centre, as
+two with a code of 999999999 for "missing" are. Such rows need direct differences.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsvm.rows.matrix import Matrix
+from jaxsvm.rows.matrix import Matrix, dense, take
 from jaxsvm.rows.sparse import SparseRows
 
 Term = Callable[[Array], Array]
 
+# Sparse rows that are made dense at once.
+TABLE_ROWS = 128
+# Features whose differences are added in one pass over the result.
+UNROLL = 8
+
+
+class Guard(NamedTuple):
+    """What it takes to notice cancellation, and to avoid it."""
+
+    # ‖x − centre‖² over the most at which kernel values keep two thirds of their digits.
+    remoteness: Array
+    given: Array | None  # dense rows before they were centred, which rounds them
+
+    @staticmethod
+    def of(exponents: Array, given: Array | None) -> "Guard":
+        """`exponents` are the rows' squared norms, in the units of the kernel's exponent."""
+        limit = float(jnp.finfo(exponents.dtype).eps) ** (-1 / 3)
+        return Guard(lax.stop_gradient(exponents) / limit, given)
+
+    def suffices(self, other: "Guard") -> Array:
+        """Whether the expanded square will do. Between a near row and a far one, k is 0 anyway."""
+        own, others = self.remoteness.max(), other.remoteness.max()
+        overflow = float(np.finfo(own.dtype).max) ** 0.5
+        return ((own <= 1) | (others <= 1)) & (own < overflow) & (others < overflow)
+
 
 class Points(NamedTuple):
-    """Rows with their sizes Σₖ term(xₖ): squared norms, unless a kernel asks for another term."""
+    """Rows with their squared norms. With no `guard`, they are known not to cancel."""
 
     values: Matrix
     sizes: Array
+    guard: Guard | None = None
 
     @staticmethod
-    def of(X: Matrix, term: Term = jnp.square) -> "Points":
-        return Points(X, X.row_sums(term) if isinstance(X, SparseRows) else term(X).sum(axis=1))
+    def of(X: Matrix) -> "Points":
+        return Points(X, X.row_sums(square) if isinstance(X, SparseRows) else square(X).sum(axis=1))
 
     def inner(self, other: "Points") -> Array:
         X, Z = self.values, other.values
-        if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
-            return _shared_sums(X, Z, jnp.multiply)
-        return X @ Z.T
+        return X.sums(_sparse(Z), jnp.multiply) if isinstance(X, SparseRows) else X @ dense(Z).T
 
     def squared_distances(self, other: "Points") -> Array:
-        """‖x‖² + ‖z‖² − 2⟨x, z⟩: fast, but rounding can take it below 0, so centre first."""
+        """By the expanded square, whose rounding can take it below 0."""
         return self.sizes[:, None] + other.sizes[None, :] - 2 * self.inner(other)
 
-    def distances(self, other: "Points", term: Term) -> Array:
-        """Σₖ term(xₖ − zₖ), from exact differences, with no rows × rows × features array."""
-        X, Z = self.values, other.values
-        if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
-            apart = self.sizes[:, None] + other.sizes[None, :]
-            total = apart + _shared_sums(X, Z, lambda x, z: term(x - z) - term(x) - term(z))
-            # Equal rows cancel only to within rounding.
-            return jnp.where(total > 8 * jnp.finfo(total.dtype).eps * apart, total, 0)
-
-        @jax.checkpoint
-        def add_feature(total: Array, feature: tuple[Array, Array]) -> tuple[Array, None]:
-            x, z = feature
-            return total + term(x[:, None] - z[None, :]), None
-
-        zeros = jnp.zeros((X.shape[0], Z.shape[0]), X.dtype)
-        return lax.scan(add_feature, zeros, (X.T, Z.T), unroll=8)[0]
+    @property
+    def given(self) -> Matrix:
+        return self.values if self.guard is None or self.guard.given is None else self.guard.given
 
 
-def _shared_sums(X: Matrix, Z: Matrix, term: Callable[[Array, Array], Array]) -> Array:
-    assert isinstance(X, SparseRows), "`as_matrix` gives both one form"
+def square(values: Array) -> Array:
+    return values * values
+
+
+def capped(values: Array, power: float) -> Array:
+    """At most this power of the largest float, since a derivative would multiply infinity by 0."""
+    limit = float(jnp.finfo(values.dtype).max) ** power
+    return jnp.where(jnp.abs(values) > limit, limit, values)
+
+
+def distances(X: Matrix, Z: Matrix, term: Term, scale: Array) -> Array:
+    """Σₖ term((xₖ − zₖ) · scaleₖ), by direct differences, with no rows × rows × features array."""
+
+    def of_difference(difference: Array, scale: Array) -> Array:
+        return term(capped(difference * scale, 0.25))
+
+    if isinstance(X, SparseRows):
+        return _sparse_distances(X, _sparse(Z), lambda difference: of_difference(difference, scale))
+
+    @jax.checkpoint
+    def add_feature(total: Array, feature: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        x, z, scale = feature
+        return total + of_difference(x[:, None] - z[None, :], scale), None
+
+    zeros = jnp.zeros((X.shape[0], Z.shape[0]), X.dtype)
+    features = (X.T, dense(Z).T, jnp.broadcast_to(scale, X.shape[1:]))
+    return lax.scan(add_feature, zeros, features, unroll=UNROLL)[0]
+
+
+def _sparse_distances(X: SparseRows, Z: SparseRows, term: Term) -> Array:
+    """The columns in which x is not zero, and then those in which only z is not."""
+
+    def where_x_is_zero(rows: Array) -> Array:
+        return Z.sums(take(X, rows), lambda z, x: jnp.where(x == 0, term(z), 0)).T
+
+    n_rows, step = X.shape[0], min(X.shape[0], TABLE_ROWS)
+    tiles = np.resize(np.arange(n_rows, dtype=np.int32), (-(-n_rows // step), step))
+    rest = lax.collapse(lax.map(where_x_is_zero, tiles), 0, 2)[:n_rows]
+    return X.sums(Z, lambda x, z: jnp.where(x == 0, 0, term(x - z))) + rest
+
+
+def _sparse(Z: Matrix) -> SparseRows:
     assert isinstance(Z, SparseRows), "`as_matrix` gives both one form"
-    return X.shared_sums(Z, term)
+    return Z
+
+
+def _is_guard(node: Any) -> bool:
+    return isinstance(node, Guard)
+
+
+def map_guards(function: Callable[[Guard], Guard | None], rows: Any) -> Any:
+    return jax.tree.map(
+        lambda node: function(node) if _is_guard(node) else node, rows, is_leaf=_is_guard
+    )
+
+
+def may_cancel(rows: Any, columns: Any) -> bool:
+    """Of two known sets of prepared rows."""
+    own, others = (filter(_is_guard, jax.tree.leaves(side, _is_guard)) for side in (rows, columns))
+    return not all(map(Guard.suffices, own, others))

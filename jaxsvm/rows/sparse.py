@@ -111,8 +111,8 @@ class SparseRows(eqx.Module):
             jnp.zeros(self.n_features, self.dtype).at[segments.vocabulary].add(in_use, mode="drop")
         )
 
-    def shared_sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
-        """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where either value is."""
+    def sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
+        """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where X[i, k] is."""
         n_columns, capacity = len(self.segments.vocabulary), CHUNK * SEGMENT_LENGTH
         if n_columns <= FEW_COLUMNS:
             return self._narrow_sums(other, term)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, process
 from jaxsvm.runtime.threads import POOL_SIZE, side_by_side
 
 S = TypeVar("S")
@@ -101,6 +101,7 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def dispatch(*args: Any, **kwargs: Any) -> Any:
+            process.refuse_fork()
             if not in_numpy():
                 return jitted(*args, **kwargs)
             return jax.tree.map(np.asarray, _call_in(jnp, jitted, args, kwargs))
@@ -113,6 +114,11 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
 def shape_of(function: Callable[..., Any], *args: Any) -> Any:
     """`jax.eval_shape`, also from NumPy bookkeeping."""
     return _call_in(jnp, jax.eval_shape, (function, *args), {})
+
+
+def on_host(function: Callable[..., T], *args: Any) -> T:
+    """Call `bookkeeping` code that compiles nothing, without starting any of JAX's devices."""
+    return _call_in(np, function, args, {})
 
 
 def _to_numpy(leaf: Any) -> Any:
@@ -293,3 +299,14 @@ def one_at_a_time(function: Callable[..., T], *args: Any) -> T:
     if is_traced(args):
         return jax.custom_batching.sequential_vmap(function)(*args)
     return function(*args)
+
+
+@jax.custom_batching.custom_vmap
+def throughout_batch(condition: Array) -> Array:
+    """Under `vmap`, whether it holds for every member, so that a `cond` still runs one branch."""
+    return condition
+
+
+@throughout_batch.def_vmap
+def _in_every_member(_: int, __: Any, condition: Array) -> tuple[Array, bool]:
+    return throughout_batch(condition.all(axis=0)), False

@@ -4,9 +4,11 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -14,6 +16,7 @@ from jax.typing import ArrayLike
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
 from jaxsvm.models.multiclass import fit_multiclass
+from jaxsvm.models.offsets import without_offset
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.control import (
@@ -137,9 +140,12 @@ def tune(
         return _descend(objective, rows, points, optimizer, int(max_steps), watch, verbose)
 
     # The search has no derivative; the refitted model has its own, at the point found.
-    search = one_at_a_time(descend, *lax.stop_gradient((objective, inputs.on_device(), points)))
+    rows = without_offset(kernel, inputs.on_device())
+    search = one_at_a_time(descend, *lax.stop_gradient((objective, rows, points)))
     best, history, least = as_arrays(_results(space, search))
-    if not is_traced(search):
+    if is_traced(search):
+        history = jax.tree.map(partial(_blanked_from, search.n_tried), history)
+    else:
         history = jax.tree.map(lambda leaf: np.asarray(leaf)[: int(search.n_tried)], history)
         if math.isinf(least):
             warnings.warn(
@@ -221,8 +227,8 @@ def _begin(
         best=Evaluation(first, fits, worst, worst, (first, xp.zeros(tasks.held.shape, dtype))),
         optimizer_state=quasi_newton.init(first),
         idle=xp.int32(0),
-        tried=jax.tree.map(lambda leaf: xp.full((length, *leaf.shape), xp.nan, dtype), first),
-        losses=xp.full(length, xp.nan, dtype),
+        tried=jax.tree.map(lambda leaf: xp.zeros((length, *leaf.shape), dtype), first),
+        losses=xp.zeros(length, dtype),
         going=xp.array(True),
     )
     clipped = map(objective.space.clip, points)
@@ -301,3 +307,8 @@ def _results(space: Space, search: _Search) -> tuple[Hyperparameters, History, A
     tried = space.decode(search.tried).by_name()
     history = History({name: tried[name] for name in search.tried}, search.losses)
     return space.decode(search.best.coordinates), history, search.best.loss
+
+
+def _blanked_from(count: Array, record: Array) -> Array:
+    is_used = jnp.arange(len(record), dtype=count.dtype) < count
+    return jnp.where(is_used.reshape(-1, *[1] * (record.ndim - 1)), record, jnp.nan)

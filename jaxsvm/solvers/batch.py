@@ -21,6 +21,7 @@ from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import backends, threads
 from jaxsvm.solvers import newton, plan, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
+from jaxsvm.solvers.interior_point import step_limit
 from jaxsvm.solvers.plan import FIRST_BLOCK, Plan
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import Goal
@@ -162,7 +163,7 @@ def _smo_round(qp: QP, _: Array, goal: Goal, state: State, max_steps: Array) -> 
 
 
 def _newton_round(size: int, qp: QP, _: Array, __: Goal, state: State) -> Proposal:
-    return newton.propose_block(qp, state, jnp.int32(size), capacity=size)
+    return newton.propose_block(qp, state, jnp.int32(size), step_limit(size), capacity=size)
 
 
 def _settle(

@@ -4,8 +4,10 @@ A solver may round, shrink or approximate as it likes, and hands over only a poi
 computed here, for every row and in the problem's own precision, and the status follows from that.
 """
 
+from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxsvm.problem.qp import QP, dot, norm
@@ -17,6 +19,8 @@ from jaxsvm.solvers.settings import Goal
 MAX_STALLS = 6
 # A stall this close to the estimated rounding error is blamed on precision.
 ROUNDING_MARGIN = 1000
+# Free variables, and others, from which each group's bias is estimated if there is no time for all.
+BIAS_SAMPLE = 128
 
 
 class Proposal(NamedTuple):
@@ -24,12 +28,13 @@ class Proposal(NamedTuple):
 
     beta: Array
     steps: Array
-    # The residual as the solver believes it, where it tracked one; NaN elsewhere.
+    # The residual as the solver believes it, where it tracked one. Elsewhere it is infinite, since
+    # a NaN would stop a program under `jax_debug_nans`.
     residual: Array
 
     @staticmethod
     def of(beta: Array, steps: Array | int) -> "Proposal":
-        return Proposal(beta, xp.asarray(steps, xp.int32), xp.full_like(beta, xp.nan))
+        return Proposal(beta, xp.asarray(steps, xp.int32), xp.full_like(beta, xp.inf))
 
 
 class State(NamedTuple):
@@ -85,8 +90,8 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     constraints = qp.constraints
     beta = constraints.project(proposal.beta)
     residual, drift = _move_to(qp, state, beta)
-    # False also where the error is NaN, which is where the solver tracked nothing.
-    misled = xp.abs(proposal.residual - residual) > 0.1 * state.violation
+    believed = xp.where(xp.isfinite(proposal.residual), proposal.residual, residual)
+    misled = xp.abs(believed - residual) > 0.1 * state.violation
 
     step = beta - state.beta
     gain = dot(step, 0.5 * (state.residual + residual) - constraints.spread(state.bias))
@@ -100,7 +105,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
 
     bias = constraints.bias(beta, residual)
     violation = constraints.violation(beta, residual)
-    tol = qp.tolerance(goal.tol, bias)
+    tol, relative_tol = qp.tolerances(goal.tol, residual, bias)
     rounding = qp.rounding(beta) + _rounding_of(qp.linear)
     near_rounding = violation <= ROUNDING_MARGIN * rounding
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
@@ -113,11 +118,12 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     # A residual with more drift than this is computed afresh in the next round.
     reached = (violation <= target) & (drift <= xp.maximum(0.1 * tol, rounding))
     stalled = stalls >= MAX_STALLS
+    ended = reached | (stalled & near_rounding)
     verdicts = {
         Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(axis=0),
         Status.NOT_SEPARABLE: unbounded,
-        Status.SOLVED: reached & (rounding <= tol),
-        Status.PRECISION_LIMIT: reached | (stalled & near_rounding),
+        Status.SOLVED: ended & (xp.maximum(violation, xp.maximum(rounding, drift)) <= relative_tol),
+        Status.PRECISION_LIMIT: ended,
         Status.STALLED: stalled,
         Status.ITERATION_LIMIT: iterations >= goal.max_iter,
     }
@@ -137,6 +143,28 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
         single_suffices=state.single_suffices & accepted & progress & ~misled.any(axis=0),
+    )
+
+
+def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
+    """The last state of a solve in NumPy that has no time for `certify`."""
+    out_of_time = state._replace(status=np.asarray(Status.TIME_LIMIT.code))  # type: ignore[arg-type]
+    # Only SMO, which tracks its residual, is sure to have improved on the last point.
+    if state.rounds > 0 and np.isinf(proposal.residual).all():
+        return out_of_time
+    constraints = qp.constraints
+    beta, sampled = constraints.project(proposal.beta), xp.zeros(qp.size, bool)
+    for group, kind in product(constraints.groups, (constraints.free(beta), constraints.movable)):
+        members = np.flatnonzero(group & kind)
+        sampled[members[:: len(members) // BIAS_SAMPLE + 1]] = True
+    residual = qp.linear - qp.quick_product(beta, sampled)
+    bias = constraints._replace(groups=constraints.groups & sampled).bias(beta, residual)
+    return out_of_time._replace(
+        beta=beta,
+        residual=xp.where(sampled, residual, constraints.spread(bias)),
+        bias=bias,
+        violation=xp.full_like(state.violation, xp.nan),
+        iterations=state.iterations + proposal.steps,
     )
 
 

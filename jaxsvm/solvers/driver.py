@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxsvm.problem import chunks
 from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.gram import Gram, KernelGram, stored, stored_in_squares
 from jaxsvm.problem.qp import QP
@@ -15,11 +16,15 @@ from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
 from jaxsvm.solvers import batch, blocks, chunking, newton, smo
-from jaxsvm.solvers.certificate import Proposal, State, certify
+from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
+from jaxsvm.solvers.interior_point import step_limit
 from jaxsvm.solvers.plan import Plan, begin, follow, propose_start, solution
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import Goal, Settings
 from jaxsvm.solvers.watch import Follower, Watch
+
+# A low-rank step's passes over its vectors take about as long as this many more features.
+PASSES_PER_STEP = 30
 
 
 def solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -> Solution:
@@ -31,6 +36,8 @@ def solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) ->
         )
     if under_jit():  # even if every value is known, the loops must then be XLA's
         goal = jax.device_put(goal)
+    if is_traced((qp, start, goal)):
+        watch.refuse_budget()
     alone = partial(_solve, settings=settings, watch=watch)
     if is_traced((qp, start, goal)) and settings.batch_size(qp.n_rows, qp.linear.dtype, watch):
         return batch.batched_by_vmap(alone)(qp, start, goal)
@@ -71,16 +78,28 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
             main = partial(chunking.propose, qp, goal, state, plan.max_steps, follower)
         if solver == "smo":
             return [first, main]
-        block = partial(newton.propose_block, qp, state, plan.block_size)
-        newtons = [partial(block, capacity=capacity) for capacity in blocks.capacities(qp)]
-        if features is not None:
-            newtons.append(partial(newton.propose_low_rank, qp, features, state))
+
+        def block(capacity: int) -> Proposal:
+            propose = partial(newton.propose_block, qp, state, plan.block_size, capacity=capacity)
+            return follower.within_time(propose, step_limit(capacity), start.size * capacity**2)
+
+        def low_rank(features: Array) -> Proposal:
+            propose = partial(newton.propose_low_rank, qp, features, state)
+            work = start.size * (features.shape[1] + PASSES_PER_STEP) ** 2
+            return follower.within_time(propose, step_limit(qp.size), work)
+
+        newtons = [partial(block, capacity) for capacity in blocks.capacities(qp)]
+        newtons += [] if features is None else [partial(low_rank, features)]
         return [first, first if solver == "newton" else main, *newtons]
 
     def one_round(qp: QP, start: Array, carry: tuple[State, Plan]) -> tuple[State, Plan]:
         state, plan = carry
         proposal = choose(plan.round.max(), rounds(qp, start, state, plan))
-        state = certify(qp, goal, state, proposal)
+        try:
+            with chunks.until(watch.last_moment):
+                state = certify(qp, goal, state, proposal)
+        except chunks.OutOfTimeError:
+            state = uncertified(qp, state, proposal)
         how: Any = {"solver": solver, "low_rank": features is not None}
         return follow(qp, goal, state, plan, proposal.steps, follower(state.violation), **how)
 

@@ -18,8 +18,10 @@ from jaxsvm.runtime.control import xp
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge, solve_small
 
-# And one more for every so many variables: 45,000 rows of a linear problem can take 63.
-MAX_STEPS, VARIABLES_PER_STEP = 60, 1000
+# And one more for every so many variables. A round that is cut short wastes most of its work.
+MAX_STEPS, VARIABLES_PER_STEP = 100, 1000
+# Where a variable with one bound starts, in steps of the size that the residual calls for.
+OPEN_DEPTH = 1e3
 # How much of the way to the boundary a step may go.
 STEP_FRACTION = 0.995
 
@@ -111,8 +113,9 @@ def minimise(
     def start() -> Point:
         bias = (E @ residual) / jnp.maximum(E.sum(axis=1), 1)
         force = jnp.maximum(jnp.abs(excess_at(jnp.zeros_like(origin), bias)).max(), target)
-        # Start in the middle of the box, unless the residual calls for a far smaller step.
-        depth = jnp.minimum(0.5 * (bounds[1] - bounds[0]), 1e3 * force / diagonal.max())
+        # Variables fall fast and rise slowly, so start mid-box if precision allows.
+        reach = jnp.where(bounded.all(axis=0), float(jnp.finfo(dtype).eps) ** (-2 / 3), OPEN_DEPTH)
+        depth = jnp.minimum(0.5 * (bounds[1] - bounds[0]), force / diagonal.max() * reach)
         from_lower = jnp.abs(bounds[0]) <= jnp.abs(bounds[1])
         beta = jnp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
         slacks = jnp.where(bounded, sign * (beta[None] - bounds), 1)

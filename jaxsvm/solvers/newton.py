@@ -11,7 +11,7 @@ from jaxsvm.runtime import backends
 from jaxsvm.runtime.control import bookkeeping, compiled, top, xp
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
-from jaxsvm.solvers.interior_point import Dense, LowRank, minimise, step_limit
+from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
 
 # The interior point leaves at most a few variables undecided.
 FINISHING_STEPS = 4
@@ -34,13 +34,13 @@ def rung_needed(qp: QP, state: State) -> Array:
 
 
 @bookkeeping("capacity")
-def propose_block(qp: QP, state: State, size: Array, capacity: int) -> Proposal:
+def propose_block(qp: QP, state: State, size: Array, max_steps: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
     urgency, free = _own_violations(qp, state) / state.violation, qp.constraints.free(state.beta)
     # Free rows go first if they leave room for others. No variable violates by more than 1 here.
     priority = urgency + 2 * (free & (10 * free.sum(axis=0) < 9 * size)).astype(urgency.dtype)
     chosen = top(priority, size, capacity)
-    limits = (0.9 * state.target, step_limit(capacity), xp.array(False))
+    limits = (0.9 * state.target, max_steps, xp.array(False))
     return Proposal.of(
         *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.residual, *limits)
     )
@@ -54,7 +54,7 @@ def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[
 
 
 @compiled()
-def propose_low_rank(qp: QP, features: Array, state: State) -> Proposal:
+def propose_low_rank(qp: QP, features: Array, state: State, max_steps: Array) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
-    Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, step_limit(qp.size))
+    Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, max_steps)
     return Proposal.of(*minimise(Q, qp.constraints, state.beta, state.residual, *limits))

@@ -11,7 +11,7 @@ from jaxsvm.runtime import backends
 from jaxsvm.runtime.control import bookkeeping, pick, surely, xp
 from jaxsvm.solvers import blocks, newton
 from jaxsvm.solvers.certificate import Proposal, State, blank_state
-from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
+from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal
 
 # An ordinary problem takes SMO under this many steps, and this many more for each variable. It
@@ -138,7 +138,7 @@ def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Arr
 
 @bookkeeping("solver")
 def solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solution:
-    names = ("smo", "newton", "osqp")
+    names, gap = SOLVER_NAMES, qp.duality_gap(state.beta, state.residual, state.bias)
     if solver == "auto":
         used = (newton_rounds > 0).astype(xp.int32)
     else:
@@ -148,6 +148,6 @@ def solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solutio
         solver=Name(used, names),
         iterations=state.iterations,
         kkt_violation=state.violation,
-        duality_gap=qp.duality_gap(state.beta, state.residual, state.bias),
+        duality_gap=xp.where(xp.isnan(state.violation), state.violation, gap),
     )
     return Solution(state.beta, state.bias, state.residual, report)

@@ -29,6 +29,7 @@ class Status(enum.IntEnum):
 
 
 STATUS_NAMES = tuple(status.name.lower().replace("_", " ") for status in Status)
+SOLVER_NAMES = ("smo", "newton", "osqp")
 
 
 class Name(eqx.Module):

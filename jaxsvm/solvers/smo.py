@@ -68,11 +68,9 @@ def propose(
         if set_size == qp.size:
             return _improve_whole(own, goal, state, max_steps)
 
-        def step(last: Progress) -> Progress:
-            return _improve_set(own, goal, state, max_steps, watch(last.violation), last)
-
+        step = partial(_improve_set, own, goal, state, max_steps)
         start = _start(qp, state, set_size=set_size)
-        return _finish(repeat(lambda progress: progress.going, step, start))
+        return _finish(repeat(lambda last: last.going & watch(last.violation), step, start))
 
     if rounded is None:
         return on(qp.gram)
@@ -104,9 +102,7 @@ def _start(qp: QP, state: State, set_size: int) -> Progress:
 
 
 @bookkeeping()
-def _improve_set(
-    qp: QP, goal: Goal, state: State, max_steps: Array, in_time: bool, last: Progress
-) -> Progress:
+def _improve_set(qp: QP, goal: Goal, state: State, max_steps: Array, last: Progress) -> Progress:
     """One turn of the outer loop. `qp.gram` may be float32."""
     excess = last.residual - qp.constraints.spread(last.middle)
     urgency = qp.constraints.own_violations(last.beta, excess) / last.violation
@@ -126,7 +122,7 @@ def _improve_set(
     n_moved, n_active = (mask.sum().astype(beta.dtype) for mask in (improved != block.beta, active))
     work = last.work + n_active * n_moved + steps.astype(beta.dtype) * len(chosen)
     total = last.steps + steps
-    going = (violation > AIM * state.target) & (steps > 0) & (total < max_steps) & in_time
+    going = (violation > AIM * state.target) & (steps > 0) & (total < max_steps)
     going &= ~_certificate_is_due(qp, beta - state.beta, work, violation)
     return Progress(beta, residual, active, newest, middle, violation, total, work, going)
 
@@ -176,5 +172,5 @@ def _certificate_is_due(qp: QP, move: Array, work: Array, violation: Array) -> A
 
 @bookkeeping()
 def _finish(progress: Progress) -> Proposal:
-    tracked = xp.where(progress.active, progress.residual, xp.nan)
+    tracked = xp.where(progress.active, progress.residual, xp.inf)
     return Proposal(progress.beta, progress.steps, tracked)

@@ -5,15 +5,25 @@ import signal
 import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from jax import Array
 
 from jaxsvm.runtime.control import is_traced
 
+T = TypeVar("T")
+
 # Seconds after which work on a terminal shows a bar unasked.
 PATIENCE = 2.0
+# Past `max_time`, a certificate still gets these seconds and this share of it.
+GRACE_SECONDS, GRACE_SHARE = 0.2, 0.05
+# Multiplications a second that any CPU reaches. Work that fits at this rate need not be timed.
+SLOWEST_RATE = 1e9
+# An interior point that is stopped sooner is no use.
+FEWEST_STEPS = 5
 
 
 def progress_bar(title: str, total: int, verbose: bool | None) -> Any:
@@ -37,11 +47,19 @@ class Watch:
         self.hears_ctrl_c = self.interrupted = False
 
     def open(self, title: str, n_solves: int, traced: bool) -> "Watch":
-        if traced and self.max_time is not None:
-            raise ValueError("max_time needs a clock, which jit and vmap lack; use max_iter.")
         if not traced:
             self.bar = progress_bar(title, 100 * n_solves, self.verbose)
         return self
+
+    def refuse_budget(self) -> None:
+        """For a loop that XLA runs. Plain `grad` has none, since it solves with known values."""
+        if self.max_time is not None:
+            raise ValueError("max_time needs a clock, which jit and vmap lack; use max_iter.")
+
+    @property
+    def last_moment(self) -> float:
+        """Until when a certificate may go on."""
+        return self.deadline + GRACE_SECONDS + GRACE_SHARE * (self.max_time or 0)
 
     def __enter__(self) -> None:
         is_main = threading.current_thread() is threading.main_thread()
@@ -85,13 +103,33 @@ class Follower:
 
     def __init__(self, watch: Watch, tol: Array, count: int) -> None:
         self.watch, self.tol, self.count = watch, tol, count
-        self.first_violation, self.percent = math.nan, 0
+        self.first_violation, self.percent, self.gave_up = math.nan, 0, False
 
     def __call__(self, violation: Array) -> bool:
         """Note the violation between a solver's steps, and say whether there is time to go on."""
         if self.watch.bar is not None and not is_traced(violation) and np.isfinite(violation).all():
             self._show(float(violation.max()), float(self.tol))
-        return self.watch.in_time
+        return self.watch.in_time and not self.gave_up
+
+    def within_time(self, propose: Callable[[Any], T], most: Any, work: int) -> T:
+        """`propose(steps)`, which cannot be stopped, with as many steps as there is time for.
+
+        Each takes at most `work` multiplications, and all take equally long, so one is timed.
+        """
+        if self.watch.max_time is None:
+            return propose(most)
+        pace = work / SLOWEST_RATE
+        for _ in range(2):  # the first may include a compilation
+            started = time.monotonic()
+            if started + int(most) * pace < self.watch.deadline:
+                return propose(most)
+            trial = jax.block_until_ready(propose(np.int32(1)))
+            pace = time.monotonic() - started
+            if started + 2 * pace > self.watch.deadline:
+                break
+        steps = min((self.watch.deadline - time.monotonic()) / pace, int(most))
+        self.gave_up = steps < FEWEST_STEPS
+        return trial if self.gave_up else propose(np.int32(steps))
 
     def _show(self, violation: float, tol: float) -> None:
         if math.isnan(self.first_violation):

@@ -161,3 +161,23 @@ def test_second_derivative():
         return jax.grad(lambda C: rbf_loss([1.3, C]))(C)
 
     assert_allclose(jax.jacfwd(slope)(2.0), central_differences(slope, 2.0), rtol=1e-3)
+
+
+def test_margins_are_continuous_where_votes_jump():
+    (rows, y), (new, _) = classes(3), classes(3, seed=1)
+
+    def model_at(sigma):
+        return jaxsvm.fit_multiclass(kernels.RBF(sigma), rows, y, **TIGHT)
+
+    def margins(sigma):
+        return model_at(sigma).decision_function(new, "margin")
+
+    a, b, c = np.asarray(model_at(1.0).decision_function(new, "ovo")).T
+    assert_allclose(margins(1.0), np.minimum([a, -a, -b], [b, c, -c]).T, atol=1e-12)
+    # The derivative accounts for the whole change, also over a step that changes some votes.
+    steps = np.linspace(1, 1.2, 33)
+    slopes = [jax.jvp(margins, (sigma,), (1.0,))[1] for sigma in steps]
+    change = margins(1.2) - margins(1.0)
+    assert np.abs(np.trapezoid(slopes, steps, axis=0) - change).sum() < 0.03 * np.abs(change).sum()
+    votes = [model_at(sigma).decision_function(new).round() for sigma in (1.0, 1.2)]
+    assert (votes[0] != votes[1]).any()

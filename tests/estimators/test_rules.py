@@ -10,6 +10,7 @@ import warnings
 
 import numpy as np
 import pytest
+import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -17,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 import jaxsvm
 from jaxsvm import SVC, SVR, NuSVC, OneClassSVM
 from tests.estimators.test_like_scikit_learn import NAMES, NEW, data_for, scores
-from tests.problems import ROWS, classes, kkt_violation, rbf
+from tests.problems import ROWS, classes, curve, kkt_violation, rbf
 
 X, Y = classes()
 every_estimator = pytest.mark.parametrize("name", NAMES)
@@ -43,11 +44,11 @@ def ctrl_c():
 def test_an_interrupted_fit_leaves_the_last_one(k):
     svm = SVC(kernel="linear", solver="smo").fit(*classes(k))
     before = svm.decision_function(NEW)
-    svm.set_params(C=1e9, max_iter=2**31, max_time=20)
+    svm.set_params(C=1e6, max_iter=2**31, max_time=20)
     gc.collect()  # a collection during the fit could swallow the interrupt
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        svm.fit(X * [1, 1e2, 1e4], classes(k, seed=1)[1] + 5)
+        svm.fit(X * [1, 1e2, 1e3], classes(k, seed=1)[1] + 5)
     assert_array_equal(svm.decision_function(NEW), before)
     assert svm.classes_.tolist() == list(range(k))
 
@@ -210,7 +211,8 @@ def certificate(name, svm, rows, y, weights):
     beta[svm.support_] = svm.dual_coef_[0]
     if name == "OneClassSVM":
         assert_allclose(beta.sum(), svm.nu * weights.sum())
-        return kkt_violation(K, 0, beta, 0 * weights, weights)
+        # Its scores have no unit of their own, and `tol` follows them once they pass a million.
+        return kkt_violation(K, 0, beta, 0 * weights, weights) / max(np.ptp(K @ beta) / 1e6, 1)
     # ν-SVR's coefficients are differences of two multipliers, which may be far larger.
     hidden = svm.C * svm.nu * weights.sum() if name == "NuSVR" else 0
     assert abs(beta.sum()) <= 1e-9 * np.abs(beta).sum() + 1e-14 * hidden
@@ -256,3 +258,37 @@ def test_each_fit_is_optimal_or_says_it_is_not(name):
             assert certificate(name, svm, rows, y, weights) <= 1.1 * svm.tol, seed
             certified += 1
     assert certified >= (15 if name == "NuSVC" else 45)
+
+
+@every_estimator
+def test_scikit_learns_own_parameters_are_taken(name):
+    rows, y = data_for(name)
+    ours = getattr(jaxsvm, name)(**getattr(sklearn.svm, name)().get_params()).fit(rows, y)
+    assert not hasattr(ours, "predict_proba")
+    theirs = getattr(sklearn.svm, name)().fit(rows, y)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=0.01)
+
+
+def test_a_hard_tube():
+    rows, y = np.array([[0.0], [1], [2]]), np.array([0.0, 2, 4])
+    svm = SVR(kernel="linear", C=np.inf, epsilon=0.5).fit(rows, y)
+    assert_allclose([svm.coef_[0, 0], svm.intercept_[0]], [1.5, 0.5], atol=1e-3)
+    with pytest.raises(ValueError, match="no tube"):
+        svm.fit(rows, [0.0, 4, 0])
+
+
+def test_coef_is_read_only():
+    with pytest.raises(ValueError, match="read-only"):
+        SVC(kernel="linear").fit(X, Y).coef_[0, 0] = 0
+
+
+@pytest.mark.parametrize("width", [30, 300, 3000])
+def test_linear_regression_with_a_wide_column(width):
+    rows, y = curve()
+    rows, C = rows * [1, 1, width], 100.0
+    svm = SVR(kernel="linear", C=C).fit(rows, y)
+    beta = np.zeros(ROWS)
+    beta[svm.support_] = svm.dual_coef_[0]
+    w = svm.coef_[0]
+    primal = w @ w / 2 + C * np.maximum(abs(svm.predict(rows) - y) - 0.1, 0).sum()
+    assert_allclose(beta @ y - 0.1 * abs(beta).sum() - w @ w / 2, primal, rtol=1e-3)

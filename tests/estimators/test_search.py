@@ -2,6 +2,7 @@
 
 import os
 
+import jax
 import joblib
 import numpy as np
 import pandas as pd
@@ -171,3 +172,11 @@ def test_n_jobs(monkeypatch):
     assert TunedSVC(n_jobs=3, max_steps=0).fit(X, Y).best_estimator_.n_jobs == 3
     with pytest.raises(ValueError, match="n_jobs"):
         count(n_jobs=0)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_tuning_makes_no_nan_on_the_way(k):
+    rows, y = classes(k)
+    expected = jaxsvm.TunedSVC(max_steps=3).fit(rows, y).best_params_
+    with jax.debug_nans(True):
+        assert jaxsvm.TunedSVC(max_steps=3).fit(rows, y).best_params_ == expected

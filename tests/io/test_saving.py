@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
@@ -16,10 +17,11 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
 from jaxsvm import kernels
-from jaxsvm.io import fields, serialiser
+from jaxsvm.io import fields, saving, serialiser
 from tests.problems import classes, rbf
 
 FIXTURES = Path(__file__).parent / "models"
+SCORES = json.loads((FIXTURES / "scores.json").read_text())
 X, Y = classes(3)
 FRAME, NAMES = pd.DataFrame(X, columns=["a", "b", "ç"]), pd.Series(np.array(["x", "y", "ż"])[Y])
 CASES = {
@@ -62,12 +64,17 @@ def test_round_trip_is_identical(case, tmp_path):
     assert_array_equal(loaded.fit(rows, y).predict(rows), model.predict(rows))
 
 
-def test_version_1_files_still_open():
+def test_files_of_every_version_open(tmp_path):
     """`scores.json` holds what each model gave when it was written."""
-    for name, expected in json.loads((FIXTURES / "scores.json").read_text()).items():
+    for name, expected in SCORES.items():
         path = FIXTURES / name
         model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else jaxsvm.load(path)
-        assert_allclose(outputs(model, np.array(expected["X"]))[-1], expected["scores"], atol=1e-9)
+        jaxsvm.save(model, tmp_path / "again")
+        for opened in (model, jaxsvm.load(tmp_path / "again")):
+            found = outputs(opened, np.array(expected["X"]))
+            assert_allclose(found[-1], expected["scores"], atol=1e-9)
+            if "decisions" in expected:
+                assert_allclose(found[1], expected["decisions"], atol=1e-9)
 
 
 def test_a_file_does_not_depend_on_private_names(tmp_path, monkeypatch):
@@ -80,7 +87,7 @@ def test_a_file_does_not_depend_on_private_names(tmp_path, monkeypatch):
     assert jaxsvm.load(tmp_path / "model")._gamma == svm._width
 
 
-def test_version_1_files_lose_no_field():
+def test_stored_files_lose_no_field():
     def check(node):
         if isinstance(node, dict) and node.get("type") == "estimator":
             loaded = serialiser.decode(node, arrays)
@@ -91,7 +98,7 @@ def test_version_1_files_lose_no_field():
 
     for path in FIXTURES.glob("*.jaxsvm"):
         with np.load(path) as arrays:
-            check(json.loads(arrays["model.json"]))
+            check(saving._migrated(json.loads(arrays["model.json"])))
 
 
 @pytest.fixture
@@ -122,14 +129,45 @@ def test_damage_gets_a_clear_error_or_changes_nothing(saved):
             assert str(saved) in str(error)  # noqa: PT017
 
 
+@pytest.mark.parametrize("name", ["v2-class-weights", "v1-command-line", "v1-sweep-pipeline"])
+def test_a_missing_key_is_refused_at_loading_or_changes_nothing(name, tmp_path):
+    def objects(node):
+        if isinstance(node, dict):
+            yield node
+        for child in node.values() if isinstance(node, dict) else node:
+            if isinstance(child, dict | list):
+                yield from objects(child)
+
+    path, rows = tmp_path / "model", SCORES[f"{name}.jaxsvm"]
+    path.write_bytes((FIXTURES / f"{name}.jaxsvm").read_bytes())
+    description = json.loads(zipfile.Path(path, "model.json").read_text())
+    for node in list(objects(description["model"])):
+        for key in list(node) if node.get("type") not in ("array", "scalar") else ():
+            value = node.pop(key)
+            rewrite(path, "model.json", lambda _: json.dumps(description))
+            node[key] = value
+            try:
+                model = jaxsvm.load(path)
+            except ValueError:
+                continue
+            assert_allclose(outputs(model, np.array(rows["X"]))[-1], rows["scores"], atol=1e-9)
+
+
+def test_requests_for_metadata_do_not_stop_a_save(tmp_path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        svm = jaxsvm.SVC().set_fit_request(sample_weight=True).fit(X, Y)
+        jaxsvm.save(svm, tmp_path / "model")
+    assert_array_equal(jaxsvm.load(tmp_path / "model").predict(X), svm.predict(X))
+
+
 def test_foreign_and_newer_files(saved, tmp_path):
     np.savez(tmp_path / "arrays.npz", X=X)
     (tmp_path / "pickle").write_bytes(pickle.dumps(X))
     for name in ("arrays.npz", "pickle"):
         with pytest.raises(ValueError, match="not a jaxsvm model"):
             jaxsvm.load(tmp_path / name)
-    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 1', b'"version": 2'))
-    with pytest.raises(ValueError, match="newer format 2"):
+    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 2', b'"version": 3'))
+    with pytest.raises(ValueError, match="newer format 3"):
         jaxsvm.load(saved)
 
 

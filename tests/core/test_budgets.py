@@ -1,0 +1,111 @@
+"""`max_time`, on a clock that the tests move."""
+
+import time
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+
+import jaxsvm
+from jaxsvm import kernels
+from jaxsvm.models import path
+from jaxsvm.problem import chunks
+from jaxsvm.runtime import backends
+from jaxsvm.solvers import newton, smo
+from tests.problems import classes, signs
+
+pytestmark = pytest.mark.usefixtures("x64")
+RBF = kernels.RBF(1.0)
+X, Y = signs()
+
+
+@pytest.fixture
+def charge(monkeypatch):
+    """Stop the clock, except that each call of a function takes `seconds(*its arguments)`."""
+    if not backends.current().is_native:
+        pytest.skip("these calls are made from Python only on a CPU")
+    spent = []
+    monkeypatch.setattr(time, "monotonic", lambda: sum(spent))
+
+    def for_calls(module, name, seconds):
+        real = getattr(module, name)
+
+        def slow(*arguments, **keywords):
+            result = real(*arguments, **keywords)
+            spent.append(seconds(*arguments))
+            return result
+
+        monkeypatch.setattr(module, name, slow)
+        return spent
+
+    return for_calls
+
+
+@pytest.mark.parametrize("kernel", [RBF, kernels.Linear()])
+def test_an_interior_point_takes_the_steps_that_there_is_time_for(charge, monkeypatch, kernel):
+    monkeypatch.setattr("jaxsvm.solvers.watch.SLOWEST_RATE", 1.0)
+    for name in ("propose_block", "propose_low_rank"):
+        spent = charge(newton, name, lambda *arguments: float(arguments[-1]))
+    model = jaxsvm.fit_svc(kernel, X, Y, 100.0, solver="newton", tol=1e-9, max_time=7.5)
+    assert model.report.status == "time limit"
+    assert sum(spent) <= 8.5
+    assert jaxsvm.fit_svc(kernel, X, Y, 100.0, solver="newton", max_time=100).report.converged
+
+
+@pytest.mark.parametrize("svm", [jaxsvm.SVC(gamma=0.5), jaxsvm.NuSVC(gamma=0.5)])
+def test_a_certificate_that_would_overrun_is_skipped(charge, svm):
+    rows, y = classes(n=2600, spread=0.8)
+    expected = svm.set_params(max_time=None).fit(rows, y).decision_function(rows)
+    charge(smo, "propose", lambda *_: 100.0)
+    with pytest.warns(ConvergenceWarning, match="no time to certify"):
+        svm.set_params(max_time=10).fit(rows, y)
+    assert np.isnan([svm.report_.kkt_violation, svm.report_.duality_gap]).all()
+    assert (svm.predict(rows) == (expected > 0)).mean() > 0.97
+
+
+def test_a_product_gives_up_only_within_its_block():
+    rows, y = signs(n=2600)
+    model = jaxsvm.fit_svc(RBF, rows, y)
+    if not backends.current().uses_numpy:
+        pytest.skip("only a CPU works in chunks")
+    with pytest.raises(chunks.OutOfTimeError), chunks.until(-np.inf):
+        model.decision_function(rows)
+    assert np.isfinite(model.decision_function(rows)).all()
+
+
+@pytest.mark.parametrize("solver", ["auto", "osqp"], ids=["in batches", "one by one"])
+def test_no_pair_is_begun_once_time_is_up(charge, solver):
+    rows, y = classes(5)
+    earlier = jaxsvm.fit_multiclass(RBF, rows, y)
+    spent = charge(path, "solve_formulation", lambda *_: 1.0)
+    charge(jaxsvm.models.multiclass, "without_offset", lambda *_: 10.0)
+    model = jaxsvm.fit_multiclass(RBF, rows, y, 2.0, init=earlier, solver=solver, max_time=5)
+    assert spent == [10]
+    assert (model.pair_reports.status == "time limit").all()
+    assert_array_equal(model.decision_function(rows), earlier.decision_function(rows))
+
+
+def test_late_probabilities_say_so(charge):
+    rows, y = classes(3)
+    spent = charge(jaxsvm.estimators.classifiers, "fit_multiclass", lambda *_: 3.0)
+    with pytest.warns(ConvergenceWarning, match="fits for the probabilities"):
+        svm = jaxsvm.SVC(probability=True, max_time=5).fit(rows, y)
+    assert len(spent) == 2
+    assert_allclose(svm.predict_proba(rows).mean(axis=0), 1 / 3, atol=0.03)
+
+
+@pytest.mark.parametrize("fit", [jaxsvm.fit_svc, jaxsvm.fit_multiclass])
+def test_plain_grad_has_a_clock_and_jit_has_none(fit):
+    rows, y = (X, Y) if fit is jaxsvm.fit_svc else classes(3)
+
+    def size(C, max_time):
+        return (fit(RBF, rows, y, C, tol=1e-9, max_time=max_time).dual_coef ** 2).sum()
+
+    slope = (size(1 + 1e-5, None) - size(1 - 1e-5, None)) / 2e-5
+    assert_allclose(jax.grad(size)(1.0, 600), slope, rtol=1e-4)
+    assert np.isnan(jax.grad(size)(1.0, 1e-9))
+    for transformed in (jax.jit(lambda C: size(C[0], 600)), jax.vmap(lambda C: size(C, 600))):
+        with pytest.raises(ValueError, match="needs a clock"):
+            transformed(np.ones(1))
