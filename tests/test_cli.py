@@ -132,6 +132,19 @@ def test_a_failure_names_its_cause_and_keeps_the_model(run, command, message):
     assert message in err.splitlines()[-1]
 
 
+@pytest.mark.parametrize("step", ["as_table", "write_model"])
+def test_a_late_failure_keeps_every_earlier_file(run, monkeypatch, step):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(f"jaxsvm.cli.commands.{step}", fail)
+    for name in ("model", "plot.png"):
+        Path(name).write_text("earlier")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert run("fit train.csv --out model --plot plot.png")[0] == 1
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
 def test_help_needs_no_jax_and_version_names_the_device(run):
     command = [sys.executable, "-X", "importtime", "-m", "jaxsvm", "tune", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=BCW.parents[1])

@@ -4,9 +4,9 @@ import gc
 import os
 import sys
 import warnings
-from pathlib import Path
 from typing import Any
 
+from jaxsvm.cli import cache
 from jaxsvm.cli.arguments import parse
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -22,7 +22,7 @@ def main(arguments: list[str] | None = None) -> int:
             # passes during the imports and at exit.
             gc.disable()
             try:
-                _keep_compilations()
+                cache.keep_compilations()
                 from jaxsvm.cli import commands
             finally:
                 if arguments is None:  # else the process is the caller's
@@ -46,19 +46,5 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
-def _keep_compilations() -> None:
-    """Let the next run reuse this one's compiled code."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        folder = Path(root) / "jaxsvm"
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError:
-            return  # only slower
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not cache.heal(str(message)):
+        print(f"warning: {message}", file=sys.stderr)

@@ -176,12 +176,14 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, **examples)
         if name == "predict":
             command.add_argument(
-                "model", metavar="MODEL", help="a file written by --out or jaxsvm.save"
+                "model", metavar="MODEL", help="a file written by --out, or a LIBSVM model"
             )
             command.add_argument(
                 "--probability", action="store_true", help="print CSV with each class's probability"
             )
-        command.add_argument("data", metavar="DATA", help="a table, or a LIBSVM, .mat or .npz file")
+        command.add_argument(
+            "data", metavar="DATA", help="a table, or an ARFF, LIBSVM, .mat or .npz file"
+        )
         if name != "predict":
             _add_model_flags(command, name)
             _add_result_flags(command)

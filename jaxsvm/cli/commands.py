@@ -1,5 +1,6 @@
 """What each command does. Results go to standard output, and all else to standard error."""
 
+import contextlib
 import csv
 import json
 import os
@@ -10,14 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from jaxsvm.cli.estimators import FOR_COMMAND
 from jaxsvm.cli.summary import as_table, printable, summarise
+from jaxsvm.io.atomic import replacing
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset
 from jaxsvm.io.file_model import FileModel
+from jaxsvm.io.libsvm_model import is_libsvm_model, read_indexed_model
+from jaxsvm.io.libsvm_rows import read_rows
 from jaxsvm.io.preprocess import Preprocessor
-from jaxsvm.io.saving import load, save
+from jaxsvm.io.saving import load, write_model
 from jaxsvm.models.multiclass import MAX_CLASSES
 
 
@@ -37,7 +42,10 @@ def _read(path: str, options: Namespace, **choices: Any) -> Dataset:
     layout = {
         name: getattr(options, name) for name in ("encoding", "header", "separator", "decimal")
     }
-    data = read_data(path, **layout, **choices)
+    return _announced(read_data(path, **layout, **choices))
+
+
+def _announced(data: Dataset) -> Dataset:
     _tell(data.notes)
     for warning in data.warnings:
         warnings.warn(printable(warning), stacklevel=1)
@@ -64,14 +72,17 @@ def _train(options: Namespace) -> None:
     if options.probability and not svm.probability:
         svm.set_params(probability=True, warm_start=True).fit(X, y)
     result = summarise(options, estimator, arrays)
-    if options.plot:
-        from jaxsvm.cli.figures import draw
+    # Files take their places last, so that a failure anywhere leaves earlier ones as they were.
+    with contextlib.ExitStack() as drafts:
+        if options.out:
+            model = FileModel(svm, preprocessor, data.schema)
+            write_model(model, drafts.enter_context(replacing(options.out)))
+        if options.plot:
+            from jaxsvm.cli.figures import draw
 
-        draw(options, estimator, X, y, preprocessor.feature_names)
-    # Last, so that a failure anywhere leaves an earlier model as it was.
-    if options.out:
-        save(FileModel(svm, preprocessor, data.schema), options.out)
-    print(json.dumps(result, allow_nan=False) if options.json else as_table(result))
+            image = drafts.enter_context(replacing(options.plot))
+            draw(options, estimator, X, y, preprocessor.feature_names, image)
+        print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
 
 
 def _check_outputs(options: Namespace) -> None:
@@ -129,27 +140,37 @@ def _split(options: Namespace, data: Dataset) -> dict[str, Dataset]:
     return {"train": data.take(~held)} | ({"test": data.take(held)} if held.any() else {})
 
 
-def _predict(options: Namespace) -> None:
+def _model_and_rows(options: Namespace) -> tuple[Any, Any]:
+    if is_libsvm_model(options.model):
+        svm, first_index = read_indexed_model(options.model)
+        if options.probability and is_classifier(svm):
+            svm.set_params(break_ties=True)  # the most probable class, as in `svm-predict -b 1`
+        rows = read_rows(options.data, svm, first_index, options.encoding, options.skip_lines)
+        X = _announced(rows).features
+        return svm, X.toarray() if svm.kernel == "precomputed" else X
     model = load(options.model)
     if not isinstance(model, FileModel):
         raise ValueError(
             f"{options.model} was saved from Python, and does not say how to read a data file; "
             "use jaxsvm.load, or make a model with --out"
         )
-    if options.probability and not hasattr(model.estimator, "predict_proba"):
+    rows = _read(options.data, options, like=model.schema, skip_lines=options.skip_lines)
+    return model.estimator, model.transform(rows)
+
+
+def _predict(options: Namespace) -> None:
+    svm, X = _model_and_rows(options)
+    if options.probability and not hasattr(svm, "predict_proba"):
         raise ValueError(f"{options.model} has no probabilities; fit it with --probability")
-    X = model.transform(
-        _read(options.data, options, like=model.schema, skip_lines=options.skip_lines)
-    )
-    labels = model.estimator.predict(X).tolist()
+    labels = svm.predict(X).tolist()
     if not options.probability:
         shown = {label: printable(label) for label in set(labels)}
         sys.stdout.writelines(f"{shown[label]}\n" for label in labels)
         return
-    classes = {label: _cell(label) for label in model.estimator.classes_.tolist()}
+    classes = {label: _cell(label) for label in svm.classes_.tolist()}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["label", *classes.values()])
-    rows = zip(labels, model.estimator.predict_proba(X).tolist(), strict=True)
+    rows = zip(labels, svm.predict_proba(X).tolist(), strict=True)
     writer.writerows([classes[label], *(f"{p:.6g}" for p in row)] for label, row in rows)
 
 

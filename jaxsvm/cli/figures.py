@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ from jaxsvm.cli.estimators import axes_of_sweep
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.search import FIRST_SAMPLE
 from jaxsvm.estimators.training import Training
-from jaxsvm.io.atomic import replacing
 
 # Points on each side of the surface behind a descent.
 SURFACE_POINTS = 7
@@ -28,7 +27,9 @@ def image_format(path: str) -> str:
     return suffix
 
 
-def draw(options: Namespace, estimator: Any, X: Any, y: Any, feature_names: list[str]) -> None:
+def draw(
+    options: Namespace, estimator: Any, X: Any, y: Any, feature_names: list[str], file: BinaryIO
+) -> None:
     has_surface = options.command == "tune" and options.kernel == "rbf"
     count = 1 + has_surface + getattr(options, "per_feature", False)
     figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
@@ -47,8 +48,7 @@ def draw(options: Namespace, estimator: Any, X: Any, y: Any, feature_names: list
         plot.decision_plane(estimator, X, labels, next(axes), feature_names=names)
     else:
         plot.score_distribution(estimator, X, y, next(axes))
-    with replacing(options.plot) as file:
-        figure.savefig(file, format=image_format(options.plot), dpi=130)
+    figure.savefig(file, format=image_format(options.plot), dpi=130)
 
 
 def _draw_sweep(options: Namespace, search: Any, y: Any, ax: Any) -> None:

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.io import loadmat
+from scipy.io.matlab import MatlabOpaque
 
 from jaxsvm.io.cells import MAX_MAGNITUDE, OUT_OF_RANGE, as_labels
 from jaxsvm.io.columns import choose_columns, to_dataset
+from jaxsvm.io.compression import TooLargeError, check_unpacked_size
 from jaxsvm.io.dataset import Dataset, Options, Schema, SparseSchema, TableSchema
 from jaxsvm.io.layout import MAX_COLUMNS
 from jaxsvm.io.libsvm_data import MAX_INDEX, sparse_dataset
@@ -34,31 +36,42 @@ def load_mat(content: bytes) -> dict[str, Any]:
 
 
 def _uncell(array: Any) -> Any:
-    """MATLAB keeps text labels in a cell array of strings."""
-    if isinstance(array, np.ndarray) and array.dtype == object:
-        items = [np.asarray(item) for item in array.flat]
-        if all(item.dtype.kind == "U" for item in items):
-            return np.array(["".join(item.flat) for item in items]).reshape(array.shape)
-    return array
+    """A cell array whose cells each hold text, one number or nothing, as a plain array."""
+    if not isinstance(array, np.ndarray) or array.dtype != object:
+        return array
+    cells = [np.asarray(cell) for cell in array.flat]
+    is_text = [cell.dtype.kind == "U" for cell in cells]
+    if not all(cell.dtype.kind in "biufU" and cell.size <= 1 for cell in cells):
+        return array
+    values = [cell.item() if cell.size else "" if any(is_text) else np.nan for cell in cells]
+    return np.array(values, str if any(is_text) else float).reshape(array.shape)
 
 
 def load_npz(content: bytes) -> dict[str, Any]:
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+            assert archive.zip is not None
+            packed = [entry for entry in archive.zip.infolist() if entry.compress_type]
+            check_unpacked_size(sum(entry.file_size for entry in packed))
             if "format" in archive and "shape" in archive:
                 return {"X": sparse.load_npz(io.BytesIO(content))}
             return {name: np.asarray(archive[name]) for name in archive}
+    except TooLargeError:
+        raise
     except Exception as error:  # damage surfaces as almost any type
         raise ValueError(f"this is not a readable .npz file ({quote(error)})") from error
 
 
 def read_arrays(arrays: dict[str, Any], options: Options, like: Schema | None) -> Dataset:
-    arrays = {name: array for name, array in arrays.items() if array.dtype.kind in "biufUS"}
+    others = {name: array for name, array in arrays.items() if array.dtype.kind not in "biufUS"}
+    arrays = {name: array for name, array in arrays.items() if name not in others}
     if "classA" in arrays and "classB" in arrays:
         X, y = _stack_classes(arrays["classA"], arrays["classB"])
         note = "Read 'classA' as class 1 and 'classB' as class -1."
     else:
         X, y, note = _find_arrays(arrays, options.label)
+        if y is None and options.label is None and like is None:
+            _refuse_unread_labels(others, X)
         if options.label in arrays:
             options = replace(options, label=None)
     if 0 in X.shape:
@@ -78,6 +91,18 @@ def read_arrays(arrays: dict[str, Any], options: Options, like: Schema | None) -
         dataset.notes[1:] if y is not None and options.label is None and not like else dataset.notes
     )
     return replace(dataset, notes=(note, *notes))
+
+
+def _refuse_unread_labels(others: dict[str, Any], X: Any) -> None:
+    """Else the last feature would be taken for the label."""
+    for name, array in others.items():
+        is_object = isinstance(array, MatlabOpaque)  # such as a categorical or a string array
+        if is_object or name.lower() in LABEL_NAMES or 1 < array.size == X.shape[0]:
+            what = "a MATLAB object" if is_object else quote(name)
+            raise ValueError(
+                f"{what} may hold the labels, but not as one number or word a row; save them with "
+                "double() or cellstr(), or name a column of the matrix with --label"
+            )
 
 
 def _stack_classes(positive: Any, negative: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +172,7 @@ def _from_dense(X: Any, y: Any, options: Options, like: TableSchema | None) -> D
 def _from_sparse(X: Any, y: Any, options: Options, like: SparseSchema | None) -> Dataset:
     if y is None and not like:
         raise ValueError("a sparse matrix needs an array of labels beside it")
-    if not like and (options.label or options.drop or options.text):
+    if not like and options.names_columns:
         raise ValueError("--label, --drop and --text cannot name columns of a sparse matrix")
     if any(array is not None and array.dtype.kind in "US" for array in (X, y)):
         raise ValueError("sparse data takes only numbers, as features and as labels")

@@ -1,16 +1,17 @@
 """Read a data file of any supported format."""
 
-import gzip
+import contextlib
 import os
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from jaxsvm.io.arff import is_arff, read_arff
 from jaxsvm.io.arrays import load_mat, load_npz, read_arrays
+from jaxsvm.io.compression import inner_suffix, is_compressed, read_bytes
 from jaxsvm.io.dataset import Dataset, Options, Schema
 from jaxsvm.io.layout import WHITESPACE
 from jaxsvm.io.libsvm_data import is_libsvm, read_libsvm
-from jaxsvm.io.lines import to_lines
+from jaxsvm.io.lines import Lines, to_lines
 from jaxsvm.io.table import read_table
 
 _ARRAY_LOADERS = {".mat": load_mat, ".npz": load_npz}
@@ -32,7 +33,7 @@ def read_data(
     exact_text: bool = False,
     like: Schema | None = None,
 ) -> Dataset:
-    """Read a table, a LIBSVM file, a .mat file or an .npz file, gzipped or not.
+    """Read a table, or an ARFF, LIBSVM, .mat or .npz file, also as .gz, .bz2 or .xz.
 
     A column is given by name or by number, from 1 (or from -1 at the end). Messages call each
     option by its command-line flag.
@@ -54,7 +55,7 @@ def read_data(
         OSError: the file cannot be opened.
         ValueError: its content is wrong or ambiguous. The message is one line.
     """
-    try:
+    with naming(path):
         separator = _SEPARATOR_NAMES.get(separator or "", separator)
         if separator is not None and not (
             len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
@@ -65,6 +66,13 @@ def read_data(
         drop, text = ([names] if isinstance(names, str) else names for names in (drop, text))
         options = Options(label, drop, text, header, separator, decimal, exact_text)
         return _read(Path(path), encoding, skip_lines, options, like)
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Make each error one line, which names the file."""
+    try:
+        yield
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {' '.join(str(error).splitlines())}") from error
 
@@ -72,33 +80,28 @@ def read_data(
 def _read(
     path: Path, encoding: str, skip_lines: Sequence[int], options: Options, like: Schema | None
 ) -> Dataset:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = inner_suffix(path)
     if suffix in _ARRAY_LOADERS:
         if skip_lines:
             raise ValueError("--skip-lines applies only to text files")
-        return read_arrays(_ARRAY_LOADERS[suffix](_read_bytes(path)), options, like)
+        return read_arrays(_ARRAY_LOADERS[suffix](read_bytes(path)), options, like)
     if suffix in _SPREADSHEETS:
         raise ValueError("spreadsheets are not supported; save the sheet as CSV")
 
-    rereadable = path.suffix.lower() != ".gz" and path.resolve().is_file()
-    lines = to_lines(
-        _read_bytes(path), encoding, skip_lines, path.resolve() if rereadable else None
-    )
+    lines = read_lines(path, encoding, skip_lines)
     if like and like["kind"] == "sparse":
         return read_libsvm(lines, like)
+    if is_arff(lines):
+        return read_arff(lines, options, like)
     if options.separator or not is_libsvm(lines):
         return read_table(lines, options, like)
     if like:
         raise ValueError("this is a LIBSVM file, but the training file was a table")
-    names_label = options.label is not None and options.label is not False
-    if names_label or options.drop or options.text:
+    if options.names_columns:
         raise ValueError("--label, --drop and --text apply to tables, and this is a LIBSVM file")
     return read_libsvm(lines, None)
 
 
-def _read_bytes(path: Path) -> bytes:
-    content = path.read_bytes()
-    try:
-        return gzip.decompress(content) if path.suffix.lower() == ".gz" else content
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"this is not a readable gzip file ({error})") from error
+def read_lines(path: Path, encoding: str, skip_lines: Sequence[int]) -> Lines:
+    rereadable = not is_compressed(path) and path.resolve().is_file()
+    return to_lines(read_bytes(path), encoding, skip_lines, path.resolve() if rereadable else None)

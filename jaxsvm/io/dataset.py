@@ -44,6 +44,10 @@ class Options:
     decimal: str | None
     exact_text: bool
 
+    @property
+    def names_columns(self) -> bool:
+        return (self.label is not None and self.label is not False) or bool(self.drop or self.text)
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:

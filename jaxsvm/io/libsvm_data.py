@@ -4,7 +4,9 @@ scikit-learn's reader refuses unsorted indices and names no line in its errors.
 """
 
 import re
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -27,6 +29,20 @@ _LINE = re.compile(rf"(?:({_NUMBER})(?: |$))?+(?:{_QID}(?: |$))?+((?:{_PAIR}(?: 
 _PAIR_LIKE = re.compile(r"(qid|-?[0-9]+):[^:,;]*(,[0-9]*)?")
 
 
+_SERIALS = (
+    "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a feature. For "
+    "SVC(kernel='precomputed') in Python, take features[:, 1:]."
+)
+
+
+class Entries(NamedTuple):
+    line_numbers: list[int]  # of each row
+    labels: np.ndarray | None
+    rows: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+
+
 def _tokens(line: str) -> list[str]:
     return line.partition("#")[0].split()
 
@@ -44,6 +60,20 @@ def is_libsvm(lines: Lines) -> bool:
 
 
 def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
+    line_numbers, labels, rows, indices, values = parse_entries(lines, needs_labels=not like)
+    height = len(line_numbers)
+    if like:
+        return sparse_dataset(height, rows, indices, values, labels, like)
+    if not indices.size:
+        raise ValueError("no line has an index:value pair")
+    first = min(int(indices.min()), 1)
+    schema = SparseSchema(kind="sparse", first_index=first, width=int(indices.max()) + 1 - first)
+    dataset = sparse_dataset(height, rows, indices, values, labels, schema)
+    is_numbered = height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1)
+    return replace(dataset, warnings=(_SERIALS,)) if is_numbered else dataset
+
+
+def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
     line_numbers, label_texts, pair_texts = [], [], []
     for number, line in enumerate(lines, 1):
         if tokens := _tokens(line):
@@ -57,7 +87,7 @@ def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
         raise ValueError("there are no data rows")
 
     labels = None
-    if not like or any(label_texts):
+    if needs_labels or any(label_texts):
         if None in label_texts:
             raise ValueError(f"line {line_numbers[label_texts.index(None)]}: the label is missing")
         labels = np.array(label_texts, dtype=np.float64)
@@ -81,13 +111,7 @@ def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
     order = np.argsort(keys, kind="stable")
     indices, values = indices[order], values[order]
     refuse(np.diff(keys[order], prepend=-1) == 0, "is repeated")
-
-    if not like and not indices.size:
-        raise ValueError("no line has an index:value pair")
-    if not like:
-        first = min(int(indices.min()), 1)
-        like = SparseSchema(kind="sparse", first_index=first, width=int(indices.max()) + 1 - first)
-    return sparse_dataset(len(pair_texts), rows, indices, values, labels, like)
+    return Entries(line_numbers, labels, rows, indices, values)
 
 
 def sparse_dataset(

@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,6 +89,8 @@ def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
         of_classes = {"label": labels[svm._vote_order].astype(int)}
         of_classes |= {"probA": pairs.A, "probB": pairs.B} if len(pairs.A) else {}
         of_classes["nr_sv"] = pairs.counts
+        if difference := _difference_in_votes(svm):
+            warnings.warn(f"{difference} With break_ties=False, both agree.", stacklevel=2)
     header |= {"nr_class": len(coef) + 1, "total_sv": len(places), "rho": pairs.rho, **of_classes}
 
     def words(values: Any) -> str:
@@ -108,6 +111,20 @@ def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
             file.write(f"{words(column)} {' '.join(f'{k}:{v}' for k, v in entries)}\n".encode())
 
 
+def _difference_in_votes(svm: Any) -> str | None:
+    if svm.break_ties and len(svm.probA_):
+        return (
+            "LIBSVM predicts by a vote, or with -b 1 by probabilities without class weights, and "
+            "this model by probabilities with any class weights, so some predictions will differ."
+        )
+    if svm.break_ties and len(svm.classes_) > 2:
+        return (
+            "LIBSVM gives a tied vote to the first class, and this model to the class of the "
+            "largest scores, so a few predictions will differ."
+        )
+    return None
+
+
 def _kernel_header(kernel: Any) -> dict[str, Any]:
     own = NAME_OF.get(type(kernel))
     name = next((name for name, (ours, _) in KERNELS.items() if ours == own), None)
@@ -124,12 +141,24 @@ def read_libsvm_model(path: str | os.PathLike[str]) -> Any:
     Index j + 1 is column j, unless the file uses index 0. The file does not record the width of
     its data, so X may have any width, nor the training rows' numbers, C or ν.
     """
-    lines = [
-        line.strip() for line in Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-    ]
+    return read_indexed_model(path)[0]
+
+
+def is_libsvm_model(path: str | os.PathLike[str]) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(4096)
+    return not start.startswith(b"PK") and b"svm_type" in start
+
+
+def read_indexed_model(path: str | os.PathLike[str]) -> tuple[Any, int]:
+    """The estimator, and the index of its first column."""
+    content = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
+    lines = [line.strip() for line in content.splitlines()]
     try:
         if b"SV" not in lines:
             raise ValueError("it has no line 'SV'")
+        if lines[-1] and not content.endswith((b"\n", b"\r")):
+            raise ValueError("its last line has no line end, so it may have been cut short")
         end = lines.index(b"SV")
         header = {
             key: values for key, *values in (line.decode().split() for line in lines[:end] if line)
@@ -139,7 +168,7 @@ def read_libsvm_model(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{os.fspath(path)} is not a whole LIBSVM model file: {error}") from error
 
 
-def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> Any:
+def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[Any, int]:
     def numbers(key: str, count: int, kind: type = float) -> np.ndarray:
         if len(header.get(key, [])) != count:
             raise ValueError(f"{key} must have {count} value{'s' * (count != 1)}")
@@ -175,9 +204,10 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> Any:
         order = np.argsort(labels)
         pairs = pairs._replace(counts=counts).reordered(order)
         svm.set_params(break_ties=False, probability="probA" in header)
-        svm.classes_, svm._vote_order = labels[order], np.argsort(order)
+        svm.classes_, svm._vote_order, svm._costs = labels[order], np.argsort(order), 1.0
         svm.probA_, svm.probB_, svm._pair_reports = pairs.A, pairs.B, imported_report((n_pairs,))
-    _set_vectors(svm, vectors[pairs.vectors])
+    first_index = int(name == "precomputed" or not (vectors.indices == 0).any())
+    _set_vectors(svm, vectors[pairs.vectors], first_index)
     svm.dual_coef_, svm.intercept_ = svm._sign * pairs.coef, -svm._sign * pairs.rho
     svm.n_support_, svm.report_, svm.fit_status_ = (
         pairs.counts.astype(np.int32),
@@ -190,7 +220,7 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> Any:
     svm._kernel = named_kernel(name, svm._gamma, svm.degree, svm.coef0)
     svm._coef_unit = np.ones(n_pairs if is_classifier(svm) else ())
     svm._rebuild()
-    return svm
+    return svm, first_index
 
 
 def _support_vectors(lines: list[bytes], n_coef: int) -> tuple[np.ndarray, Any]:
@@ -208,7 +238,7 @@ def _support_vectors(lines: list[bytes], n_coef: int) -> tuple[np.ndarray, Any]:
     return coef.T, vectors
 
 
-def _set_vectors(svm: Any, vectors: Any) -> None:
+def _set_vectors(svm: Any, vectors: Any, first_index: int) -> None:
     if svm.kernel == "precomputed":
         numbers = vectors[:, 0].toarray().ravel()
         if ((numbers < 1) | (numbers > MAX_INDEX)).any():
@@ -216,7 +246,7 @@ def _set_vectors(svm: Any, vectors: Any) -> None:
         svm.support_, svm.support_vectors_ = numbers.astype(np.int32) - 1, np.empty((0, 0))
         svm.shape_fit_ = (int(numbers.max(initial=1)),) * 2
         return
-    if not (vectors.indices == 0).any():
+    if first_index:
         shape = (vectors.shape[0], max(vectors.shape[1] - 1, 1))
         vectors = type(vectors)((vectors.data, vectors.indices - 1, vectors.indptr), shape)
     svm.support_vectors_ = tidy(vectors, dense=suits_dense(vectors))

@@ -43,6 +43,17 @@ def test_text_labels(read):
         assert read(*file).labels.tolist() == words
 
 
+def test_numbers_in_a_cell_array(read):
+    data = read(*mat(X=X.astype(object), y=y.astype(object)[:, None]))
+    assert (data.features.to_numpy().tolist(), data.labels.tolist()) == (X.tolist(), y.tolist())
+
+
+def test_unreadable_labels_do_not_make_a_feature_the_label(read):
+    ragged = np.array([np.ones(2), np.ones(3), np.ones(1)], object)
+    with pytest.raises(ValueError, match="may hold the labels"):
+        read(*mat(X=X, kinds=ragged))
+
+
 def test_label_names_an_array(read):
     assert read(*npz(X=X, a=y, b=2 * y), label="b").labels.tolist() == [2, -2, 2]
 

@@ -1,6 +1,7 @@
 """Both directions, against LIBSVM itself."""
 
 import ctypes
+import io
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from libsvm import svm as binding
 from libsvm import svmutil
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
 
 import jaxsvm
+from jaxsvm.cli import main
 from jaxsvm.io import read_libsvm_model, write_libsvm_model
 from tests.problems import ROWS, classes, rbf
 
@@ -108,6 +111,55 @@ def test_precomputed_kernel(tmp_path):
     write_libsvm_model(ours, tmp_path / "model")
     again = svmutil.svm_load_model(str(tmp_path / "model"))
     assert_array_equal(libsvm_predict(again, np.c_[serials, K_new], is_kernel=True)[0], expected)
+
+
+def test_serial_numbers_are_not_taken_for_kernel_values(tmp_path, read):
+    K = np.c_[np.arange(1, ROWS + 1), rbf(X, X, 0.5)]
+    peer = trained_file(tmp_path / "model", K, LABELS, "-t 4")
+    dump_svmlight_file(K, LABELS, content := io.BytesIO())
+    data, ours = read(content.getvalue(), "rows"), read_libsvm_model(tmp_path / "model")
+    assert "Index 0 numbers the rows" in data.warnings[0]
+    with pytest.raises(ValueError, match="serial numbers"):
+        ours.predict(data.features)
+    expected = libsvm_predict(peer, K, is_kernel=True)[0]
+    assert_array_equal(ours.predict(data.features[:, 1:].toarray()), expected)
+
+
+@pytest.mark.parametrize(("targets", "probability"), [("classes", False), ("binary", True)])
+def test_a_different_vote_is_warned_of(targets, probability, tmp_path):
+    svm = jaxsvm.SVC(C=10, probability=probability).fit(X, TARGETS[targets])
+    with pytest.warns(UserWarning, match="predictions will differ"):
+        write_libsvm_model(svm, tmp_path / "model")
+    theirs = libsvm_predict(svmutil.svm_load_model(str(tmp_path / "model")), NEW)[0]
+    assert (theirs != svm.predict(NEW)).any()
+    assert_array_equal(theirs, svm.set_params(break_ties=False).predict(NEW))
+
+
+def test_a_file_cut_anywhere_is_refused(tmp_path):
+    trained_file(path := tmp_path / "model", X[:6], LABELS[:6], "")
+    content = path.read_bytes()
+    for length in range(len(content)):
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match="not a whole LIBSVM model file"):
+            read_libsvm_model(path)
+
+
+@pytest.mark.parametrize("options", ["-c 10", "-b 1", "-s 3", "-t 4"])
+def test_the_command_predicts_as_libsvm_does(options, tmp_path, capsys):
+    is_kernel, by_chance, serials = options == "-t 4", options == "-b 1", np.arange(1, ROWS + 1)
+    rows, new = X, np.c_[NEW, NEW[:, 0]]  # with a feature that no support vector has
+    if is_kernel:
+        rows, new = (np.c_[serials, rbf(part, X, 0.5)] for part in (X, NEW))
+    peer = trained_file(tmp_path / "model", rows, classes(3)[1], options)
+    dump_svmlight_file(new, LABELS, str(tmp_path / "rows"), zero_based=is_kernel)
+    command = ["predict", str(tmp_path / "model"), str(tmp_path / "rows")]
+    assert main(command + ["--probability"] * by_chance) == 0
+    printed = np.loadtxt(capsys.readouterr().out.split()[by_chance:], delimiter=",", ndmin=2)
+    labels, chances = libsvm_predict(peer, new, by_chance, is_kernel)
+    if by_chance:  # LIBSVM couples the pairs only to within 0.005
+        assert_allclose(printed[:, 1:], chances, atol=5e-3)
+        labels = printed[:, 1:].argmax(axis=1)
+    assert_allclose(printed[:, 0], labels, atol=1e-9)
 
 
 def test_what_libsvm_cannot_hold(tmp_path):
