@@ -98,6 +98,18 @@ def test_every_formulation(run, command, most_error):
     assert Path("out.png").exists() == ("--plot" in command)
 
 
+def test_a_chosen_kernel_and_a_tuned_threshold_reach_the_saved_model(run):
+    command = ["tune", str(BCW), "--kernel", "auto", "--scoring", "F1", "--out", "model"]
+    result = json.loads(run([*command, "--json", "--plot", "out.png"])[1])
+    (chosen,) = [candidate for candidate in result["candidates"] if candidate["chosen"]]
+    assert chosen["kernel"] == result["params"]["kernel"]
+    assert (result["scoring"], result["validation_score"] > 0.9) == ("f1", True)
+    assert result["threshold"] != 0
+    wrong = sum(jaxsvm.load("model").predict(BCW) != pd.read_csv(BCW).iloc[:, -1])
+    assert_allclose(wrong, sum(result[f"{p}_error"] * result[f"n_{p}"] for p in ("train", "test")))
+    assert "(chosen)" in run(command)[1]
+
+
 def test_libsvm_files(run):
     (X, y), (new, new_y) = classes(), classes(seed=1)
     dump_svmlight_file(X, y, "train.svm", zero_based=False)
@@ -120,6 +132,7 @@ def test_libsvm_files(run):
         ("fit train.csv --plot train.csv", "would overwrite"),
         ("fit train.csv --plot out.doc", ".png"),
         ("fit train.csv --plot no/out.png", "cannot be written"),
+        ("tune train.csv --scoring f1", "needs two classes"),
         ("tune train.csv --cv 1", "at least 2 folds"),
         ("predict train.csv test.csv", "not a jaxsvm model"),
     ],

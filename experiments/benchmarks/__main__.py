@@ -9,6 +9,7 @@ import jax
 
 from experiments.benchmarks import (
     accuracy,
+    auto,
     classes,
     fastest,
     fits,
@@ -41,6 +42,9 @@ BENCHMARKS = {
     "gradients": accuracy.gradients,
     "many-rows": tuning.many_rows,
     "tuning": tuning.descent,
+    "auto": auto.auto,
+    "scoring": auto.scoring,
+    "regression": auto.regression,
     "per-feature": tuning.per_feature,
     "sweep": tuning.sweep,
     "other-tuning": tuning.other_tasks,
@@ -55,6 +59,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, help="a folder of NAME.npz; generated data without it")
     parser.add_argument("--max-rows", type=int, help="cut every set short, for a trial run")
     parser.add_argument("--guide", type=Path, help="a folder with svmguide1, 3 and their .t files")
+    parser.add_argument(
+        "--tables", type=Path, help="a folder of modeldata's tables, as NAME.csv.gz"
+    )
     parser.add_argument("--seeds", type=int, default=3, help="splits of each tuning task")
     parser.add_argument(
         "--keep", type=Path, help="a folder in which to keep the peer's grid results"
@@ -76,6 +83,7 @@ def main(arguments: list[str] | None = None) -> None:
                 options.keep,
                 options.guide,
                 options.figures,
+                options.tables,
             )
         )
 

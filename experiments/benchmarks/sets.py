@@ -7,6 +7,9 @@ import numpy as np
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.preprocessing import minmax_scale, scale
 
+from jaxsvm.io import read_data
+from jaxsvm.io.preprocess import Preprocessor
+
 # Rows, features and classes (0 for regression) of each generated stand-in.
 SHAPES = {
     "a9a": (48_842, 123, 2),
@@ -27,6 +30,13 @@ SHAPES = {
 }
 IMAGES, INDICATORS = ("mnist5k", "usps"), ("a9a", "w8a")
 NOISE_COLUMNS = 20
+# The label of each table of R's modeldata package.
+LABELS = {
+    "ames": "Sale_Price",
+    "credit_data": "Status",
+    "lending_club": "Class",
+    "mlc_churn": "churn",
+}
 
 
 class Split(NamedTuple):
@@ -66,6 +76,21 @@ class Sets(NamedTuple):
     keep: Path | None = None  # a folder for the slow peer's results
     guide: Path | None = None  # a folder with the LIBSVM guide's files
     figures: Path | None = None  # a folder for plots
+    tables: Path | None = None  # a folder of NAME.csv.gz
+
+    def table(self, name: str, rows: int | None = None, seed: int = 0) -> Split:
+        """Encoded as by the command line, with 30% to test on. The rarer of two classes is 1."""
+        assert self.tables is not None
+        data = read_data(self.tables / f"{name}.csv.gz", label=LABELS[name])
+        y: Any = data.labels
+        if y.dtype.kind not in "fi":
+            classes, counts = np.unique(y, return_counts=True)
+            y = 1 * (y == classes[counts.argmin()])
+        order = np.random.default_rng(seed).permutation(len(y))[: self.max_rows]
+        test, train = np.split(order, [len(order) * 3 // 10])
+        encoder = Preprocessor.fit(data.take(train := train[:rows]))
+        X, X_test = (encoder.transform(data.take(part)) for part in (train, test))
+        return Split(X, y[train], X_test, y[test])
 
     def split(
         self,

@@ -23,10 +23,13 @@ _FOR_KERNELS = {
     "sigma": ("rbf", "exponential"),
     "degree": ("poly",),
     "coef0": ("poly", "sigmoid"),
-    "per_feature": ("rbf",),
+    "per_feature": ("rbf", "laplacian", "exponential", "auto"),
 }
 _EXAMPLES = {
-    "tune": ("data/bcw.csv", "houses.csv --type svr --label price --per-feature --plot search.png"),
+    "tune": (
+        "data/bcw.csv --kernel auto --scoring roc_auc",
+        "houses.csv --type svr --label price --per-feature --plot search.png",
+    ),
     "fit": (
         "train.svm --test test.svm -C 2 --gamma 0.5",
         "iris.csv --probability --out iris.jaxsvm",
@@ -111,7 +114,8 @@ def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("model").add_argument
     types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr")}[command]
     add("--type", choices=types, default="svc", type=str.lower, help="svc by default")
-    add("--kernel", choices=KERNELS, default="rbf", type=str.lower, help="rbf by default")
+    families = (*KERNELS, "auto") if command == "tune" else KERNELS
+    add("--kernel", choices=families, default="rbf", type=str.lower, help="rbf by default")
     if command != "tune":
         kind, note = (
             (_positives, "; a list such as 0.1,1,10") if command == "sweep" else (_positive, "")
@@ -124,6 +128,12 @@ def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
         add("--coef0", type=_number, help="the kernel's offset")
     else:
         add("--per-feature", action="store_true", help="tune a width for each feature")
+        add(
+            "--scoring",
+            metavar="METRIC",
+            type=str.lower,
+            help="such as balanced_accuracy, roc_auc, f1 or neg_mean_absolute_error",
+        )
     add("--degree", type=int, help="of the polynomial; 3 by default")
     add("--probability", action="store_true", help="calibrate probabilities")
     add("--balanced", action="store_true", help="weight the classes equally")

@@ -1,6 +1,5 @@
 """The estimator that a command's flags ask for."""
 
-import math
 from argparse import Namespace
 from typing import Any
 
@@ -8,8 +7,6 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import jaxsvm
-from jaxsvm import kernels
-from jaxsvm.estimators.kernel_choice import gamma_value
 
 CLASSES = {
     "svc": "SVC",
@@ -25,22 +22,7 @@ NU_GRID = [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
 
 
 def _kernel(name: str, gamma: float | None) -> dict[str, Any]:
-    """The estimator's arguments for a kernel, of which two have no name in scikit-learn."""
-    if gamma is None or name == "linear":
-        return {"kernel": name}
-    if name == "laplacian":
-        return {"kernel": kernels.Laplacian(gamma)}
-    if name == "exponential":
-        return {"kernel": kernels.Exponential(math.sqrt(0.5 / gamma))}
-    return {"kernel": name, "gamma": gamma}
-
-
-def _usual_gamma(options: Namespace, X: Any) -> float:
-    """gamma="scale", brought to the power of the distance that the kernel takes."""
-    gamma, width = gamma_value("scale", X, np.ones(X.shape[0])), X.shape[1]
-    return {"laplacian": math.sqrt(gamma / width), "exponential": math.sqrt(gamma)}.get(
-        options.kernel, gamma
-    )
+    return {"kernel": name} | ({} if gamma is None else {"gamma": gamma})
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -64,15 +46,15 @@ def _gammas(options: Namespace) -> Any:
 
 
 def for_fit(options: Namespace, X: Any, y: Any) -> Any:
-    kernel = _kernel(options.kernel, _gammas(options) or _usual_gamma(options, X))
+    kernel = _kernel(options.kernel, _gammas(options))
     arguments = _given(options, "C", "nu", "epsilon", "coef0") | kernel
     return getattr(jaxsvm, CLASSES[options.type])(**arguments)
 
 
 def for_tune(options: Namespace, X: Any, y: Any) -> Any:
-    kernel = _kernel(options.kernel, _usual_gamma(options, X))["kernel"]
     tuned = jaxsvm.TunedSVC if options.type == "svc" else jaxsvm.TunedSVR
-    return tuned(kernel, random_state=options.seed, **_given(options, "cv", "per_feature"))
+    arguments = _given(options, "cv", "per_feature", "scoring")
+    return tuned(options.kernel, random_state=options.seed, **arguments)
 
 
 def axes_of_sweep(options: Namespace, y: Any) -> tuple[str, list[float], list[Any]]:

@@ -30,15 +30,16 @@ def image_format(path: str) -> str:
 def draw(
     options: Namespace, estimator: Any, X: Any, y: Any, feature_names: list[str], file: BinaryIO
 ) -> None:
-    has_surface = options.command == "tune" and options.kernel == "rbf"
-    count = 1 + has_surface + getattr(options, "per_feature", False)
+    has_surface = options.command == "tune" and options.kernel == "rbf" and not options.scoring
+    has_widths = hasattr(estimator, "feature_importances_")
+    count = 1 + has_surface + has_widths
     figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
     axes = iter(figure.subplots(1, count, squeeze=False).flat)
     if options.command == "tune":
         if has_surface:
             plot.validation_surface(*_surface(options, estimator, X, y), estimator, next(axes))
         plot.loss_by_step(estimator, next(axes))
-        if options.per_feature:
+        if has_widths:
             plot.feature_widths(estimator, next(axes), feature_names=feature_names)
     elif options.command == "sweep":
         _draw_sweep(options, estimator, y, next(axes))

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.metrics import r2_score, root_mean_squared_error
 
 from jaxsvm import kernels
+from jaxsvm.estimators.kernel_choice import ALL_NAMES
 
 # A wider confusion matrix would not fit a terminal; --json has it whole.
 MOST_CLASSES_SHOWN = 12
@@ -18,9 +19,11 @@ def printable(label: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
-def _params(options: Namespace, svm: Any) -> dict[str, Any]:
+def _params(svm: Any) -> dict[str, Any]:
     own = svm.get_params()
-    params = {"kernel": options.kernel} | {k: own[k] for k in ("C", "nu", "epsilon") if k in own}
+    params = {"kernel": ALL_NAMES[type(svm._kernel)]} | {
+        k: own[k] for k in ("C", "nu", "epsilon") if k in own
+    }
     kernel = svm._kernel
     params |= vars(kernel)
     if isinstance(kernel, kernels.RBF | kernels.Exponential):
@@ -43,12 +46,27 @@ def _errors(options: Namespace, part: str, predicted: np.ndarray, y: Any) -> dic
     }
 
 
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _search(options: Namespace, tuned: Any) -> dict[str, Any]:
+    result = {"validation_loss": _finite(tuned.best_loss_), "points_tried": len(tuned.history_)}
+    if options.scoring:
+        result |= {"scoring": options.scoring, "validation_score": _finite(tuned.best_score_)}
+        result["threshold"] = getattr(tuned, "threshold_", None)
+    if options.kernel == "auto":
+        candidates = [c | {"loss": _finite(c["loss"])} for c in tuned.candidates_]
+        return result | {"candidates": candidates}
+    return result
+
+
 def summarise(
     options: Namespace, estimator: Any, parts: dict[str, tuple[Any, Any]]
 ) -> dict[str, Any]:
     """`parts` holds (X, y) for "train" and perhaps for "test"."""
     svm = getattr(estimator, "best_estimator_", estimator)
-    result = {"type": options.type, "params": _params(options, svm), "n_support": len(svm.support_)}
+    result = {"type": options.type, "params": _params(svm), "n_support": len(svm.support_)}
     result |= {"n_features": parts["train"][0].shape[1], "status": str(svm.report_.status)}
     result |= {"n_train": 0, "n_test": 0, "train_error": None, "test_error": None}
     for part, (X, y) in parts.items():
@@ -60,10 +78,7 @@ def summarise(
         np.add.at(table, (np.searchsorted(classes, y), np.searchsorted(classes, predicted)), 1)
         result |= {"classes": classes.tolist(), "confusion": table.tolist()}
     if options.command == "tune":
-        result |= {
-            "validation_loss": estimator.best_loss_ if math.isfinite(estimator.best_loss_) else None
-        }
-        result["points_tried"] = len(estimator.history_)
+        result |= _search(options, estimator)
     if options.command == "sweep":
         result |= {
             "validation_error": 1 - float(estimator.best_score_),
@@ -81,6 +96,12 @@ def as_table(result: dict[str, Any]) -> str:
     rows = [(name, shown(value)) for name, value in result["params"].items()]
     if "points_tried" in result:
         rows.append(("points tried", str(result["points_tried"])))
+    for k, candidate in enumerate(result.get("candidates", ())):
+        name = candidate["kernel"] + ", by feature" * candidate["per_feature"]
+        verdict = f"{name}: loss {shown(candidate['loss'])}{' (chosen)' * candidate['chosen']}"
+        rows.append(("" if k else "candidates", verdict))
+    if "scoring" in result:
+        rows.append(("cross-validated", f"{result['scoring']} {shown(result['validation_score'])}"))
     rows.append(("support vectors", f"{result['n_support']} of {result['n_train']}"))
     meaning = {
         "one-class": " are outliers",

@@ -39,7 +39,7 @@ class BaseSVM(OnDevice):
     """A subclass gives `_targets`, `_solve` and `_predictions`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "kernel": [StrOptions(set(kernel_choice.NAME_OF.values())), callable],
+        "kernel": [StrOptions(set(kernel_choice.ALL_NAMES.values())), callable],
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
         "coef0": [Interval(Real, None, None, closed="neither")],
@@ -148,7 +148,7 @@ class BaseSVM(OnDevice):
             return Precomputed()
         if isinstance(self.kernel, Kernel):
             return self.kernel
-        self._gamma = kernel_choice.gamma_value(self.gamma, X, weights)
+        self._gamma = kernel_choice.gamma_value(self.kernel, self.gamma, X, weights)
         return self._named_kernel(self._gamma)
 
     def _named_kernel(self, gamma: float) -> Kernel:

@@ -187,6 +187,14 @@ class _Classifier(ClassifierMixin, BaseSVM):
             raise_or_warn(cut_short[0], "A fit for the probabilities")
         return scores, counts
 
+    def _move_boundary(self, threshold: float) -> None:
+        """Of two classes, to this uncalibrated score, which becomes 0. Probabilities stay."""
+        self.intercept_ = self.intercept_ - threshold
+        if len(self.probA_):
+            self.probB_ = self.probB_ - self.probA_ * threshold
+            self._costs = np.exp([0.5 * self.probB_[0], -0.5 * self.probB_[0]])
+        self._rebuild()
+
     def _hyperplanes(self, vectors: Any) -> Any:
         coef = self._sign * self._model.dual_coef[:, self._positions]
         pairs = pair_of_each(self._model.labels[self._positions], len(self.classes_))

@@ -17,7 +17,9 @@ NAME_OF: dict[type, str] = {
     kernels.Sigmoid: "sigmoid",
     Precomputed: "precomputed",
 }
-WITH_GAMMA = ("rbf", "poly", "sigmoid")
+# With those that scikit-learn and LIBSVM lack.
+ALL_NAMES = NAME_OF | {kernels.Exponential: "exponential", kernels.Laplacian: "laplacian"}
+WITH_GAMMA = ("rbf", "poly", "sigmoid", "exponential", "laplacian")
 # Rows on which a kernel is checked for Mercer's condition.
 MERCER_SAMPLE = 256
 # Cells of X in one pass, so that its temporary stays in cache.
@@ -35,7 +37,7 @@ def is_precomputed(kernel: Any) -> bool:
     return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
 
 
-def gamma_value(gamma: str | float, X: Any, weights: np.ndarray) -> float:
+def gamma_value(name: str, gamma: str | float, X: Any, weights: np.ndarray) -> float:
     """LIBSVM's γ. For "scale", a row of weight k counts as k rows in the variance of X."""
     if gamma == "auto":
         return 1 / X.shape[1]
@@ -54,7 +56,12 @@ def gamma_value(gamma: str | float, X: Any, weights: np.ndarray) -> float:
     if not math.isfinite(variance):
         raise ValueError("The variance of X overflows. Scale the features.")
     is_constant = math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean)
-    return 1.0 if is_constant else 1 / (X.shape[1] * variance)
+    if is_constant:
+        return 1.0
+    # γ times a typical distance is about 1, in whichever norm the kernel takes.
+    of_square = 1 / (X.shape[1] * variance)
+    of_norms = {"exponential": of_square**0.5, "laplacian": (of_square / X.shape[1]) ** 0.5}
+    return of_norms.get(name, of_square)
 
 
 def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
@@ -66,6 +73,10 @@ def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
             return kernels.Polynomial(int(degree), gamma, float(coef0))
         case "rbf":
             return kernels.RBF(math.sqrt(0.5 / gamma))
+        case "exponential":
+            return kernels.Exponential(math.sqrt(0.5 / gamma))
+        case "laplacian":
+            return kernels.Laplacian(gamma)
         case "sigmoid":
             return kernels.Sigmoid(gamma, float(coef0))
     return Precomputed()

@@ -14,7 +14,8 @@ from sklearn.utils.validation import _num_samples
 from jaxsvm.estimators.shortcuts import pays_to_skip_zeros, without_zeros
 from jaxsvm.estimators.training import pad
 from jaxsvm.kernels import RBF
-from jaxsvm.rows.matrix import csr_of, shareable
+from jaxsvm.rows.matrix import Matrix, csr_of, shareable
+from jaxsvm.rows.points import Points
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
 
@@ -56,6 +57,13 @@ class Predictor:
         return Screen(model)
 
 
+class _Unguarded(RBF):
+    """Always the expanded square about the origin, whose error `Screen` bounds itself."""
+
+    def prepare(self, X: Matrix, centre: Any) -> Points:
+        return Points.of(X)
+
+
 class Screen:
     """Scores in float32, which tell the class of every row that is not near the boundary."""
 
@@ -73,7 +81,7 @@ class Screen:
         self.error_per_size, self.error = np.finfo(np.float32).eps * errors
         rounded = dataclasses.replace(
             model.as_binary(),
-            kernel=RBF(np.float32(0.5**0.5)),
+            kernel=_Unguarded(np.float32(0.5**0.5)),
             X=SparseRows.from_scipy(csr_of(Z)) if skips_zeros else Z,
         )
         self.model = jax.device_put(rounded)

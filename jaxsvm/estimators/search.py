@@ -4,17 +4,22 @@ import dataclasses
 import math
 import time
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 
-from jaxsvm import kernels
-from jaxsvm.estimators.starts import Opening
+from jaxsvm.estimators.starts import WITH_WIDTHS, Opening
 from jaxsvm.estimators.training import Training
+from jaxsvm.models.fit import settings_for
 from jaxsvm.rows.matrix import suits_dense
+from jaxsvm.selection import losses
+from jaxsvm.selection.descent import Descent, descend
 from jaxsvm.selection.folds import Splits
-from jaxsvm.selection.tune import Tuned, tune
+from jaxsvm.selection.objective import Objective
+from jaxsvm.selection.space import Space
+from jaxsvm.selection.study import Study, study_of
 
 # The search itself runs on the first sample, or on all rows if they are not many more. Each later
 # sample is this many times larger, and gets only a few steps.
@@ -30,93 +35,171 @@ INFORMATIVE_SHARE = 0.15
 LEAST_SHARE = 1 / 3
 # The rows of each class and kind that come before all others, so that a rare class can be split.
 FIRST_FEW = 5
+# The families of kernel="auto", likeliest first so that the others can be dropped early. A loss is
+# multiplied by its price, so that the simpler model wins a near tie, the more so on few rows.
+PRICES = {"laplacian": 1.015, "rbf": 1.01, "exponential": 1.015, "linear": 1.0}
+PRICE_OF_WIDTHS = 1.02
+
+
+class Stage(NamedTuple):
+    """One descent, on one sample."""
+
+    opening: Opening
+    per_feature: bool
+    rows: np.ndarray  # the caller's, in the order of the study's
+    splits: list[Any]
+    study: Study
+    found: Descent
+
+    @property
+    def loss(self) -> float:
+        return float(self.found.loss)
+
+    def priced_loss(self) -> float:
+        assert isinstance(self.opening.family, str)
+        price = PRICES[self.opening.family] * (PRICE_OF_WIDTHS if self.per_feature else 1)
+        noise = math.sqrt(max(FIRST_SAMPLE / len(self.rows), 1))
+        return float(self.found.value) + abs(self.loss) * (price - 1) * noise
 
 
 @dataclasses.dataclass
 class Search:
     X: Any
     y: np.ndarray
-    weights: np.ndarray
+    weights: np.ndarray  # in the fits
+    loss_weights: np.ndarray
     splits: Splits
     n_classes: int | None
+    loss: Any
+    is_shifted: bool  # whether the loss ignores the threshold
     seed: int
     deadline: float
-    options: dict[str, Any]
+    solver: str
+    tol: float
+    verbose: bool | None
 
     def __post_init__(self) -> None:
-        self.stages: list[tuple[int, Tuned]] = []
+        self.stages: list[Stage] = []
         strata = self.y if self.n_classes else np.zeros(len(self.y), int)
         self.order = _sampling_order(self.splits, self.weights > 0, strata, self.seed)
+        self.sizes = _sample_sizes(len(self.order))
+        self.allows_widths = not sparse.issparse(self.X) or suits_dense(self.X)
 
-    def run(self, openings: list[Opening], max_steps: int, per_feature: bool) -> Tuned:
-        X = self.X
-        if per_feature and sparse.issparse(X) and not suits_dense(X):
+    def run(
+        self, openings: list[Opening], max_steps: int, per_feature: bool, is_auto: bool
+    ) -> Stage:
+        """The last stage, which has the result. `candidates` are those that it was chosen from."""
+        if per_feature and not self.allows_widths:
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
-        first, *later = _sample_sizes(len(self.order))
-        results = [self._tune(opening, first, max_steps) for opening in openings]
-        best, opening = min(
-            zip(results, openings, strict=True), key=lambda pair: float(pair[0].loss)
-        )
-        if not np.isfinite(best.loss):
+        first, *later = self.sizes
+        if is_auto:
+            best = self._race(openings, max_steps, tries_widths=not per_feature)
+        else:
+            tried = [self._descend(opening, first, max_steps) for opening in openings]
+            best = min(tried, key=lambda stage: stage.loss)
+        self.candidates, self.winner = list(self.stages), best
+        if math.isinf(best.loss):
             warnings.warn(
                 "No point's fits converged, so the parameters are untuned. Allow more max_time.",
                 stacklevel=2,
             )
-
-        def go_on(kernel: Any, n_rows: int, steps: int, **options: Any) -> Tuned:
-            start = opening._replace(kernel=kernel, C=best.C, epsilon=best.epsilon, starts=[])
-            result = self._tune(start, n_rows, steps, **options)
-            return result if np.isfinite(result.loss) else best._replace(kernel=kernel)
-
         for n_rows in later:
-            best = go_on(best.kernel, n_rows, min(LATER_STEPS, max_steps))
+            best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps), best.per_feature)
         if per_feature:
-            widths = kernels.RBF(np.full(X.shape[1], vars(best.kernel)["sigma"]))
-            n_rows = later[0] if later else first
-            best = go_on(widths, n_rows, max_steps, pooling=self._pooling(n_rows, float(best.loss)))
+            best = self._go_on(best, (later or [first])[0], max_steps, per_feature=True)
         return best
 
-    def _pooling(self, n_rows: int, loss: float) -> float:
-        """Widths overfit as they come to outnumber the held-out rows that are wrong or nearly."""
-        is_rate = self.n_classes and not callable(self.options["loss"])
-        share = loss if is_rate and np.isfinite(loss) else INFORMATIVE_SHARE
-        informative = max(share * min(n_rows, ENOUGH_HELD_OUT), 1)
-        return POOLING * self.X.shape[1] / informative
+    def _race(self, openings: list[Opening], max_steps: int, tries_widths: bool) -> Stage:
+        """Each family until it cannot catch up, and then the best with a width per feature."""
+        best = self._descend(openings[0], self.sizes[0], max_steps)
+        for opening in openings[1:]:
+            rival = best.priced_loss() if best.loss >= 0 else None
+            stage = self._descend(opening, self.sizes[0], max_steps, rival=rival)
+            best = min(best, stage, key=Stage.priced_loss)
+        with_widths = [stage for stage in self.stages if stage.opening.family in WITH_WIDTHS]
+        leader = min(with_widths, key=Stage.priced_loss)
+        if tries_widths and self.allows_widths and self.X.shape[1] > 1 and max_steps:
+            stage = self._go_on(leader, self.sizes[0], max_steps, per_feature=True)
+            best = min(best, stage, key=Stage.priced_loss)
+        return best
 
-    def _tune(self, opening: Opening, n_rows: int, max_steps: int, **options: Any) -> Tuned:
+    def _go_on(self, last: Stage, n_rows: int, max_steps: int, per_feature: bool) -> Stage:
+        point, pooling = last.found.point, 0.0
+        if per_feature:
+            widths = jax.tree.map(lambda leaf: np.full(self.X.shape[1], leaf), point.kernel)
+            point, pooling = point._replace(kernel=widths), self._pooling(n_rows, last)
+        opening = last.opening._replace(point=point, starts=[])
+        stage = self._descend(opening, n_rows, max_steps, pooling)
+        if math.isinf(stage.loss):
+            return last._replace(found=last.found._replace(point=point), per_feature=per_feature)
+        return stage
+
+    def _pooling(self, n_rows: int, last: Stage) -> float:
+        """Widths overfit as they come to outnumber the held-out rows that are wrong or nearly."""
+        is_rate = self.n_classes and not callable(self.loss)
+        share = last.loss if is_rate and np.isfinite(last.loss) else INFORMATIVE_SHARE
+        # Unequal weights leave fewer rows that count. Those of the fit may count copies.
+        emphasis = self.loss_weights[self.order] / self.weights[self.order]
+        n_rows = min(n_rows, ENOUGH_HELD_OUT) * emphasis.mean() ** 2 / (emphasis**2).mean()
+        # The exponential kernel divides a feature by σ², and the prior is on that divisor.
+        power = 2 if last.opening.family == "exponential" else 1
+        return POOLING * power**2 * self.X.shape[1] / max(share * n_rows, 1)
+
+    def _descend(
+        self,
+        opening: Opening,
+        n_rows: int,
+        max_steps: int,
+        pooling: float = 0.0,
+        rival: float | None = None,
+    ) -> Stage:
         sampled, left = np.zeros(len(self.y)), max(self.deadline - time.monotonic(), 1e-9)
         sampled[self.order[:n_rows]] = 1
-        kernel, X, y, weights, rows = Training.of(
-            opening.kernel, self.X, self.y, self.weights * sampled
+        settings, watch = settings_for(
+            self.solver, {"max_time": None if math.isinf(left) else left, "verbose": False}
         )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "No point's fits converged")  # `run` says so once
-            result = tune(
-                kernel,
-                X,
-                y,
-                opening.C,
-                epsilon=opening.epsilon,
-                n_classes=self.n_classes,
-                sample_weight=weights,
-                cv=_as_indices(self.splits.take(rows)),
-                starts=opening.starts,
-                bounds=opening.bounds,
-                max_steps=max_steps,
-                max_time=None if math.isinf(left) else left,
-                refit=False,
-                **self.options | options,
-            )
-        self.stages.append((len(rows), result))
-        return result
+        kernel, X, y, weights, rows = Training.of(
+            opening.point.kernel, self.X, self.y, self.weights * sampled
+        )
+        splits = _as_indices(self.splits.take(rows))
+        study, inputs = study_of(
+            kernel,
+            X,
+            y,
+            weights,
+            is_regression=self.n_classes is None,
+            n_classes=self.n_classes,
+            cv=splits,
+            loss=self.loss,
+        )
+        held = rows[study.rows]
+        study = dataclasses.replace(
+            study,
+            weights=study.weights * (self.loss_weights[held] / self.weights[held]),
+            loss=losses.SHIFTED[study.loss] if self.is_shifted else study.loss,
+        )
+        space = Space(opening.point, inputs.X.dtype, opening.bounds, fixed=())
+        goal = settings.goal(np.float64(self.tol), len(y), inputs.valid, one_of_many=True)
+        objective = Objective(study, space, goal, inputs.not_negative("pooling", pooling), settings)
+        found = descend(
+            objective,
+            inputs.on_device(),
+            opening.starts,
+            max_steps,
+            watch,
+            self.verbose,
+            rival=rival,
+        )
+        self.stages.append(Stage(opening, bool(pooling), rows, splits, study, found))
+        return self.stages[-1]
 
     def history(self) -> list[dict[str, Any]]:
         """A record of each point tried: its parameters, its loss, and the rows it was tried on."""
         return [
-            {name: values[step].tolist() for name, values in result.history.params.items()}
-            | {"loss": float(loss), "rows": n_rows, "stage": stage}
-            for stage, (n_rows, result) in enumerate(self.stages)
-            for step, loss in enumerate(result.history.loss)
+            {name: values[step].tolist() for name, values in stage.found.history.params.items()}
+            | {"loss": float(loss), "rows": len(stage.rows), "stage": number}
+            for number, stage in enumerate(self.stages)
+            for step, loss in enumerate(stage.found.history.loss)
         ]
 
 
@@ -151,7 +234,7 @@ def _sampling_order(splits: Splits, included: Any, classes: np.ndarray, seed: in
 
 
 def _as_indices(splits: Splits) -> list[Any]:
-    """The splits that are worth fitting, as `tune` takes them."""
+    """The splits that are worth fitting, as `study_of` takes them."""
     rows, pairs, n_held = np.arange(splits.train.shape[1]), [], 0
     for train, held in zip(*splits, strict=True):
         if train.any() and held.any() and n_held < ENOUGH_HELD_OUT:

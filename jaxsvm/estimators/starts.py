@@ -8,25 +8,31 @@ from scipy import sparse
 
 from jaxsvm import kernels
 from jaxsvm.kernels import Kernel
+from jaxsvm.selection.space import Hyperparameters
 
-FAMILIES = ("rbf", "linear", "poly", "sigmoid", "precomputed")
+WITH_WIDTHS = ("rbf", "exponential", "laplacian")
+FAMILIES = (*WITH_WIDTHS, "linear", "poly", "sigmoid", "precomputed")
 
 # Multiples of gamma="scale" and of the unit of C. The good points of an RBF kernel lie along a
 # valley from narrow with a small C to wide with a large one, and these are spread along it.
 RBF_STARTS = ((1.0, 2.0), (0.15, 30.0), (5.0, 2.0), (0.02, 300.0))
+# Likewise for the exponential and Laplacian kernels, as multiples of 1 / a typical distance.
+ROUGH_STARTS = ((1.0, 4.0), (0.2, 15.0), (3.0, 2.0))
 C_STARTS = (1.0, 0.03, 30.0)
 # The range of a search, in the same units: beyond it fits are slow or the loss is flat.
 C_RANGE, GAMMA_RANGE = (1e-4, 3e4), (1e-5, 1e4)
+ROUGH_RANGE = (1e-3, 1e2)
+# How far the ratio of the class weights may go beyond equal weights and balanced ones.
+RATIO_RANGE = 3.0
 # ε as a share of the spread of y.
 EPSILON, EPSILON_RANGE = 0.1, (1e-4, 2.0)
 
 
 class Opening(NamedTuple):
-    """The arguments of `tune` that say where to start and how far to go."""
+    """Where a descent starts, and how far it may go."""
 
-    kernel: Kernel
-    C: Any
-    epsilon: Any
+    family: str | Kernel
+    point: Hyperparameters
     starts: list[dict[str, float]]
     bounds: dict[str, tuple[Any, Any]]
 
@@ -38,6 +44,7 @@ def opening(
     y: np.ndarray,
     weights: np.ndarray,
     is_regression: bool,
+    class_ratio: float | None = None,
 ) -> Opening:
     spread, bounds = 1.0, {}
     if is_regression:
@@ -53,9 +60,18 @@ def opening(
     if isinstance(family, str) and isinstance(kernel, kernels.RBF):
         sigma = float(np.asarray(kernel.sigma))
         starts = [{"C": unit * C, "sigma": sigma / math.sqrt(gamma)} for gamma, C in RBF_STARTS]
-    return Opening(
-        kernel, starts[0]["C"], spread * EPSILON if is_regression else None, starts[1:], bounds
-    )
+    if family == "exponential":
+        sigma = vars(kernel)["sigma"]
+        starts = [{"C": unit * C, "sigma": sigma / math.sqrt(gamma)} for gamma, C in ROUGH_STARTS]
+    if family == "laplacian":
+        usual = vars(kernel)["gamma"]
+        starts = [{"C": unit * C, "gamma": usual * gamma} for gamma, C in ROUGH_STARTS]
+    if class_ratio is not None:
+        ends = min(class_ratio, 1) / RATIO_RANGE, max(class_ratio, 1) * RATIO_RANGE
+        bounds["class_ratio"] = ends
+    epsilon = spread * EPSILON if is_regression else None
+    point = Hyperparameters(starts[0]["C"], epsilon, kernel, class_ratio)
+    return Opening(family, point, starts[1:], bounds)
 
 
 def _kernel(
@@ -77,15 +93,38 @@ def _kernel(
     variance = _total_variance(X, weights, squared_norm)
     if family == "linear":
         return kernels.Linear(), variance, {}
+    widths: Any
     if family == "rbf":
         sigma = math.sqrt(variance / 2)
         widths = (sigma / math.sqrt(GAMMA_RANGE[1]), sigma / math.sqrt(GAMMA_RANGE[0]))
         return kernels.RBF(sigma), 1.0, {"sigma": widths}
+    if family == "exponential":
+        gamma = 1 / math.sqrt(2 * variance)
+        widths = tuple(math.sqrt(0.5 / (gamma * end)) for end in ROUGH_RANGE[::-1])
+        return kernels.Exponential(math.sqrt(0.5 / gamma)), 1.0, {"sigma": widths}
+    if family == "laplacian":
+        gamma = 1 / _typical_l1_distance(X, weights)
+        low, high = (gamma * end for end in ROUGH_RANGE)
+        return kernels.Laplacian(gamma), 1.0, {"gamma": (low, high)}
     gamma = 0.5 / squared_norm
     if family == "sigmoid":
         return kernels.Sigmoid(0.2 * gamma, -0.5), 0.1, {"coef0": (None, 0.0)}
     # A negative offset would make the kernel indefinite.
     return kernels.Polynomial(degree, gamma, 0.5), 1.0, {"coef0": (0.0, None)}
+
+
+def _typical_l1_distance(X: Any, weights: np.ndarray) -> float:
+    """For normal features, two rows are √2 times as far from each other as from the mean."""
+    shares = weights / weights.sum()
+    mean = shares @ X
+    if sparse.issparse(X):
+        # As if every entry were zero, and then the correction for those that are not.
+        X = sparse.coo_array(X)
+        changes = abs(X.data - mean[X.col]) - abs(mean[X.col])
+        deviation = abs(mean).sum() + shares[X.row] @ changes
+    else:
+        deviation = shares @ abs(X - mean).sum(axis=1)
+    return math.sqrt(2) * float(deviation) if deviation > 1e-13 * abs(mean).sum() else 1.0
 
 
 def _total_variance(X: Any, weights: np.ndarray, squared_norm: float) -> float:

@@ -2,8 +2,9 @@
 
 import math
 import time
+import warnings
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -17,21 +18,40 @@ from jaxsvm import kernels
 from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.classifiers import SVC
 from jaxsvm.estimators.devices import PLACEMENT, OnDevice
+from jaxsvm.estimators.held_out import Verdict, judge
 from jaxsvm.estimators.kernel_choice import NAME_OF, is_precomputed
 from jaxsvm.estimators.regressors import SVR
-from jaxsvm.estimators.search import Search
-from jaxsvm.estimators.starts import FAMILIES, opening
+from jaxsvm.estimators.scoring import CLASSIFICATION, REGRESSION, Metric, positive_class
+from jaxsvm.estimators.search import PRICES, Search, Stage
+from jaxsvm.estimators.starts import FAMILIES, WITH_WIDTHS, opening
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments, seed_of
 from jaxsvm.kernels import Kernel
 from jaxsvm.selection.folds import deal, fingerprints, splits_of
 from jaxsvm.solvers.settings import SOLVERS
 
-_KERNEL = [StrOptions(set(FAMILIES)), Kernel]
+
+class _Aim(NamedTuple):
+    """How much each row counts."""
+
+    fit_weights: np.ndarray
+    loss_weights: np.ndarray
+    metric_weights: np.ndarray
+    class_ratio: float | None = None  # of the first class to the second, to start from
+    balances_fit: bool = False
+    positive: int = 1
+
+
+def _of_best(name: str) -> property:
+    def get(tuner: Any) -> Any:
+        check_is_fitted(tuner)
+        return getattr(tuner.best_estimator_, name)
+
+    return property(get, doc="That of `best_estimator_`.")
 
 
 class _Tuned(OnDevice):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "kernel": [*_KERNEL, list, tuple],
+        "kernel": [StrOptions({*FAMILIES, "auto"}), Kernel, list, tuple],
         "degree": [Interval(Integral, 1, None, closed="left"), list, tuple],
         "per_feature": ["boolean"],
         "cv": ["cv_object"],
@@ -44,6 +64,8 @@ class _Tuned(OnDevice):
         "random_state": ["random_state"],
         **PLACEMENT,
     }
+    _metrics: ClassVar[dict[str, Metric]]
+    scoring = None  # for a pickle that is older than the argument
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,69 +93,126 @@ class _Tuned(OnDevice):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         deadline = time.monotonic() + (self.max_time or math.inf)
+        if self.scoring is not None and self.loss is not None:
+            raise ValueError("scoring chooses the loss, so give only one of scoring and loss.")
         given, takes_matrix = (X, y), is_precomputed(self.kernel)
         reader = self._estimator(kernel="precomputed" if takes_matrix else "rbf")
         X, targets, sample_weight, weights = reader._read(X, y, sample_weight)
         validate_data(self, *given, skip_check_array=True)
         if n_classes := len(getattr(reader, "classes_", ())) or None:
             self.classes_ = reader.classes_
+        metric = self._metrics[self.scoring or next(iter(self._metrics))]
+        aim = self._aim(metric, targets, np.where(weights > 0, sample_weight, 0), weights)
         seed = seed_of(self.random_state)
         openings = [
-            opening(kernel, degree, X, targets, weights, n_classes is None)
+            opening(kernel, degree, X, targets, aim.fit_weights, not n_classes, aim.class_ratio)
             for kernel, degree in self._choices()
         ]
 
         def dealt(n_folds: int) -> np.ndarray:
-            keys = fingerprints(openings[0].kernel, X, weights, seed)
+            keys = fingerprints(openings[0].point.kernel, X, weights, seed)
             return deal(
                 keys, targets if n_classes else np.zeros(len(targets)), weights > 0, n_folds
             )
 
-        splits = splits_of(5 if self.cv is None else self.cv, *given, groups, dealt)
-        options = {"loss": self.loss, "solver": self.solver, "tol": self.tol}
-        options["verbose"] = True if self.verbose else None
-        search = Search(X, targets, weights, splits, n_classes, seed, deadline, options)
-        best = search.run(openings, self.max_steps, self.per_feature)
-
-        self.history_, self.best_loss_ = search.history(), float(best.loss)
-        kernel = jax.tree.map(
-            lambda leaf: np.asarray(leaf).tolist() if not leaf.ndim else np.asarray(leaf),
-            best.kernel,
-        )
-        params = {"C": float(best.C)} | (
-            {} if best.epsilon is None else {"epsilon": float(best.epsilon)}
-        )
-        self.best_params_ = params | _described(kernel)
-        if len(openings) > 1:
-            self.best_params_["kernel"] = NAME_OF.get(type(kernel), kernel)
-        self.best_estimator_ = self._estimator(**params, **_as_arguments(kernel))
-        self.best_estimator_.set_params(
+        search = Search(
+            X,
+            targets,
+            aim.fit_weights,
+            aim.loss_weights,
+            splits_of(5 if self.cv is None else self.cv, *given, groups, dealt),
+            n_classes,
+            loss=self.loss if self.scoring is None else metric.loss,
+            is_shifted=self.scoring is not None and n_classes == 2,
+            seed=seed,
+            deadline=deadline,
             solver=self.solver,
             tol=self.tol,
-            verbose=self.verbose,
-            device=self.device,
-            n_jobs=self.n_jobs,
+            verbose=True if self.verbose else None,
         )
-        self.best_estimator_.fit(X, np.asarray(y).ravel(), sample_weight)
+        best = search.run(openings, self.max_steps, self.per_feature, self.kernel == "auto")
+        self._record(search, best)
+        svm = self._estimator_at(best, aim)
+        verdict = judge(search, best, metric, aim.metric_weights, aim.positive, svm)
+        self.best_score_ = verdict.score
+        self.best_estimator_ = svm.fit(X, np.asarray(y).ravel(), sample_weight)
+        self._finish(metric, verdict)
+        if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
+            warnings.warn(
+                f"The tuned model does no better than a constant: its cross-validated "
+                f"{self.scoring or next(iter(self._metrics))} is {verdict.score:.4g}, against "
+                f"{verdict.constant:.4g}. {self._remedy()}",
+                stacklevel=3,
+            )
+
+    def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> _Aim:
+        """`own` are the sample weights, and `weights` those times any class weights."""
+        return _Aim(weights, weights, weights)
+
+    def _finish(self, metric: Metric, verdict: Verdict) -> None:
+        """Apply what the held-out scores showed to `best_estimator_`."""
+
+    def _remedy(self) -> str:
+        return "Scale the features, try kernel='auto', or find features that tell more."
+
+    def _record(self, search: Search, best: Stage) -> None:
+        self.history_, self.best_loss_ = search.history(), best.loss
+        self.candidates_ = [
+            {
+                "kernel": stage.opening.family,
+                "per_feature": stage.per_feature,
+                "loss": stage.loss,
+                "points": len(stage.found.history.loss),
+                "chosen": stage is search.winner,
+            }
+            for stage in search.candidates
+        ]
+        kernel, name = _kernel_of(best)
+        self.best_params_ = _prices(best) | _described(kernel, name)
+        if len(self._choices()) > 1:
+            self.best_params_["kernel"] = name or kernel
         self.__dict__.pop("feature_importances_", None)
-        if self.per_feature:
-            self.feature_importances_ = _importances(kernel, X, weights)
+        if best.per_feature:
+            self.feature_importances_ = _importances(kernel, search.X, search.weights)
+
+    def _estimator_at(self, best: Stage, aim: _Aim) -> Any:
+        kernel, name = _kernel_of(best)
+        # In scikit-learn's terms, where it has them.
+        params = {key: value for key, value in _described(kernel, name).items() if key != "sigma"}
+        if name is None or np.ndim(params.get("gamma", 0)):
+            params = {"kernel": kernel}
+        svm = self._estimator(**{"kernel": name} | params | _prices(best))
+        shared = ("solver", "tol", "verbose", "device", "n_jobs")
+        svm.set_params(**{name: getattr(self, name) for name in shared})
+        if (ratio := best.found.point.class_ratio) is not None:
+            root = math.sqrt(ratio)
+            svm.class_weight = dict(zip(self.classes_.tolist(), (root, 1 / root), strict=True))
+            self.best_params_["class_weight"] = svm.class_weight
+        elif aim.balances_fit:
+            svm.class_weight = self.best_params_["class_weight"] = "balanced"
+        return svm
 
     def _choices(self) -> list[tuple[Any, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
         listed = [
             list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)
         ]
+        if self.kernel == "auto":
+            listed[0] = [name for name in PRICES if name in WITH_WIDTHS or not self.per_feature]
         for kernel in listed[0]:
             if not isinstance(kernel, Kernel) and kernel not in FAMILIES:
                 raise ValueError(
                     f"kernel must be a kernel object or one of {FAMILIES}, got {kernel!r}."
                 )
-            if self.per_feature and kernel != "rbf":
-                raise ValueError("per_feature=True gives a width to each feature of kernel='rbf'.")
+            if self.per_feature and kernel not in WITH_WIDTHS:
+                raise ValueError(f"per_feature=True needs a kernel among {WITH_WIDTHS}, or 'auto'.")
         if not all(listed):
             raise ValueError("kernel and degree must not be empty lists.")
         return [(k, d) for k in listed[0] for d in (listed[1] if k == "poly" else listed[1][:1])]
+
+    coef_, intercept_, dual_coef_ = map(_of_best, ("coef_", "intercept_", "dual_coef_"))
+    support_, n_support_ = map(_of_best, ("support_", "n_support_"))
+    support_vectors_ = _of_best("support_vectors_")
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -145,41 +224,48 @@ class _Tuned(OnDevice):
         return self.best_estimator_.predict(X)
 
 
-def _described(kernel: Any) -> dict[str, Any]:
-    if type(kernel) is kernels.RBF:
+def _kernel_of(stage: Stage) -> tuple[Kernel, str | None]:
+    """With plain numbers, and its name unless it is a user's object that scikit-learn lacks."""
+    kernel = jax.tree.map(
+        lambda leaf: np.asarray(leaf) if np.ndim(leaf) else float(leaf), stage.found.point.kernel
+    )
+    family = stage.opening.family
+    return kernel, family if isinstance(family, str) else NAME_OF.get(type(kernel))
+
+
+def _prices(stage: Stage) -> dict[str, Any]:
+    C, epsilon, *_ = stage.found.point
+    return {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
+
+
+def _described(kernel: Any, name: str | None) -> dict[str, Any]:
+    if name in ("rbf", "exponential"):
         return {"gamma": kernel.gamma, "sigma": kernel.sigma}
-    return dict(vars(kernel)) if type(kernel) in NAME_OF else {"kernel": kernel}
-
-
-def _as_arguments(kernel: Any) -> dict[str, Any]:
-    """In scikit-learn's terms, where it has them."""
-    described = {name: value for name, value in _described(kernel).items() if name != "sigma"}
-    if type(kernel) not in NAME_OF or np.ndim(described.get("gamma", 0)):
-        return {"kernel": kernel}
-    return {"kernel": NAME_OF[type(kernel)], **described}
+    return {"kernel": kernel} if name is None else dict(vars(kernel))
 
 
 def _importances(kernel: Any, X: Any, weights: np.ndarray) -> np.ndarray:
-    """Each feature's share of the squared distances that the kernel sees."""
+    """Each feature's share of the distances that the kernel sees, squared if they are Euclidean."""
     X = X if isinstance(X, np.ndarray) else X.toarray()
-    variances = np.average(
-        (X - np.average(X, axis=0, weights=weights)) ** 2, axis=0, weights=weights
-    )
-    shares = variances * kernel.gamma
+    deviations = abs(X - np.average(X, axis=0, weights=weights)) * np.asarray(kernel.scale)[None]
+    power = 1 if isinstance(kernel, kernels.Laplacian) else 2
+    shares = np.average(deviations**power, axis=0, weights=weights)
     return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
 
 
 class TunedSVC(ClassifierMixin, _Tuned):
     """An `SVC` whose C and kernel parameters are found by descent on a cross-validated loss.
 
-    `class_weight="balanced"` weights the loss too, and so aims at balanced accuracy.
+    `kernel="auto"` also chooses the family, and `scoring` names the metric to aim at.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_Tuned._parameter_constraints,
         "class_weight": [StrOptions({"balanced"}), dict, None],
         "probability": ["boolean"],
+        "scoring": [StrOptions(set(CLASSIFICATION)), None],
     }
+    _metrics = CLASSIFICATION
 
     def __init__(
         self,
@@ -189,6 +275,7 @@ class TunedSVC(ClassifierMixin, _Tuned):
         cv: Any = 5,
         random_state: Any = None,
         degree: Any = 3,
+        scoring: Any = None,
         loss: Any = None,
         class_weight: Any = None,
         probability: bool = False,
@@ -203,23 +290,58 @@ class TunedSVC(ClassifierMixin, _Tuned):
         keep_arguments(self, locals())
 
     def _estimator(self, **params: Any) -> SVC:
-        given = {
-            name: getattr(self, name) for name in ("class_weight", "probability", "random_state")
-        }
-        return SVC(**params, **given)
+        given = {name: getattr(self, name) for name in ("class_weight", "random_state")}
+        return SVC(**params, **given, probability=self._has_probabilities())
+
+    def _has_probabilities(self) -> bool:
+        return self.probability or self.scoring == "neg_log_loss"
+
+    def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> _Aim:
+        if self.scoring is None:
+            return super()._aim(metric, y, own, weights)
+        totals = np.bincount(y, own)
+        if metric.is_binary and len(totals) > 2:
+            raise ValueError(
+                f"scoring={self.scoring!r} needs two classes, and y has {len(totals)}. "
+                "Use 'balanced_accuracy', 'f1_macro' or 'neg_log_loss'."
+            )
+        balanced = own * (totals.mean() / totals)[y]
+        aim = _Aim(weights, balanced if metric.is_balanced else own, own)
+        sets_weights = metric.weighs_classes and self.class_weight is None
+        if len(totals) == 2:
+            ratio = totals[1] / totals[0] if sets_weights else None
+            return aim._replace(class_ratio=ratio, positive=positive_class(self.classes_, totals))
+        # Pairs have no one threshold to tune, so the class weights alone place the boundaries.
+        if sets_weights and metric.reads == "predictions":
+            return _Aim(balanced, balanced, own, balances_fit=True)
+        return aim
+
+    def _finish(self, metric: Metric, verdict: Verdict) -> None:
+        svm, is_binary = self.best_estimator_, len(self.classes_) == 2
+        self.threshold_ = verdict.threshold if is_binary else None
+        if metric.reads == "probabilities":
+            svm._costs = 1.0 if self.class_weight is None else svm._costs
+        elif is_binary and self.scoring is not None:
+            svm._move_boundary(verdict.threshold)
+
+    def _remedy(self) -> str:
+        if self.scoring not in (None, "accuracy") or self.class_weight is not None:
+            return super()._remedy()
+        metrics = "'balanced_accuracy', 'f1' or 'roc_auc'"
+        return f"If a class is rare, give scoring={metrics}. {super()._remedy()}"
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`best_estimator_`'s scores."""
         X = self._checked(X)
         return self.best_estimator_.decision_function(X)
 
-    @available_if(lambda self: self.probability)
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """`best_estimator_`'s probabilities."""
         X = self._checked(X)
         return self.best_estimator_.predict_proba(X)
 
-    @available_if(lambda self: self.probability)
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """`best_estimator_`'s log probabilities."""
         X = self._checked(X)
@@ -229,6 +351,12 @@ class TunedSVC(ClassifierMixin, _Tuned):
 class TunedSVR(RegressorMixin, _Tuned):
     """An `SVR` whose C, ε and kernel parameters are found by descent on a cross-validated loss."""
 
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Tuned._parameter_constraints,
+        "scoring": [StrOptions(set(REGRESSION)), None],
+    }
+    _metrics = REGRESSION
+
     def __init__(
         self,
         kernel: Any = "rbf",
@@ -237,6 +365,7 @@ class TunedSVR(RegressorMixin, _Tuned):
         cv: Any = 5,
         random_state: Any = None,
         degree: Any = 3,
+        scoring: Any = None,
         loss: Any = None,
         max_steps: int = 12,
         max_time: float | None = None,

@@ -32,14 +32,17 @@ _SVM = (
     "fit_status_ report_ _kernel _gamma _coef_unit _function _function_rows"
 )
 _CLASSIFIER = f"{_SVM} classes_ class_weight_ probA_ probB_ _pair_reports _vote_order _costs"
-_TUNER = f"{_INPUT} best_estimator_ best_params_ best_loss_ history_ feature_importances_"
+_TUNER = (
+    f"{_INPUT} best_estimator_ best_params_ best_loss_ best_score_ history_ candidates_ "
+    "feature_importances_"
+)
 FIELDS = {
     SVC: _CLASSIFIER,
     NuSVC: _CLASSIFIER,
     SVR: _SVM,
     NuSVR: _SVM,
     OneClassSVM: f"{_SVM} offset_",
-    TunedSVC: f"{_TUNER} classes_",
+    TunedSVC: f"{_TUNER} classes_ threshold_",
     TunedSVR: _TUNER,
     SweepCV: "feature_names_in_ cv_results_ best_estimator_ best_params_ best_score_ best_index_ "
     "n_splits_ multimetric_ refit_time_",
@@ -50,6 +53,7 @@ LOCAL = ("device",)
 OPTIONAL = {
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
     *("n_jobs", "pre_dispatch", "error_score", "return_train_score"),
+    *("scoring", "candidates_", "threshold_"),
 }
 # What scikit-learn's own steps need, of arguments and of fitted attributes. Others vary by version.
 STEP_FIELDS = {

@@ -157,7 +157,7 @@ def _record(cls: Any, fields: dict[str, Any]) -> Any:
 
 def _estimator(cls: Any, state: dict[str, Any]) -> Any:
     estimator = estimator_from(cls, state)
-    if hasattr(estimator, "dual_coef_"):
+    if "dual_coef_" in state:
         estimator._rebuild()
     if hasattr(estimator, "cv_results_"):
         estimator.scorer_ = scorers_of(estimator)

@@ -12,9 +12,22 @@ from jax.typing import ArrayLike
 from jaxsvm.kernels.base import Kernel, positive
 from jaxsvm.kernels.decay import halvings
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.rows.points import Guard, Points, Term, capped, distances, square
+from jaxsvm.rows.points import (
+    UNROLL,
+    Fingerprinted,
+    Guard,
+    Points,
+    Term,
+    capped,
+    distances,
+    size,
+    squared_size,
+)
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import throughout_batch
+
+# Up to this many, direct differences are as fast as a matrix product.
+FEW_FEATURES = 16
 
 
 def _parameter(value: ArrayLike | list[float] | tuple[float, ...]) -> ArrayLike:
@@ -86,16 +99,16 @@ class _DistanceKernel(Kernel):
             )
         return X.scale_columns(scale) if isinstance(X, SparseRows) and scale.ndim else X
 
-    def distances(self, X: Matrix, Z: Matrix, term: Term) -> Array:
+    def distances(self, X: Matrix, Z: Matrix, term: Term, unroll: int = UNROLL) -> Array:
         """Σₖ term((xₖ − zₖ) · scale), for a term that is a power of its argument's size."""
         scale = self.scale
         if scale.ndim:
             is_scaled = isinstance(X, SparseRows)
-            return distances(X, Z, term, jnp.ones((), X.dtype) if is_scaled else scale)
+            return distances(X, Z, term, jnp.ones((), X.dtype) if is_scaled else scale, unroll)
         # A factor of 1 carries a scalar's derivative, which is cheaper outside the sum.
         fixed = lax.stop_gradient(scale)
         factor = 1 + (scale - fixed) / jnp.where(fixed > 0, fixed, 1)
-        return distances(X, Z, term, fixed) * term(factor)
+        return distances(X, Z, term, fixed, unroll) * term(factor)
 
     def diagonal(self, rows: Any) -> Array:
         return jnp.ones(rows.shape[0], rows.dtype)
@@ -143,7 +156,9 @@ def _by_expansion(kernel: RBF, rows: Points, columns: Points) -> Array:
 
 
 def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
-    return halvings(kernel.distances(rows.given, columns.given, square) / -math.log(4))
+    # Not unrolled, since it is always compiled and seldom run.
+    squared = kernel.distances(rows.given, columns.given, squared_size, unroll=1)
+    return halvings(squared / -math.log(4))
 
 
 class Exponential(_DistanceKernel):
@@ -152,15 +167,36 @@ class Exponential(_DistanceKernel):
     sigma: ArrayLike = positive(converter=_parameter)
 
     @property
+    def gamma(self) -> ArrayLike:
+        """The estimators' parameter, 1 / 2σ²."""
+        return 0.5 / self.sigma**2
+
+    @property
     def scale(self) -> Array:
         return 0.5 / jnp.asarray(self.sigma) ** 2
 
-    def between(self, rows: Matrix, columns: Matrix) -> Array:
-        # Direct differences, because the root would magnify the rounding of an expanded square.
-        squared = self.distances(rows, columns, square)
+    def prepare(self, X: Matrix, centre: Array) -> Matrix | Fingerprinted:
+        X = super().prepare(X, centre)
+        if isinstance(X, SparseRows) or X.shape[1] <= FEW_FEATURES:
+            return X
+        return Fingerprinted.of(X, centre, self.scale)
+
+    def between(self, rows: Any, columns: Any) -> Array:
+        if isinstance(rows, Fingerprinted):
+            expanded, suffices = rows.squared_distances(columns)
+            squared = lax.cond(
+                throughout_batch(suffices),
+                lambda: expanded,
+                lambda: self.distances(rows.given, columns.given, squared_size, unroll=1),
+            )
+        else:
+            squared = self.distances(rows, columns, squared_size)
         # The root has no derivative at 0, which is on every Gram diagonal.
         apart = squared != 0
-        return jnp.exp(-jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0))
+        return halvings(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0) / -math.log(2))
+
+    def diagonal(self, rows: Any) -> Array:
+        return super().diagonal(rows.given if isinstance(rows, Fingerprinted) else rows)
 
 
 class Laplacian(_DistanceKernel):
@@ -173,12 +209,7 @@ class Laplacian(_DistanceKernel):
         return jnp.asarray(self.gamma)
 
     def between(self, rows: Matrix, columns: Matrix) -> Array:
-        return jnp.exp(-self.distances(rows, columns, _size))
-
-
-def _size(difference: Array) -> Array:
-    """Unlike `abs`, this has the symmetric derivative 0 where two rows share a value."""
-    return difference * jnp.sign(difference)
+        return halvings(self.distances(rows, columns, size) / -math.log(2))
 
 
 class Precomputed(Kernel):

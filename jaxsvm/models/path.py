@@ -57,6 +57,7 @@ def follow_path(
         return expansion._replace(coef=sign * expansion.coef, bias=sign * expansion.bias)
 
     def step(previous: Expansion | None, formulation: Formulation) -> tuple[Expansion, Fits]:
+        formulation = formulation.for_targets_times(sign)
         expansion, report, scores = solve_formulation(
             formulation, gram, sign * y, weights, previous, goal, settings=settings, watch=watch
         )

@@ -99,10 +99,10 @@ def loss_by_step(tuned: Any, ax: Axes | None = None) -> Axes:
 def feature_widths(
     tuned: Any, ax: Axes | None = None, *, feature_names: Sequence[Any] | None = None
 ) -> Axes:
-    """Each feature's σ, narrowest and so most used first. Of many, only the narrowest are drawn."""
-    widths = np.asarray(
-        tuned.best_params_["sigma"] if hasattr(tuned, "history_") else tuned.kernel.sigma
-    )
+    """Each feature's width, narrowest and so most used first. Of many, the rest are left out."""
+    params = tuned.best_params_ if hasattr(tuned, "history_") else vars(tuned.kernel)
+    symbol = "σ" if "sigma" in params else "1/γ"
+    widths = np.asarray(params["sigma"] if "sigma" in params else 1 / params.get("gamma", 1))
     if widths.ndim != 1:
         raise ValueError("There is one shared width; tune with per_feature=True or a vector sigma.")
     if feature_names is None:
@@ -119,6 +119,6 @@ def feature_widths(
     ax.set(xscale="log", ylim=(len(order) - 0.5, -0.5))
     ax.tick_params(axis="x", which="minor", labelsize="x-small")
     ax.grid(axis="y", alpha=0.3)
-    label_axes(ax, "width σ (narrower counts for more)", "feature")
+    label_axes(ax, f"width {symbol} (narrower counts for more)", "feature")
     add_legend(ax, [(dots, "feature's width"), (typical, "geometric mean")])
     return ax

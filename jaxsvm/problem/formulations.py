@@ -38,6 +38,10 @@ class Formulation(Record, abc.ABC):
     @abc.abstractmethod
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP: ...
 
+    def for_targets_times(self, sign: Array) -> "Formulation":
+        """The same problem, for a y whose classes may have changed places."""
+        return self
+
     def start(self, qp: QP, previous: Expansion) -> Array:
         """A starting β from an earlier fit's coefficients."""
         lower, upper, _, totals = qp.constraints
@@ -114,6 +118,20 @@ class CSVC(Formulation):
 
     def coef_unit(self, qp: QP) -> Array:
         return xp.where(xp.isfinite(self.C) & (self.loss == "hinge"), self.C, 1)
+
+
+class CostSensitiveSVC(CSVC):
+    """C-SVC in which slack costs `class_ratio` times as much in class +1 as in class −1."""
+
+    class_ratio: Array = dataclasses.field(kw_only=True)
+    sign: Array | None = None
+
+    def for_targets_times(self, sign: Array) -> Formulation:
+        return dataclasses.replace(self, sign=sign)
+
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        root, original = xp.sqrt(self.class_ratio), y if self.sign is None else self.sign * y
+        return super().qp(gram, y, weights * xp.where(original > 0, root, 1 / root))
 
 
 class NuSVC(Formulation):

@@ -67,6 +67,35 @@ class Points(NamedTuple):
         return self.values if self.guard is None or self.guard.given is None else self.guard.given
 
 
+class Fingerprinted(NamedTuple):
+    """Dense rows whose distances are wanted unsquared.
+
+    The root magnifies the expanded square's rounding where rows are near, and most where they are
+    equal. A fingerprint tells equal rows, such as those of a Gram diagonal, from merely near ones.
+    """
+
+    scaled: Points
+    given: Array
+    fingerprints: Array
+
+    @staticmethod
+    def of(X: Array, centre: Array, scale: Array) -> "Fingerprinted":
+        n_bits = 8 * X.dtype.itemsize
+        bits = lax.bitcast_convert_type(lax.stop_gradient(X), f"uint{n_bits}")
+        odd = np.random.default_rng(0).integers(2**n_bits, size=X.shape[1], dtype=bits.dtype) | 1
+        fingerprints = ((bits ^ (bits >> n_bits // 2)) * odd[None]).sum(axis=1, dtype=bits.dtype)
+        scales = jnp.broadcast_to(scale, X.shape[1:])[None]
+        return Fingerprinted(Points.of(capped((X - centre[None]) * scales, 1)), X, fingerprints)
+
+    def squared_distances(self, other: "Fingerprinted") -> tuple[Array, Array]:
+        """By the expanded square, and whether all their roots keep two thirds of their digits."""
+        squared = self.scaled.squared_distances(other.scaled)
+        sizes = self.scaled.sizes[:, None] + other.scaled.sizes[None, :]
+        is_resolved = squared > square(sizes * (float(jnp.finfo(sizes.dtype).eps) ** (1 / 3) / 2))
+        is_equal = self.fingerprints[:, None] == other.fingerprints[None, :]
+        return jnp.where(is_resolved, squared, 0), (is_resolved | is_equal).all()
+
+
 def square(values: Array) -> Array:
     return values * values
 
@@ -77,23 +106,36 @@ def capped(values: Array, power: float) -> Array:
     return jnp.where(jnp.abs(values) > limit, limit, values)
 
 
-def distances(X: Matrix, Z: Matrix, term: Term, scale: Array) -> Array:
+@jax.custom_jvp
+def squared_size(difference: Array) -> Array:
+    """A square whose derivative is finite."""
+    return square(difference)
+
+
+@jax.custom_jvp
+def size(difference: Array) -> Array:
+    """Unlike `abs`, this has the symmetric derivative 0 where two rows share a value."""
+    return jnp.abs(difference)
+
+
+squared_size.defjvps(lambda change, _, difference: 2 * capped(difference, 0.5) * change)
+size.defjvps(lambda change, _, difference: jnp.sign(difference) * change)
+
+
+def distances(X: Matrix, Z: Matrix, term: Term, scale: Array, unroll: int = UNROLL) -> Array:
     """Σₖ term((xₖ − zₖ) · scaleₖ), by direct differences, with no rows × rows × features array."""
-
-    def of_difference(difference: Array, scale: Array) -> Array:
-        return term(capped(difference * scale, 0.25))
-
     if isinstance(X, SparseRows):
-        return _sparse_distances(X, _sparse(Z), lambda difference: of_difference(difference, scale))
+        total = _sparse_distances(X, _sparse(Z), lambda difference: term(difference * scale))
+        return capped(total, 0.5)
 
     @jax.checkpoint
     def add_feature(total: Array, feature: tuple[Array, Array, Array]) -> tuple[Array, None]:
         x, z, scale = feature
-        return total + of_difference(x[:, None] - z[None, :], scale), None
+        return total + term((x[:, None] - z[None, :]) * scale), None
 
     zeros = jnp.zeros((X.shape[0], Z.shape[0]), X.dtype)
     features = (X.T, dense(Z).T, jnp.broadcast_to(scale, X.shape[1:]))
-    return lax.scan(add_feature, zeros, features, unroll=UNROLL)[0]
+    return capped(lax.scan(add_feature, zeros, features, unroll=unroll)[0], 0.5)
 
 
 def _sparse_distances(X: SparseRows, Z: SparseRows, term: Term) -> Array:

@@ -25,6 +25,21 @@ def _log_odds(scores: Array, y: Array, weights: Array) -> Array:
     return jnp.maximum(slope, 0) * y * scores
 
 
+def _shifted_log_odds(scores: Array, y: Array, weights: Array) -> Array:
+    """With an offset too, for a threshold that is chosen afterwards."""
+    centred = scores - _mean(scores, weights)
+    slope, offset = fit_sigmoid(jnp.stack([centred, jnp.ones_like(scores)], axis=1), y, weights)
+    return y * (jnp.maximum(slope, 0) * centred + offset)
+
+
+def shifted_brier(scores: Array, y: Array, weights: Array) -> Array:
+    return _mean(jax.nn.sigmoid(-_shifted_log_odds(scores, y, weights)) ** 2, weights)
+
+
+def shifted_log_loss(scores: Array, y: Array, weights: Array) -> Array:
+    return _mean(jax.nn.softplus(-_shifted_log_odds(scores, y, weights)), weights)
+
+
 def brier(scores: Array, y: Array, weights: Array) -> Array:
     """The mean squared probability of the wrong class."""
     return _mean(jax.nn.sigmoid(-_log_odds(scores, y, weights)) ** 2, weights)
@@ -58,6 +73,8 @@ CLASSIFICATION: dict[str, Loss] = {
     "smooth_error": smooth_error,
 }
 REGRESSION: dict[str, Loss] = {"squared_error": squared_error, "absolute_error": absolute_error}
+# What a loss becomes for two classes whose threshold is tuned.
+SHIFTED: dict[Loss, Loss] = {brier: shifted_brier, log_loss: shifted_log_loss}
 
 
 def loss_named(loss: str | Loss | None, is_regression: bool) -> Loss:

@@ -23,6 +23,7 @@ class Evaluation(NamedTuple):
 
     coordinates: Coordinates
     fits: Expansion  # tasks × cells
+    scores: Array  # tasks × cells × held
     loss: Array  # on all the held-out rows
     value: Array  # what is descended: the loss with the penalty
     slopes: tuple[Coordinates, Array]  # of `value`, in the coordinates and in the held-out scores
@@ -92,7 +93,7 @@ def _evaluation(objective: Objective, coordinates: Coordinates, along_path: Fits
     (value, loss), slopes = _judge(objective, coordinates, fits.scores)
     sound = fits.report.usable.all() & xp.isfinite(value)
     loss, value = (xp.where(sound, number, xp.inf) for number in (loss, value))
-    return Evaluation(coordinates, fits.expansion, loss, value, slopes)
+    return Evaluation(coordinates, fits.expansion, fits.scores, loss, value, slopes)
 
 
 @compiled()

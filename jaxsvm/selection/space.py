@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.kernels import Kernel
-from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Formulation
+from jaxsvm.problem.formulations import CSVC, CostSensitiveSVC, EpsilonSVR, Formulation
 from jaxsvm.runtime.control import bookkeeping, is_traced, library_for, xp
 
 Coordinates = dict[str, Array]
@@ -22,9 +22,12 @@ class Hyperparameters(NamedTuple):
     C: Any
     epsilon: Any  # None for classes
     kernel: Kernel
+    class_ratio: Any = None  # the weight of class +1 over that of −1, if it is tuned
 
     @property
     def formulation(self) -> Formulation:
+        if self.class_ratio is not None:
+            return CostSensitiveSVC(self.C, class_ratio=self.class_ratio)
         return CSVC(self.C, "hinge") if self.epsilon is None else EpsilonSVR(self.C, self.epsilon)
 
     def by_name(self) -> dict[str, Any]:
@@ -33,7 +36,7 @@ class Hyperparameters(NamedTuple):
         for path, leaf in jax.tree.leaves_with_path(self.kernel):
             name = jax.tree_util.keystr(path, simple=True, separator=".")
             own[f"kernel.{name}" if name in own else name] = leaf
-        return own
+        return own | ({} if self.class_ratio is None else {"class_ratio": self.class_ratio})
 
 
 class Space(eqx.Module):
@@ -53,7 +56,7 @@ class Space(eqx.Module):
     ) -> None:
         self.start = jax.tree.map(lambda leaf: library_for(leaf).asarray(leaf, dtype), start)
         values, flags = self.start.by_name(), start.kernel.positive_leaves()
-        flags = [True] * (len(values) - len(flags)) + flags
+        flags = jax.tree.leaves(jax.tree.map(lambda _: True, start)._replace(kernel=flags))
         self.logarithmic = tuple(name for name, flag in zip(values, flags, strict=True) if flag)
         _require_known([*bounds, *fixed], list(values))
         if set(fixed) == set(values):

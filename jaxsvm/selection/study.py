@@ -21,8 +21,9 @@ class Study(Record):
     """The rows themselves are kept apart, so that what uses this is compiled for any width."""
 
     tasks: Tasks
-    # The held-out scores: their places in the flattened tasks × cells × held, y and weights.
+    # The held-out scores: their places in a flat tasks × cells × held, rows, y and weights.
     places: Any
+    rows: Any
     y: Array
     weights: Array
     loss: Loss = static()
@@ -44,10 +45,10 @@ def study_of(
     is_regression: bool,
     n_classes: int | None,
     cv: Any,
-    validation: Any,
-    groups: Any,
-    seed: int,
     loss: str | Loss | None,
+    validation: Any = None,
+    groups: Any = None,
+    seed: int = 0,
 ) -> tuple[Study, Inputs]:
     if is_regression and n_classes is not None:
         raise ValueError("epsilon is for regression and n_classes for classes; give one of them.")
@@ -91,7 +92,7 @@ def study_of(
         firsts = tasks.pairs.classes.min(axis=1)[places // tasks.held[0].size]
         y = np.where(y == firsts, 1, -1).astype(weights.dtype)
     weights = weights[row] * (splits.held[split, row] * is_real).astype(weights.dtype)
-    return Study(tasks, places, y, weights, loss_named(loss, is_regression)), inputs
+    return Study(tasks, places, row, y, weights, loss_named(loss, is_regression)), inputs
 
 
 def _with_validation(inputs: Inputs, X: Any, y: Any, validation: Any) -> tuple[Inputs, Any]:

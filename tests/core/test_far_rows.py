@@ -157,3 +157,25 @@ def test_one_far_target_does_not_loosen_the_tolerance():
     assert_allclose(jaxsvm.SVR(gamma=0.5).fit(rows, far).predict(rows), expected, atol=2e-3)
     single = jaxsvm.fit_svr(kernels.RBF(1.0), rows.astype(np.float32), far)
     assert single.report.status == "precision limit"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("gap", [0, 1e-12, 1e-6, 1e-3, 1e9])
+def test_wide_exponential_rows_that_are_equal_near_or_far(gap, dtype):
+    rows = classes(d=40)[0].astype(dtype)
+    rows[::4, 0] += gap * (gap > 1)
+    rows[1] = rows[2] + gap
+    error = np.abs(kernels.Exponential(1.0)(rows, rows) - direct("exponential", rows, rows)).max()
+    assert error < 4 * np.finfo(dtype).eps ** (2 / 3)
+
+
+@pytest.mark.parametrize("code", [0, 1e200])
+def test_the_gradient_of_wide_exponential_rows(code):
+    rows = classes(d=40)[0]
+    rows[1], rows[5:9, 3] = rows[2], code
+
+    def total(sigma):
+        return (kernels.Exponential(sigma)(rows, rows) * Y[None]).sum()
+
+    sigma = np.linspace(1, 2, 40)
+    assert_allclose(jax.grad(total)(sigma), central_differences(total, sigma), rtol=1e-5, atol=1e-7)

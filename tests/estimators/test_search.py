@@ -38,8 +38,10 @@ def stripes(n=ROWS, seed=0):
 
 X, Y = stripes()
 TEST = stripes(1024, seed=1)
+on_noise = pytest.mark.filterwarnings("ignore:The tuned model does no better than a constant")
 
 
+@on_noise
 @parametrize_with_checks([TunedSVC(max_steps=1, cv=2), TunedSVR(max_steps=1, cv=2)])
 def test_estimator_checks(estimator, check):
     run_check(estimator, check)
@@ -114,6 +116,7 @@ def test_budget_progress_and_too_few_rows(capsys):
         TunedSVC().fit(X[:2], [0, 1])
 
 
+@on_noise
 @pytest.mark.parametrize(
     "cv",
     [

@@ -1,0 +1,130 @@
+"""kernel="auto" and scoring=, beside the RBF grid, gradient boosting and logistic regression."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+from scipy.stats import loguniform
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import get_scorer, root_mean_squared_error
+from sklearn.model_selection import RandomizedSearchCV, TunedThresholdClassifierCV
+
+import jaxsvm
+from experiments.benchmarks.grid import GRID, TASKS, TRAIN_ROWS, peer_grid, task
+from experiments.benchmarks.measure import fit_once, print_table, with_means
+from experiments.benchmarks.scripts import tuning_script
+from experiments.benchmarks.sets import Sets, Split
+
+TABLES = ("lending_club", "mlc_churn", "credit_data")
+REGRESSIONS, REGRESSION_ROWS = ("abalone", "cpu_act", "california_housing", "ames"), 5000
+BOOSTING_TRIALS = {
+    "learning_rate": loguniform(0.02, 0.3),
+    "max_leaf_nodes": [4, 8, 16, 31],
+    "min_samples_leaf": [10, 20, 50],
+    "l2_regularization": loguniform(0.01, 10),
+}
+
+
+def _choices(tuners: list[Any]) -> str:
+    names = Counter(
+        tuned.best_params_["kernel"] + "*" * hasattr(tuned, "feature_importances_")
+        for tuned in tuners
+    )
+    return ", ".join(f"{count} {name}" for name, count in names.most_common())
+
+
+def auto(sets: Sets) -> None:
+    """Times are of the first seed, and the grid's other errors are `SweepCV`'s."""
+
+    def row(name: str) -> list[Any]:
+        splits, grid = [task(sets, name, s) for s in range(sets.seeds)], peer_grid(sets, name, 0)
+        script = tuning_script("import jaxsvm", "jaxsvm.TunedSVC('auto')", splits[0])[3]
+        errors, tuners = [], []
+        for seed, data in enumerate(splits):
+            models = (
+                jaxsvm.SweepCV(jaxsvm.SVC(), GRID),
+                HistGradientBoostingClassifier(random_state=seed),
+                jaxsvm.TunedSVC(random_state=seed),
+                jaxsvm.TunedSVC("auto", random_state=seed),
+            )
+            errors.append([data.error(model.fit(data.X, data.y)) for model in models])
+            tuners.append(models[-1])
+        later = fit_once(tuners[0], splits[0].X, splits[0].y)[1]
+        speeds = script, grid.script_seconds / script, later, grid.seconds / later
+        return [name, *speeds, *np.mean(errors, axis=0).tolist(), _choices(tuners)]
+
+    speeds = ("Script, s", "Speed-up", "A later fit, s", "Speed-up")
+    header = ("Task", *speeds, "Grid's error", "Boosting's", "RBF's", "auto's", "Chosen")
+    print_table("Choosing the kernel", header, with_means(map(row, TASKS), (2, 4), range(5, 9)))
+
+
+def _metrics(data: Split, seed: int) -> list[float]:
+    boosting = HistGradientBoostingClassifier(random_state=seed)
+    trials = RandomizedSearchCV(
+        boosting, BOOSTING_TRIALS, scoring="roc_auc", cv=3, random_state=seed
+    )
+    boosting = trials.fit(data.X, data.y).best_estimator_
+    logistic = LogisticRegressionCV(
+        scoring="roc_auc", cv=3, l1_ratios=(0,), max_iter=1000, use_legacy_attributes=False
+    )
+    models = [
+        ("roc_auc", logistic),
+        ("roc_auc", boosting),
+        ("roc_auc", jaxsvm.TunedSVC("auto", scoring="roc_auc", random_state=seed)),
+        ("f1", TunedThresholdClassifierCV(boosting, scoring="f1")),
+        ("f1", jaxsvm.TunedSVC("auto", scoring="f1", random_state=seed)),
+    ]
+    return [
+        100 * get_scorer(metric)(model.fit(data.X, data.y), data.X_test, data.y_test)
+        for metric, model in models
+    ]
+
+
+def scoring(sets: Sets) -> None:
+    if sets.tables is None:
+        print("\nThe benchmark of scoring needs --tables.")
+        return
+
+    def rows() -> Iterator[list[Any]]:
+        for most in (TRAIN_ROWS, None):
+            for name in TABLES:
+                splits = [sets.table(name, most, seed) for seed in range(sets.seeds)]
+                runs = [_metrics(data, seed) for seed, data in enumerate(splits)]
+                yield [name, f"{len(splits[0].y):,}", *np.mean(runs, axis=0).tolist()]
+
+    areas = ("AUC: logistic", "Tuned boosting", "auto")
+    header = ("Table", "Rows", *areas, "F1: tuned boosting", "auto")
+    print_table("A metric of one's own", header, with_means(rows(), (), range(2, 7)))
+
+
+def regression(sets: Sets) -> None:
+    def errors(name: str, seed: int) -> list[float]:
+        source = sets.table if name == "ames" else sets.split
+        data = source(name, REGRESSION_ROWS, seed=seed)
+        grid = {
+            "C": data.y.std() * np.array([0.5, 2, 8, 32]),
+            "gamma": np.array([1 / 64, 1 / 16, 1 / 4, 1, 4]) / data.X.var(axis=0).sum(),
+        }
+        models = (
+            jaxsvm.SweepCV(jaxsvm.SVR(epsilon=0.1 * data.y.std()), grid, cv=3),
+            HistGradientBoostingRegressor(random_state=seed),
+            jaxsvm.TunedSVR("auto", random_state=seed),
+        )
+        predictions = (model.fit(data.X, data.y).predict(data.X_test) for model in models)
+        return [root_mean_squared_error(data.y_test, found) for found in predictions]
+
+    def rows() -> Iterator[list[Any]]:
+        ratios = []
+        for name in REGRESSIONS[: None if sets.tables else -1]:
+            runs = np.mean([errors(name, seed) for seed in range(sets.seeds)], axis=0)
+            grid, boosting, ours = runs.tolist()
+            ratios.append((ours / grid, ours / boosting))
+            shown = (f"{value:,.{3 * (value < 100)}f}" for value in (grid, boosting, ours))
+            yield [name, *shown, *ratios[-1]]
+        yield ["mean", "", "", "", *map(geometric_mean, zip(*ratios, strict=True))]
+
+    header = ("Task", "Grid's RMSE", "Boosting's", "auto's", "Over the grid's", "Over boosting's")
+    print_table("Regression", header, rows())
