@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import make_classification, make_friedman1
-from sklearn.preprocessing import minmax_scale, scale
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, minmax_scale, scale
 
-from jaxsvm.io import read_data
-from jaxsvm.io.preprocess import Preprocessor
+import jaxsvm
 
 # Rows, features and classes (0 for regression) of each generated stand-in.
 SHAPES = {
@@ -69,6 +71,15 @@ def clouds(n_rows: int, n_test: int) -> Split:
     return Split(*draw(n_rows, 1), *draw(n_test, 2))
 
 
+def _table_encoder() -> Any:
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    words = make_pipeline(SimpleImputer(strategy="most_frequent"), one_hot)
+    return make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")), remainder=words
+    )
+
+
 class Sets(NamedTuple):
     folder: Path | None = None
     max_rows: int | None = None  # cuts every set short, for a trial run
@@ -81,15 +92,15 @@ class Sets(NamedTuple):
     def table(self, name: str, rows: int | None = None, seed: int = 0) -> Split:
         """Encoded as by the command line, with 30% to test on. The rarer of two classes is 1."""
         assert self.tables is not None
-        data = read_data(self.tables / f"{name}.csv.gz", label=LABELS[name])
+        data = jaxsvm.io.read_data(self.tables / f"{name}.csv.gz", label=LABELS[name])
         y: Any = data.labels
         if y.dtype.kind not in "fi":
             classes, counts = np.unique(y, return_counts=True)
             y = 1 * (y == classes[counts.argmin()])
         order = np.random.default_rng(seed).permutation(len(y))[: self.max_rows]
         test, train = np.split(order, [len(order) * 3 // 10])
-        encoder = Preprocessor.fit(data.take(train := train[:rows]))
-        X, X_test = (encoder.transform(data.take(part)) for part in (train, test))
+        X = (encoder := _table_encoder()).fit_transform(data.features.iloc[train := train[:rows]])
+        X_test = encoder.transform(data.features.iloc[test])
         return Split(X, y[train], X_test, y[test])
 
     def split(
