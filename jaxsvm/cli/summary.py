@@ -27,7 +27,7 @@ def _params(svm: Any) -> dict[str, Any]:
     kernel = svm._kernel
     params |= vars(kernel)
     if isinstance(kernel, kernels.RBF | kernels.Exponential):
-        params["gamma"] = svm._gamma or 0.5 / np.asarray(kernel.sigma) ** 2
+        params["gamma"] = svm._gamma or kernel.gamma
     # JSON has no infinity.
     return {
         k: "inf" if np.all(v == math.inf) else np.asarray(v).tolist() for k, v in params.items()

@@ -59,11 +59,11 @@ def _refitted_outputs(search: Search, stage: Stage, svm: Any, wants_chances: boo
     svm = clone(svm).set_params(class_weight=None, probability=wants_chances, verbose=False)
     outputs, held_rows = [], []
     for train, held in ((stage.rows[side] for side in split) for split in _merged(stage)):
+        if not len(train):
+            continue
         known, new = (search.X[side] for side in (train, held))
         if is_precomputed(svm.kernel):
             known, new = known[:, train], new[:, train]
-        if not len(train):
-            continue
         model = svm if np.ptp(search.y[train]) else DummyClassifier()
         model.fit(known, search.y[train], search.weights[train])
         chances = np.zeros((len(held), search.n_classes or 0))

@@ -83,7 +83,10 @@ class Search:
         strata = self.y if self.n_classes else np.zeros(len(self.y), int)
         self.order = _sampling_order(self.splits, self.weights > 0, strata, self.seed)
         self.sizes = _sample_sizes(len(self.order))
-        self.allows_widths = not sparse.issparse(self.X) or suits_dense(self.X)
+
+    @property
+    def allows_widths(self) -> bool:
+        return not sparse.issparse(self.X) or suits_dense(self.X)
 
     def run(
         self, openings: list[Opening], max_steps: int, per_feature: bool, is_auto: bool

@@ -101,7 +101,8 @@ class _Tuned(OnDevice):
         validate_data(self, *given, skip_check_array=True)
         if n_classes := len(getattr(reader, "classes_", ())) or None:
             self.classes_ = reader.classes_
-        metric = self._metrics[self.scoring or next(iter(self._metrics))]
+        scoring = self.scoring or next(iter(self._metrics))
+        metric = self._metrics[scoring]
         aim = self._aim(metric, targets, np.where(weights > 0, sample_weight, 0), weights)
         seed = seed_of(self.random_state)
         openings = [
@@ -140,7 +141,7 @@ class _Tuned(OnDevice):
         if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
             warnings.warn(
                 f"The tuned model does no better than a constant: its cross-validated "
-                f"{self.scoring or next(iter(self._metrics))} is {verdict.score:.4g}, against "
+                f"{scoring} is {verdict.score:.4g}, against "
                 f"{verdict.constant:.4g}. {self._remedy()}",
                 stacklevel=3,
             )
@@ -320,7 +321,8 @@ class TunedSVC(ClassifierMixin, _Tuned):
         svm, is_binary = self.best_estimator_, len(self.classes_) == 2
         self.threshold_ = verdict.threshold if is_binary else None
         if metric.reads == "probabilities":
-            svm._costs = 1.0 if self.class_weight is None else svm._costs
+            if self.class_weight is None:  # tuned weights serve the fit, and are not costs
+                svm._costs = 1.0
         elif is_binary and self.scoring is not None:
             svm._move_boundary(verdict.threshold)
 

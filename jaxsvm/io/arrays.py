@@ -40,11 +40,11 @@ def _uncell(array: Any) -> Any:
     if not isinstance(array, np.ndarray) or array.dtype != object:
         return array
     cells = [np.asarray(cell) for cell in array.flat]
-    is_text = [cell.dtype.kind == "U" for cell in cells]
+    has_text = any(cell.dtype.kind == "U" for cell in cells)
     if not all(cell.dtype.kind in "biufU" and cell.size <= 1 for cell in cells):
         return array
-    values = [cell.item() if cell.size else "" if any(is_text) else np.nan for cell in cells]
-    return np.array(values, str if any(is_text) else float).reshape(array.shape)
+    values = [cell.item() if cell.size else "" if has_text else np.nan for cell in cells]
+    return np.array(values, str if has_text else float).reshape(array.shape)
 
 
 def load_npz(content: bytes) -> dict[str, Any]:

@@ -177,7 +177,8 @@ def _shares_by_class(model: MulticlassModel, X: Matrix) -> Array:
     kernel, X, Z = model.kernel.astype(dtype), X.astype(dtype), model.X.astype(dtype)
     Z = model._vectors(Z)
     if not isinstance(kernel, Precomputed):
-        X, Z = (kernel.prepare(rows, centre_of(Z)) for rows in (X, Z))
+        centre = centre_of(Z)
+        X, Z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
 
     # Each tile has support vectors of one class.
     width = min(max(n_vectors // (2 * n_classes), 8), backends.current().tile_columns)

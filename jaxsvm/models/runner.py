@@ -76,8 +76,9 @@ class Runner:
         """`path` is a stack of formulations, and `starts` has the axes tasks × cells."""
         work = _FOLLOW_PATH[self.tasks.of_classes, keeps_models]
         tasks, length, if_late = self.tasks, len(jax.tree.leaves(path)[0]), None
-        is_known = not (under_jit() or is_traced((kernels, self.X, tasks, starts, path, goal)))
-        if self.watch.max_time is not None and is_known and len(kernels) * len(tasks.splits) > 1:
+        may_be_late = self.watch.max_time is not None and len(kernels) * len(tasks.splits) > 1
+        given = (kernels, self.X, tasks, starts, path, goal)
+        if may_be_late and not (under_jit() or is_traced(given)):
             shape = (len(kernels), *tasks.splits.shape, length)
             if_late = unstarted(tasks, shape, starts, keeps_models)
         return self.map(work, kernels, starts, (path, goal), length, if_late)
