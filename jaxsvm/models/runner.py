@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.path import Cell, Fits, follow_path, unstarted
@@ -104,7 +104,7 @@ class Runner:
         # A mesh deals out whole cells, unless it has only one model to fit or a clock to obey.
         is_dealt = watch.max_time is None and (reused or len(kernels) > 1)
         if is_dealt if settings.mesh else together and n_cells * n_solves > 1:
-            results = self._in_xla(work, kernels, items, shared, together, traced)
+            results = self._in_xla(work, kernels, items, shared, n_solves, together, traced)
         elif n_cells > 1 and not traced and self._suits_batches(kernels[0]):
             with threads.serial_lapack():
                 results = self._in_batches(work, kernels, items, shared, if_late)
@@ -189,20 +189,39 @@ class Runner:
         return each(of_kernel, len(kernels), holding)
 
     def _in_xla(
-        self, work: Work, kernels: Any, items: Any, shared: Any, together: int, traced: bool
+        self,
+        work: Work,
+        kernels: Any,
+        items: Any,
+        shared: Any,
+        n_solves: int,
+        together: int,
+        traced: bool,
     ) -> Any:
         mesh = self.settings.mesh
         everything = (_stacked(kernels, self.X.dtype), self.X, self.tasks, items, shared)
         everything = meshes.replicate(everything, mesh)
 
-        def of_cells(cells: Array) -> Any:
-            results = _cells_in_xla(cells, everything, work, self.settings, bool(together))
+        def of_groups(groups: Array) -> Any:
+            results = _groups_in_xla(groups, everything, work, self.settings, bool(together))
             if isinstance(results, Fits):
                 self.watch.count(results.report.iterations)
             return results
 
-        most, n_devices = together or CELLS_PER_DEVICE, mesh.size if mesh else 1
-        return map_in_batches(of_cells, self._cells(len(kernels)), most, traced, n_devices)
+        # A group is some of the cells that share a Gram matrix. The last may repeat a few.
+        n_cells, n_devices = self.tasks.splits.shape[1], mesh.size if mesh else 1
+        room = max(backends.current().batch_rows // (self.tasks.size * n_solves), 1)
+        n_groups = math.ceil(n_cells / room) if together else n_cells
+        width = math.ceil(n_cells / n_groups)
+        cells = self._cells(len(kernels)).reshape(-1, n_cells, 3)
+        groups = cells[:, np.arange(n_groups * width) % n_cells].reshape(-1, width, 3)
+        most = min(together, max(room // width, 1)) or CELLS_PER_DEVICE
+
+        def by_cell(leaf: Array) -> Array:
+            shape = leaf.shape[2:]
+            return leaf.reshape(len(cells), -1, *shape)[:, :n_cells].reshape(-1, *shape)
+
+        return jax.tree.map(by_cell, map_in_batches(of_groups, groups, most, traced, n_devices))
 
     def _suits_batches(self, kernel: Kernel) -> bool:
         settings, size = self.settings, self.tasks.size
@@ -356,22 +375,26 @@ def _do(
 
 
 @compiled("work", "settings", "together")
-def _cells_in_xla(
-    cells: Array, everything: Any, work: Work, settings: Settings, together: bool
+def _groups_in_xla(
+    groups: Array, everything: Any, work: Work, settings: Settings, together: bool
 ) -> Any:
     alone = dataclasses.replace(settings, mesh=None)
 
-    def of_cell(everything: Any, numbers: Array) -> Any:
-        kernels, X, tasks, items, shared = everything
-        gram = tasks.gram(_one_of(kernels, numbers[0]), X, numbers[1])
-        gram = _kept(gram, settings)
-        return _do(work, gram, tasks, numbers[1], numbers[2], items, shared, alone, Watch())
+    def each(function: Callable[[Array], Any], numbers: Array) -> Any:
+        return jax.vmap(function)(numbers) if together else map_over(function, numbers, True)
 
-    def on_device(cells: Array, everything: Any) -> Any:
-        work = partial(of_cell, everything)
-        return jax.vmap(work)(cells) if together else lax.map(work, cells)
+    def of_group(everything: Any, cells: Array) -> Any:
+        (kernels, X, tasks, items, shared), (kernel, task, _) = everything, cells[0]
+        gram = _kept(tasks.gram(_one_of(kernels, kernel), X, task), settings)
+        return each(
+            lambda cell: _do(work, gram, tasks, task, cell, items, shared, alone, Watch()),
+            cells[:, 2],
+        )
 
-    return meshes.deal(on_device, settings.mesh, jnp.asarray(cells), everything)
+    def on_device(groups: Array, everything: Any) -> Any:
+        return each(partial(of_group, everything), groups)
+
+    return meshes.deal(on_device, settings.mesh, jnp.asarray(groups), everything)
 
 
 # XLA keys its compiled code on the function, so each form is made once.

@@ -5,14 +5,11 @@ import functools
 import importlib.util
 import threading
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Primitive
-from jax.interpreters import mlir
 
 LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
 
@@ -64,36 +61,6 @@ def solves(method: str, layout: Layout, *arguments: Array) -> tuple[Array, Array
 
 def _like(array: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype)
-
-
-def on_cpu(in_native: Callable[..., Any], in_jax: Callable[..., Any], *args: Any) -> Any:
-    """`in_native(*args)` where the program is compiled for this process's CPU, else `in_jax`.
-
-    Unlike `lax.platform_dependent`, this traces `in_jax` only if it is needed, and leaves native
-    calls out of a `jax.export`, which could not run them elsewhere. It has no rule for `vmap`.
-    """
-    leaves, structure = jax.tree.flatten(args)
-
-    def flat(function: Callable[..., Any]) -> Callable[..., list[Array]]:
-        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
-
-    shapes, results = jax.tree.flatten(jax.eval_shape(in_native, *args))
-    types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in shapes)
-    values = _on_cpu.bind(*leaves, in_native=flat(in_native), in_jax=flat(in_jax), types=types)
-    return jax.tree.unflatten(results, values)
-
-
-def _lower(context: Any, *args: Any, in_native: Any, in_jax: Any, **_: Any) -> Any:
-    module = context.module_context
-    is_here = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
-    return mlir.lower_fun(in_native if is_here else in_jax)(context, *args)
-
-
-_on_cpu = Primitive("jaxsvm_on_cpu")
-_on_cpu.multiple_results = True
-_on_cpu.def_impl(lambda *args, in_native, **_: in_native(*args))
-_on_cpu.def_abstract_eval(lambda *_, types, **__: types)
-mlir.register_lowering(_on_cpu, _lower)
 
 
 @functools.cache

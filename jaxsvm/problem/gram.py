@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxsvm import native
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Precomputed
+from jaxsvm.native import platforms
 from jaxsvm.problem import chunks
 from jaxsvm.problem.tiles import Subset, is_dense_linear, is_small, kernel_product
 from jaxsvm.rows.matrix import (
@@ -154,9 +155,6 @@ class OneOfSeveral(Gram):
     matrices: Array
     which: Array
 
-    def row(self, index: Array) -> Array:
-        return pick(self.matrices, (self.which, index))
-
     def tile(self, indices: Array) -> Array:
         return pick(self.matrices, (self.which, indices[:, None], indices[None, :]))
 
@@ -164,8 +162,7 @@ class OneOfSeveral(Gram):
         return StoredGram(self.diagonal[indices], self.tile(indices))
 
     def product(self, coef: Array, rows: Any, columns: Any) -> Array:
-        # Written as a sum, it is fused with the choice of matrix, which is then never copied.
-        return (pick(self.matrices, self.which) * coef[None]).sum(axis=1)
+        return pick(self.matrices, self.which) @ coef
 
 
 @bookkeeping()
@@ -198,7 +195,7 @@ def _tiled_product(
 @compiled()
 def _stored_product(K: Array, coef: Array) -> Array:
     if backends.current().is_native:
-        return native.on_cpu(native.product, jnp.matmul, K, coef)
+        return platforms.on("cpu", native.product, jnp.matmul, K, coef)
     return K @ coef
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 
 from jaxsvm import native
+from jaxsvm.native import gpu
 from jaxsvm.runtime import sizes
 
 
@@ -30,16 +31,19 @@ class Backend(NamedTuple):
     blocks: tuple[int, ...]
     # A Newton block of m variables takes as long as a + b (m / 1000)³ SMO steps.
     block_cost: tuple[int, int]
-    # Small problems are solved together if their Gram matrices fit in this many bytes.
-    batch_bytes: int
-    # So many of them take a Newton block at once.
+    # Small problems are solved together in XLA, up to this many rows in all.
+    batch_rows: int
+    # So many of them take a Newton block at once, if the blocks fit in so many bytes.
     newton_batch: int
+    newton_bytes: int
     # Whether work is saved by skipping zeros, or large dense products are faster.
     skips_zeros: bool
     # Whether an eager fit does its bookkeeping in NumPy, which has nothing to compile.
     uses_numpy: bool
     # Whether dense blocks go to the C++ solvers.
     is_native: bool
+    # Whether SMO's steps go to the Pallas kernel, which a CPU can only interpret.
+    smo_kernel: Literal["compiled", "interpreted"] | None = None
 
     def rows_per_tile(self, width: int) -> int:
         return min(max(self.tile_numbers // width, self.tile_rows // 8), self.tile_rows)
@@ -56,9 +60,6 @@ class Backend(NamedTuple):
         # A rung close under the whole would save little.
         return (*(rung for rung in self.blocks if rung < 0.75 * whole), whole)
 
-    def matrices_per_batch(self, n_rows: int, dtype: Any) -> int:
-        return self.batch_bytes // (n_rows**2 * dtype.itemsize)
-
 
 # A CPU with the JAX solvers, and then with the native ones.
 CPU = Backend(
@@ -72,8 +73,9 @@ CPU = Backend(
     least_steps=500,
     blocks=sizes.DENSE_BLOCKS,
     block_cost=(0, 160_000),
-    batch_bytes=0,
+    batch_rows=0,
     newton_batch=1,
+    newton_bytes=0,
     skips_zeros=True,
     uses_numpy=True,
     is_native=False,
@@ -88,7 +90,8 @@ NATIVE = CPU._replace(
     block_cost=(3000, 1_000_000),
     is_native=True,
 )
-GPU = Backend(
+# A GPU with the JAX loop, and then with the kernel.
+GPU_LOOP = Backend(
     tile_rows=65_536,
     tile_columns=1024,
     tile_numbers=2**27,
@@ -99,11 +102,20 @@ GPU = Backend(
     least_steps=500,
     blocks=sizes.DENSE_BLOCKS,
     block_cost=(1500, 1500),
-    batch_bytes=2**31,
+    batch_rows=2**21,
     newton_batch=32,
+    newton_bytes=2**29,
     skips_zeros=False,
     uses_numpy=False,
     is_native=False,
+)
+GPU = GPU_LOOP._replace(
+    whole_set=4096,
+    working_sets=((math.inf, 1024),),
+    steps_per_turn=1,
+    least_steps=5000,
+    block_cost=(40_000, 40_000),
+    smo_kernel="compiled",
 )
 
 # `jit` keys its cache on this, as it does on the default device.
@@ -115,9 +127,10 @@ def current() -> Backend:
     if _imposed.value is not None:
         return _imposed.value
     device = jax.default_device.value or jax.default_backend()
-    if getattr(device, "platform", device) != "cpu":
-        return GPU
-    return NATIVE if native.is_available() else CPU
+    if getattr(device, "platform", device) == "cpu":
+        return NATIVE if native.is_available() else CPU
+    device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
+    return GPU if gpu.is_available(device) else GPU_LOOP
 
 
 def imposed() -> Backend | None:

@@ -7,6 +7,7 @@ from typing import Any
 from jax import Array
 
 from jaxsvm import native
+from jaxsvm.native import platforms
 from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.gram import StoredGram
 from jaxsvm.problem.qp import QP, Block
@@ -23,11 +24,13 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
     """Compile a solver that is written in JAX, with the C++ `method` in its place on a CPU."""
 
     def decorate(in_jax: BlockSolver) -> BlockSolver:
+        in_native = functools.partial(native.solve, method)
+
         @compiled()
         @functools.wraps(in_jax)
         def solve_one(*arguments: Any) -> Any:
             if backends.current().is_native:
-                return native.on_cpu(functools.partial(native.solve, method), in_jax, *arguments)
+                return platforms.on("cpu", in_native, in_jax, *arguments)
             return in_jax(*arguments)
 
         def solve(block: Block, *limits: Array) -> Any:

@@ -15,7 +15,7 @@ from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
-from jaxsvm.solvers import batch, blocks, chunking, newton, smo
+from jaxsvm.solvers import batch, blocks, chunking, newton, smo, together
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
 from jaxsvm.solvers.interior_point import step_limit
 from jaxsvm.solvers.plan import Plan, begin, follow, propose_start, solution
@@ -39,8 +39,8 @@ def solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) ->
     if is_traced((qp, start, goal)):
         watch.refuse_budget()
     alone = partial(_solve, settings=settings, watch=watch)
-    if is_traced((qp, start, goal)) and settings.batch_size(qp.n_rows, qp.linear.dtype, watch):
-        return batch.batched_by_vmap(alone)(qp, start, goal)
+    if is_traced((qp, start, goal)) and (room := settings.batch_size(qp.n_rows, start.dtype, watch)):
+        return together.under_vmap(alone, room)(qp, start, goal)
     return one_at_a_time(alone, qp, start, goal)
 
 

@@ -74,8 +74,8 @@ class Settings:
         """How many Gram matrices' problems XLA solves together; 0 if each is solved alone."""
         backend = backends.current()
         # Such a batch has no clock, and only "auto" is sure to end soon.
-        suits = self.solver == "auto" and watch.max_time is None
-        return backend.matrices_per_batch(n_rows, dtype) * (suits and n_rows <= backend.stored_rows)
+        suits = self.solver == "auto" and watch.max_time is None and n_rows <= backend.stored_rows
+        return suits * min(self.room(dtype) // n_rows**2, backend.batch_rows // n_rows)
 
 
 def settings_and_watch(solver: str, controls: Controls) -> tuple[Settings, Watch]:

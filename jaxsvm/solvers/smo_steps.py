@@ -1,18 +1,21 @@
 """SMO's inner loop: improve two variables at a time.
 
 Raise βᵢ and lower βⱼ by the same amount, where i violates most and j gains most with it. This is
-the second-order rule of Fan, Chen and Lin (2005). native/smo.cc is the same method in C++.
+the second-order rule of Fan, Chen and Lin (2005). native/smo.cc is the same method in C++, and
+native/gpu.py as a GPU kernel.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsvm.native import gpu, platforms
+from jaxsvm.native.argmax import best
 from jaxsvm.problem.qp import Block
 from jaxsvm.runtime import backends
 from jaxsvm.runtime.control import pick
-from jaxsvm.solvers import ranking
 from jaxsvm.solvers.blocks import native_on_cpu
 
 
@@ -26,27 +29,51 @@ class Point(NamedTuple):
 @native_on_cpu("smo")
 def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> tuple[Array, Array]:
     """β once its violation is under `target`, and the steps taken. Only C++ gains by shrinking."""
-    gram, constraints = block.gram, block.constraints
+    constraints, dtype = block.constraints, block.gram.diagonal.dtype
+    ridge, copies = block.ridge.astype(dtype), len(block.beta) // len(block.gram.diagonal)
+    diagonal = jnp.where(constraints.movable, jnp.tile(block.gram.diagonal, copies) + ridge, 0)
+    excess = block.residual - constraints.spread(constraints.bias(block.beta, block.residual))
+    violation = constraints.violation(block.beta, block.residual)
+    scale = jnp.maximum(jnp.abs(diagonal).max(), jnp.finfo(dtype).tiny ** 0.25)
+    units = jnp.stack([part.astype(dtype) for part in (target, 1 / violation, scale)])
+    budget = jnp.where(violation > target, max_steps, 0).astype(jnp.int32)
+    arguments = (block, diagonal, ridge, excess.astype(dtype), units, budget)
+
+    kernel = backends.current().smo_kernel
+    if kernel == "interpreted":
+        return _in_kernel(True, *arguments)
+    if kernel == "compiled":
+        return platforms.on("cuda", partial(_in_kernel, False), _in_loop, *arguments)
+    return _in_loop(*arguments)
+
+
+def _in_kernel(
+    interpret: bool, block: Block, diagonal: Array, ridge: Array, excess: Array, *limits: Array
+) -> tuple[Array, Array]:
+    lower, upper, groups, _ = block.constraints
+    in_first_group = groups[0].astype(jnp.int32)
+    problem = gpu.Problem(in_first_group, diagonal, ridge, lower, upper, block.beta, excess)
+    return gpu.smo(block.gram.matrix, problem, *limits, n_groups=len(groups), interpret=interpret)
+
+
+def _in_loop(
+    block: Block, diagonal: Array, ridge: Array, excess: Array, units: Array, max_steps: Array
+) -> tuple[Array, Array]:
+    gram, constraints, (target, per_violation, scale) = block.gram, block.constraints, units
     lower, upper, groups, _ = constraints
     n_rows, dtype = len(gram.diagonal), gram.diagonal.dtype
     position, copies = jnp.arange(len(lower), dtype=jnp.int32), len(lower) // n_rows
-    ridge = block.ridge.astype(dtype)
-    diagonal = jnp.where(constraints.movable, jnp.tile(gram.diagonal, copies) + ridge, 0)
+    # Stands in for zero or negative curvature, where the step runs to a bound.
+    least_curvature = jnp.finfo(dtype).eps * scale
 
     def row_of(i: Array) -> Array:
         row = gram.row(i if copies == 1 else i % n_rows)
         return jnp.tile(row, copies) + jnp.where(position == i, ridge, 0)
 
-    violation = constraints.violation(block.beta, block.residual)
-    scale = jnp.maximum(jnp.abs(diagonal).max(), jnp.finfo(dtype).tiny ** 0.25)
-    # Stands in for zero or negative curvature, where the step runs to a bound.
-    least_curvature = jnp.finfo(dtype).eps * scale
-    target, per_violation = target.astype(dtype), (1 / violation).astype(dtype)
-
     def step(point: Point) -> Point:
         beta, excess, steps, _ = point
         # A pair stays within a group, so each group has its own i.
-        tops = [ranking.best(excess * per_violation, group & (beta < upper)) for group in groups]
+        tops = [best(excess * per_violation, group & (beta < upper)) for group in groups]
         rows = [row_of(i) for i, _ in tops]
         floors = [jnp.where(exists, pick(excess, i), -jnp.inf) for i, exists in tops]
         own = [pick(diagonal, i) for i, _ in tops]
@@ -54,7 +81,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
         curvature = constraints.spread(own) + diagonal - 2 * constraints.spread(rows)
         curvature = jnp.maximum(curvature, least_curvature)
         gain = (slope * per_violation) ** 2 * (scale / curvature)
-        j, _ = ranking.best(gain, (beta > lower) & (slope > 0))
+        j, _ = best(gain, (beta > lower) & (slope > 0))
         going = ((beta > lower) & (slope > target)).any() & (steps < max_steps)
 
         i, row = tops[0][0], rows[0]
@@ -73,7 +100,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
         raised = jnp.where(length == room_i, upper, beta + length)
         lowered = jnp.where(length == room_j, lower, beta - length)
         beta = jnp.where(position == i, raised, jnp.where(position == j, lowered, beta))
-        # Only differences matter, and `ranking` is most precise near zero.
+        # Only differences matter, and `best` is most precise near zero.
         excess -= constraints.spread([pick(excess, i) for i, _ in tops])
         excess -= length.astype(dtype) * (row - row_of(j))
         return Point(beta, excess, steps + going.astype(steps.dtype), going)
@@ -83,7 +110,6 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
             point = lax.optimization_barrier(step(point))  # or each would be fused into the next
         return step(point)
 
-    excess = block.residual - constraints.spread(constraints.bias(block.beta, block.residual))
-    start = Point(block.beta, excess.astype(dtype), jnp.int32(0), violation > target)
+    start = Point(block.beta, excess, jnp.int32(0), max_steps > 0)
     end = lax.while_loop(lambda point: point.going, turn, start)
     return end.beta, end.steps

@@ -22,7 +22,7 @@ MANY, MANY_Y = signs(n=6144, spread=0.6)
 
 @pytest.fixture(autouse=True)
 def gpu_settings(x64):
-    with backends.impose(backends.GPU):
+    with backends.impose(backends.GPU._replace(smo_kernel="interpreted")):
         yield
 
 

@@ -1,0 +1,48 @@
+"""The choice between native code and its JAX version, made when a program is compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+
+def on(platform: str, in_native: Callable[..., Any], in_jax: Callable[..., Any], *args: Any) -> Any:
+    """`in_native(*args)` where the program is compiled for this platform, and else `in_jax`.
+
+    Unlike `lax.platform_dependent`, this traces `in_jax` only if it is needed, and leaves native
+    calls out of a `jax.export`, which could not run them elsewhere.
+    """
+    leaves, structure = jax.tree.flatten(args)
+
+    def flat(function: Callable[..., Any]) -> Callable[..., list[Array]]:
+        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
+    shapes, results = jax.tree.flatten(jax.eval_shape(in_native, *args))
+    types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in shapes)
+    versions = (flat(in_native), flat(in_jax))
+    values = _choice.bind(*leaves, platform=platform, versions=versions, types=types)
+    return jax.tree.unflatten(results, values)
+
+
+def _lower(context: Any, *args: Any, platform: str, versions: Any, **_: Any) -> Any:
+    module, (in_native, in_jax) = context.module_context, versions
+    is_here = tuple(module.platforms) == (platform,) and not module.lowering_parameters.for_export
+    return mlir.lower_fun(in_native if is_here else in_jax)(context, *args)
+
+
+def _batch(args: Any, axes: Any, platform: str, versions: Any, types: Any) -> Any:
+    size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
+    versions = tuple(jax.vmap(version, tuple(axes)) for version in versions)
+    types = tuple(jax.core.ShapedArray((size, *one.shape), one.dtype) for one in types)
+    return _choice.bind(*args, platform=platform, versions=versions, types=types), [0] * len(types)
+
+
+_choice = Primitive("jaxsvm_on_platform")
+_choice.multiple_results = True
+_choice.def_impl(lambda *args, **choice: jax.jit(lambda *a: _choice.bind(*a, **choice))(*args))
+_choice.def_abstract_eval(lambda *_, types, **__: types)
+mlir.register_lowering(_choice, _lower)
+batching.primitive_batchers[_choice] = _batch
