@@ -33,3 +33,10 @@ def several(scores: Array, eligible: Array, count: int) -> Array:
     columns = largest(shortlist, count)
     chosen = pick(shortlist, columns)
     return jnp.where(chosen != NO_KEY, (chosen & index_mask(depth)) * width + columns, size)
+
+
+def every(eligible: Array, count: int) -> Array:
+    """Like `several` for at most `count` that are eligible, of which that could miss a few."""
+    if in_numpy():
+        return several(eligible, eligible, count)
+    return jnp.flatnonzero(eligible, size=count, fill_value=len(eligible)).astype(jnp.int32)

@@ -139,7 +139,7 @@ def _subproblem(
 
     def the_last() -> tuple[Array, Array, Array]:
         """All the active variables, solved to the end."""
-        return ranking.several(active.astype(xp.float32), active, size), final, whole_budget(size)
+        return ranking.every(active, size), final, whole_budget(size)
 
     return choose(active.sum() <= size, [not_the_last, the_last])
 
