@@ -24,7 +24,15 @@ from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import bookkeeping, choose, compiled, is_traced, one_at_a_time, xp
+from jaxsvm.runtime.control import (
+    bookkeeping,
+    choose,
+    compiled,
+    is_traced,
+    one_at_a_time,
+    throughout_batch,
+    xp,
+)
 from jaxsvm.solvers import blocks
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
@@ -166,8 +174,10 @@ def _invert(qp: QP, free: Array, right: Array, rungs: Rungs) -> Array:
 
     matrix_free = functools.partial(_conjugate_gradients, qp, free, right)
     branches = [matrix_free if size is None else functools.partial(dense, size) for size in rungs]
-    limits = xp.array(rungs[:-1], xp.int32)
-    return choose((free.sum() > limits).sum(), branches) if len(limits) else branches[0]()
+    if len(rungs) == 1:
+        return branches[0]()
+    has_room = throughout_batch(free.sum() <= jnp.array(rungs[:-1], jnp.int32))
+    return choose((~has_room).sum(), branches)
 
 
 @compiled()

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, as_matrix, shared_copy, stored_values
 from jaxsvm.runtime import meshes, process
-from jaxsvm.runtime.control import in_numpy, is_traced, library_for
+from jaxsvm.runtime.control import in_numpy, is_traced, library_for, sums_at
 
 
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
@@ -118,7 +118,7 @@ class Inputs:
         """The total weight of each class."""
         labels = labels.astype(np.int32)
         if is_traced((labels, self.weights)):
-            return jnp.bincount(labels, self.weights, length=n_classes)
+            return sums_at(labels, self.weights, n_classes)
         totals: Any = np.bincount(labels, self.weights, minlength=n_classes)
         return totals
 

@@ -60,6 +60,7 @@ def in_tiles(array: Array, tile_size: int) -> Array:
     return jnp.pad(array, padding).reshape(n_tiles, tile_size, *array.shape[1:])
 
 
+@jax.named_scope("tiles")
 def _fold_tiles(
     step: Callable[[Array, Array], Array], total: Array, subset: Subset, tiles: Array, quick: bool
 ) -> Array:

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxsvm.runtime.control import as_arrays, pick
+from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.sizes import bucket
 
 T = TypeVar("T")
@@ -99,14 +100,14 @@ class SparseRows(eqx.Module):
     def row_sums(self, term: Callable[[Array], Array]) -> Array:
         """Σₖ term(X[i, k]) of a whole matrix, for a term that is 0 at 0."""
         sums = term(self.segments.values).sum(axis=1)
-        return jnp.zeros(len(self.first), self.dtype).at[self._owners()].add(sums, mode="drop")
+        return add_at(jnp.zeros(len(self.first), self.dtype), self._owners(), sums, is_sorted=True)
 
     def combine_rows(self, coef: Array) -> Array:
         """coef @ X of a whole matrix."""
         segments = self.segments
         weighted = segments.values * coef.at[self._owners()].get(mode="fill", fill_value=0)[:, None]
         in_use = jnp.zeros(len(segments.vocabulary), self.dtype)
-        in_use = in_use.at[segments.columns].add(weighted, mode="drop")
+        in_use = add_at(in_use, segments.columns.ravel(), weighted.ravel())
         return (
             jnp.zeros(self.n_features, self.dtype).at[segments.vocabulary].add(in_use, mode="drop")
         )
@@ -128,7 +129,7 @@ class SparseRows(eqx.Module):
 
             def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
                 sums = _sum_terms(term, values, slot_of[columns], table)
-                return total.at[owners].add(sums, indices_are_sorted=True)
+                return add_at(total, owners, sums, is_sorted=True)
 
             return self._fold(add_chunk, total)
 

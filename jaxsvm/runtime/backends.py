@@ -38,6 +38,8 @@ class Backend(NamedTuple):
     newton_bytes: int
     # Whether work is saved by skipping zeros, or large dense products are faster.
     skips_zeros: bool
+    # Whether a scatter adds in the same order every time.
+    scatters_in_order: bool
     # Whether an eager fit does its bookkeeping in NumPy, which has nothing to compile.
     uses_numpy: bool
     # Whether dense blocks go to the C++ solvers.
@@ -77,6 +79,7 @@ CPU = Backend(
     newton_batch=1,
     newton_bytes=0,
     skips_zeros=True,
+    scatters_in_order=True,
     uses_numpy=True,
     is_native=False,
 )
@@ -100,12 +103,14 @@ GPU_LOOP = Backend(
     working_sets=((math.inf, 2048),),
     steps_per_turn=16,
     least_steps=500,
-    blocks=sizes.DENSE_BLOCKS,
+    # Few, since each takes seconds to compile and a small one saves a GPU little.
+    blocks=(384, 1024, 4096),
     block_cost=(1500, 1500),
     batch_rows=2**21,
     newton_batch=32,
     newton_bytes=2**29,
     skips_zeros=False,
+    scatters_in_order=False,
     uses_numpy=False,
     is_native=False,
 )

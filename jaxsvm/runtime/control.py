@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm.runtime import backends, process
+from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.threads import POOL_SIZE, side_by_side
 
 S = TypeVar("S")
@@ -174,7 +175,7 @@ def sums_at(places: Array, values: Array, size: int) -> Array:
     """The sum of the values at each of `size` places, for `bookkeeping` functions."""
     if in_numpy():
         return cast(Array, np.bincount(places, values, size).astype(values.dtype))
-    return jnp.zeros(size, values.dtype).at[places].add(values)
+    return add_at(jnp.zeros(size, values.dtype), places, values)
 
 
 def pick(array: Any, index: Any) -> Array:

@@ -5,7 +5,7 @@ leave that variable there. If not, free the variables that their bounds no longe
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, named_scope
 
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import Block
@@ -18,6 +18,7 @@ def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array
     return constraints.project(beta)
 
 
+@named_scope("active_set")
 def finish(block: Block, beta: Array, target: Array, max_steps: Array | int) -> Array:
     """Improve a feasible β until its violation is under `target`, or the steps run out."""
     constraints, Q = block.constraints, block.matrix()

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxsvm.problem.qp import Block
+from jaxsvm.runtime.control import one_at_a_time
 from jaxsvm.solvers.blocks import native_on_cpu
 
 REFINEMENTS = 3
@@ -44,7 +45,8 @@ def solve_bordered(Q: Array, members: Array, r: Array) -> Array:
     empty = (~occupied).astype(Q.dtype)
     ridge = jnp.concatenate([jnp.where(free, rounding_ridge(jnp.diagonal(Q)), 1), empty])
     # LU rather than Cholesky, because the border and some kernels are indefinite.
-    factors = lu_factor(system + jnp.diag(ridge))
+    # In turn, because a GPU's batched LU is meant for small matrices.
+    factors = one_at_a_time(lambda matrix: lu_factor(matrix), system + jnp.diag(ridge))
     right = jnp.concatenate([jnp.where(free, r, 0), jnp.zeros_like(empty)])
 
     def refine(_: Array, solution: Array) -> Array:

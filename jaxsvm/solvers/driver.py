@@ -39,7 +39,9 @@ def solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) ->
     if is_traced((qp, start, goal)):
         watch.refuse_budget()
     alone = partial(_solve, settings=settings, watch=watch)
-    if is_traced((qp, start, goal)) and (room := settings.batch_size(qp.n_rows, start.dtype, watch)):
+    if is_traced((qp, start, goal)) and (
+        room := settings.batch_size(qp.n_rows, start.dtype, watch)
+    ):
         return together.under_vmap(alone, room)(qp, start, goal)
     return one_at_a_time(alone, qp, start, goal)
 
@@ -107,5 +109,6 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
     if isinstance(qp.gram, GramBatch):
         state, plan = batch.repeat_in_numpy(one_round, qp, start, first)
     else:
-        state, plan = repeat(lambda carry: carry[1].going, partial(one_round, qp, start), first)
+        with jax.named_scope("rounds"):
+            state, plan = repeat(lambda carry: carry[1].going, partial(one_round, qp, start), first)
     return solution(qp, state, plan.newton_rounds, solver=solver)

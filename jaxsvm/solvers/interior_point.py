@@ -87,6 +87,7 @@ def step_limit(size: int) -> Array:
     return xp.int32(MAX_STEPS + size // VARIABLES_PER_STEP)
 
 
+@jax.named_scope("interior_point")
 def minimise(
     Q: Curvature,
     constraints: Constraints,

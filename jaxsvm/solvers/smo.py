@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from jax import Array
+from jax import Array, named_scope
 
 from jaxsvm.problem.gram import Gram, KernelGram
 from jaxsvm.problem.qp import QP
@@ -70,7 +70,8 @@ def propose(
 
         step = partial(_improve_set, own, goal, state, max_steps)
         start = _start(qp, state, set_size=set_size)
-        return _finish(repeat(lambda last: last.going & watch(last.violation), step, start))
+        with named_scope("working_sets"):
+            return _finish(repeat(lambda last: last.going & watch(last.violation), step, start))
 
     if rounded is None:
         return on(qp.gram)

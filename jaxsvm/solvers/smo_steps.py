@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, named_scope
 
 from jaxsvm.native import gpu, platforms
 from jaxsvm.native.argmax import best
@@ -111,5 +111,6 @@ def _in_loop(
         return step(point)
 
     start = Point(block.beta, excess, jnp.int32(0), max_steps > 0)
-    end = lax.while_loop(lambda point: point.going, turn, start)
+    with named_scope("smo_steps"):
+        end = lax.while_loop(lambda point: point.going, turn, start)
     return end.beta, end.steps

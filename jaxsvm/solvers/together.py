@@ -125,7 +125,8 @@ def _solve(grams: Gram, problems: Problems) -> Solution:
         return each(_settle, *carry, proposals, served)
 
     first = each(lambda qp, _, goal: plan.begin(qp, goal))
-    states, plans = lax.while_loop(lambda carry: carry[1].going.any(), one_round, first)
+    with jax.named_scope("batched_rounds"):
+        states, plans = lax.while_loop(lambda carry: carry[1].going.any(), one_round, first)
     return each(_conclude, states, plans)
 
 

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import sklearn.svm
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.models.runner import Runner
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, scatter
+from jaxsvm.solvers import ranking, together
+from tests.devices.settings import WITH_KERNEL
 from tests.problems import central_differences, classes, kkt_violation, rbf, signs
 
 X, Y = signs()
@@ -22,7 +25,7 @@ MANY, MANY_Y = signs(n=6144, spread=0.6)
 
 @pytest.fixture(autouse=True)
 def gpu_settings(x64):
-    with backends.impose(backends.GPU._replace(smo_kernel="interpreted")):
+    with backends.impose(WITH_KERNEL):
         yield
 
 
@@ -34,9 +37,57 @@ def loss(point, rows=X, y=Y, **options):
 def test_a_large_fit_matches_libsvm():
     ours, peer = (library.SVC(tol=1e-6).fit(MANY, MANY_Y) for library in (jaxsvm, sklearn.svm))
     assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+    assert ours.report_.solver == "smo"
 
 
-def test_a_batched_search_scores_as_libsvm_does():
+def test_the_last_working_set_has_every_active_variable():
+    active = np.isin(np.arange(10_000), [5, 5 + ranking.SHORTLIST, 9000])
+    chosen = jax.jit(ranking.every, static_argnums=1)(active, 4)
+    assert chosen.tolist() == [5, 5 + ranking.SHORTLIST, 9000, 10_000]
+
+
+@pytest.mark.parametrize(("megabytes", "matrices"), [(0.3, 2), (200, 4)])
+def test_a_batch_keeps_to_cache_size_and_shares_matrices(megabytes, matrices, monkeypatch):
+    shapes, solve = [], together._solve
+    monkeypatch.setattr(together, "_solve", lambda g, p: shapes.append(p[1].shape) or solve(g, p))
+
+    def sweep(sigma):
+        widths = [kernels.RBF(sigma * k) for k in range(1, 5)]
+        return jaxsvm.sweep(widths, X, Y, [1, 10], cv=3, cache_size=megabytes).loss
+
+    def fit(sigma):
+        return jaxsvm.fit_svc(kernels.RBF(sigma), X, Y, cache_size=megabytes).bias
+
+    jax.eval_shape(sweep, 1.0)
+    assert shapes[-1] == (matrices, 3 * 2, len(X))
+    jax.eval_shape(jax.vmap(fit), np.ones(4))
+    assert shapes[-1] == (matrices, 1, len(X))
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_scatter_adds_one_value_at_each_place(is_sorted):
+    generator = np.random.default_rng(0)
+    places, values = generator.integers(12, size=300), generator.normal(size=(300, 2))
+    places = np.sort(places) if is_sorted else places
+    expected = np.ones((12, 2))
+    np.add.at(expected, places, values)
+    found = jax.jit(scatter.add_at, static_argnums=3)(np.ones((10, 2)), places, values, is_sorted)
+    assert_allclose(found, expected[:10])
+    sums = scatter._sums_of_runs(np.sort(places), values[:, 0])
+    assert np.count_nonzero(sums) == 12
+
+
+def test_a_sparse_fit_matches_libsvm_and_repeats_exactly():
+    rows = sparse.random_array((256, 4000), density=0.03, format="csr", rng=0)
+    labels = np.resize(Y, 256)
+    first, second = (jaxsvm.SVC(tol=1e-6).fit(rows, labels) for _ in range(2))
+    assert (first.dual_coef_ != second.dual_coef_).nnz == 0
+    peer = sklearn.svm.SVC(tol=1e-6).fit(rows, labels)
+    assert_allclose(first.decision_function(rows), peer.decision_function(rows), atol=1e-4)
+
+
+def test_a_batched_search_scores_as_libsvm_does(monkeypatch):
+    monkeypatch.delattr(jaxsvm.SweepCV, "_one_at_a_time")  # which would hide a failure
     grid = {"gamma": [0.03, 1.0], "C": [3000.0, 0.1, 3.0]}
     ours = jaxsvm.SweepCV(jaxsvm.SVC(tol=1e-6), grid, cv=3, scoring="roc_auc", refit=False)
     peer = GridSearchCV(sklearn.svm.SVC(tol=1e-6), grid, cv=3, scoring="roc_auc")
