@@ -3,6 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 TESTS ?= tests
+GPU_TESTS = tests/devices/test_kernel.py tests/devices/test_gpu_settings.py
+
+# So that `tee` does not hide a failure.
+SHELL = bash
+.SHELLFLAGS = -o pipefail -c
 
 NATIVE = $(wildcard jaxsvm/native/*.cc)
 BUILD = pyproject.toml setup.py $(NATIVE) jaxsvm/native/block.h
@@ -10,7 +15,7 @@ XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/in
 WARNINGS = -Wall -Wextra -Wshadow=local -Werror
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test lint sanitize gpu
+.PHONY: demo test lint sanitize gpu gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsvm tune data/bcw.csv
@@ -21,9 +26,14 @@ test: $(VENV)/installed-dev
 # On a machine with an NVIDIA GPU. DATA is a folder of the benchmarks' sets, and may be left out.
 gpu: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
-	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(TESTS)
-	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m experiments.benchmarks gpu $(if $(DATA),--data $(DATA)) > gpu-results.md
-	@cat gpu-results.md
+	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(GPU_TESTS)
+	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m experiments.benchmarks gpu $(if $(DATA),--data $(DATA)) \
+		| tee gpu-results.md
+
+# Needs no GPU. PROGRAMS may name some of fit, gradient, tuning, sweep, primal and prediction.
+gpu-check: $(VENV)/installed-dev
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[gpu-check]'
+	$(BIN)/python -m tests.devices.gpu_check $(PROGRAMS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -68,6 +68,8 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("--figures", type=Path, help="a folder for plots")
     options = parser.parse_args(arguments)
+    # The scripts that are timed must find room on a GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark called {min(unknown)}")
     print(

@@ -1,65 +1,62 @@
 """Large fits and the 550-fit sweep on the default device, beside scikit-learn on the same machine.
 
-The peer takes minutes on one core, so its runs go side by side in processes of their own, and end
-before ours are timed.
+The peer takes minutes on one core, so its runs go side by side on half of the cores. Ours go one at
+a time, each as a script of its own, so that its first run includes imports and compilation.
 """
 
-import importlib
-import importlib.util
 import math
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any
 
-import sklearn.svm
-from sklearn.model_selection import GridSearchCV
-
-import jaxsvm
-from experiments.benchmarks.grid import GRID, task
-from experiments.benchmarks.measure import fit_once, median_seconds, new_processes, print_table
+from experiments.benchmarks.grid import task
+from experiments.benchmarks.measure import print_table
+from experiments.benchmarks.scripts import GRID, PEER, Repeated, repeated_script
 from experiments.benchmarks.sets import Sets, Split, clouds
 
-
-def _peer(estimator: Any, data: Split) -> tuple[float, float]:
-    fitted, seconds = fit_once(estimator, data.X, data.y)
-    return seconds, 100 - data.error(fitted)
-
-
-def _cuml(data: Split, **arguments: Any) -> float:
-    if importlib.util.find_spec("cuml") is None:
-        return math.nan
-    svm = importlib.import_module("cuml.svm").SVC(**arguments)
-    return median_seconds(lambda: svm.fit(data.X, data.y), 3)
+OURS = "import jax; from jaxsvm import SVC, SweepCV"
+CUML = "from cuml.svm import SVC"
+FIT, PEER_SWEEP = "SVC(cache_size=1000{})", f"GridSearchCV(SVC(), {GRID}, n_jobs=2)"
+SWEEP = "SweepCV(SVC(cache_size=1000{}), GRID)"
+REPEATS = 3
 
 
 def gpu(sets: Sets) -> None:
-    fits = {
-        "cod_rna": sets.split("cod_rna", 50_000),
-        **{f"{n:,} generated": clouds(min(n, sets.max_rows or n), 5000) for n in (50_000, 100_000)},
+    cases: dict[str, Split] = {
+        "fit, cod_rna": sets.split("cod_rna", 50_000),
+        **{f"fit, {n:,} rows": clouds(min(n, sets.max_rows or n), 5000) for n in (50_000, 100_000)},
+        **{f"sweep, {name}": task(sets, name, 0) for name in ("magic", "electricity")},
     }
-    sweeps = {name: task(sets, name, 0) for name in ("magic", "phoneme", "electricity")}
-    svm, search = sklearn.svm.SVC(cache_size=1000), GridSearchCV(sklearn.svm.SVC(), GRID, n_jobs=2)
-    jobs = [(svm, data) for data in fits.values()] + [(search, data) for data in sweeps.values()]
-    ours = [jaxsvm.SVC(cache_size=1000)] * len(fits)
-    ours += [jaxsvm.SweepCV(jaxsvm.SVC(), GRID)] * len(sweeps)
-    with new_processes(max((os.cpu_count() or 1) // 2 - 1, 1)) as pool:
-        peers = pool.map(_peer, *zip(*jobs, strict=True))
-        firsts = [fit_once(own, *data[:2])[1] for own, (_, data) in zip(ours, jobs, strict=True)]
-        finished = list(peers)
+
+    def ours(name: str, device: str) -> Repeated:
+        estimator = (FIT if name.startswith("fit") else SWEEP).format(f", device={device}")
+        return repeated_script(f"{OURS}; GRID = {GRID}", estimator, cases[name], REPEATS)
+
+    def row(name: str, peer: Any) -> list[Any]:
+        own, on_cpu, rival = ours(name, "jax.devices()[0]"), ours(name, "'cpu'"), math.nan
+        if name.startswith("fit") and find_spec("cuml"):
+            rival = repeated_script(CUML, FIT.format(""), cases[name], REPEATS).later
+        peer = peer.result()
+        return [
+            name,
+            "{:,} × {}".format(*cases[name].X.shape),
+            *(peer.first, rival, on_cpu.later, f"{own.later:.3f}", f"{peer.first / own.later:.0f}"),
+            *(f"{run.script:.1f}" for run in (peer, on_cpu, own)),
+            f"{peer.accuracy:.2f} / {own.accuracy:.2f}",
+        ]
 
     def rows() -> Iterator[list[Any]]:
-        labels = [f"fit, {name}" for name in fits] + [f"sweep, {name}" for name in sweeps]
-        for k, (_, data) in enumerate(jobs):
-            later = median_seconds(lambda k=k, data=data: ours[k].fit(data.X, data.y), 3)
-            rival = _cuml(data, cache_size=1000) if k < len(fits) else math.nan
-            (seconds, accuracy), own = finished[k], 100 - data.error(ours[k])
-            times = (seconds, rival, firsts[k], f"{later:.3f}", seconds / later)
-            yield [
-                labels[k],
-                "{:,} × {}".format(*data.X.shape),
-                *times,
-                f"{accuracy:.2f} / {own:.2f}",
-            ]
+        with ThreadPoolExecutor(max((os.cpu_count() or 1) // 2 - 2, 1)) as pool:
+            peers = {
+                name: pool.submit(
+                    repeated_script, PEER, FIT.format("") if "fit" in name else PEER_SWEEP, data, 0
+                )
+                for name, data in cases.items()
+            }
+            yield from (row(name, peer) for name, peer in peers.items())
 
-    header = ("Work", "Rows × features", "scikit-learn, s", "cuML, s", "First call, s", "jaxsvm, s")
-    print_table("The default device", (*header, "× scikit-learn", "Accuracies"), rows())
+    times = ("scikit-learn, s", "cuML, s", "jaxsvm on the CPU, s", "jaxsvm, s", "× scikit-learn")
+    scripts = ("Its script, s", "Ours on the CPU, s", "Ours, s")
+    print_table("The default device", ("Work", "Shape", *times, *scripts, "Accuracies"), rows())

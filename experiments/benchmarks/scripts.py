@@ -1,6 +1,7 @@
 """First runs: whole scripts in new processes, with their imports and nothing compiled."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,16 @@ search.fit(data["X"], data["y"])
 seconds, error = time.perf_counter() - start, 1 - search.score(data["X_test"], data["y_test"])
 scores = getattr(search, "cv_results_", {{}}).get("mean_test_score", [])
 print(json.dumps([seconds, 100 * error, list(scores)]))
+"""
+REPEATED = """
+import json, sys, time, numpy
+{imports}
+data, times = dict(numpy.load(sys.argv[1])), []
+for repeat in range(1 + {repeats}):
+    start = time.perf_counter()
+    fitted = {estimator}.fit(data["X"], data["y"])
+    times.append(time.perf_counter() - start)
+print(json.dumps([times, float(100 * fitted.score(data["X_test"], data["y_test"]))]))
 """
 # What `jaxsvm tune` does with the file, on a split of the same sizes.
 GRID_ON_FILE = f"""
@@ -62,11 +73,27 @@ def tuning_script(
     imports: str, search: str, data: Split
 ) -> tuple[float, float, list[float], float]:
     """The fit's seconds, the test error, any grid's scores, and the whole script's seconds."""
+    (fit, error, scores), whole = _on_data(TUNING.format(imports=imports, search=search), data)
+    return fit, error, scores, whole
+
+
+def _on_data(program: str, data: Split) -> tuple[Any, float]:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := f"{folder}/data.npz", **data._asdict())
-        program = TUNING.format(imports=imports, search=search)
-        (fit, error, scores), whole = _run(["-c", program, path], folder)
-    return fit, error, scores, whole
+        return _run(["-c", program, path], folder)
+
+
+class Repeated(NamedTuple):
+    script: float  # seconds for the imports, the first fit and a prediction
+    first: float
+    later: float
+    accuracy: float
+
+
+def repeated_script(imports: str, estimator: str, data: Split, repeats: int) -> Repeated:
+    program = REPEATED.format(imports=imports, estimator=estimator, repeats=repeats)
+    ((first, *later), accuracy), whole = _on_data(program, data)
+    return Repeated(whole - sum(later), first, median(later or [math.nan]), accuracy)
 
 
 def command(sets: Sets) -> None:

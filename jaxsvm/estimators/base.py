@@ -16,7 +16,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from jaxsvm.estimators import kernel_choice
-from jaxsvm.estimators.devices import PLACEMENT, OnDevice
+from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
 from jaxsvm.estimators.outcome import raise_or_warn
 from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
@@ -67,7 +67,7 @@ class BaseSVM(OnDevice):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out."""
         self._validate_params()
-        with self._placed(), all_or_nothing(self) as draft:
+        with self._placed(work_of(X)), all_or_nothing(self) as draft:
             draft._fit(X, y, sample_weight)
         return self
 
@@ -305,7 +305,7 @@ class BaseSVM(OnDevice):
         )
 
     def _over_rows(self, X: Any, function: Callable[[Any], Any]) -> np.ndarray:
-        with self._placed(), jax.enable_x64(True):
+        with self._placed(work_of(X, len(self.support_))), jax.enable_x64(True):
             return in_tiles(self._model, X, lambda rows, _: function(self._kernel_input(rows)))
 
     def _of_one_width(self, X: Any) -> tuple[Self, Any]:

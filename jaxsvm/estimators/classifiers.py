@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.base import FRACTION, POSITIVE_OR_INFINITE, BaseSVM
+from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
 from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
@@ -265,7 +266,7 @@ class _Classifier(ClassifierMixin, BaseSVM):
         is_plain = self.break_ties and self._function is None and not len(self.probA_)
         if not is_plain or not Predictor(svm._model).is_many(X):
             return exact(X)
-        with self._placed(), jax.enable_x64(True):
+        with self._placed(work_of(X, len(self.support_))), jax.enable_x64(True):
             screen = svm._predictor.screen
         if screen is None:
             return exact(X)

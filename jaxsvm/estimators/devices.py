@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import operator
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, Self
@@ -13,6 +14,7 @@ from jax.sharding import Mesh
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval
 
+from jaxsvm import native
 from jaxsvm.runtime import process, threads
 
 PLACEMENT = {
@@ -24,6 +26,11 @@ PLACEMENT = {
     ],
 }
 
+# Less work than this does not repay a GPU's compilation and launches. See `work_of`.
+GPU_WORK = 2e10
+# A kernel value's own cost, in features.
+VALUE_COST = 20
+
 # It follows a container's quota, which takes some file reads to find.
 _cpu_quota = functools.cache(joblib.cpu_count)
 
@@ -32,6 +39,24 @@ def thread_count(n_jobs: int | None) -> int:
     """As in joblib, −1 is every core and −2 all but one. None is joblib's own setting, or −1."""
     count = n_jobs or joblib.parallel.get_active_backend()[1] or -1
     return count if count > 0 else max(min(threads.usable_cores(), _cpu_quota()) + 1 + count, 1)
+
+
+def work_of(X: Any, n_others: int | None = None) -> float:
+    """Multiplications for the kernel between X's rows and so many others, or else themselves.
+
+    X need not be valid yet.
+    """
+    shape: Any = getattr(X, "shape", [operator.length_hint(X)])
+    n_rows, n_features, *_ = (*shape, 1, 1)
+    n_numbers = getattr(X, "nnz", n_rows * n_features)
+    return float(n_numbers + VALUE_COST * n_rows) * (n_rows if n_others is None else n_others)
+
+
+def _default_for(work: float) -> Any:
+    """The CPU for a small problem, unless the caller has chosen a device. None leaves it to JAX."""
+    is_open = jax.default_device.value is None and jax.default_backend() != "cpu"
+    # The native solvers do not load if JAX was started without its CPU.
+    return resolve("cpu") if is_open and work < GPU_WORK and native.load() is None else None
 
 
 def resolve(device: Any) -> Any:
@@ -60,9 +85,9 @@ class OnDevice(BaseEstimator):
     n_jobs: int | None = None
 
     @contextlib.contextmanager
-    def _placed(self, keeps_threads: bool = False) -> Iterator[None]:
+    def _placed(self, work: float, keeps_threads: bool = False) -> Iterator[None]:
         process.enter()
-        device = resolve(self.device)
+        device = _default_for(work) if self.device is None else resolve(self.device)
         on_device = contextlib.nullcontext() if device is None else jax.default_device(device)
         with on_device, threads.limit(None if keeps_threads else thread_count(self.n_jobs)):
             yield

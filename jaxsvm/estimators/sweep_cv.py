@@ -18,7 +18,7 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 
-from jaxsvm.estimators.devices import thread_count
+from jaxsvm.estimators.devices import thread_count, work_of
 from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments, pad
 from jaxsvm.models.runner import runs_at_once
@@ -27,6 +27,8 @@ from jaxsvm.solvers.watch import Watch
 
 # The most coefficients, of all its models, that one run of a family's fits may return.
 RUN_COEFFICIENTS = 2**21
+# A fit that shares its matrix and starts from another takes about this share of one's own work.
+SHARED_WORK = 0.25
 
 # For each candidate and split, what `GridSearchCV` records of a fit.
 Results = dict[tuple[int, int], dict[str, Any]]
@@ -137,7 +139,7 @@ class SweepCV(GridSearchCV):
 
         def attempt(job: tuple[Family, list[int]]) -> None:
             try:
-                with sklearn.config_context(**config), job[0].svm._placed(keeps_threads=True):
+                with sklearn.config_context(**config), job[0].svm._placed(work, keeps_threads=True):
                     run(*job)
             except Exception:  # `GridSearchCV` will meet it again, and report it in its own way
                 for key in itertools.product(job[0].candidates.flat, job[1]):
@@ -147,6 +149,7 @@ class SweepCV(GridSearchCV):
         n_classes = len(np.unique(data.y)) if is_classifier(svm) else 2
         jobs = [job for family in families for job in _jobs(family, data, n_classes)]
         n_fits = sum(family.candidates.size for family in families) * len(data.splits)
+        work = SHARED_WORK * n_fits * work_of(data.X)
         with (
             threads.limit(thread_count(self.n_jobs or svm.n_jobs)),
             watch.open("sweeping", n_fits * n_classes * (n_classes - 1) // 2, traced=False),

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxsvm import kernels
 from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.classifiers import SVC
-from jaxsvm.estimators.devices import PLACEMENT, OnDevice
+from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.held_out import Verdict, judge
 from jaxsvm.estimators.kernel_choice import NAME_OF, is_precomputed
 from jaxsvm.estimators.regressors import SVR
@@ -76,7 +76,7 @@ class _Tuned(OnDevice):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune on held-out rows, and refit on all. `groups` goes to a splitter given as `cv`."""
         self._validate_params()
-        with self._placed(), all_or_nothing(self) as draft:
+        with self._placed(work_of(X)), all_or_nothing(self) as draft:
             draft._fit(X, y, sample_weight, groups)
         return self
 

@@ -5,7 +5,6 @@ the second-order rule of Fan, Chen and Lin (2005). native/smo.cc is the same met
 native/gpu.py as a GPU kernel.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -41,19 +40,25 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
 
     kernel = backends.current().smo_kernel
     if kernel == "interpreted":
-        return _in_kernel(True, *arguments)
+        return _in_kernel(*arguments, interpret=True)
     if kernel == "compiled":
-        return platforms.on("cuda", partial(_in_kernel, False), _in_loop, *arguments)
+        return platforms.on("cuda", _in_kernel, _in_loop, *arguments)
     return _in_loop(*arguments)
 
 
 def _in_kernel(
-    interpret: bool, block: Block, diagonal: Array, ridge: Array, excess: Array, *limits: Array
+    block: Block,
+    diagonal: Array,
+    ridge: Array,
+    excess: Array,
+    units: Array,
+    max_steps: Array,
+    interpret: bool = False,
 ) -> tuple[Array, Array]:
     lower, upper, groups, _ = block.constraints
     in_first_group = groups[0].astype(jnp.int32)
     problem = gpu.Problem(in_first_group, diagonal, ridge, lower, upper, block.beta, excess)
-    return gpu.smo(block.gram.matrix, problem, *limits, n_groups=len(groups), interpret=interpret)
+    return gpu.smo(block.gram.matrix, problem, units, max_steps, len(groups), interpret)
 
 
 def _in_loop(
