@@ -45,6 +45,7 @@ BENCHMARKS = {
     "auto": auto.auto,
     "scoring": auto.scoring,
     "regression": auto.regression,
+    "xrfm": auto.xrfm,
     "per-feature": tuning.per_feature,
     "sweep": tuning.sweep,
     "other-tuning": tuning.other_tasks,

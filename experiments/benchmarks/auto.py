@@ -2,6 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from importlib import import_module
+from importlib.util import find_spec
+from io import StringIO
 from statistics import geometric_mean
 from typing import Any
 
@@ -14,7 +18,7 @@ from sklearn.model_selection import RandomizedSearchCV, TunedThresholdClassifier
 
 import jaxsvm
 from experiments.benchmarks.grid import GRID, TASKS, TRAIN_ROWS, peer_grid, task
-from experiments.benchmarks.measure import fit_once, print_table, with_means
+from experiments.benchmarks.measure import fit_once, print_table, seconds, with_means
 from experiments.benchmarks.scripts import tuning_script
 from experiments.benchmarks.sets import Sets, Split
 
@@ -128,3 +132,22 @@ def regression(sets: Sets) -> None:
 
     header = ("Task", "Grid's RMSE", "Boosting's", "auto's", "Over the grid's", "Over boosting's")
     print_table("Regression", header, rows())
+
+
+def xrfm(sets: Sets) -> None:
+    """At its defaults, with a fifth of the training rows to validate on."""
+    if find_spec("xrfm") is None:
+        print("\nThe benchmark of xRFM needs `pip install xrfm`.")
+        return
+
+    def run(data: Split) -> tuple[float, float]:
+        model, cut = import_module("xrfm").xRFM(device="cpu", verbose=False), len(data.y) * 4 // 5
+        X, X_test = data.X.astype(np.float32), data.X_test.astype(np.float32)
+        with redirect_stdout(None), redirect_stderr(StringIO()):
+            _, time = seconds(lambda: model.fit(X[:cut], data.y[:cut], X[cut:], data.y[cut:]))
+            return time, data._replace(X_test=X_test).error(model)
+
+    def row(name: str) -> list[Any]:
+        return [name, *np.mean([run(task(sets, name, s)) for s in range(sets.seeds)], 0).tolist()]
+
+    print_table("xRFM", ("Task", "Fit, s", "Error"), with_means(map(row, TASKS), (), (1, 2)))

@@ -39,6 +39,9 @@ FIRST_FEW = 5
 # multiplied by its price, so that the simpler model wins a near tie, the more so on few rows.
 PRICES = {"laplacian": 1.015, "rbf": 1.01, "exponential": 1.015, "linear": 1.0}
 PRICE_OF_WIDTHS = 1.02
+# Widths that gain this share of the loss are plainly no noise, so they go on, held less tightly.
+# That raised F1 and AUC. The error rate gained nothing, so it is only for a tuned threshold.
+CLEAR_GAIN, LOOSER_POOLING = 0.1, 0.25
 
 
 class Stage(NamedTuple):
@@ -123,14 +126,18 @@ class Search:
         leader = min(with_widths, key=Stage.priced_loss)
         if tries_widths and self.allows_widths and self.X.shape[1] > 1 and max_steps:
             stage = self._go_on(leader, self.sizes[0], max_steps, per_feature=True)
+            if self.is_shifted and stage.loss < (1 - CLEAR_GAIN) * leader.loss:
+                stage = self._go_on(stage, self.sizes[0], max_steps // 2, True, LOOSER_POOLING)
             best = min(best, stage, key=Stage.priced_loss)
         return best
 
-    def _go_on(self, last: Stage, n_rows: int, max_steps: int, per_feature: bool) -> Stage:
+    def _go_on(
+        self, last: Stage, n_rows: int, max_steps: int, per_feature: bool, tightness: float = 1.0
+    ) -> Stage:
         point, pooling = last.found.point, 0.0
         if per_feature:
             widths = jax.tree.map(lambda leaf: np.full(self.X.shape[1], leaf), point.kernel)
-            point, pooling = point._replace(kernel=widths), self._pooling(n_rows, last)
+            point, pooling = point._replace(kernel=widths), tightness * self._pooling(n_rows, last)
         opening = last.opening._replace(point=point, starts=[])
         stage = self._descend(opening, n_rows, max_steps, pooling)
         if math.isinf(stage.loss):
