@@ -34,6 +34,7 @@ _MODULE_OF = {
     "load": "io.saving",
     "TunedSVC": "estimators.tuned",
     "TunedSVR": "estimators.tuned",
+    "TableEncoder": "io.encoder",
     "SweepCV": "estimators.sweep_cv",
 }
 
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from jaxsvm.estimators.regressors import SVR, NuSVR
     from jaxsvm.estimators.sweep_cv import SweepCV
     from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+    from jaxsvm.io.encoder import TableEncoder
     from jaxsvm.io.saving import load, save
     from jaxsvm.models.fit import (
         fit_nu_svc,
@@ -70,6 +72,7 @@ __all__ = [
     "OneClassSVM",
     "Report",
     "SweepCV",
+    "TableEncoder",
     "TunedSVC",
     "TunedSVR",
     "dual_objective",

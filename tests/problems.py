@@ -1,6 +1,7 @@
 """Seeded problems, and truths that do not depend on jaxsvm."""
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
 
 ROWS, FEATURES = 128, 3
@@ -23,6 +24,22 @@ def curve(n=ROWS, d=FEATURES, seed=0):
     generator = np.random.default_rng(seed)
     X = generator.normal(size=(n, d))
     return X, np.sin(2 * X[:, 0]) + 0.5 * X[:, 1] + 0.1 * generator.normal(size=n)
+
+
+def table(seed=0, n=ROWS):
+    """Customers, of whom those with a gold plan or a late start tend to stay. Age is noise."""
+    generator = np.random.default_rng(seed)
+    plan = generator.choice(["gold", "basic", "trial", None], n, p=[0.4, 0.4, 0.1, 0.1])
+    day = generator.integers(1500, size=n)
+    frame = {
+        "age": np.where(generator.random(n) < 0.1, np.nan, generator.integers(20, 70, n)),
+        "income": np.exp(10 + 2 * generator.normal(size=n)).round(),
+        "plan": plan,
+        "member": generator.random(n) < 0.5,
+        "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D"),
+    }
+    stays = 2 * (plan == "gold") + day / 1000 + 0.2 * generator.normal(size=n) > 1.3
+    return pd.DataFrame(frame), np.where(stays, "stays", "leaves")
 
 
 def rbf(X, Z, gamma):

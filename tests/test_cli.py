@@ -4,16 +4,20 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import sklearn.svm
 from numpy.testing import assert_allclose
+from scipy.stats import binomtest
+from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
+from sklearn.inspection import permutation_importance
 from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
 from jaxsvm.cli import main
-from tests.problems import classes, curve
+from tests.problems import classes, curve, table
 
 BCW = Path(__file__).parents[1] / "data" / "bcw.csv"
 
@@ -61,7 +65,7 @@ def test_fit_and_predict_match_scikit_learn(run):
     _, out, _ = run("fit train.csv --test test.csv -C 2 --sigma 1 --out model")
     assert f"test error       {np.mean(expected != test.y):.2%}" in out
     confusion = pd.crosstab(test.y, expected).to_numpy()
-    assert [line.split()[-3:] for line in out.splitlines()[-3:]] == confusion.astype(str).tolist()
+    assert [line.split()[-5:-2] for line in out.splitlines()[-3:]] == confusion.astype(str).tolist()
     test[["w", "_u", "$v$"]].to_csv("new.csv", index=False, sep=";", decimal=",")
     assert run("predict model new.csv")[1].splitlines() == expected.tolist()
     for rows in (test, test.iloc[:, :3].to_numpy(), "new.csv"):
@@ -110,6 +114,84 @@ def test_a_chosen_kernel_and_a_tuned_threshold_reach_the_saved_model(run):
     assert "(chosen)" in run(command)[1]
 
 
+def write_tables():
+    for name, seed in (("first", 0), ("second", 1)):
+        frame, y = table(seed)
+        frame.assign(y=y).to_csv(f"{name}.csv", index=False)
+    return frame, y
+
+
+def test_the_report_agrees_with_scikit_learn(run):
+    frame, y = write_tables()
+    result = json.loads(run("fit first.csv --test second.csv --out model --json")[1])
+    model, found, rarer = jaxsvm.load("model"), result["test_metrics"], result["rarer_class"]
+    assert rarer == pd.read_csv("first.csv").y.value_counts().idxmin()
+    predicted = model.predict(frame)
+    scores = model.decision_function(frame) * (1 if rarer == "stays" else -1)
+    assert_allclose(found["roc_auc"], metrics.roc_auc_score(y == rarer, scores))
+    assert_allclose(found["average_precision"], metrics.average_precision_score(y == rarer, scores))
+    assert_allclose(found["f1"], metrics.f1_score(y, predicted, pos_label=rarer))
+    assert_allclose(found["precision"]["stays"], np.mean(y[predicted == "stays"] == "stays"))
+    assert_allclose(found["recall"]["leaves"], np.mean(predicted[y == "leaves"] == "leaves"))
+    assert_allclose(result["baseline_error"], np.mean(y == rarer))
+    interval = binomtest(int(sum(predicted != y)), len(y)).proportion_ci(method="wilson")
+    assert_allclose(result["test_error_interval"], interval, atol=1e-5)
+    assert result["beats_baseline"]
+
+    assert list(result["importances"])[:2] == ["plan", "joined"]
+    assert_allclose(model.feature_importances_, [result["importances"][name] for name in frame])
+    assert_allclose(model.feature_importances_.sum(), 1)
+    for scoring in (None, "roc_auc"):
+        drops = permutation_importance(
+            model, frame, y, scoring=scoring, n_repeats=2, random_state=0
+        )
+        assert frame.columns[drops.importances_mean.argmax()] == "plan"
+    lines = run("fit first.csv --test second.csv")[1].splitlines()
+    assert (len(lines) <= 24, max(map(len, lines)) <= 80) == (True, True)
+
+
+def test_a_model_that_is_no_better_than_the_baseline_says_so(run):
+    pd.read_csv("curve.csv").assign(y=np.arange(128) % 16 == 0).to_csv("rare.csv", index=False)
+    status, out, err = run("fit rare.csv")
+    assert (status, "no better than the baseline, by accuracy" in out) == (0, True)
+    assert "--scoring roc_auc" in err.splitlines()[-1]
+
+
+def test_regression_follows_the_targets_spread(run):
+    curve = pd.read_csv("curve.csv")
+    curve.assign(y=1e5 * curve.y + 7e5).to_csv("prices.csv", index=False)
+    small, large = (
+        json.loads(run(f"fit {n}.csv --type svr --json")[1]) for n in ("curve", "prices")
+    )
+    assert_allclose(large["test_error"], small["test_error"], atol=2e-3)
+    assert large["test_error_interval"][1] < 0.6 < large["baseline_error"]
+    assert_allclose(large["test_metrics"]["r2"], 1 - large["test_error"])
+    assert 0 < large["test_metrics"]["mean_absolute_error"] < large["test_rmse"]
+    given = json.loads(run("fit prices.csv --type svr -C 1e5 --epsilon 3 --json")[1])["params"]
+    assert (given["C"], given["epsilon"]) == (1e5, 3)
+
+
+def test_refit_uses_every_row_and_keeps_the_threshold(run):
+    write_tables()
+    command = "tune first.csv --scoring f1 --json --out model"
+    tested, refitted = json.loads(run(command)[1]), json.loads(run(f"{command} --refit")[1])
+    assert refitted == tested | {"n_refit": 128}
+    model = jaxsvm.load("model")
+    X, y = model.transform("first.csv"), pd.read_csv("first.csv").y
+    plain = jaxsvm.SVC(**model.estimator.get_params()).fit(X, y).decision_function(X)
+    assert_allclose(model.decision_function("first.csv"), plain - tested["threshold"], atol=5e-3)
+
+
+def test_export(run):
+    run("fit train.csv --out model")
+    assert run("export model model.onnx")[0] == 0
+    test = pd.read_csv("test.csv").drop(columns="y")
+    columns = {name: test[[name]].to_numpy() for name in test}
+    (labels,) = onnxruntime.InferenceSession("model.onnx").run(["label"], columns)
+    assert labels.tolist() == run("predict model test.csv")[1].splitlines()
+    assert "would overwrite" in run("export model ./model")[2]
+
+
 def test_libsvm_files(run):
     (X, y), (new, new_y) = classes(), classes(seed=1)
     dump_svmlight_file(X, y, "train.svm", zero_based=False)
@@ -134,11 +216,13 @@ def test_libsvm_files(run):
         ("fit train.csv --plot no/out.png", "cannot be written"),
         ("tune train.csv --scoring f1", "needs two classes"),
         ("tune train.csv --cv 1", "at least 2 folds"),
+        ("fit dates.csv", "--day-first or --no-day-first"),
         ("predict train.csv test.csv", "not a jaxsvm model"),
     ],
 )
 def test_a_failure_names_its_cause_and_keeps_the_model(run, command, message):
     Path("one.csv").write_text("a,y\n1,x\n2,x\n")
+    Path("dates.csv").write_text("day,y\n01/02/2020,p\n01/03/2020,q\n")
     Path("model").write_text("earlier")
     status, out, err = run(command + " --out model" * (not command.startswith("predict")))
     assert (status != 0, out, Path("model").read_text()) == (True, "", "earlier")

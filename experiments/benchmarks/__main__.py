@@ -17,6 +17,7 @@ from experiments.benchmarks import (
     programs,
     scale,
     scripts,
+    tables,
     tuning,
 )
 from experiments.benchmarks.sets import Sets
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "auto": auto.auto,
     "scoring": auto.scoring,
     "regression": auto.regression,
+    "tables": tables.tables,
     "xrfm": auto.xrfm,
     "per-feature": tuning.per_feature,
     "sweep": tuning.sweep,
@@ -63,6 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--tables", type=Path, help="a folder of modeldata's tables, as NAME.csv.gz"
     )
+    parser.add_argument("--sentences", type=Path, help="a folder of the sentiment sentences")
     parser.add_argument("--seeds", type=int, default=3, help="splits of each tuning task")
     parser.add_argument(
         "--keep", type=Path, help="a folder in which to keep the peer's grid results"
@@ -87,6 +90,7 @@ def main(arguments: list[str] | None = None) -> None:
                 options.guide,
                 options.figures,
                 options.tables,
+                options.sentences,
             )
         )
 

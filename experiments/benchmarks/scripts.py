@@ -53,7 +53,7 @@ print(json.dumps({{"test_error": 1 - GridSearchCV(SVC(), {GRID}).fit(X, y).score
 """
 
 
-def _run(arguments: list[str], cache: str) -> tuple[Any, float]:
+def run_python(arguments: list[str], cache: str) -> tuple[Any, float]:
     """What a Python process prints as JSON, and its whole time."""
     settings = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
     settings.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -80,7 +80,7 @@ def tuning_script(
 def _on_data(program: str, data: Split) -> tuple[Any, float]:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := f"{folder}/data.npz", **data._asdict())
-        return _run(["-c", program, path], folder)
+        return run_python(["-c", program, path], folder)
 
 
 class Repeated(NamedTuple):
@@ -103,7 +103,7 @@ def command(sets: Sets) -> None:
     def rows() -> Iterator[list[Any]]:
         for number in range(1 if sets.max_rows else ROUNDS):
             with tempfile.TemporaryDirectory() as cache:
-                runs.append([_run(run, cache) for run in (["-c", GRID_ON_FILE], tune, tune)])
+                runs.append([run_python(run, cache) for run in (["-c", GRID_ON_FILE], tune, tune)])
             grid, first, cached = (whole for _, whole in runs[-1])
             yield [number + 1, grid, first, cached, grid / first, grid / cached]
         grid, first, cached = (median(run[k][1] for run in runs) for k in range(3))

@@ -88,9 +88,10 @@ class Sets(NamedTuple):
     guide: Path | None = None  # a folder with the LIBSVM guide's files
     figures: Path | None = None  # a folder for plots
     tables: Path | None = None  # a folder of NAME.csv.gz
+    sentences: Path | None = None  # a folder of NAME_labelled.txt
 
     def table(self, name: str, rows: int | None = None, seed: int = 0) -> Split:
-        """Encoded as by the command line, with 30% to test on. The rarer of two classes is 1."""
+        """Standardised and one-hot, with 30% to test on. The rarer of two classes is 1."""
         assert self.tables is not None
         data = jaxsvm.io.read_data(self.tables / f"{name}.csv.gz", label=LABELS[name])
         y: Any = data.labels

@@ -36,6 +36,7 @@ _EXAMPLES = {
     ),
     "sweep": ("data/bcw.csv --plot grid.png", "train.svm -C 0.1,1,10 --gamma 0.01,0.1 --json"),
     "predict": ("iris.jaxsvm new.csv", "iris.jaxsvm new.csv --probability"),
+    "export": ("iris.jaxsvm iris.onnx",),
 }
 
 
@@ -95,6 +96,7 @@ def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
         add("--drop", metavar="COLUMN", action="append", default=[], help="leave a column out")
         add("--text", metavar="COLUMN", action="append", default=[], help="read as categories")
         add("--exact-text", action="store_true", help="keep Yes, yes and yes. apart")
+        add("--day-first", action=argparse.BooleanOptionalAction, help="how to read 03/04/2021")
         add("--no-scale", action="store_true", help="do not standardise the features")
     add("--encoding", default="utf-8", metavar="NAME", help="utf-8 by default")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
@@ -163,6 +165,7 @@ def _add_result_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--seed", type=int, default=0, help="for the test rows and the folds")
     group.add_argument("--out", metavar="MODEL", help="save the model with its preprocessing")
+    group.add_argument("--refit", action="store_true", help="after testing, refit on all rows")
     group.add_argument("--plot", metavar="IMAGE", help="draw the result, as .png, .svg or .pdf")
     group.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -180,14 +183,19 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         "fit": "fit with given parameters",
         "sweep": "cross-validate a grid of parameters",
         "predict": "print a saved model's prediction for each row",
+        "export": "write a saved model, with its preprocessing, as ONNX",
     }
     for name, summary in summaries.items():
         examples = _examples([(name, example) for example in _EXAMPLES[name]])
         command = commands.add_parser(name, help=summary, description=summary, **examples)
-        if name == "predict":
+        if name in ("predict", "export"):
             command.add_argument(
                 "model", metavar="MODEL", help="a file written by --out, or a LIBSVM model"
             )
+        if name == "export":
+            command.add_argument("file", metavar="FILE", help="the ONNX file to write")
+            continue
+        if name == "predict":
             command.add_argument(
                 "--probability", action="store_true", help="print CSV with each class's probability"
             )
@@ -199,7 +207,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
             _add_result_flags(command)
         _add_file_flags(command, is_training=name != "predict")
     options = parser.parse_args(arguments)
-    if options.command != "predict":
+    if options.command not in ("predict", "export"):
         _refuse_unused(commands.choices[options.command], options)
     return options
 
@@ -215,6 +223,8 @@ def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace)
     for pair in ({"gamma", "sigma"}, {"label", "no_label"}):
         if pair <= given:
             parser.error("give --{} or --{}, not both".format(*sorted(pair)).replace("_", "-"))
+    if options.refit and not options.out:
+        parser.error("--refit needs --out")
     if getattr(options, "cv", 2) < 2:
         parser.error("--cv must be at least 2 folds")
     if not 0 <= options.seed < 2**32:

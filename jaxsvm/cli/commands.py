@@ -11,26 +11,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from scipy import sparse
+from sklearn.base import clone, is_classifier
 
 from jaxsvm.cli.estimators import FOR_COMMAND
-from jaxsvm.cli.summary import as_table, printable, summarise
+from jaxsvm.cli.importances import importances
+from jaxsvm.cli.screen import as_table, printable
+from jaxsvm.cli.summary import summarise
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.libsvm_model import is_libsvm_model, read_indexed_model
 from jaxsvm.io.libsvm_rows import read_rows
+from jaxsvm.io.onnx import write_onnx
 from jaxsvm.io.preprocess import Preprocessor
 from jaxsvm.io.saving import load, write_model
 from jaxsvm.models.multiclass import MAX_CLASSES
 
 
 def run(options: Namespace) -> None:
-    if options.command == "predict":
-        _predict(options)
-    else:
-        _train(options)
+    {"predict": _predict, "export": _export}.get(options.command, _train)(options)
 
 
 def _tell(notes: tuple[str, ...]) -> None:
@@ -62,7 +63,9 @@ def _train(options: Namespace) -> None:
     )
     _check_labels(options, data, options.data)
     parts = _split(options, data)
-    preprocessor = Preprocessor.fit(parts["train"], scale=not options.no_scale)
+    preprocessor = Preprocessor.fit(
+        parts["train"], scale=not options.no_scale, day_first=options.day_first
+    )
     _tell(preprocessor.notes)
     arrays = {name: (preprocessor.transform(part), part.labels) for name, part in parts.items()}
 
@@ -72,10 +75,14 @@ def _train(options: Namespace) -> None:
     if options.probability and not svm.probability:
         svm.set_params(probability=True, warm_start=True).fit(X, y)
     result = summarise(options, estimator, arrays)
+    result["importances"] = importances(svm, X, preprocessor.sources, options.seed)
+    if options.refit:
+        svm = _refitted(estimator, *zip(*arrays.values(), strict=True))
+        result["n_refit"] = svm.shape_fit_[0]
     # Files take their places last, so that a failure anywhere leaves earlier ones as they were.
     with contextlib.ExitStack() as drafts:
         if options.out:
-            model = FileModel(svm, preprocessor, data.schema)
+            model = FileModel(svm, preprocessor, data.schema, result["importances"])
             write_model(model, drafts.enter_context(replacing(options.out)))
         if options.plot:
             from jaxsvm.cli.figures import draw
@@ -83,6 +90,24 @@ def _train(options: Namespace) -> None:
             image = drafts.enter_context(replacing(options.plot))
             draw(options, estimator, X, y, preprocessor.feature_names, image)
         print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
+    if result.get("beats_baseline") is False:
+        _tell((_no_better(options),))
+
+
+def _refitted(estimator: Any, matrices: Any, labels: Any) -> Any:
+    """On all the rows, with the tested model's preprocessing, parameters and threshold."""
+    X = sparse.vstack(matrices, "csr") if sparse.issparse(matrices[0]) else np.vstack(matrices)
+    y = None if any(part is None for part in labels) else np.concatenate(labels)
+    if hasattr(estimator, "_refitted"):
+        return estimator._refitted(X, y)
+    return clone(getattr(estimator, "best_estimator_", estimator)).fit(X, y)
+
+
+def _no_better(options: Namespace) -> str:
+    remedy = "Try `jaxsvm tune --kernel auto`, or find columns that tell more."
+    if options.type.endswith("svc") and not (options.balanced or getattr(options, "scoring", None)):
+        remedy = "If a class is rare, try `jaxsvm tune --kernel auto --scoring roc_auc` or `f1`."
+    return f"warning: On the test rows, the model is no better than a constant prediction. {remedy}"
 
 
 def _check_outputs(options: Namespace) -> None:
@@ -138,6 +163,15 @@ def _split(options: Namespace, data: Dataset) -> dict[str, Dataset]:
         # Rounded down, so that every class keeps a row to train on.
         held[rows[: int(options.test_fraction * len(rows))]] = True
     return {"train": data.take(~held)} | ({"test": data.take(held)} if held.any() else {})
+
+
+def _export(options: Namespace) -> None:
+    if Path(options.file).resolve() == Path(options.model).resolve():
+        raise ValueError(f"{options.file} would overwrite the model")
+    is_libsvm = is_libsvm_model(options.model)
+    write_onnx(
+        read_indexed_model(options.model)[0] if is_libsvm else load(options.model), options.file
+    )
 
 
 def _model_and_rows(options: Namespace) -> tuple[Any, Any]:

@@ -45,9 +45,19 @@ def _gammas(options: Namespace) -> Any:
         )
 
 
+def _in_targets_units(options: Namespace, y: Any) -> dict[str, float]:
+    """LIBSVM's defaults, as if a regression's targets were standardised."""
+    if not options.type.endswith("svr"):
+        return {}
+    spread = float(np.std(y)) or 1.0
+    return {"C": spread} | ({"epsilon": 0.1 * spread} if options.type == "svr" else {})
+
+
 def for_fit(options: Namespace, X: Any, y: Any) -> Any:
     kernel = _kernel(options.kernel, _gammas(options))
-    arguments = _given(options, "C", "nu", "epsilon", "coef0") | kernel
+    arguments = (
+        _in_targets_units(options, y) | _given(options, "C", "nu", "epsilon", "coef0") | kernel
+    )
     return getattr(jaxsvm, CLASSES[options.type])(**arguments)
 
 
@@ -64,8 +74,7 @@ def axes_of_sweep(options: Namespace, y: Any) -> tuple[str, list[float], list[An
         counts = np.unique(y, return_counts=True)[1]
         feasible = 1.8 * counts.min() / (counts.min() + counts.max())  # with room for the folds
         return "nu", options.nu or [nu for nu in NU_GRID if nu < feasible] or [feasible], gammas
-    # A regression's C is in the units of its targets.
-    unit = float(np.std(y)) or 1.0 if options.type != "svc" else 1.0
+    unit = _in_targets_units(options, y).get("C", 1.0)
     return "C", options.C or [unit * C for C in C_GRID], gammas
 
 
@@ -74,8 +83,7 @@ def for_sweep(options: Namespace, X: Any, y: Any) -> Any:
     shared = {name: values} | ({"nu": options.nu} if options.nu else {})
     kernel_grids = (_kernel(options.kernel, gamma) for gamma in gammas)
     grid = [shared | {key: [value] for key, value in kernel.items()} for kernel in kernel_grids]
-    arguments = {"epsilon": 0.1 * float(np.std(y))} if options.type == "svr" else {}
-    arguments |= _given(options, "epsilon", "coef0")
+    arguments = _in_targets_units(options, y) | _given(options, "epsilon", "coef0")
     # Calibration is for the final model alone.
     arguments.pop("probability", None)
     folds = StratifiedKFold if options.type.endswith("svc") else KFold

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from numbers import Integral
@@ -46,8 +47,8 @@ def work_of(X: Any, n_others: int | None = None) -> float:
 
     X need not be valid yet.
     """
-    shape: Any = getattr(X, "shape", [operator.length_hint(X)])
-    n_rows, n_features, *_ = (*shape, 1, 1)
+    shape = getattr(X, "shape", None) or [operator.length_hint(X)]
+    n_rows, n_features = shape[0], math.prod(shape[1:])
     n_numbers = getattr(X, "nnz", n_rows * n_features)
     return float(n_numbers + VALUE_COST * n_rows) * (n_rows if n_others is None else n_others)
 

@@ -1,5 +1,6 @@
 """Estimators that tune their own hyperparameters by gradient descent."""
 
+import copy
 import math
 import time
 import warnings
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
@@ -101,8 +102,7 @@ class _Tuned(OnDevice):
         validate_data(self, *given, skip_check_array=True)
         if n_classes := len(getattr(reader, "classes_", ())) or None:
             self.classes_ = reader.classes_
-        scoring = self.scoring or next(iter(self._metrics))
-        metric = self._metrics[scoring]
+        metric = self._metrics[self._scoring]
         aim = self._aim(metric, targets, np.where(weights > 0, sample_weight, 0), weights)
         seed = seed_of(self.random_state)
         openings = [
@@ -141,10 +141,21 @@ class _Tuned(OnDevice):
         if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
             warnings.warn(
                 f"The tuned model does no better than a constant: its cross-validated "
-                f"{scoring} is {verdict.score:.4g}, against "
+                f"{self._scoring} is {verdict.score:.4g}, against "
                 f"{verdict.constant:.4g}. {self._remedy()}",
                 stacklevel=3,
             )
+
+    def _refitted(self, X: Any, y: Any) -> Any:
+        """A `best_estimator_` of other rows, with the same parameters and threshold."""
+        tuner, threshold = copy.copy(self), getattr(self, "threshold_", None) or 0.0
+        tuner.best_estimator_ = clone(self.best_estimator_).fit(X, y)
+        tuner._finish(self._metrics[self._scoring], Verdict(threshold=threshold))
+        return tuner.best_estimator_
+
+    @property
+    def _scoring(self) -> str:
+        return self.scoring or next(iter(self._metrics))
 
     def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> _Aim:
         """`own` are the sample weights, and `weights` those times any class weights."""

@@ -33,16 +33,21 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
 
 
+def is_missing(cell: str) -> bool:
+    """Among numbers or dates."""
+    return cell.lower() in _MISSING_NUMBER
+
+
 def is_word(cell: str) -> bool:
     """Whether a cell could not stand in a column of numbers."""
-    return cell.lower() not in _MISSING_NUMBER and not is_number(cell)
+    return not is_missing(cell) and not is_number(cell)
 
 
 def to_number(cell: str, decimal: str) -> float | None:
     """The cell's value: NaN if it is missing, None if it is no number."""
     if _NUMBER[decimal].fullmatch(cell):
         return float(cell.translate(_TO_PYTHON[decimal]))
-    return np.nan if cell.lower() in _MISSING_NUMBER else None
+    return np.nan if is_missing(cell) else None
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -9,10 +9,11 @@ import pandas as pd
 
 from jaxsvm.io import cells
 from jaxsvm.io.dataset import Column, Dataset, Options, TableSchema
+from jaxsvm.io.encodings import kind_of
 from jaxsvm.io.wording import counted, listing, quote
 
-# Distinct values of a text column, the label too. More than this means names or free text.
-MAX_CATEGORIES = 1_000
+# Distinct values of a text label. More than this means names or free text.
+MAX_LABELS = 1_000
 # Enough cells to tell numbers from words.
 KIND_SAMPLE = 2_000
 # With fewer rows, distinct or rare values are no sign of anything.
@@ -138,8 +139,11 @@ def to_dataset(
         values = frame[position].rename(name)
         if column["role"] == "dropped" or (like and is_label and values.isna().all()):
             continue
-        if not like and "values" not in column and _holds_text(values, warnings):
-            column["values"] = []
+        if not like and "values" not in column and values.dtype.kind not in "iuf":
+            if not is_label and (kind := kind_of(values)):
+                column["kind"] = kind
+            if "kind" in column or _holds_text(values, warnings):
+                column["values"] = []
         if "values" in column:
             values = _to_text(values, column, exact_text, bool(like), warnings)
         else:
@@ -150,7 +154,7 @@ def to_dataset(
                 warnings += _header_doubts(values)
         else:
             features[name] = values.array
-            if not like and _looks_like_id(values, position):
+            if not like and "kind" not in column and _looks_like_id(values, position):
                 warnings.append(
                     f"{quote(name)} looks like a row id, which a model cannot learn from; "
                     f"leave it out with --drop {position + 1}."
@@ -184,8 +188,6 @@ def _without_unit(words: list[str]) -> list[str]:
 
 
 def _holds_text(values: pd.Series, warnings: list[str]) -> bool:
-    if values.dtype.kind in "iuf":
-        return False
     present = values.dropna()
     sample = present.iloc[:: len(present) // KIND_SAMPLE + 1]
     words = _without_unit([word.strip() for word in sample])
@@ -239,21 +241,22 @@ def _to_text(
     """A categorical with one spelling of each value. In training, `column` records them."""
     name = quote(values.name)
     codes, distinct = pd.factorize(values)
-    if not trained and len(distinct) > MAX_CATEGORIES:
-        remedy = "choose another with --label" if column["role"] == "label" else "use --drop"
+    if not trained and column["role"] == "label" and len(distinct) > MAX_LABELS:
         raise ValueError(
             f"{name} has {len(distinct):,} different text values and the limit is "
-            f"{MAX_CATEGORIES:,}; {remedy}"
+            f"{MAX_LABELS:,}; choose another with --label"
         )
     words = [cells.tidy(w) if isinstance(w, str) else f"{w:.15g}" for w in distinct]
     counts: Counter[str] = Counter()
     for word, count in zip(words, np.bincount(codes[codes >= 0]), strict=True):
         if word not in cells.MISSING:
             counts[word] += count
-    known = column["values"]
+    known, exact = column["values"], exact or "kind" in column
     spelling = {word: word for word in counts} if exact else cells.common_spellings(counts, known)
     categories = sorted(set(spelling.values()))
-    if trained:
+    if "kind" in column:
+        pass  # dates and sentences are not expected to repeat
+    elif trained:
         if unseen := sorted(set(categories) - set(known)):
             warnings.append(f"{name} has values that the training file lacks: {listing(unseen)}.")
     else:

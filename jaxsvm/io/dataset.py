@@ -12,8 +12,9 @@ from scipy import sparse
 class Column(TypedDict):
     name: str
     role: Literal["feature", "label", "dropped"]
-    # Only a text column has values.
+    # Only a column of strings has values, and they are listed only if it has no kind.
     values: NotRequired[list[str]]
+    kind: NotRequired[Literal["date", "text"]]
 
 
 class TableSchema(TypedDict):

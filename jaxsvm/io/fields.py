@@ -13,6 +13,7 @@ from jaxsvm.estimators.one_class import OneClassSVM
 from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.sweep_cv import SweepCV
 from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
+from jaxsvm.io.encoder import TableEncoder
 
 # The attribute behind each field that is not a public one.
 PRIVATE = {
@@ -24,6 +25,8 @@ PRIVATE = {
     "_pair_reports": "_pair_reports",
     "_vote_order": "_vote_order",
     "_costs": "_costs",
+    "_schema": "_schema",
+    "_preprocessor": "_preprocessor",
 }
 
 _INPUT = "n_features_in_ feature_names_in_"
@@ -44,6 +47,7 @@ FIELDS = {
     OneClassSVM: f"{_SVM} offset_",
     TunedSVC: f"{_TUNER} classes_ threshold_",
     TunedSVR: _TUNER,
+    TableEncoder: f"{_INPUT} notes_ _schema _preprocessor",
     SweepCV: "feature_names_in_ cv_results_ best_estimator_ best_params_ best_score_ best_index_ "
     "n_splits_ multimetric_ refit_time_",
 }
@@ -53,7 +57,7 @@ LOCAL = ("device",)
 OPTIONAL = {
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
     *("n_jobs", "pre_dispatch", "error_score", "return_train_score"),
-    *("scoring", "candidates_", "threshold_"),
+    *("scoring", "candidates_", "threshold_", "importances"),
 }
 # What scikit-learn's own steps need, of arguments and of fitted attributes. Others vary by version.
 STEP_FIELDS = {

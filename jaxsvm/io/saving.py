@@ -14,7 +14,7 @@ from jaxsvm.io.atomic import replacing
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.serialiser import ESTIMATORS, decode, encode
 
-FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 2, "model.json"
+FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 3, "model.json"
 # What a damaged archive or description can raise on the way to being an estimator.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),

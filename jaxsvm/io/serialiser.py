@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import typing
 from typing import Any
 
 import jax
@@ -14,7 +15,8 @@ from sklearn.pipeline import Pipeline
 from jaxsvm import kernels
 from jaxsvm.estimators.sweep_cv import scorers_of
 from jaxsvm.io.dataset import Column, SparseSchema, TableSchema
-from jaxsvm.io.fields import FIELDS, estimator_from, fields_of, require
+from jaxsvm.io.encodings import Encoding
+from jaxsvm.io.fields import FIELDS, OPTIONAL, estimator_from, fields_of, require
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.preprocess import Preprocessor
 from jaxsvm.solvers.report import Name, Report
@@ -36,6 +38,7 @@ ESTIMATORS |= _by_name(
 RECORDS = _by_name(
     FileModel, Preprocessor, Report, Name, kernels.Sum, kernels.Product, kernels.Scaled
 )
+RECORDS |= _by_name(*typing.get_args(Encoding))
 RECORDS |= _by_name(
     *_from(kernels, "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed")
 )
@@ -144,8 +147,10 @@ def decode(node: Any, arrays: Any) -> Any:
 
 
 def _record(cls: Any, fields: dict[str, Any]) -> Any:
+    if cls is Preprocessor:
+        fields = Preprocessor.upgraded(fields)
     if dataclasses.is_dataclass(cls):
-        require((field.name for field in dataclasses.fields(cls)), fields)
+        require((f.name for f in dataclasses.fields(cls) if f.name not in OPTIONAL), fields)
     if cls is FileModel:
         schema = fields["schema"]
         kind = TableSchema if schema["kind"] == "table" else SparseSchema

@@ -1,5 +1,3 @@
-import dataclasses
-import json
 import tracemalloc
 
 import numpy as np
@@ -13,8 +11,9 @@ TABLE = "a,colour,fixed,y\n1,red,7,p\n2,blue,7,q\n9,red,7,p\n?,?,7,q\n100,pink,8
 def test_only_the_training_rows_are_learnt_from(read):
     data = read(TABLE)
     fitted = Preprocessor.fit(data.take(slice(4)), scale=False)
-    assert fitted.feature_names == ["a", "fixed", "colour=red", "colour=blue"]
-    assert fitted.transform(data)[3:].tolist() == [[2, 7, 1, 0], [100, 8, 0, 0]]
+    marks = ["colour is missing", "a is missing"]
+    assert fitted.feature_names == ["a", "fixed", "colour=red", "colour=blue", *marks]
+    assert fitted.transform(data)[3:].tolist() == [[2, 7, 0, 0, 1, 1], [100, 8, 0, 0, 0, 0]]
     assert "1 missing cell of 'a'" in fitted.notes[0]
 
 
@@ -51,20 +50,10 @@ def test_wide_data_stays_sparse_and_costs_no_memory_by_width(read):
 
 
 def test_many_categories_give_a_sparse_matrix(read):
-    data = read("a,town,y\n" + "".join(f"{i % 2 * 4},t{i:03},1\n" for i in range(600)))
+    data = read("a,town,y\n" + "".join(f"{i % 2 * 4},t{i % 600:03},1\n" for i in range(3000)))
     matrix = Preprocessor.fit(data).transform(data)
-    assert (matrix.format, matrix.shape) == ("csr", (600, 601))
-    assert matrix[1].toarray()[0, :4].tolist() == [2, 0, 1, 0]
-
-
-def test_state_survives_json(read):
-    data = read(TABLE)
-    fitted = Preprocessor.fit(data)
-    state = {
-        name: value if isinstance(value, np.ndarray) else json.loads(json.dumps(value))
-        for name, value in dataclasses.asdict(fitted).items()
-    }
-    np.testing.assert_array_equal(Preprocessor(**state).transform(data), fitted.transform(data))
+    assert (matrix.format, matrix.shape) == ("csr", (3000, 601))
+    assert matrix[1].toarray()[0, :4].tolist() == [1, 0, 1, 0]
 
 
 def test_other_columns_are_refused(read):

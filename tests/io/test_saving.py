@@ -129,7 +129,9 @@ def test_damage_gets_a_clear_error_or_changes_nothing(saved):
             assert str(saved) in str(error)  # noqa: PT017
 
 
-@pytest.mark.parametrize("name", ["v2-class-weights", "v1-command-line", "v1-sweep-pipeline"])
+@pytest.mark.parametrize(
+    "name", ["v2-class-weights", "v1-command-line", "v3-table-pipeline", "v1-sweep-pipeline"]
+)
 def test_a_missing_key_is_refused_at_loading_or_changes_nothing(name, tmp_path):
     def objects(node):
         if isinstance(node, dict):
@@ -166,8 +168,8 @@ def test_foreign_and_newer_files(saved, tmp_path):
     for name in ("arrays.npz", "pickle"):
         with pytest.raises(ValueError, match="not a jaxsvm model"):
             jaxsvm.load(tmp_path / name)
-    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 2', b'"version": 3'))
-    with pytest.raises(ValueError, match="newer format 3"):
+    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 3', b'"version": 4'))
+    with pytest.raises(ValueError, match="newer format 4"):
         jaxsvm.load(saved)
 
 

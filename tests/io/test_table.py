@@ -158,7 +158,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, message, o
         (CLEAN, {"encoding": "klingon"}, "not a known"),
         (CLEAN, {"name": "data.csv.gz"}, "gzip"),
         (CLEAN, {"name": "data.xlsx"}, "save the sheet as CSV"),
-        ("a,y\n" + "".join(f"n{i},1\n" for i in range(1001)), {}, "limit is 1,000; use --drop"),
+        ("a,y\n" + "".join(f"1,n{i}\n" for i in range(1001)), {}, "limit is 1,000; choose"),
         ("1," * 100_001 + "1", {"separator": ","}, "limit is 100,000"),
     ],
     ids=lambda value: str(value)[:30],

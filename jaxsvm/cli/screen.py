@@ -1,0 +1,101 @@
+"""A command's result as text that fits one screen."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+# A wider confusion matrix would not fit a terminal; --json has it whole.
+MOST_CLASSES_SHOWN = 12
+COLUMNS_SHOWN, LONGEST_NAME = 5, 40
+_METRICS = {
+    "roc_auc": "AUC",
+    "average_precision": "average precision",
+    "f1": "F1",
+    "f1_macro": "macro F1",
+    "balanced_accuracy": "balanced accuracy",
+    "root_mean_squared_error": "RMSE",
+    "mean_absolute_error": "MAE",
+    "r2": "R²",
+}
+_MEANINGS = {"one-class": " are outliers", "svr": " of the variance", "nu-svr": " of the variance"}
+
+
+def printable(label: Any) -> str:
+    """On one line, and with nothing that a terminal would take as a command."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{min(value):.4g} to {max(value):.4g}, by feature"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return "-" if value is None else str(value)
+
+
+def _listed(title: str, values: Iterator[str]) -> Iterator[tuple[str, str]]:
+    return zip(itertools.chain([title], itertools.repeat("")), values, strict=False)
+
+
+def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield from ((name, _shown(value)) for name, value in result["params"].items())
+    if "points_tried" in result:
+        yield "points tried", str(result["points_tried"])
+    losses = {
+        c["kernel"] + " by feature" * c["per_feature"]: f"{c['loss'] or 0:.3g}"
+        + " (chosen)" * c["chosen"]
+        for c in result.get("candidates", ())
+        if c["loss"] is not None
+    }
+    pairs = [f"{name} {loss}" for name, loss in losses.items()]
+    yield from _listed(
+        "their losses", (", ".join(pairs[k : k + 3]) for k in range(0, len(pairs), 3))
+    )
+    if "scoring" in result:
+        yield "cross-validated", f"{result['scoring']} {_shown(result['validation_score'])}"
+    yield "support vectors", f"{result['n_support']} of {result['n_train']}"
+    if "n_refit" in result:
+        yield "saved model", f"refitted on all {result['n_refit']} rows"
+    leading = itertools.islice((result["importances"] or {}).items(), COLUMNS_SHOWN)
+    shares = (f"{share:3.0%} {printable(name)[:LONGEST_NAME]}" for name, share in leading if share)
+    yield from _listed("relies most on", shares)
+
+
+def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    meaning = _MEANINGS.get(result["type"], "")
+    for part in ("train", "test"):
+        if (error := result[f"{part}_error"]) is not None:
+            interval = result.get(f"{part}_error_interval")
+            doubt = ", 95% interval {:.1%} to {:.1%}".format(*interval) if interval else ""
+            yield f"{part} error", f"{error:.2%}{meaning} ({result[f'n_{part}']} rows{doubt})"
+    if result["baseline_error"] is not None:
+        constant = "the commonest class" if "classes" in result else "the mean"
+        yield "baseline error", f"{result['baseline_error']:.2%}, by always predicting {constant}"
+    found = result["test_metrics"] or {}
+    values = [f"{title} {_shown(found[name])}" for name, title in _METRICS.items() if name in found]
+    if "rarer_class" in result:
+        values[2] += f" for {printable(result['rarer_class'])[:LONGEST_NAME]}"
+    yield from _listed(
+        "test metrics", (", ".join(values[k : k + 3]) for k in range(0, len(values), 3))
+    )
+    if result.get("beats_baseline") is False:
+        yield "verdict", f"no better than the baseline, by {result['judged_by']}"
+
+
+def _confusion(result: dict[str, Any]) -> list[str]:
+    names = [printable(label) for label in result["classes"]]
+    cells = [[f"{'test' if result['n_test'] else 'train'} rows: true \\ predicted", *names]]
+    cells += ([name, *map(str, row)] for name, row in zip(names, result["confusion"], strict=True))
+    for metric in ("precision", "recall") if result["test_metrics"] else ():
+        values = ("-" if v is None else f"{v:.0%}" for v in result["test_metrics"][metric].values())
+        for row, cell in zip(cells, [metric, *values], strict=True):
+            row.append(cell)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.rjust, row, widths)) for row in cells]
+
+
+def as_table(result: dict[str, Any]) -> str:
+    lines = [f"{name:<17}{value}" for name, value in (*_model_rows(result), *_error_rows(result))]
+    if 0 < len(result.get("classes", ())) <= MOST_CLASSES_SHOWN:
+        lines += ["", *_confusion(result)]
+    return "\n".join(lines)

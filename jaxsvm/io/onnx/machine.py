@@ -1,0 +1,173 @@
+"""From the SVM's features to its scores, probabilities and labels."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier, is_regressor
+
+from jaxsvm import kernels
+from jaxsvm.io.onnx.graph import Output, Value
+from jaxsvm.models.calibration import LEAST_PROBABILITY
+from jaxsvm.models.tasks import class_pairs, pair_numbers
+
+# Up to this squared size, in widths, the expanded square leaves RBF's values eleven digits.
+LARGEST_EXPANDED = 1e5
+
+
+def outputs(svm: Any, X: Value) -> dict[str, Output]:
+    scores = _scores(svm, X)
+    if is_classifier(svm):
+        return _classified(svm, scores)
+    score = Output(scores.Squeeze([1]), float, ())
+    if is_regressor(svm):
+        return {"label": score, "scores": score}
+    label = score.value.GreaterOrEqual(0.0).Where(1, -1)
+    return {"label": Output(label, np.int64, ()), "scores": score}
+
+
+def _dense(X: Any) -> np.ndarray:
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+
+
+def _scores(svm: Any, X: Value) -> Value:
+    """Rows × pairs, positive for a pair's first class; or rows × 1."""
+    if svm._function is not None:
+        raise ValueError("A kernel function cannot be exported to ONNX, since it is code.")
+    coef, bias = svm._sign * _dense(svm.dual_coef_), svm._sign * svm.intercept_
+    if type(svm._kernel) is kernels.Linear:
+        X.graph.reserve(8 * len(bias) * svm.support_vectors_.shape[1])
+        return X @ (svm._sign * _dense(svm.coef_).T) + bias
+    if not len(svm.support_):
+        return X.sum(1) * 0.0 + bias
+    if isinstance(svm._kernel, kernels.Precomputed):
+        K = X.Gather(svm.support_.astype(np.int64), axis=1)
+    else:
+        X.graph.reserve(8 * int(np.prod(svm.support_vectors_.shape)))
+        K = _kernel_matrix(svm._kernel, X, _dense(svm.support_vectors_))
+    if len(coef) == 1:
+        return K @ coef.T + bias
+
+    # Each class's support vectors add to its own pairs, as in `models.multiclass`.
+    ends, (first, second) = np.cumsum(svm.n_support_).tolist(), class_pairs(len(coef) + 1)
+    by_class = [
+        K.Slice([start], [end], [1]) @ coef[:, start:end].T
+        for start, end in zip([0, *ends[:-1]], ends, strict=True)
+    ]
+    shares = X.graph.node("Concat", *by_class, axis=1)
+    of_first = shares.Gather(first * len(coef) + second - 1, axis=1)
+    return of_first + shares.Gather(second * len(coef) + first, axis=1) + bias
+
+
+def _kernel_matrix(kernel: Any, X: Value, Z: np.ndarray) -> Value:
+    def parameter(name: str) -> np.ndarray:
+        return np.asarray(getattr(kernel, name), float)
+
+    match type(kernel):
+        case kernels.Sum:
+            return _kernel_matrix(kernel.left, X, Z) + _kernel_matrix(kernel.right, X, Z)
+        case kernels.Product:
+            return _kernel_matrix(kernel.left, X, Z) * _kernel_matrix(kernel.right, X, Z)
+        case kernels.Scaled:
+            return _kernel_matrix(kernel.kernel, X, Z) * parameter("weight")
+        case kernels.Linear:
+            return X @ Z.T
+        case kernels.Polynomial:
+            return (X @ Z.T * parameter("gamma") + parameter("coef0")).Pow(parameter("degree"))
+        case kernels.Sigmoid:
+            return (X @ Z.T * parameter("gamma") + parameter("coef0")).Tanh()
+        case kernels.Laplacian:
+            return _distances(X, Z, parameter("gamma"), power=1).Neg().Exp()
+        case kernels.Exponential:
+            return _distances(X, Z, 0.5 / parameter("sigma") ** 2, power=2).Sqrt().Neg().Exp()
+        case kernels.RBF:
+            return _squared_distances(X, Z, 0.5**0.5 / parameter("sigma")).Neg().Exp()
+    raise ValueError(f"The kernel {type(kernel).__name__} cannot be exported, since it is code.")
+
+
+def _distances(X: Value, Z: np.ndarray, scale: np.ndarray, power: int) -> Value:
+    """Σₖ |(xₖ − zₖ) · scaleₖ| ^ power, for one x at a time so that memory stays that of Z."""
+    weights = np.broadcast_to(scale**power, Z.shape[1:])
+
+    def from_row(x: Value) -> Value:
+        differences = x - Z
+        return (differences.Abs() if power == 1 else differences * differences) @ weights
+
+    return X.graph.scan(from_row, X)
+
+
+def _squared_distances(X: Value, Z: np.ndarray, scale: np.ndarray) -> Value:
+    """By a matrix product, unless far rows would make that cancel."""
+    centre = np.median(Z, axis=0)
+    z = (Z - centre) * scale
+    if (sizes := (z * z).sum(axis=1)).max() > LARGEST_EXPANDED:
+        return _distances(X, Z, scale, power=2)
+    x = (X - centre) * scale
+    return (x * x).sum(1) + sizes - x @ (2 * z.T)
+
+
+def _against_each(pairwise: Value, n_classes: int, reverse: Value) -> Value:
+    """As in `models.multiclass`."""
+    numbers, above = pair_numbers(n_classes), np.triu(np.ones((n_classes, n_classes)), 1)
+    return pairwise.Gather(numbers, axis=1) * above + reverse.Gather(numbers, axis=1) * above.T
+
+
+def _votes(wins: Value, n_classes: int) -> Value:
+    return _against_each(wins, n_classes, 1.0 - wins).sum(2, keepdims=False)
+
+
+def _tally(scores: Value, n_classes: int) -> Value:
+    confidence = _against_each(scores, n_classes, scores.Neg()).sum(2, keepdims=False)
+    votes = _votes(0.5 * (scores.Sign() + 1.0), n_classes)
+    return votes + confidence / (3.0 * (confidence.Abs() + 1.0))
+
+
+def _log_sigmoid(logits: Value) -> Value:
+    return logits.Min(0.0) - (logits.Abs().Neg().Exp() + 1.0).Log()
+
+
+def _log_probabilities(logits: Value, k: int) -> Value:
+    """`models.calibration.couple`. ONNX has no linear solve, so it is Gauss–Jordan elimination."""
+    if k == 2:
+        return _log_sigmoid(logits * [1.0, -1.0])
+    wins = _log_sigmoid(logits).Exp().Clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    r = _against_each(wins, k, 1.0 - wins)
+    Q = (r * r).sum(1) * np.eye(k) - r * r.Transpose(perm=[0, 2, 1]) + 1.0
+
+    def eliminate(system: Value, unit: Value) -> Value:
+        """Q is positive definite, so it needs no pivoting."""
+        across, down = unit.Unsqueeze([0]), unit.Unsqueeze([1])
+        column = system.Slice([0], [k], [2]) @ down
+        return system - (column - down) * ((across @ system) / (across @ column))
+
+    with_ones = Q @ np.eye(k, k + 1) + np.eye(k + 1)[k]
+    p = logits.graph.scan(eliminate, np.eye(k), with_ones).Gather(k, axis=2)
+    p = (p / p.sum(1)).Max(np.finfo(float).eps)
+    return (p / p.sum(1)).Log()
+
+
+def _classified(svm: Any, scores: Value) -> dict[str, Output]:
+    """As `_decisions` and `_predictions` of the classifiers."""
+    k, (first, second), found = len(svm.classes_), class_pairs(len(svm.classes_)), {}
+    standings = _tally(scores, k)
+    if len(svm.probA_):
+        logs = _log_probabilities(scores * -svm.probA_ - svm.probB_, k)
+        found["probabilities"] = Output(logs.Exp(), float, (k,))
+        if svm.break_ties:
+            standings = logs + np.log(svm._costs)
+            scores = standings.Gather(first, axis=1) - standings.Gather(second, axis=1)
+    if k == 2:
+        decisions = Output(scores.Neg().Squeeze([1]), float, ())
+    elif svm.decision_function_shape == "ovr":
+        decisions = Output(standings, float, (k,))
+    else:
+        decisions = Output(scores, float, (len(first),))
+    if not svm.break_ties:
+        rank = np.argsort(svm._vote_order)
+        wins_a_tie = 0.5 * np.sign(rank[first] - rank[second])
+        standings = _votes((scores.Sign() + wins_a_tie > 0.0).as_numbers(), k) - rank / k
+    classes = np.array(svm.classes_.tolist())
+    if classes.dtype.kind not in "Uifb":
+        raise ValueError(f"Labels of type {svm.classes_.dtype} cannot be exported to ONNX.")
+    label = scores.graph.node("Gather", classes, standings.ArgMax(axis=1, keepdims=0))
+    return {"label": Output(label, classes.dtype, ()), "scores": decisions} | found
