@@ -67,6 +67,8 @@ def split_rows(lines: Lines, separator: str, start: int = 0) -> Iterator[Row]:
     rest = (lines[index] for index in range(start, len(lines)))
     if separator == WHITESPACE:
         rest = (line.replace("\t", " ").strip() for line in rest)
+    if separator == "\t":
+        rest = (_with_lone_quotes_as_text(lines, index) for index in range(start, len(lines)))
     reader = csv.reader((line + "\n" for line in rest), delimiter=separator, skipinitialspace=True)
     line = start + 1
     try:
@@ -78,6 +80,18 @@ def split_rows(lines: Lines, separator: str, start: int = 0) -> Iterator[Row]:
             f"line {line} has a cell of over {csv.field_size_limit():,} characters; "
             "look for an unclosed quote, or give --separator"
         ) from None
+
+
+def _with_lone_quotes_as_text(lines: Lines, index: int) -> str:
+    """Tab-separated files seldom quote, so a line as whole as its neighbours is a row."""
+    line = lines[index]
+    if line.count('"') % 2 == 0:
+        return line
+    first = max(min(index - 1, len(lines) - 3), 0)
+    counts = {lines[k].count("\t") for k in range(first, min(first + 3, len(lines)))}
+    if counts != {line.count("\t") or None}:
+        return line
+    return "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.split("\t"))
 
 
 def find_layout(lines: Lines, options: Options, like: TableSchema | None) -> Layout:

@@ -252,3 +252,8 @@ def test_random_tables_are_read_back(read):
             writer.writerow([*(str(x).replace(".", decimal) for x in row), label])
         data = read(text.getvalue())
         assert (rows(data), data.labels.tolist()) == (numbers, labels), text.getvalue()
+
+
+def test_a_lone_quote_in_a_tab_separated_file_is_text(read):
+    data = read('say\ty\nfine\t1\n" it is "so" good\t1\nbad\t0\n"two\nlines"\t0\nok\t1\n')
+    assert list(data.features["say"]) == ["fine", '" it is "so" good', "bad", "two lines", "ok"]
