@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxsvm.io.columns import choose_columns, to_dataset
 from jaxsvm.io.dataset import Dataset, Options, TableSchema
+from jaxsvm.io.encodings import kind_of
 from jaxsvm.io.layout import MAX_COLUMNS
 from jaxsvm.io.lines import Lines
 from jaxsvm.io.wording import counted, quote
@@ -40,6 +41,9 @@ def read_arff(lines: Lines, options: Options, like: TableSchema | None) -> Datas
         if kind == "REAL":
             frame[position] = frame[position].astype(float)
         elif not like and not (is_numbered and column["role"] == "label"):
+            is_open = kind == "STRING" and column["role"] == "feature" and "values" not in column
+            if is_open and (found := kind_of(frame[position])):
+                column["kind"] = found
             column["values"] = []
     # The file lists its values, so two spellings are two values.
     return to_dataset(frame, columns, True, replace(options, exact_text=True, decimal="."), like)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from jaxsvm.io.preprocess import Preprocessor
+
 HEADER = """% Trees
 @relation trees
 @attribute height real
@@ -67,3 +69,9 @@ def test_sparse_rows_have_a_limit(read, monkeypatch):
     monkeypatch.setattr("jaxsvm.io.arff.MAX_FILLED_CELLS", 7)
     with pytest.raises(ValueError, match="7 cells in sparse rows"):
         read(HEADER + "{0 1}\n{0 2}\n", "trees.arff")
+
+
+def test_a_date_attribute_becomes_days(read):
+    head = "@relation r\n@attribute day date\n@attribute y {p,q}\n@data\n"
+    data = read(head + "1970-01-03T00:00:00,p\n1970-01-04T12:00:00,q\n", name="data.arff")
+    assert Preprocessor.fit(data, scale=False).transform(data).tolist() == [[2], [3.5]]
