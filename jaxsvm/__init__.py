@@ -17,6 +17,9 @@ _MODULE_OF = {
     "fit_nu_svr": "models.fit",
     "fit_one_class": "models.fit",
     "fit_multiclass": "models.multiclass",
+    "fit_linear": "models.linear",
+    "LinearSVC": "estimators.linear",
+    "LinearSVR": "estimators.linear",
     "Model": "models.model",
     "MulticlassModel": "models.multiclass",
     "Report": "solvers.report",
@@ -41,6 +44,7 @@ _MODULE_OF = {
 if TYPE_CHECKING:
     from jaxsvm import kernels
     from jaxsvm.estimators.classifiers import SVC, NuSVC
+    from jaxsvm.estimators.linear import LinearSVC, LinearSVR
     from jaxsvm.estimators.one_class import OneClassSVM
     from jaxsvm.estimators.regressors import SVR, NuSVR
     from jaxsvm.estimators.sweep_cv import SweepCV
@@ -55,6 +59,7 @@ if TYPE_CHECKING:
         fit_svc,
         fit_svr,
     )
+    from jaxsvm.models.linear import fit_linear
     from jaxsvm.models.model import Model
     from jaxsvm.models.multiclass import MulticlassModel, fit_multiclass
     from jaxsvm.problem.objectives import dual_objective, kkt_residuals, primal_objective
@@ -65,6 +70,8 @@ if TYPE_CHECKING:
 __all__ = [
     "SVC",
     "SVR",
+    "LinearSVC",
+    "LinearSVR",
     "Model",
     "MulticlassModel",
     "NuSVC",
@@ -76,6 +83,7 @@ __all__ = [
     "TunedSVC",
     "TunedSVR",
     "dual_objective",
+    "fit_linear",
     "fit_multiclass",
     "fit_nu_svc",
     "fit_nu_svr",

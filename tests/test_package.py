@@ -6,9 +6,9 @@ from pathlib import Path
 import jaxsvm
 
 ROOT = Path(__file__).parents[1]
-LAYERS = (
-    "native runtime rows kernels problem solvers implicit models selection estimators io plot cli"
-)
+LAYERS = """
+native runtime rows kernels problem solvers implicit primal models selection estimators io plot cli
+"""
 
 
 def imports_of(path):

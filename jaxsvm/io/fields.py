@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from jaxsvm.estimators.classifiers import SVC, NuSVC
+from jaxsvm.estimators.linear import LinearSVC, LinearSVR
 from jaxsvm.estimators.one_class import OneClassSVM
 from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.sweep_cv import SweepCV
@@ -45,6 +46,8 @@ FIELDS = {
     SVR: _SVM,
     NuSVR: _SVM,
     OneClassSVM: f"{_SVM} offset_",
+    LinearSVC: f"{_INPUT} coef_ intercept_ n_iter_ report_ classes_",
+    LinearSVR: f"{_INPUT} coef_ intercept_ n_iter_ report_",
     TunedSVC: f"{_TUNER} classes_ threshold_",
     TunedSVR: _TUNER,
     TableEncoder: f"{_INPUT} notes_ _schema _preprocessor",

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -101,6 +102,24 @@ class SparseRows(eqx.Module):
         """Σₖ term(X[i, k]) of a whole matrix, for a term that is 0 at 0."""
         sums = term(self.segments.values).sum(axis=1)
         return add_at(jnp.zeros(len(self.first), self.dtype), self._owners(), sums, is_sorted=True)
+
+    def times(self, w: Array) -> Array:
+        """X @ w of a whole matrix."""
+        return self.scale_columns(w).row_sums(lambda values: values)
+
+    def squared(self) -> "SparseRows":
+        return self._with_values(self.segments.values**2)
+
+    def to_scipy(self) -> Any:
+        """A whole matrix of known values, as CSR."""
+        from scipy import sparse
+
+        values, columns, vocabulary = map(np.asarray, jax.tree.leaves(self.segments))
+        starts = SEGMENT_LENGTH * np.append(0, np.cumsum(self.count))
+        indices = vocabulary.take(columns.ravel(), mode="clip").clip(max=self.n_features - 1)
+        X = sparse.csr_array((values.flatten(), indices, starts), self.shape)
+        X.eliminate_zeros()
+        return X
 
     def combine_rows(self, coef: Array) -> Array:
         """coef @ X of a whole matrix."""

@@ -101,8 +101,10 @@ class Watch:
 class Follower:
     """Follows `count` QPs. Their progress is the share of the digits needed that are gained."""
 
-    def __init__(self, watch: Watch, tol: Array, count: int) -> None:
-        self.watch, self.tol, self.count = watch, tol, count
+    def __init__(
+        self, watch: Watch, tol: Array, count: int, measure: str = "KKT violation"
+    ) -> None:
+        self.watch, self.tol, self.count, self.measure = watch, tol, count, measure
         self.first_violation, self.percent, self.gave_up = math.nan, 0, False
 
     def __call__(self, violation: Array) -> bool:
@@ -136,6 +138,6 @@ class Follower:
             self.first_violation = max(violation, 2 * tol)
         gained = math.log(self.first_violation / max(violation, tol))
         percent = max(int(100 * gained / math.log(self.first_violation / tol)), self.percent)
-        self.watch.bar.set_postfix_str(f"KKT violation {violation:.1e}", refresh=False)
+        self.watch.bar.set_postfix_str(f"{self.measure} {violation:.1e}", refresh=False)
         self.watch.advance(self.count * (percent - self.percent))
         self.percent = percent

@@ -88,6 +88,12 @@ def test_tuned_models_keep_their_threshold(agrees):
     agrees(jaxsvm.SweepCV(SVR(), {"C": [1, 2]}).fit(*curve()), NEW)
 
 
+def test_primal_models(agrees):
+    agrees(jaxsvm.LinearSVC().fit(X, Y).sparsify(), NEW)
+    agrees(jaxsvm.LinearSVC(fit_intercept=False).fit(*classes(4)), NEW)
+    agrees(jaxsvm.LinearSVR().fit(*curve()), NEW)
+
+
 def test_unusual_inputs(agrees):
     agrees(SVC(kernel="precomputed").fit(rbf(X, X, 0.5), Y), rbf(NEW, X, 0.5))
     agrees(SVC().fit(sparse.csr_array(X), Y), NEW)

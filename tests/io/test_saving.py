@@ -38,6 +38,8 @@ CASES = {
         X,
         Y,
     ),
+    "primal": (jaxsvm.LinearSVC("l1"), FRAME, NAMES),
+    "primal regression": (jaxsvm.LinearSVR(fit_intercept=False), X, Y),
     "one class": (jaxsvm.OneClassSVM(), X, None),
     "tuned": (jaxsvm.TunedSVC(cv=KFold(5, shuffle=True, random_state=0), max_steps=0), X, Y),
     "sweep": (

@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.base import BaseSVM
+from jaxsvm.estimators.linear import LinearSVC, LinearSVR
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.encoder import TableEncoder
 from jaxsvm.io.file_model import FileModel
@@ -25,7 +26,7 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     from jaxsvm.io.onnx.graph import Graph
 
     *steps, svm = _steps(model)
-    if not isinstance(svm, BaseSVM):
+    if not isinstance(svm, BaseSVM | LinearSVC | LinearSVR):
         raise ValueError(f"A {type(svm).__name__} cannot be exported: it is no SVM of jaxsvm's.")
     graph, first = Graph(), [*steps, svm][0]
     if isinstance(first, FileModel):
@@ -33,7 +34,7 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     elif isinstance(first, TableEncoder):
         X, steps = inputs.preprocessed(graph, first._preprocessor, first._schema), steps[1:]
     else:
-        X = graph.input("X", float, getattr(first, "n_features_in_", svm._model.X.shape[1]))
+        X = graph.input("X", float, getattr(first, "n_features_in_", 0) or svm._model.X.shape[1])
     for step in steps:
         X = inputs.scaled(X, step)
     content = graph.serialised(machine.outputs(svm, X))

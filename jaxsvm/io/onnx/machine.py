@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
 from jaxsvm import kernels
+from jaxsvm.estimators.base import BaseSVM
 from jaxsvm.io.onnx.graph import Output, Value
 from jaxsvm.models.calibration import LEAST_PROBABILITY
 from jaxsvm.models.tasks import class_pairs, pair_numbers
@@ -16,9 +17,12 @@ LARGEST_EXPANDED = 1e5
 
 
 def outputs(svm: Any, X: Value) -> dict[str, Output]:
-    scores = _scores(svm, X)
+    if isinstance(svm, BaseSVM):
+        scores = _scores(svm, X)
+    else:
+        scores = X @ np.atleast_2d(_dense(svm.coef_)).T + svm.intercept_
     if is_classifier(svm):
-        return _classified(svm, scores)
+        return (_classified if isinstance(svm, BaseSVM) else _one_against_rest)(svm, scores)
     score = Output(scores.Squeeze([1]), float, ())
     if is_regressor(svm):
         return {"label": score, "scores": score}
@@ -166,8 +170,19 @@ def _classified(svm: Any, scores: Value) -> dict[str, Output]:
         rank = np.argsort(svm._vote_order)
         wins_a_tie = 0.5 * np.sign(rank[first] - rank[second])
         standings = _votes((scores.Sign() + wins_a_tie > 0.0).as_numbers(), k) - rank / k
+    return {"label": _label(svm, standings), "scores": decisions} | found
+
+
+def _one_against_rest(svm: Any, scores: Value) -> dict[str, Output]:
+    if (k := len(svm.classes_)) > 2:
+        return {"label": _label(svm, scores), "scores": Output(scores, float, (k,))}
+    score = Output(scores.Squeeze([1]), float, ())
+    return {"label": _label(svm, scores * [-1.0, 1.0]), "scores": score}
+
+
+def _label(svm: Any, standings: Value) -> Output:
     classes = np.array(svm.classes_.tolist())
     if classes.dtype.kind not in "Uifb":
         raise ValueError(f"Labels of type {svm.classes_.dtype} cannot be exported to ONNX.")
-    label = scores.graph.node("Gather", classes, standings.ArgMax(axis=1, keepdims=0))
-    return {"label": Output(label, classes.dtype, ()), "scores": decisions} | found
+    label = standings.graph.node("Gather", classes, standings.ArgMax(axis=1, keepdims=0))
+    return Output(label, classes.dtype, ())

@@ -1,0 +1,145 @@
+"""Linear SVMs in the primal, with LIBLINEAR's objectives."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxsvm.kernels import Linear
+from jaxsvm.primal import newton
+from jaxsvm.primal.derivative import differentiable
+from jaxsvm.primal.features import Features
+from jaxsvm.primal.terms import L1, L2, Loss, TubeLoss
+from jaxsvm.problem.inputs import Inputs, one_of
+from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.control import (
+    as_arrays,
+    bookkeeping,
+    in_numpy,
+    is_traced,
+    library_for,
+    steering,
+    under_jit,
+    xp,
+)
+from jaxsvm.solvers.report import Report, Status
+from jaxsvm.solvers.settings import Goal, settings_and_watch
+from jaxsvm.solvers.watch import Watch
+
+CLASS_LOSSES = ("squared_hinge", "hinge")
+REGRESSION_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
+
+
+class LinearModel(eqx.Module):
+    """f(x) = ⟨weights, x⟩ + bias."""
+
+    weights: Array
+    bias: Array
+    report: Report
+    is_classifier: bool = eqx.field(static=True)
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """f(x) for each row of X."""
+        rows = as_matrix(X, "X")
+        if self.weights.ndim != 1:
+            raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
+        if rows.shape[1] != len(self.weights):
+            raise ValueError(
+                f"X has {rows.shape[1]} columns, but the model has {len(self.weights)}."
+            )
+        with jax.default_matmul_precision("highest"):
+            is_sparse = isinstance(rows, SparseRows)
+            return self.bias + (
+                rows.times(self.weights) if is_sparse else jnp.dot(rows, self.weights)
+            )
+
+    def predict(self, X: ArrayLike) -> Array:
+        """A classifier's +1 where f > 0 and −1 elsewhere; f itself for a regression."""
+        scores = self.decision_function(X)
+        return jnp.where(scores == 0, -1, jnp.sign(scores)) if self.is_classifier else scores
+
+
+def fit_linear(
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike = 1.0,
+    *,
+    loss: str = "squared_hinge",
+    penalty: str = "l2",
+    epsilon: ArrayLike = 0.0,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    intercept_scaling: ArrayLike = 1.0,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    max_time: float | None = None,
+    verbose: bool | None = None,
+) -> LinearModel:
+    """Minimise ½‖w‖², or ‖w‖₁, + C Σ weightᵢ loss(yᵢ, f(xᵢ)), until the duality gap is under `tol`.
+
+    The bias is the weight of a feature that is always `intercept_scaling`, and is penalised too.
+    The hinge losses take y in {−1, +1}.
+    """
+    one_of("loss", loss, CLASS_LOSSES + REGRESSION_LOSSES)
+    inputs, is_classifier = Inputs(Linear(), X, sample_weight), loss in CLASS_LOSSES
+    targets = inputs.signs(y) if is_classifier else inputs.per_row("y", y)
+    tube = inputs.not_negative("epsilon", epsilon)
+    if is_classifier:
+        inputs.require("epsilon is for the regression losses.", lambda tube: tube == 0, tube)
+    price = inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (np.inf > C))
+    constant = inputs.positive("intercept_scaling", intercept_scaling) * bool(fit_intercept)
+    controls: Any = {"max_iter": max_iter, "max_time": max_time, "verbose": verbose}
+    settings, watch = settings_and_watch("newton", controls)
+    goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
+
+    terms = (Features(inputs.X, constant), tube_loss(loss, targets, price * inputs.weights, tube))
+    known = lax.stop_gradient(terms) if is_traced(terms) else terms
+    if under_jit() or is_traced((known, goal)):
+        watch.refuse_budget()
+    with watch.open("fitting", 1, under_jit() or is_traced((known, goal))):
+        regulariser, point, report = minimise(*known, goal, penalty=penalty, watch=watch)
+    w = point.answer
+    if is_traced(terms):
+        w = differentiable(newton.Problem(*terms, regulariser), point, report.converged)
+    spoiled = library_for(report).where(report.status.code >= Status.OVERFLOW.code, np.nan, 1)
+    bias = w[-1] * constant * spoiled.astype(w.dtype)
+    return LinearModel(*as_arrays((w[:-1], bias, report)), is_classifier)
+
+
+def tube_loss(name: str, y: Any, prices: Any, epsilon: Any) -> TubeLoss:
+    library = library_for(y)
+    sides = (-library.ones_like(y), library.ones_like(y))
+    if name in CLASS_LOSSES:
+        sides = (library.minimum(y, 0), library.maximum(y, 0))
+    return TubeLoss(y, prices, epsilon, *sides, name.startswith("squared"))
+
+
+@steering
+def minimise(
+    features: Features, loss: Loss, goal: Goal, *, penalty: str, watch: Watch
+) -> tuple[Any, newton.Point, Report]:
+    """From w = 0. The first result is the penalty's term."""
+    one_of("penalty", penalty, ("l2", "l1"))
+    if penalty == "l1" and not getattr(loss, "is_squared", False):
+        raise ValueError("penalty='l1' is not supported unless the loss is a squared one.")
+    X = features.X
+    if in_numpy():
+        features = features._replace(X=X.to_scipy() if isinstance(X, SparseRows) else X)
+    else:
+        features = features._replace(X=as_matrix(X, "X") if is_scipy_sparse(X) else X)
+        features, loss = as_arrays((features, loss))
+    regulariser = _l1(features, loss) if penalty == "l1" else L2()
+    start = np.zeros((features.width, *loss.y.shape[1:]), features.X.dtype)
+    problem = newton.Problem(features, loss, regulariser)
+    return regulariser, *newton.solve(problem, start, goal, watch)
+
+
+@bookkeeping()
+def _l1(features: Features, loss: Loss) -> L1:
+    squares = features.squared().transposed_times(loss.prices) / loss.prices.sum()
+    return L1(loss.unit * xp.where(squares > 0, squares, 1) ** -0.5)

@@ -1,0 +1,1 @@
+"""The primal solver: minimise penalty(w) + loss(Φw), for a Φ that is only ever multiplied."""

@@ -1,0 +1,68 @@
+"""Φ: the rows, with a last column of one constant for the intercept."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsvm.rows.matrix import is_scipy_sparse
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.control import in_numpy, xp
+
+# NumPy estimates ΦᵀDΦ from this many rows for each feature, and at least this many.
+SAMPLE_PER_FEATURE, LEAST_SAMPLE = 8, 2048
+# Copying the rows that matter pays once they are under this share.
+WORTH_COPYING = 0.6
+
+
+class Features(NamedTuple):
+    """Weights and scores are vectors, or matrices with a column for each class."""
+
+    X: Any  # dense, `SparseRows` in XLA, or CSR in NumPy
+    constant: Array  # 0 for no intercept
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1] + 1
+
+    def times(self, w: Array) -> Array:
+        is_sparse = isinstance(self.X, SparseRows)
+        scores = _by_column(self.X.times, w[:-1]) if is_sparse else self.X @ w[:-1]
+        return scores + self.constant * w[-1:]
+
+    def transposed_times(self, coef: Array) -> Array:
+        is_sparse = isinstance(self.X, SparseRows)
+        sums = _by_column(self.X.combine_rows, coef) if is_sparse else self.X.T @ coef
+        return xp.concatenate([sums, self.constant * coef.sum(axis=0, keepdims=True)])
+
+    def squared(self) -> "Features":
+        X: Any = self.X
+        if is_scipy_sparse(X):
+            return Features(type(X)((X.data**2, X.indices, X.indptr), X.shape), self.constant**2)
+        return Features(X.squared() if isinstance(X, SparseRows) else X * X, self.constant**2)
+
+    def where_nonzero(self, weights: Array) -> tuple["Features", Array]:
+        """Without rows whose weights are zero, where that saves time."""
+        if not in_numpy():
+            return self, weights
+        rows = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
+        if len(rows) > WORTH_COPYING * len(weights):
+            return self, weights
+        return self._replace(X=self.X[rows]), weights[rows]
+
+    def gram(self, weights: Array) -> Array:
+        """About Φᵀ diag(weights) Φ, for a narrow Φ."""
+        X = self.X
+        if in_numpy():
+            rows = np.flatnonzero(weights)
+            step = len(rows) // max(SAMPLE_PER_FEATURE * self.width, LEAST_SAMPLE) + 1
+            X, weights = X[rows[::step]], step * weights[rows[::step]]
+            X = X.toarray() if is_scipy_sparse(X) else X
+        ones = xp.ones((len(X), 1), X.dtype)
+        scaled = xp.concatenate([X, self.constant * ones], axis=1) * xp.sqrt(weights)[:, None]
+        return scaled.T @ scaled
+
+
+def _by_column(product: Any, operand: Array) -> Array:
+    return product(operand) if operand.ndim == 1 else jax.vmap(product, 1, 1)(operand)

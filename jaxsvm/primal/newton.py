@@ -1,0 +1,204 @@
+"""Semismooth Newton steps, as in Keerthi and DeCoste (2005), inside an augmented Lagrangian.
+
+    while the duality gap is over tol:
+        take a Newton step on the smoothed objective, as far as its slope falls
+        once that gains less than the smoothing costs, move its anchors, and perhaps narrow it
+
+A squared loss with the L2 penalty needs no smoothing, which leaves Newton's method alone.
+"""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxsvm.primal.features import Features
+from jaxsvm.primal.hessian import Hessian
+from jaxsvm.primal.terms import L1, Loss, Penalty
+from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
+from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status
+from jaxsvm.solvers.settings import Goal
+from jaxsvm.solvers.watch import Follower, Watch
+
+# How far conjugate gradients reduce their residual, and the line search its slope.
+STEP_REDUCTION, SLOPE_REDUCTION = 0.1, 0.1
+MAX_TRIALS = 60
+# The smoothing starts wide enough to bend at w = 0. Narrower, the anchors settle in fewer moves and
+# each takes more steps, so it is narrowed only after a move that took few.
+FIRST_WIDTH, NARROWING, FEW_STEPS = 2.0, 0.4, 3
+# The anchors move once a step promises less than this share of the smoothing's gap.
+SETTLED = 0.02
+# Steps in a row that gain nothing, after which a solve is given up.
+MAX_STALLS = 20
+
+
+class Problem(NamedTuple):
+    features: Features
+    loss: Loss
+    penalty: Penalty
+
+
+class Smoothing(NamedTuple):
+    loss_anchor: Array
+    penalty_anchor: Array
+    width: Array
+    since: Array  # the step at which the anchors last moved
+
+
+class Point(NamedTuple):
+    w: Array
+    scores: Array
+    multipliers: Array
+    slope: Array  # of the penalty
+    gradient: Array
+    answer: Array  # w, with exact zeros where L1 has them
+    objective: Array  # of `answer`
+    gap: Array  # to the dual objective
+    smoothing_gap: Array  # the part that no Newton step can close
+
+
+class State(NamedTuple):
+    point: Point
+    smoothing: Smoothing
+    least_gap: Array
+    steps: Array
+    stalls: Array
+    status: Array
+
+
+def solve(problem: Problem, start: Array, goal: Goal, watch: Watch) -> tuple[Point, Report]:
+    follower = Follower(watch, goal.tol, 1, "duality gap")
+    state = repeat(
+        lambda at: (at.status == Status.RUNNING.code) & follower(_relative_gap(at.point)),
+        lambda at: _step(problem, goal, at),
+        _begin(problem, start, goal),
+    )
+    return state.point, _report(state)
+
+
+def _slopes(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> tuple[Array, Array]:
+    (_, loss, penalty), (loss_anchor, penalty_anchor, width, _) = problem, smoothing
+    multipliers = loss.multipliers(z, loss_anchor, width * loss.unit)
+    return multipliers, penalty.slope(w, penalty_anchor, width)
+
+
+def hessian_at(problem: Problem, multipliers: Array, slope: Array, width: Any) -> Hessian:
+    features, loss, penalty = problem
+    of_loss = loss.curvature(multipliers, width * loss.unit)
+    return Hessian(features, loss, of_loss, penalty.curvature(slope, width))
+
+
+def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Point:
+    """The multipliers are feasible for the dual, so its objective there bounds the optimum."""
+    features, loss, penalty = problem
+    multipliers, slope = _slopes(problem, smoothing, w, z)
+    pull = features.transposed_times(coef := loss.coefficients(multipliers))
+    value = loss.value(z)
+    answer, objective = w, penalty.value(w) + value
+    if isinstance(penalty, L1):
+        answer = xp.where(xp.abs(slope) < 1, 0, w)
+        objective = penalty.value(answer) + loss.value(features.times(answer))
+    scale, conjugate = penalty.conjugate(pull)
+    gap = objective - (loss.dual(multipliers, scale) - conjugate)
+    smoothing_gap = value - loss.dual(multipliers, 1.0) + (coef * z).sum()
+    smoothing_gap += penalty.smoothing_gap(w, slope) + xp.abs(objective - penalty.value(w) - value)
+    return Point(w, z, multipliers, slope, slope - pull, answer, objective, gap, smoothing_gap)
+
+
+def _relative_gap(point: Point) -> Array:
+    return xp.maximum(point.gap, 0) / xp.where(point.objective > 0, point.objective, 1)
+
+
+def _judged(goal: Goal, state: State) -> State:
+    gap, eps = _relative_gap(state.point), xp.finfo(state.point.w.dtype).eps
+    verdicts = {
+        Status.INVALID_INPUT: ~goal.valid_input,
+        Status.OVERFLOW: ~xp.isfinite(state.point.gap),
+        Status.SOLVED: gap <= goal.tol,
+        Status.PRECISION_LIMIT: (state.stalls >= MAX_STALLS) & (gap <= eps**0.5),
+        Status.STALLED: state.stalls >= MAX_STALLS,
+        Status.ITERATION_LIMIT: state.steps >= goal.max_iter,
+    }
+    status = xp.asarray(Status.RUNNING.code)
+    for verdict, holds in reversed(verdicts.items()):
+        status = xp.where(holds, verdict.code, status)
+    return state._replace(status=status)
+
+
+@bookkeeping()
+def _begin(problem: Problem, w: Array, goal: Goal) -> State:
+    z, zero = problem.features.times(w), xp.int32(0)
+    smoothing = Smoothing(
+        xp.zeros_like(z), xp.zeros_like(w), xp.asarray(FIRST_WIDTH, w.dtype), zero
+    )
+    point = _certified(problem, smoothing, w, z)
+    return _judged(goal, State(point, smoothing, point.gap, *[zero] * 3))
+
+
+@bookkeeping()
+def _step(problem: Problem, goal: Goal, state: State) -> State:
+    last, smoothing = state.point, state.smoothing
+    hessian = hessian_at(problem, last.multipliers, last.slope, smoothing.width)
+    direction = hessian.solve(-last.gradient, STEP_REDUCTION)
+    change, promise = problem.features.times(direction), -(last.gradient * direction).sum()
+    length = _line_search(problem, smoothing, last, direction, change, promise)
+    w, z = last.w + length * direction, last.scores + length * change
+
+    def moved_anchors() -> Smoothing:
+        narrowest = float(xp.finfo(w.dtype).eps) ** 0.4
+        width = xp.maximum(NARROWING * smoothing.width, narrowest)
+        width = xp.where(state.steps - smoothing.since <= FEW_STEPS, width, smoothing.width)
+        return Smoothing(*_slopes(problem, smoothing, w, z), width, state.steps)
+
+    is_settled = promise <= SETTLED * last.smoothing_gap
+    is_too_smooth = last.smoothing_gap > 0.3 * goal.tol * last.objective
+    smoothing = choose(is_settled & is_too_smooth, [lambda: smoothing, moved_anchors])
+    point = _certified(problem, smoothing, w, z)
+    is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.objective
+    stalls = xp.where(is_real | (point.gap < 0.9 * state.least_gap), 0, state.stalls + 1)
+    least_gap = xp.minimum(state.least_gap, point.gap)
+    return _judged(goal, State(point, smoothing, least_gap, state.steps + 1, stalls, state.status))
+
+
+def _line_search(
+    problem: Problem, smoothing: Smoothing, at: Point, direction: Array, change: Array, fall: Array
+) -> Array:
+    """Where the slope along `direction`, which starts at −`fall`, is nearly zero.
+
+    The slope is piecewise linear, so Newton's method soon finds it. No trial multiplies by Φ.
+    """
+
+    def trial(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        length, low, high, _, count = carry
+        moved = (at.w + length * direction, at.scores + length * change)
+        multipliers, of_penalty = _slopes(problem, smoothing, *moved)
+        slope = (of_penalty * direction).sum()
+        slope -= (problem.loss.coefficients(multipliers) * change).sum()
+        is_found = xp.abs(slope) <= SLOPE_REDUCTION * fall
+        low, high = xp.where(slope < 0, length, low), xp.where(slope < 0, high, length)
+
+        def following() -> Array:
+            hessian = hessian_at(problem, multipliers, of_penalty, smoothing.width)
+            bend = (change * problem.loss.hessian_times(hessian.of_loss, change)).sum()
+            guess = length - slope / (bend + (hessian.of_penalty * direction**2).sum())
+            return xp.where(
+                (low < guess) & (guess < high),
+                guess,
+                xp.where(low > 0, xp.minimum((low + high) / 2, 4 * length), high / 8),
+            )
+
+        return choose(is_found, [following, lambda: length]), low, high, is_found, count + 1
+
+    one = xp.ones_like(fall)
+    start = (one, 0 * one, xp.inf * one, ~(fall > 0), xp.int32(0))
+    length, low, _, is_found, _ = repeat(lambda c: ~c[3] & (c[4] < MAX_TRIALS), trial, start)
+    return xp.where(is_found & (fall > 0), length, low)
+
+
+@bookkeeping()
+def _report(state: State) -> Report:
+    status = xp.where(state.status == Status.RUNNING.code, Status.TIME_LIMIT.code, state.status)
+    solver = Name(xp.int32(SOLVER_NAMES.index("newton")), SOLVER_NAMES)
+    violation = xp.abs(state.point.gradient).max()
+    return Report(
+        Name(status, STATUS_NAMES), solver, state.steps, violation, _relative_gap(state.point)
+    )

@@ -1,0 +1,161 @@
+"""The losses and penalties, with their duals.
+
+A term with a kink is smoothed over a `width` about an `anchor`, its last multiplier. That is the
+augmented Lagrangian: as the anchor settles, the smooth problem's solution becomes the exact one.
+"""
+
+from typing import Any
+
+from jax import Array
+
+from jaxsvm.runtime.control import Record, static, xp
+
+
+class TubeLoss(Record):
+    """Σ price · slack, or its square. A row's slack is how far y − z is beyond ±ε.
+
+    Only the sides from `lower` to `upper` count: a classifier's are 0 and y, with ε = 0.
+    """
+
+    y: Array
+    prices: Array
+    epsilon: Array
+    lower: Array
+    upper: Array
+    is_squared: bool = static()
+
+    @property
+    def unit(self) -> Array:
+        """The size of the residuals."""
+        size = (self.prices * xp.abs(self.y)).sum() / self.prices.sum()
+        return xp.where(size > 0, size, 1)
+
+    def _slack(self, residual: Array) -> Array:
+        """With the residual's sign."""
+        beyond = residual - xp.clip(residual, -self.epsilon, self.epsilon)
+        return xp.where(beyond > 0, beyond * self.upper, -beyond * self.lower)
+
+    def value(self, z: Array) -> Array:
+        slack = self._slack(self.y - z)
+        return (self.prices * (slack * slack if self.is_squared else xp.abs(slack))).sum()
+
+    def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
+        """Minus the slope of the smoothed loss, for a price of 1."""
+        if self.is_squared:
+            return 2 * self._slack(self.y - z)
+        return xp.clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
+
+    def coefficients(self, multipliers: Array) -> Array:
+        """The dual's β, for which w = Φᵀβ under the L2 penalty."""
+        return self.prices * multipliers
+
+    def dual(self, multipliers: Array, scale: Array) -> Array:
+        """The loss's part of the dual objective, at `scale` times their coefficients."""
+        linear = multipliers * self.y - self.epsilon * xp.abs(multipliers)
+        each = linear - scale * multipliers**2 / 4 if self.is_squared else linear
+        return scale * (self.prices * each).sum()
+
+    def curvature(self, multipliers: Array, width: Array) -> Array:
+        if self.is_squared:
+            return xp.where(multipliers != 0, 2 * self.prices, 0)
+        return xp.where((multipliers != 0) & (xp.abs(multipliers) < 1), self.prices / width, 0)
+
+    def on_same_side(self, z: Array, known: "TubeLoss", point: Any, width: float) -> Array:
+        """The multipliers near a `point` of the `known` loss, if no row crosses a kink."""
+        side = xp.sign(point.multipliers)
+        moved = (self.y - known.y) - (z - point.scores) - side * (self.epsilon - known.epsilon)
+        stiffness = known.curvature(point.multipliers, width * known.unit)
+        return point.multipliers + stiffness / xp.where(known.prices > 0, known.prices, 1) * moved
+
+    @staticmethod
+    def hessian_times(curvature: Array, change: Array) -> Array:
+        return curvature * change
+
+
+class CrammerSinger(Record):
+    """Σ price · (how far the worst other class's score is above the true one's less 1).
+
+    A row's multipliers are its indicator of y, less a point of the simplex.
+    """
+
+    y: Array  # rows × classes of indicators
+    prices: Array  # rows × 1
+
+    unit = 1.0
+
+    def value(self, z: Array) -> Array:
+        worst = (z + 1 - self.y).max(axis=1, keepdims=True)
+        return (self.prices * (worst - (self.y * z).sum(axis=1, keepdims=True))).sum()
+
+    def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
+        return self.y - _onto_simplex(self.y - anchor + (z + 1 - self.y) / width)
+
+    def coefficients(self, multipliers: Array) -> Array:
+        return self.prices * multipliers
+
+    def dual(self, multipliers: Array, scale: Array) -> Array:
+        return scale * (self.prices * self.y * multipliers).sum()
+
+    def curvature(self, multipliers: Array, width: Array) -> Array:
+        is_used = multipliers < self.y
+        return xp.where(is_used & (is_used.sum(axis=1, keepdims=True) > 1), self.prices / width, 0)
+
+    @staticmethod
+    def hessian_times(curvature: Array, change: Array) -> Array:
+        total = curvature.sum(axis=1, keepdims=True)
+        mean = (curvature * change).sum(axis=1, keepdims=True) / xp.where(total > 0, total, 1)
+        return curvature * (change - mean)
+
+
+def _onto_simplex(points: Array) -> Array:
+    """The nearest rows that are not negative and sum to 1."""
+    points = points - points.max(axis=1, keepdims=True)
+    counts = xp.arange(1, points.shape[1] + 1, dtype=points.dtype)[None]
+    levels = (xp.cumsum(-xp.sort(-points, axis=1), axis=1) - 1) / counts
+    return xp.maximum(points - levels.max(axis=1, keepdims=True), 0)
+
+
+class L2(Record):
+    """½‖w‖²."""
+
+    def value(self, w: Array) -> Array:
+        return 0.5 * (w * w).sum()
+
+    def slope(self, w: Array, anchor: Array, width: Array) -> Array:
+        return w
+
+    def curvature(self, slope: Array, width: Array) -> Array:
+        return xp.ones_like(slope)
+
+    def conjugate(self, pull: Array) -> tuple[Any, Array]:
+        """A factor that makes Φᵀβ feasible, and what the dual objective then loses."""
+        return 1.0, self.value(pull)
+
+    def smoothing_gap(self, w: Array, slope: Array) -> Any:
+        return 0.0
+
+
+class L1(Record):
+    """‖w‖₁. Each weight is smoothed in the unit in which it moves the scores."""
+
+    units: Array
+
+    def value(self, w: Array) -> Array:
+        return xp.abs(w).sum()
+
+    def slope(self, w: Array, anchor: Array, width: Array) -> Array:
+        return xp.clip(anchor + w / (width * self.units), -1, 1)
+
+    def curvature(self, slope: Array, width: Array) -> Array:
+        """Off the kink it has none, and a little keeps Newton's system solvable."""
+        return xp.where(xp.abs(slope) < 1, 1 / width, width) / self.units
+
+    def conjugate(self, pull: Array) -> tuple[Any, Array]:
+        return 1 / xp.maximum(xp.abs(pull).max(), 1), xp.zeros((), pull.dtype)
+
+    def smoothing_gap(self, w: Array, slope: Array) -> Any:
+        return self.value(w) - (w * slope).sum()
+
+
+Loss = TubeLoss | CrammerSinger
+Penalty = L1 | L2
