@@ -20,6 +20,9 @@ _MODULE_OF = {
     "fit_linear": "models.linear",
     "LinearSVC": "estimators.linear",
     "LinearSVR": "estimators.linear",
+    "NystromSVC": "estimators.nystrom",
+    "NystromSVR": "estimators.nystrom",
+    "RankSVM": "estimators.ranking",
     "Model": "models.model",
     "MulticlassModel": "models.multiclass",
     "Report": "solvers.report",
@@ -45,7 +48,9 @@ if TYPE_CHECKING:
     from jaxsvm import kernels
     from jaxsvm.estimators.classifiers import SVC, NuSVC
     from jaxsvm.estimators.linear import LinearSVC, LinearSVR
+    from jaxsvm.estimators.nystrom import NystromSVC, NystromSVR
     from jaxsvm.estimators.one_class import OneClassSVM
+    from jaxsvm.estimators.ranking import RankSVM
     from jaxsvm.estimators.regressors import SVR, NuSVR
     from jaxsvm.estimators.sweep_cv import SweepCV
     from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
@@ -76,7 +81,10 @@ __all__ = [
     "MulticlassModel",
     "NuSVC",
     "NuSVR",
+    "NystromSVC",
+    "NystromSVR",
     "OneClassSVM",
+    "RankSVM",
     "Report",
     "SweepCV",
     "TableEncoder",

@@ -10,7 +10,9 @@ from typing import Any
 
 from jaxsvm.estimators.classifiers import SVC, NuSVC
 from jaxsvm.estimators.linear import LinearSVC, LinearSVR
+from jaxsvm.estimators.nystrom import NystromSVC, NystromSVR
 from jaxsvm.estimators.one_class import OneClassSVM
+from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.sweep_cv import SweepCV
 from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
@@ -40,14 +42,18 @@ _TUNER = (
     f"{_INPUT} best_estimator_ best_params_ best_loss_ best_score_ history_ candidates_ "
     "feature_importances_"
 )
+_PRIMAL, _LANDMARKS = f"{_INPUT} intercept_ n_iter_ report_", "landmarks_ landmark_coef_ _kernel"
 FIELDS = {
     SVC: _CLASSIFIER,
     NuSVC: _CLASSIFIER,
     SVR: _SVM,
     NuSVR: _SVM,
     OneClassSVM: f"{_SVM} offset_",
-    LinearSVC: f"{_INPUT} coef_ intercept_ n_iter_ report_ classes_",
-    LinearSVR: f"{_INPUT} coef_ intercept_ n_iter_ report_",
+    LinearSVC: f"{_PRIMAL} coef_ classes_",
+    LinearSVR: f"{_PRIMAL} coef_",
+    NystromSVC: f"{_PRIMAL} {_LANDMARKS} classes_",
+    NystromSVR: f"{_PRIMAL} {_LANDMARKS}",
+    RankSVM: f"{_PRIMAL} {_LANDMARKS} coef_",
     TunedSVC: f"{_TUNER} classes_ threshold_",
     TunedSVR: _TUNER,
     TableEncoder: f"{_INPUT} notes_ _schema _preprocessor",
@@ -110,5 +116,8 @@ def _needed(kind: Any, fields: dict[str, Any]) -> list[str]:
         arguments, fitted = (names.split() for names in STEP_FIELDS[kind.__name__])
     if kind is SweepCV and not fields.get("refit"):
         fitted = [name for name in fitted if not name.startswith("best_")]
+    if kind is RankSVM:
+        absent = _LANDMARKS if "coef_" in fields else "coef_"
+        fitted = [name for name in fitted if name not in absent.split()]
     is_fitted = any(name.endswith("_") for name in fields)  # a search's own estimator is not
     return [name for name in arguments + fitted * is_fitted if name not in OPTIONAL]

@@ -13,7 +13,7 @@ from jaxsvm.kernels import Linear
 from jaxsvm.primal import newton
 from jaxsvm.primal.derivative import differentiable
 from jaxsvm.primal.features import Features
-from jaxsvm.primal.terms import L1, L2, Loss, TubeLoss
+from jaxsvm.primal.terms import L1, L2, TubeLoss
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
@@ -121,7 +121,7 @@ def tube_loss(name: str, y: Any, prices: Any, epsilon: Any) -> TubeLoss:
 
 @steering
 def minimise(
-    features: Features, loss: Loss, goal: Goal, *, penalty: str, watch: Watch
+    features: Features, loss: newton.Loss, goal: Goal, *, penalty: str, watch: Watch
 ) -> tuple[Any, newton.Point, Report]:
     """From w = 0. The first result is the penalty's term."""
     one_of("penalty", penalty, ("l2", "l1"))
@@ -134,12 +134,12 @@ def minimise(
         features = features._replace(X=as_matrix(X, "X") if is_scipy_sparse(X) else X)
         features, loss = as_arrays((features, loss))
     regulariser = _l1(features, loss) if penalty == "l1" else L2()
-    start = np.zeros((features.width, *loss.y.shape[1:]), features.X.dtype)
+    start = np.zeros((features.width, *np.shape(getattr(loss, "y", ()))[1:]), features.X.dtype)
     problem = newton.Problem(features, loss, regulariser)
     return regulariser, *newton.solve(problem, start, goal, watch)
 
 
 @bookkeeping()
-def _l1(features: Features, loss: Loss) -> L1:
+def _l1(features: Features, loss: Any) -> L1:
     squares = features.squared().transposed_times(loss.prices) / loss.prices.sum()
     return L1(loss.unit * xp.where(squares > 0, squares, 1) ** -0.5)

@@ -6,12 +6,15 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxsvm.primal.landmarks import Landmarks, kernel_values
 from jaxsvm.rows.matrix import is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import in_numpy, xp
 
-# NumPy estimates ΦᵀDΦ from this many rows for each feature, and at least this many.
-SAMPLE_PER_FEATURE, LEAST_SAMPLE = 8, 2048
+# NumPy estimates ΦᵀDΦ from a sample of two to eight rows for each feature, and at least this many.
+LEAST_SAMPLE = 2048
+# Within that range, it has this many numbers.
+SAMPLE_NUMBERS = 2**24
 # Copying the rows that matter pays once they are under this share.
 WORTH_COPYING = 0.6
 
@@ -19,7 +22,7 @@ WORTH_COPYING = 0.6
 class Features(NamedTuple):
     """Weights and scores are vectors, or matrices with a column for each class."""
 
-    X: Any  # dense, `SparseRows` in XLA, or CSR in NumPy
+    X: Any  # dense, `SparseRows` in XLA, or CSR or `Landmarks` in NumPy
     constant: Array  # 0 for no intercept
 
     @property
@@ -32,8 +35,8 @@ class Features(NamedTuple):
         return scores + self.constant * w[-1:]
 
     def transposed_times(self, coef: Array) -> Array:
-        is_sparse = isinstance(self.X, SparseRows)
-        sums = _by_column(self.X.combine_rows, coef) if is_sparse else self.X.T @ coef
+        has_own = isinstance(self.X, SparseRows | Landmarks)
+        sums = _by_column(self.X.combine_rows, coef) if has_own else self.X.T @ coef
         return xp.concatenate([sums, self.constant * coef.sum(axis=0, keepdims=True)])
 
     def squared(self) -> "Features":
@@ -53,15 +56,21 @@ class Features(NamedTuple):
 
     def gram(self, weights: Array) -> Array:
         """About Φᵀ diag(weights) Φ, for a narrow Φ."""
-        X = self.X
+        X, basis = self.X, None
         if in_numpy():
-            rows = np.flatnonzero(weights)
-            step = len(rows) // max(SAMPLE_PER_FEATURE * self.width, LEAST_SAMPLE) + 1
+            rows, width = np.flatnonzero(weights), self.width
+            most = max(np.clip(SAMPLE_NUMBERS // width, 2 * width, 8 * width), LEAST_SAMPLE)
+            step = len(rows) // int(most) + 1
             X, weights = X[rows[::step]], step * weights[rows[::step]]
-            X = X.toarray() if is_scipy_sparse(X) else X
-        ones = xp.ones((len(X), 1), X.dtype)
-        scaled = xp.concatenate([X, self.constant * ones], axis=1) * xp.sqrt(weights)[:, None]
-        return scaled.T @ scaled
+        if isinstance(X, Landmarks):
+            basis = np.pad(X.basis, (0, 1))
+            basis[-1, -1] = 1
+            X = kernel_values(X.kernel, X.X, X.Z) if X.shape[0] else np.empty((0, len(X.basis)))
+        X = X.toarray() if is_scipy_sparse(X) else X
+        scaled = xp.concatenate([X, self.constant * xp.ones((len(X), 1), X.dtype)], axis=1)
+        scaled *= xp.sqrt(weights)[:, None]
+        gram = scaled.T @ scaled
+        return gram if basis is None else basis.T @ gram @ basis
 
 
 def _by_column(product: Any, operand: Array) -> Array:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxsvm.primal.features import Features
+from jaxsvm.primal.landmarks import Landmarks
+from jaxsvm.primal.terms import Curvature
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import repeat, xp
 
@@ -18,21 +20,22 @@ DIAGONAL_SHARE = 0.01
 
 
 class Hessian(NamedTuple):
-    """diag(of_penalty) + Φᵀ H Φ, where `loss` applies H from each row's curvature."""
+    """diag(of_penalty) + Φᵀ H Φ, for the loss's curvature H."""
 
     features: Features
-    loss: Any
-    of_loss: Array
+    of_loss: Any
     of_penalty: Array
 
     def times(self, step: Array) -> Array:
-        bent = self.loss.hessian_times(self.of_loss, self.features.times(step))
+        bent = self.of_loss.times(self.features.times(step))
         return self.of_penalty * step + self.features.transposed_times(bent)
 
     def solve(self, right: Array, reduction: Any, max_steps: int = MAX_STEPS) -> Array:
         """The step with `times(step)` = `right`, until the residual has fallen by `reduction`."""
-        features, of_loss = self.features.where_nonzero(self.of_loss)
-        hessian = self._replace(features=features, of_loss=of_loss)
+        hessian = self
+        if isinstance(self.of_loss, Curvature):
+            features, diagonal = self.features.where_nonzero(self.of_loss.diagonal)
+            hessian = Hessian(features, Curvature(diagonal), self.of_penalty)
         precondition = hessian._preconditioner()
 
         def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -50,13 +53,14 @@ class Hessian(NamedTuple):
         return repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)[0]
 
     def _preconditioner(self) -> Callable[[Array], Array]:
-        features, width = self.features, self.features.width
-        if width > NARROW or isinstance(features.X, SparseRows):
-            of_loss = features.squared().transposed_times(self.of_loss)
+        features, weights = self.features, self.of_loss.diagonal
+        is_wide = features.width > NARROW and not isinstance(features.X, Landmarks)
+        if is_wide or isinstance(features.X, SparseRows):
+            of_loss = features.squared().transposed_times(weights)
             diagonal = self.of_penalty + DIAGONAL_SHARE * of_loss
             return lambda residual: residual / diagonal
         # Each class has a block of its own.
-        of_loss, of_penalty = (xp.atleast_2d(part.T) for part in (self.of_loss, self.of_penalty))
+        of_loss, of_penalty = (xp.atleast_2d(part.T) for part in (weights, self.of_penalty))
         blocks = [features.gram(D) + xp.diag(d) for D, d in zip(of_loss, of_penalty, strict=True)]
         inverses = xp.stack([_inverse(block) for block in blocks])
         return lambda r: (inverses @ xp.atleast_2d(r.T)[..., None])[..., 0].T.reshape(r.shape)

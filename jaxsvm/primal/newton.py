@@ -13,7 +13,8 @@ from jax import Array
 
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian
-from jaxsvm.primal.terms import L1, Loss, Penalty
+from jaxsvm.primal.pairs import PairLoss
+from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
 from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status
 from jaxsvm.solvers.settings import Goal
@@ -29,6 +30,8 @@ FIRST_WIDTH, NARROWING, FEW_STEPS = 2.0, 0.4, 3
 SETTLED = 0.02
 # Steps in a row that gain nothing, after which a solve is given up.
 MAX_STALLS = 20
+
+Loss = TubeLoss | CrammerSinger | PairLoss
 
 
 class Problem(NamedTuple):
@@ -47,7 +50,7 @@ class Smoothing(NamedTuple):
 class Point(NamedTuple):
     w: Array
     scores: Array
-    multipliers: Array
+    multipliers: Any
     slope: Array  # of the penalty
     gradient: Array
     answer: Array  # w, with exact zeros where L1 has them
@@ -75,16 +78,16 @@ def solve(problem: Problem, start: Array, goal: Goal, watch: Watch) -> tuple[Poi
     return state.point, _report(state)
 
 
-def _slopes(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> tuple[Array, Array]:
+def _slopes(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> tuple[Any, Array]:
     (_, loss, penalty), (loss_anchor, penalty_anchor, width, _) = problem, smoothing
     multipliers = loss.multipliers(z, loss_anchor, width * loss.unit)
     return multipliers, penalty.slope(w, penalty_anchor, width)
 
 
-def hessian_at(problem: Problem, multipliers: Array, slope: Array, width: Any) -> Hessian:
+def hessian_at(problem: Problem, multipliers: Any, slope: Array, width: Any) -> Hessian:
     features, loss, penalty = problem
     of_loss = loss.curvature(multipliers, width * loss.unit)
-    return Hessian(features, loss, of_loss, penalty.curvature(slope, width))
+    return Hessian(features, of_loss, penalty.curvature(slope, width))
 
 
 def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Point:
@@ -92,11 +95,11 @@ def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Po
     features, loss, penalty = problem
     multipliers, slope = _slopes(problem, smoothing, w, z)
     pull = features.transposed_times(coef := loss.coefficients(multipliers))
-    value = loss.value(z)
+    value = loss.value(z, multipliers)
     answer, objective = w, penalty.value(w) + value
     if isinstance(penalty, L1):
         answer = xp.where(xp.abs(slope) < 1, 0, w)
-        objective = penalty.value(answer) + loss.value(features.times(answer))
+        objective = penalty.value(answer) + loss.value(features.times(answer), None)
     scale, conjugate = penalty.conjugate(pull)
     gap = objective - (loss.dual(multipliers, scale) - conjugate)
     smoothing_gap = value - loss.dual(multipliers, 1.0) + (coef * z).sum()
@@ -147,7 +150,8 @@ def _step(problem: Problem, goal: Goal, state: State) -> State:
         narrowest = float(xp.finfo(w.dtype).eps) ** 0.4
         width = xp.maximum(NARROWING * smoothing.width, narrowest)
         width = xp.where(state.steps - smoothing.since <= FEW_STEPS, width, smoothing.width)
-        return Smoothing(*_slopes(problem, smoothing, w, z), width, state.steps)
+        multipliers, slope = _slopes(problem, smoothing, w, z)
+        return Smoothing(problem.loss.anchor(multipliers), slope, width, state.steps)
 
     is_settled = promise <= SETTLED * last.smoothing_gap
     is_too_smooth = last.smoothing_gap > 0.3 * goal.tol * last.objective
@@ -178,7 +182,7 @@ def _line_search(
 
         def following() -> Array:
             hessian = hessian_at(problem, multipliers, of_penalty, smoothing.width)
-            bend = (change * problem.loss.hessian_times(hessian.of_loss, change)).sum()
+            bend = (change * hessian.of_loss.times(change)).sum()
             guess = length - slope / (bend + (hessian.of_penalty * direction**2).sum())
             return xp.where(
                 (low < guess) & (guess < high),

@@ -4,21 +4,45 @@ A term with a kink is smoothed over a `width` about an `anchor`, its last multip
 augmented Lagrangian: as the anchor settles, the smooth problem's solution becomes the exact one.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxsvm.runtime.control import Record, static, xp
 
 
-class TubeLoss(Record):
+class Curvature(NamedTuple):
+    """A loss's Hessian in the scores, where rows are independent of one another."""
+
+    diagonal: Array
+
+    def times(self, change: Array) -> Array:
+        """With a column for each class, a change of all the scores alike does nothing."""
+        if change.ndim == 1:
+            return self.diagonal * change
+        total = self.diagonal.sum(axis=1, keepdims=True)
+        mean = (self.diagonal * change).sum(axis=1, keepdims=True) / xp.where(total > 0, total, 1)
+        return self.diagonal * (change - mean)
+
+
+class _RowLoss(Record):
+    y: Array
+    prices: Array
+
+    def anchor(self, multipliers: Array) -> Array:
+        return multipliers
+
+    def coefficients(self, multipliers: Array) -> Array:
+        """The dual's β, for which w = Φᵀβ under the L2 penalty."""
+        return self.prices * multipliers
+
+
+class TubeLoss(_RowLoss):
     """Σ price · slack, or its square. A row's slack is how far y − z is beyond ±ε.
 
     Only the sides from `lower` to `upper` count: a classifier's are 0 and y, with ε = 0.
     """
 
-    y: Array
-    prices: Array
     epsilon: Array
     lower: Array
     upper: Array
@@ -35,7 +59,7 @@ class TubeLoss(Record):
         beyond = residual - xp.clip(residual, -self.epsilon, self.epsilon)
         return xp.where(beyond > 0, beyond * self.upper, -beyond * self.lower)
 
-    def value(self, z: Array) -> Array:
+    def value(self, z: Array, multipliers: Any) -> Array:
         slack = self._slack(self.y - z)
         return (self.prices * (slack * slack if self.is_squared else xp.abs(slack))).sum()
 
@@ -45,66 +69,48 @@ class TubeLoss(Record):
             return 2 * self._slack(self.y - z)
         return xp.clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
 
-    def coefficients(self, multipliers: Array) -> Array:
-        """The dual's β, for which w = Φᵀβ under the L2 penalty."""
-        return self.prices * multipliers
-
     def dual(self, multipliers: Array, scale: Array) -> Array:
         """The loss's part of the dual objective, at `scale` times their coefficients."""
         linear = multipliers * self.y - self.epsilon * xp.abs(multipliers)
         each = linear - scale * multipliers**2 / 4 if self.is_squared else linear
         return scale * (self.prices * each).sum()
 
-    def curvature(self, multipliers: Array, width: Array) -> Array:
+    def curvature(self, multipliers: Array, width: Array) -> Curvature:
         if self.is_squared:
-            return xp.where(multipliers != 0, 2 * self.prices, 0)
-        return xp.where((multipliers != 0) & (xp.abs(multipliers) < 1), self.prices / width, 0)
+            return Curvature(xp.where(multipliers != 0, 2 * self.prices, 0))
+        is_at_kink = (multipliers != 0) & (xp.abs(multipliers) < 1)
+        return Curvature(xp.where(is_at_kink, self.prices / width, 0))
 
     def on_same_side(self, z: Array, known: "TubeLoss", point: Any, width: float) -> Array:
         """The multipliers near a `point` of the `known` loss, if no row crosses a kink."""
         side = xp.sign(point.multipliers)
         moved = (self.y - known.y) - (z - point.scores) - side * (self.epsilon - known.epsilon)
-        stiffness = known.curvature(point.multipliers, width * known.unit)
+        stiffness = known.curvature(point.multipliers, width * known.unit).diagonal
         return point.multipliers + stiffness / xp.where(known.prices > 0, known.prices, 1) * moved
 
-    @staticmethod
-    def hessian_times(curvature: Array, change: Array) -> Array:
-        return curvature * change
 
-
-class CrammerSinger(Record):
+class CrammerSinger(_RowLoss):
     """Σ price · (how far the worst other class's score is above the true one's less 1).
 
-    A row's multipliers are its indicator of y, less a point of the simplex.
+    y is rows × classes of indicators. A row's multipliers are its y less a point of the simplex.
     """
-
-    y: Array  # rows × classes of indicators
-    prices: Array  # rows × 1
 
     unit = 1.0
 
-    def value(self, z: Array) -> Array:
+    def value(self, z: Array, multipliers: Any) -> Array:
         worst = (z + 1 - self.y).max(axis=1, keepdims=True)
         return (self.prices * (worst - (self.y * z).sum(axis=1, keepdims=True))).sum()
 
     def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
         return self.y - _onto_simplex(self.y - anchor + (z + 1 - self.y) / width)
 
-    def coefficients(self, multipliers: Array) -> Array:
-        return self.prices * multipliers
-
     def dual(self, multipliers: Array, scale: Array) -> Array:
         return scale * (self.prices * self.y * multipliers).sum()
 
-    def curvature(self, multipliers: Array, width: Array) -> Array:
+    def curvature(self, multipliers: Array, width: Array) -> Curvature:
         is_used = multipliers < self.y
-        return xp.where(is_used & (is_used.sum(axis=1, keepdims=True) > 1), self.prices / width, 0)
-
-    @staticmethod
-    def hessian_times(curvature: Array, change: Array) -> Array:
-        total = curvature.sum(axis=1, keepdims=True)
-        mean = (curvature * change).sum(axis=1, keepdims=True) / xp.where(total > 0, total, 1)
-        return curvature * (change - mean)
+        is_tied = is_used & (is_used.sum(axis=1, keepdims=True) > 1)
+        return Curvature(xp.where(is_tied, self.prices / width, 0))
 
 
 def _onto_simplex(points: Array) -> Array:
@@ -157,5 +163,4 @@ class L1(Record):
         return self.value(w) - (w * slope).sum()
 
 
-Loss = TubeLoss | CrammerSinger
 Penalty = L1 | L2

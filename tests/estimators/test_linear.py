@@ -121,6 +121,14 @@ def test_same_defaults(name):
     assert theirs.items() <= getattr(jaxsvm, name)().get_params().items()
 
 
-@parametrize_with_checks([jaxsvm.LinearSVC(), jaxsvm.LinearSVR()])
+@parametrize_with_checks(
+    [
+        jaxsvm.LinearSVC(),
+        jaxsvm.LinearSVR(),
+        jaxsvm.NystromSVC(),
+        jaxsvm.NystromSVR(),
+        jaxsvm.RankSVM(),
+    ]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)

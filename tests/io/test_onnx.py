@@ -91,7 +91,9 @@ def test_tuned_models_keep_their_threshold(agrees):
 def test_primal_models(agrees):
     agrees(jaxsvm.LinearSVC().fit(X, Y).sparsify(), NEW)
     agrees(jaxsvm.LinearSVC(fit_intercept=False).fit(*classes(4)), NEW)
-    agrees(jaxsvm.LinearSVR().fit(*curve()), NEW)
+    for kind in (jaxsvm.LinearSVR, jaxsvm.NystromSVR, jaxsvm.RankSVM):
+        agrees(kind().fit(*curve()), NEW)
+    agrees(jaxsvm.NystromSVC(n_landmarks=20).fit(*classes(4)), NEW)
 
 
 def test_unusual_inputs(agrees):

@@ -40,6 +40,9 @@ CASES = {
     ),
     "primal": (jaxsvm.LinearSVC("l1"), FRAME, NAMES),
     "primal regression": (jaxsvm.LinearSVR(fit_intercept=False), X, Y),
+    "landmarks": (jaxsvm.NystromSVC(n_landmarks=20), FRAME, NAMES),
+    "ranking": (jaxsvm.RankSVM(), X, Y),
+    "ranking on landmarks": (jaxsvm.RankSVM(kernel="rbf"), sparse.csr_array(X), Y),
     "one class": (jaxsvm.OneClassSVM(), X, None),
     "tuned": (jaxsvm.TunedSVC(cv=KFold(5, shuffle=True, random_state=0), max_steps=0), X, Y),
     "sweep": (

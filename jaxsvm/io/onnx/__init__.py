@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.base import BaseSVM
-from jaxsvm.estimators.linear import LinearSVC, LinearSVR
+from jaxsvm.estimators.primal import Primal
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.encoder import TableEncoder
 from jaxsvm.io.file_model import FileModel
@@ -26,7 +26,7 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     from jaxsvm.io.onnx.graph import Graph
 
     *steps, svm = _steps(model)
-    if not isinstance(svm, BaseSVM | LinearSVC | LinearSVR):
+    if not isinstance(svm, BaseSVM | Primal):
         raise ValueError(f"A {type(svm).__name__} cannot be exported: it is no SVM of jaxsvm's.")
     graph, first = Graph(), [*steps, svm][0]
     if isinstance(first, FileModel):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier, is_outlier_detector
 
 from jaxsvm import kernels
 from jaxsvm.estimators.base import BaseSVM
@@ -19,12 +19,16 @@ LARGEST_EXPANDED = 1e5
 def outputs(svm: Any, X: Value) -> dict[str, Output]:
     if isinstance(svm, BaseSVM):
         scores = _scores(svm, X)
+    elif hasattr(svm, "landmarks_"):
+        X.graph.reserve(8 * int(np.prod(svm.landmarks_.shape)))
+        K = _kernel_matrix(svm._kernel, X, _dense(svm.landmarks_))
+        scores = K @ np.atleast_2d(svm.landmark_coef_).T + svm.intercept_
     else:
         scores = X @ np.atleast_2d(_dense(svm.coef_)).T + svm.intercept_
     if is_classifier(svm):
         return (_classified if isinstance(svm, BaseSVM) else _one_against_rest)(svm, scores)
     score = Output(scores.Squeeze([1]), float, ())
-    if is_regressor(svm):
+    if not is_outlier_detector(svm):
         return {"label": score, "scores": score}
     label = score.value.GreaterOrEqual(0.0).Where(1, -1)
     return {"label": Output(label, np.int64, ()), "scores": score}

@@ -1,0 +1,90 @@
+"""The ranking SVM of Joachims (2002)."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils._param_validation import StrOptions
+
+from jaxsvm.estimators.nystrom import OnLandmarks
+from jaxsvm.estimators.primal import Primal, as_targets
+from jaxsvm.estimators.training import keep_arguments
+from jaxsvm.models.linear import CLASS_LOSSES
+from jaxsvm.primal.pairs import PairLoss, levels_of, pairwise_accuracy
+from jaxsvm.runtime.control import on_host
+from jaxsvm.solvers.watch import Watch
+
+
+def _queries(groups: Any, y: np.ndarray) -> np.ndarray:
+    """Numbered from 0. With no groups, all the rows are one query."""
+    if groups is None:
+        return np.zeros(len(y), int)
+    groups = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
+    check_consistent_length(groups, y)
+    if groups.ndim != 1 or ((queries := pd.factorize(groups)[0]) < 0).any():
+        raise ValueError("groups must name one query for each row.")
+    return queries
+
+
+class RankSVM(OnLandmarks):
+    """Scores that put each query's rows in the order of y.
+
+    Each pair in a query with yᵢ > yⱼ costs C · loss(f(xᵢ) − f(xⱼ)). Any kernel but "linear" is
+    taken on landmarks.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **OnLandmarks._parameter_constraints,
+        "loss": [StrOptions(set(CLASS_LOSSES))],
+    }
+    fit_intercept = False  # it would cancel in every pair
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        kernel: Any = "linear",
+        loss: str = "squared_hinge",
+        tol: float = 1e-4,
+        *,
+        gamma: str | float = "scale",
+        n_landmarks: int = 1000,
+        degree: int = 3,
+        coef0: float = 0.0,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        verbose: bool = False,
+        random_state: Any = None,
+        device: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        keep_arguments(self, locals())
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """`groups` names each row's query. The rows may be in any order."""
+        return self._fit_with(X, y, groups)
+
+    def _fit(self, X: Any, y: Any, groups: Any, watch: Watch) -> None:
+        if not (levels := levels_of(as_targets(y), _queries(groups, y))):
+            raise ValueError("No query has two different values of y: 1 sample or class in each.")
+        loss = PairLoss(levels, np.float64(self.C), self.loss == "squared_hinge")
+        for stale in ("coef_", "landmarks_", "landmark_coef_", "_kernel"):
+            self.__dict__.pop(stale, None)
+        base = Primal if self.kernel == "linear" else OnLandmarks
+        base._solve(self, X, np.ones(len(y)), lambda _: loss, None, "l2", watch)
+
+    @property
+    def _cost_of_a_row(self) -> int:
+        return super()._cost_of_a_row // (self.n_landmarks if self.kernel == "linear" else 1)
+
+    def _products(self, X: Any) -> np.ndarray:
+        return (Primal if hasattr(self, "coef_") else OnLandmarks)._products(self, X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A score for each row; higher is earlier."""
+        return self._scores(X)
+
+    def score(self, X: Any, y: Any, groups: Any = None) -> float:
+        """The share of pairs that are put in order, where a tie counts half."""
+        check_consistent_length(scores := self.predict(X), y := as_targets(y))
+        return on_host(pairwise_accuracy, y, scores, _queries(groups, y))

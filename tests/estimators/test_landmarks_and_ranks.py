@@ -1,0 +1,84 @@
+"""Landmark models against explicit features, and ranking against explicit pairs."""
+
+import numpy as np
+import pytest
+import sklearn.svm
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.kernel_approximation import Nystroem
+
+import jaxsvm
+from jaxsvm.estimators import nystrom
+from tests.problems import classes, curve
+
+NEW = classes(seed=1)[0]
+QUERIES = np.random.default_rng(0).choice(["a", "b", "c", "d", "e"], 128)
+
+
+@pytest.mark.parametrize("in_tiles", [False, True])
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+def test_landmarks_give_a_linear_model_of_nystroems_features(name, in_tiles, monkeypatch):
+    monkeypatch.setattr(nystrom, "STORED_NUMBERS", 0 if in_tiles else 2**24)
+    X, y = classes(3) if name == "SVC" else curve()
+    ours = getattr(jaxsvm, f"Nystrom{name}")(gamma=0.4, C=2, n_landmarks=25, tol=1e-12).fit(X, y)
+    features = Nystroem(gamma=0.4, n_components=25).fit(ours.landmarks_).transform
+    shared = {key: getattr(ours, key) for key in ("C", "loss", "epsilon") if hasattr(ours, key)}
+    peer = getattr(sklearn.svm, f"Linear{name}")(tol=1e-12, dual=False, **shared).fit(
+        features(X), y
+    )
+    method = "decision_function" if name == "SVC" else "predict"
+    assert_allclose(getattr(ours, method)(NEW), getattr(peer, method)(features(NEW)), atol=1e-5)
+
+
+def test_wide_sparse_rows_in_tiles_equal_their_dense_form(monkeypatch):
+    rows, y = sparse.random(128, 2000, 0.02, "csr", random_state=0), classes()[1]
+    svm = jaxsvm.NystromSVC(n_landmarks=30, tol=1e-12)
+    expected = svm.fit(rows.toarray(), y).decision_function(rows)
+    monkeypatch.setattr(nystrom, "STORED_NUMBERS", 0)
+    assert_allclose(svm.fit(rows, y).decision_function(rows), expected, atol=1e-5)
+
+
+def test_too_many_landmarks_are_refused():
+    with pytest.raises(ValueError, match=r"range \[1, 10000\]"):
+        jaxsvm.NystromSVC(n_landmarks=10**6).fit(*classes())
+
+
+def pairs_of(y, queries):
+    return np.nonzero((y[:, None] > y) & (queries[:, None] == queries))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("grades", [1, 100], ids=["few grades", "many"])
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+def test_ranking_is_a_linear_svm_on_the_pairs_differences(loss, grades, form):
+    X, y = curve()
+    upper, lower = pairs_of(y := np.round(grades * y), QUERIES)
+    signs, differences = np.resize([1, -1], len(upper)), X[upper] - X[lower]
+    peer = sklearn.svm.LinearSVC(C=0.02, loss=loss, fit_intercept=False, tol=1e-8, max_iter=10**6)
+    peer.fit(signs[:, None] * differences, signs)
+    ours = jaxsvm.RankSVM(0.02, loss=loss, tol=1e-8).fit(form(X + 50), y, groups=QUERIES)
+    assert_allclose(ours.coef_, peer.coef_[0], atol=2e-4)
+
+
+def test_a_kernel_ranks_what_a_plane_cannot():
+    (X, y), (new, new_y) = curve(), curve(seed=1)
+    plane, curved = (jaxsvm.RankSVM(kernel=k).fit(X, y, QUERIES) for k in ("linear", "rbf"))
+    assert curved.score(new, new_y, QUERIES) > 0.88 > 0.75 > plane.score(new, new_y, QUERIES)
+    assert not hasattr(plane.set_params(kernel="rbf").fit(X, y, QUERIES), "coef_")
+
+
+def test_the_score_counts_a_tied_pair_as_half():
+    X, y = (np.round(part) for part in curve())
+    svm, (upper, lower) = jaxsvm.RankSVM().fit(X, y, QUERIES), pairs_of(y, QUERIES)
+    outcomes = np.sign(svm.predict(X)[upper] - svm.predict(X)[lower])
+    assert set(outcomes) == {-1, 0, 1}
+    assert_allclose(svm.score(X, y, QUERIES), (outcomes.mean() + 1) / 2)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [(np.arange(128), "No query has two"), ([1, 2], "inconsistent"), ([None] * 128, "one query")],
+)
+def test_bad_queries(groups, message):
+    with pytest.raises(ValueError, match=message):
+        jaxsvm.RankSVM().fit(*curve(), groups)
