@@ -17,7 +17,8 @@ _ERRORS = {
 _CONDITIONING = "Scale the features, lower C or raise tol"
 _REMEDIES = {
     "iteration limit": "Raise max_iter, scale the features or lower C",
-    "time limit": "Raise max_time, scale the features or lower C",
+    "time limit": "Raise max_time, scale the features or lower C. For very many rows, NystromSVC "
+    "and NystromSVR approximate an exact kernel fit much sooner",
     "stalled": _CONDITIONING,
     "precision limit": f"Rounding in the kernel values is larger than tol. {_CONDITIONING}",
 }

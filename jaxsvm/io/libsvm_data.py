@@ -33,6 +33,7 @@ _SERIALS = (
     "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a feature. For "
     "SVC(kernel='precomputed') in Python, take features[:, 1:]."
 )
+_QUERIES = "qid is ignored. To rank within queries, give them to jaxsvm.RankSVM in Python."
 
 
 class Entries(NamedTuple):
@@ -70,7 +71,8 @@ def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
     schema = SparseSchema(kind="sparse", first_index=first, width=int(indices.max()) + 1 - first)
     dataset = sparse_dataset(height, rows, indices, values, labels, schema)
     is_numbered = height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1)
-    return replace(dataset, warnings=(_SERIALS,)) if is_numbered else dataset
+    has_queries = any(token.startswith("qid:") for token in _tokens(lines[line_numbers[0] - 1]))
+    return replace(dataset, warnings=(_SERIALS,) * is_numbered + (_QUERIES,) * has_queries)
 
 
 def parse_entries(lines: Lines, needs_labels: bool) -> Entries:

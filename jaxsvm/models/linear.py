@@ -45,7 +45,7 @@ class LinearModel(eqx.Module):
 
     def decision_function(self, X: ArrayLike) -> Array:
         """f(x) for each row of X."""
-        rows = as_matrix(X, "X")
+        rows: Any = as_matrix(X, "X")
         if self.weights.ndim != 1:
             raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
         if rows.shape[1] != len(self.weights):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.primal.newton import Point, Problem, hessian_at
+from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.runtime.control import compiled
 
 MAX_STEPS = 5000
@@ -21,9 +22,10 @@ def differentiable(problem: Problem, point: Point, converged: Array) -> Array:
     known, eps = lax.stop_gradient(problem), float(jnp.finfo(point.w.dtype).eps)
     hessian = hessian_at(known, point.multipliers, point.slope, width=eps**0.4)
     features, loss, _ = problem
+    assert isinstance(loss, TubeLoss)
 
     def gradient(w: Array) -> Array:
-        multipliers = loss.on_same_side(features.times(w), known.loss, point, eps**0.4)
+        multipliers = loss.on_same_side(features.times(w), lax.stop_gradient(loss), point, eps**0.4)
         slope = point.slope + hessian.of_penalty * (w - point.w)
         return slope - features.transposed_times(loss.coefficients(multipliers))
 

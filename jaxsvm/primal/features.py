@@ -23,7 +23,7 @@ class Features(NamedTuple):
     """Weights and scores are vectors, or matrices with a column for each class."""
 
     X: Any  # dense, `SparseRows` in XLA, or CSR or `Landmarks` in NumPy
-    constant: Array  # 0 for no intercept
+    constant: Any  # 0 for no intercept
 
     @property
     def width(self) -> int:

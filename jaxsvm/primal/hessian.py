@@ -48,7 +48,7 @@ class Hessian(NamedTuple):
             return step + length * direction, residual, turned, new_size, count + 1
 
         first_size = (right * (direction := precondition(right))).sum()
-        start = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
+        start: Any = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
         enough = reduction**2 * first_size
         return repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)[0]
 

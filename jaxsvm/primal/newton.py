@@ -68,7 +68,7 @@ class State(NamedTuple):
     status: Array
 
 
-def solve(problem: Problem, start: Array, goal: Goal, watch: Watch) -> tuple[Point, Report]:
+def solve(problem: Problem, start: Any, goal: Goal, watch: Watch) -> tuple[Point, Report]:
     follower = Follower(watch, goal.tol, 1, "duality gap")
     state = repeat(
         lambda at: (at.status == Status.RUNNING.code) & follower(_relative_gap(at.point)),
@@ -193,7 +193,7 @@ def _line_search(
         return choose(is_found, [following, lambda: length]), low, high, is_found, count + 1
 
     one = xp.ones_like(fall)
-    start = (one, 0 * one, xp.inf * one, ~(fall > 0), xp.int32(0))
+    start: Any = (one, 0 * one, xp.inf * one, ~(fall > 0), xp.int32(0))
     length, low, _, is_found, _ = repeat(lambda c: ~c[3] & (c[4] < MAX_TRIALS), trial, start)
     return xp.where(is_found & (fall > 0), length, low)
 

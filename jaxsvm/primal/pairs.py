@@ -123,7 +123,7 @@ class PairLoss(Record):
     """
 
     levels: list[Level]
-    price: Array
+    price: Any
     is_squared: bool = static()
 
     unit = 1.0
@@ -144,7 +144,7 @@ class PairLoss(Record):
     def coefficients(self, multipliers: PairCurvature) -> Array:
         return multipliers.factor * _less_the_second([slacks.net for slacks in multipliers.sets])
 
-    def dual(self, multipliers: PairCurvature, scale: Array) -> Array:
+    def dual(self, multipliers: PairCurvature, scale: Any) -> Array:
         total = multipliers.factor * _less_the_second([slacks.total for slacks in multipliers.sets])
         return total - self.is_squared * self.price * multipliers.sets[0].squares
 
@@ -154,8 +154,8 @@ class PairLoss(Record):
 
 def pairwise_accuracy(y: np.ndarray, scores: np.ndarray, queries: np.ndarray) -> float:
     """The share of pairs that are in order, where a tie counts half. Call it `on_host`."""
-    levels, ones = levels_of(y, queries), np.ones(len(y))
-    ranks = np.unique(scores, return_inverse=True)[1]
+    levels, ones = levels_of(y, queries), xp.ones(len(y))
+    ranks: Any = np.unique(scores, return_inverse=True)[1]
     wrong, not_right, every = (
         Violations.of(levels, ranks, margin).sums(ones)[0].sum() for margin in (0, 0.5, len(y))
     )

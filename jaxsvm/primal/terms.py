@@ -69,7 +69,7 @@ class TubeLoss(_RowLoss):
             return 2 * self._slack(self.y - z)
         return xp.clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
 
-    def dual(self, multipliers: Array, scale: Array) -> Array:
+    def dual(self, multipliers: Array, scale: Any) -> Array:
         """The loss's part of the dual objective, at `scale` times their coefficients."""
         linear = multipliers * self.y - self.epsilon * xp.abs(multipliers)
         each = linear - scale * multipliers**2 / 4 if self.is_squared else linear
@@ -104,7 +104,7 @@ class CrammerSinger(_RowLoss):
     def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
         return self.y - _onto_simplex(self.y - anchor + (z + 1 - self.y) / width)
 
-    def dual(self, multipliers: Array, scale: Array) -> Array:
+    def dual(self, multipliers: Array, scale: Any) -> Array:
         return scale * (self.prices * self.y * multipliers).sum()
 
     def curvature(self, multipliers: Array, width: Array) -> Curvature:

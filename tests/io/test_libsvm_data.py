@@ -59,3 +59,7 @@ def test_table_options_and_schemas_are_refused(read):
             read("1 1:1\n", **option)
     with pytest.raises(ValueError, match="training file was a table"):
         read("1 1:1\n", like=read("1,2\n3,4\n").schema)
+
+
+def test_queries_are_not_dropped_in_silence(read):
+    assert "qid is ignored" in read("# a comment\n2 qid:1 1:0.5\n1 qid:1 2:1\n").warnings[0]

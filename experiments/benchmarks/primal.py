@@ -1,0 +1,133 @@
+"""The primal solver: beside LIBLINEAR, on landmarks, and ranking."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import sklearn.svm
+from scipy import sparse
+from sklearn.kernel_approximation import Nystroem
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import normalize
+
+import jaxsvm
+from experiments.benchmarks.measure import (
+    fit_once,
+    in_new_process,
+    median_seconds,
+    peak_gigabytes,
+    print_table,
+    seconds,
+)
+from experiments.benchmarks.sets import Sets, Split
+
+TEST_ROWS = 20_000
+
+
+def _split(X: Any, scores: np.ndarray) -> Split:
+    y = 1 * (scores > np.median(scores))
+    return Split(X[TEST_ROWS:], y[TEST_ROWS:], X[:TEST_ROWS], y[:TEST_ROWS])
+
+
+def documents(n_rows: int, n_words: int = 100_000) -> Split:
+    """Fifty words to a row, of which a few are common and most are rare."""
+    generator, count = np.random.default_rng(0), 50 * (n_rows + TEST_ROWS)
+    places = (
+        np.arange(count, dtype="i4") // 50,
+        (n_words * generator.random(count) ** 3).astype("i4"),
+    )
+    X = normalize(sparse.csr_matrix((generator.random(count), places)))
+    return _split(
+        X, X @ generator.normal(size=X.shape[1]) + 0.3 * generator.normal(size=X.shape[0])
+    )
+
+
+def plane(n_rows: int, width: int) -> Split:
+    """Correlated features, and a noisy hyperplane."""
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(n_rows + TEST_ROWS, width))
+    X += X @ generator.normal(size=(width, width)) / width**0.5
+    scores = X @ generator.normal(size=width)
+    return _split(X, scores + 0.4 * scores.std() * generator.normal(size=len(X)))
+
+
+def waves(n_rows: int) -> Split:
+    """A curved boundary in eight features, which takes many rows to learn."""
+    generator = np.random.default_rng(0)
+    directions = generator.normal(size=(8, 12)) * 0.45
+    X = generator.normal(size=(n_rows + TEST_ROWS, 8))
+    return _split(X, np.sin(X @ directions).sum(axis=1) + 0.7 * generator.normal(size=len(X)))
+
+
+def _objective(svm: Any, data: Split) -> float:
+    slacks = np.maximum(1 - (2 * data.y - 1) * svm.decision_function(data.X), 0)
+    w = np.append(svm.coef_, svm.intercept_)
+    penalty = np.abs(w).sum() if svm.penalty == "l1" else w @ w / 2
+    return float(penalty + svm.C * (slacks ** (1 if svm.loss == "hinge" else 2)).sum())
+
+
+def liblinear(sets: Sets) -> None:
+    def row(name: str, data: Split, **arguments: Any) -> list[Any]:
+        peer, ours = sklearn.svm.LinearSVC(**arguments), jaxsvm.LinearSVC(**arguments)
+        with warnings.catch_warnings(action="ignore"):  # LIBLINEAR may stop at its limit
+            peer, peer_time = fit_once(peer, data.X, data.y)
+        _, first = seconds(lambda: ours.fit(data.X, data.y))
+        later = median_seconds(lambda: ours.fit(data.X, data.y), 3)
+        excess = _objective(ours, data) / _objective(peer, data) - 1
+        shape, errors = (
+            "{:,} × {:,}".format(*data.X.shape),
+            f"{data.error(peer):.2f} / {data.error(ours):.2f}",
+        )
+        name = ", ".join([name, *arguments.values()])
+        return [name, shape, peer_time, first, later, peer_time / later, f"{excess:+.0e}", errors]
+
+    def rows() -> Iterator[list[Any]]:
+        for name in ("a9a", "w8a"):
+            data = (data := sets.split(name))._replace(X=sparse.csr_matrix(data.X))
+            yield row(name, data)
+        yield row("w8a", data, loss="hinge")
+        yield row("text", data := documents(sets.max_rows or 100_000))
+        yield row("text", data, loss="hinge")
+        yield row("text", data, penalty="l1")
+        for width in (20, 100):
+            yield row("dense", plane(sets.max_rows or 500_000, width))
+
+    times = ("LIBLINEAR, s", "First call, s", "jaxsvm, s", "Speed-up")
+    print_table("LinearSVC", ("Set", "Shape", *times, "Our objective over its", "Errors"), rows())
+
+
+def _on_waves(estimator: Any, n_rows: int) -> list[Any]:
+    data = waves(n_rows)
+    fitted, first = fit_once(estimator, data.X, data.y)
+    return [f"{n_rows:,}", first, data.error(fitted), peak_gigabytes()]
+
+
+def landmarks(sets: Sets) -> None:
+    """Each fit is the first of a new process."""
+    most, count = sets.max_rows or 10**6, min(sets.max_rows or 2000, 2000)
+    ours = jaxsvm.NystromSVC(n_landmarks=count)
+    peer = make_pipeline(Nystroem(n_components=count, random_state=0), sklearn.svm.LinearSVC())
+    runs = [
+        ("`SVC`", jaxsvm.SVC(), most // 20),
+        ("`Nystroem` and LIBLINEAR", peer, most // 20),
+        *(("`NystromSVC`", ours, n_rows) for n_rows in (most // 20, most // 4, most)),
+    ]
+    rows = ([name, *in_new_process(_on_waves, *run)] for name, *run in runs)
+    print_table("Landmarks", ("Model", "Rows", "Seconds", "Test error", "Peak GB"), rows)
+
+
+def _ranked(n_rows: int) -> list[Any]:
+    generator = np.random.default_rng(0)
+    X, queries = generator.normal(size=(n_rows, 20)), np.arange(n_rows) // 100
+    grades = np.digitize(
+        X @ generator.normal(size=20) + 2 * generator.normal(size=n_rows), [0, 3, 6, 9]
+    )
+    svm, first = seconds(lambda: jaxsvm.RankSVM().fit(X, grades, queries))
+    return [f"{n_rows:,}", first, 100 * svm.score(X, grades, queries), peak_gigabytes()]
+
+
+def ranking(sets: Sets) -> None:
+    most = sets.max_rows or 10**6
+    rows = (in_new_process(_ranked, n_rows) for n_rows in (most // 10, most))
+    print_table("Ranking", ("Rows", "Seconds", "Pairs in order", "Peak GB"), rows)
