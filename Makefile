@@ -31,9 +31,11 @@ gpu: $(VENV)/installed-dev
 		| tee gpu-results.md
 
 # Needs no GPU. PROGRAMS may name some of fit, gradient, tuning, sweep, primal and prediction.
-gpu-check: $(VENV)/installed-dev
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[gpu-check]'
-	$(BIN)/python -m tests.devices.gpu_check $(PROGRAMS)
+# It has its own environment, since CUDA's plugin complains at every start where it finds no card.
+gpu-check:
+	$(PYTHON) -m venv .venv-gpu-check
+	.venv-gpu-check/bin/python -m pip install --quiet --no-compile --editable '.[gpu-check]'
+	.venv-gpu-check/bin/python -m tests.devices.gpu_check $(PROGRAMS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -57,7 +57,9 @@ def waves(n_rows: int) -> Split:
     generator = np.random.default_rng(0)
     directions = generator.normal(size=(8, 12)) * 0.45
     X = generator.normal(size=(n_rows + TEST_ROWS, 8))
-    return _split(X, np.sin(X @ directions).sum(axis=1) + 0.7 * generator.normal(size=len(X)))
+    noise = 0.7 * np.random.default_rng(1).normal(size=len(X))  # so that all sizes share test rows
+    y = 1 * (np.sin(X @ directions).sum(axis=1) + noise > 0)
+    return Split(X[TEST_ROWS:], y[TEST_ROWS:], X[:TEST_ROWS], y[:TEST_ROWS])
 
 
 def _objective(svm: Any, data: Split) -> float:

@@ -7,10 +7,14 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.primal.landmarks import Landmarks, kernel_values
-from jaxsvm.rows.matrix import is_scipy_sparse
+from jaxsvm.rows.matrix import DENSE_ENOUGH, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import in_numpy, xp
 
+# The most features for a dense preconditioner.
+NARROW = 1024
+# Kernel values are costly, and so many rows give a Hessian that is near enough.
+ROWS_PER_LANDMARK = 30
 # NumPy estimates ΦᵀDΦ from a sample of two to eight rows for each feature, and at least this many.
 LEAST_SAMPLE = 2048
 # Within that range, it has this many numbers.
@@ -45,14 +49,24 @@ class Features(NamedTuple):
             return Features(type(X)((X.data**2, X.indices, X.indptr), X.shape), self.constant**2)
         return Features(X.squared() if isinstance(X, SparseRows) else X * X, self.constant**2)
 
-    def where_nonzero(self, weights: Array) -> tuple["Features", Array]:
+    @property
+    def suits_gram(self) -> bool:
+        """Whether a dense preconditioner repays its cost."""
+        X = self.X
+        if is_scipy_sparse(X) and X.nnz < DENSE_ENOUGH * X.shape[0] * X.shape[1]:
+            return False
+        return isinstance(X, Landmarks) or (self.width <= NARROW and not isinstance(X, SparseRows))
+
+    def for_hessian(self, weights: Array) -> tuple["Features", Array]:
         """Without rows whose weights are zero, where that saves time."""
         if not in_numpy():
             return self, weights
-        rows = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
-        if len(rows) > WORTH_COPYING * len(weights):
+        rows, step = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1)), 1
+        if isinstance(self.X, Landmarks):
+            step += len(rows) // max(ROWS_PER_LANDMARK * self.width, LEAST_SAMPLE)
+        elif len(rows) > WORTH_COPYING * len(weights):
             return self, weights
-        return self._replace(X=self.X[rows]), weights[rows]
+        return self._replace(X=self.X[rows[::step]]), step * weights[rows[::step]]
 
     def gram(self, weights: Array) -> Array:
         """About Φᵀ diag(weights) Φ, for a narrow Φ."""

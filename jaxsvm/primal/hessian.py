@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxsvm.primal.features import Features
-from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.primal.terms import Curvature
-from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import repeat, xp
 
-# Up to this many features, the preconditioner is a dense matrix, and otherwise a diagonal.
-NARROW = 1024
 MAX_STEPS = 200
 # The share of the loss's diagonal in a diagonal preconditioner. All of it is often worse than none
 # (Hsia, Chiang and Lin, 2018).
@@ -34,7 +30,7 @@ class Hessian(NamedTuple):
         """The step with `times(step)` = `right`, until the residual has fallen by `reduction`."""
         hessian = self
         if isinstance(self.of_loss, Curvature):
-            features, diagonal = self.features.where_nonzero(self.of_loss.diagonal)
+            features, diagonal = self.features.for_hessian(self.of_loss.diagonal)
             hessian = Hessian(features, Curvature(diagonal), self.of_penalty)
         precondition = hessian._preconditioner()
 
@@ -54,8 +50,7 @@ class Hessian(NamedTuple):
 
     def _preconditioner(self) -> Callable[[Array], Array]:
         features, weights = self.features, self.of_loss.diagonal
-        is_wide = features.width > NARROW and not isinstance(features.X, Landmarks)
-        if is_wide or isinstance(features.X, SparseRows):
+        if not features.suits_gram:
             of_loss = features.squared().transposed_times(weights)
             diagonal = self.of_penalty + DIAGONAL_SHARE * of_loss
             return lambda residual: residual / diagonal

@@ -95,7 +95,8 @@ NATIVE = CPU._replace(
 )
 # A GPU with the JAX loop, and then with the kernel.
 GPU_LOOP = Backend(
-    tile_rows=65_536,
+    # Enough to fill the card, and few enough that shrinking leaves tiles out.
+    tile_rows=16_384,
     tile_columns=1024,
     tile_numbers=2**27,
     stored_rows=4096,
@@ -115,6 +116,7 @@ GPU_LOOP = Backend(
     is_native=False,
 )
 GPU = GPU_LOOP._replace(
+    # The kernel keeps its vectors in registers, and a step is taken to last a microsecond.
     whole_set=4096,
     working_sets=((math.inf, 1024),),
     steps_per_turn=1,

@@ -120,7 +120,7 @@ def programs():
         return jaxsvm.sweep(widths, X, labels, 4.0 ** np.arange(-2, 9)).loss
 
     def primal_fit(X, y, point):
-        return jaxsvm.fit_primal(X, y, point[1]).bias
+        return jaxsvm.fit_linear(X, y, point[1]).weights
 
     model = jax.eval_shape(fit, *data(50_000))
     return {
@@ -128,7 +128,7 @@ def programs():
         "gradient": (gradient, data(50_000)),
         "tuning": (tuning_step, data(len(labels))),
         "sweep": (sweep, data(len(labels))),
-        "primal": (primal_fit, data(2000)),
+        "primal": (primal_fit, data(500_000)),
         "prediction": (lambda model, X: model.predict(X), (model, data(100_000)[0])),
     }
 
