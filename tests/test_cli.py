@@ -157,6 +157,14 @@ def test_a_model_that_is_no_better_than_the_baseline_says_so(run):
     assert "--scoring roc_auc" in err.splitlines()[-1]
 
 
+def test_metrics_of_a_class_that_the_test_rows_lack_are_null(run):
+    frame = pd.read_csv("curve.csv")
+    frame.assign(y=frame.y > 0.5).to_csv("both.csv", index=False)
+    frame.assign(y=False).to_csv("common.csv", index=False)
+    found = json.loads(run("fit both.csv --test common.csv --json")[1])["test_metrics"]
+    assert [found[name] for name in ("roc_auc", "average_precision", "f1")] == [None] * 3
+
+
 def test_regression_follows_the_targets_spread(run):
     curve = pd.read_csv("curve.csv")
     curve.assign(y=1e5 * curve.y + 7e5).to_csv("prices.csv", index=False)

@@ -105,6 +105,8 @@ def _of_classes(
         name: finite(CLASSIFICATION[name].score(*judged(CLASSIFICATION[name], rarer), None))
         for name in names
     }
+    if scores is not None and not (y == svm.classes_[rarer]).any():
+        found |= {"average_precision": None, "f1": None}
     for name, values in (("precision", precision), ("recall", recall)):
         found[name] = dict(zip(map(str, classes.tolist()), map(finite, values), strict=True))
 

@@ -1,4 +1,4 @@
-"""The ranking SVM of Joachims (2002)."""
+"""The ranking SVM, as in SVMlight."""
 
 from typing import Any, ClassVar, Self
 

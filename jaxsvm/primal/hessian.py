@@ -10,8 +10,7 @@ from jaxsvm.primal.terms import Curvature
 from jaxsvm.runtime.control import repeat, xp
 
 MAX_STEPS = 200
-# The share of the loss's diagonal in a diagonal preconditioner. All of it is often worse than none
-# (Hsia, Chiang and Lin, 2018).
+# The share of the loss's diagonal in a diagonal preconditioner. All of it was slower on w8a.
 DIAGONAL_SHARE = 0.01
 
 
