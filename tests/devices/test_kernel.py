@@ -12,6 +12,7 @@ from jaxsvm.native import gpu
 from jaxsvm.runtime import backends
 from jaxsvm.solvers import smo_steps
 from tests.blocks import Q_of, random_block, violation
+from tests.devices import gpu_check
 from tests.devices.settings import HAS_GPU, WITH_KERNEL
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -70,6 +71,14 @@ def test_a_batch_lowers_to_one_kernel_for_cuda_and_to_the_loop_elsewhere():
         cuda, cpu = (traced.lower(lowering_platforms=(on,)).as_text() for on in ("cuda", "cpu"))
     assert (cuda.count("@mosaic_gpu"), cuda.count("stablehlo.while")) == (1, 0)
     assert (cpu.count("@mosaic_gpu"), cpu.count("stablehlo.while")) == (0, 1)
+
+
+def test_the_count_of_launches_notices_a_loop_of_steps():
+    with backends.impose(backends.CPU):
+        lowered = jax.jit(smo_steps.improve).lower(random_block(0), np.float64(1e-3), 9, np.True_)
+    loops = dict(gpu_check.loops_of(lowered.compile().as_text()))
+    assert loops["smo_steps"]["launches"] > 3
+    assert list(gpu_check.faults_in(loops)) == ["SMO's steps are a loop of XLA's"]
 
 
 def test_the_self_check_notices_a_wrong_answer(monkeypatch):
