@@ -37,20 +37,22 @@ def _listed(title: str, values: Iterator[str]) -> Iterator[tuple[str, str]]:
     return zip(itertools.chain([title], itertools.repeat("")), values, strict=False)
 
 
+def _in_threes(values: list[str]) -> Iterator[str]:
+    return (", ".join(values[k : k + 3]) for k in range(0, len(values), 3))
+
+
 def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((name, _shown(value)) for name, value in result["params"].items())
     if "points_tried" in result:
         yield "points tried", str(result["points_tried"])
     losses = {
-        c["kernel"] + " by feature" * c["per_feature"]: f"{c['loss'] or 0:.3g}"
+        c["kernel"] + " by feature" * c["per_feature"]: f"{c['loss']:.3g}"
         + " (chosen)" * c["chosen"]
         for c in result.get("candidates", ())
         if c["loss"] is not None
     }
     pairs = [f"{name} {loss}" for name, loss in losses.items()]
-    yield from _listed(
-        "their losses", (", ".join(pairs[k : k + 3]) for k in range(0, len(pairs), 3))
-    )
+    yield from _listed("their losses", _in_threes(pairs))
     if "scoring" in result:
         yield "cross-validated", f"{result['scoring']} {_shown(result['validation_score'])}"
     yield "support vectors", f"{result['n_support']} of {result['n_train']}"
@@ -75,9 +77,7 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     values = [f"{title} {_shown(found[name])}" for name, title in _METRICS.items() if name in found]
     if "rarer_class" in result:
         values[2] += f" for {printable(result['rarer_class'])[:LONGEST_NAME]}"
-    yield from _listed(
-        "test metrics", (", ".join(values[k : k + 3]) for k in range(0, len(values), 3))
-    )
+    yield from _listed("test metrics", _in_threes(values))
     if result.get("beats_baseline") is False:
         yield "verdict", f"no better than the baseline, by {result['judged_by']}"
 

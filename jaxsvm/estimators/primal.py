@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -17,7 +16,7 @@ from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.training import all_or_nothing, check_weights, tidy
+from jaxsvm.estimators.training import all_or_nothing, as_targets, check_weights, tidy
 from jaxsvm.models.linear import CLASS_LOSSES, REGRESSION_LOSSES, minimise, tube_loss
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.landmarks import Landmarks
@@ -30,10 +29,6 @@ from jaxsvm.solvers.watch import Watch
 
 # Products with Φ that a fit takes, roughly.
 PASSES = 30
-
-
-def as_targets(y: Any) -> np.ndarray:
-    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 
 class Primal(OnDevice):

@@ -8,8 +8,8 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils._param_validation import StrOptions
 
 from jaxsvm.estimators.nystrom import OnLandmarks
-from jaxsvm.estimators.primal import Primal, as_targets
-from jaxsvm.estimators.training import keep_arguments
+from jaxsvm.estimators.primal import Primal
+from jaxsvm.estimators.training import as_targets, keep_arguments
 from jaxsvm.models.linear import CLASS_LOSSES
 from jaxsvm.primal.pairs import PairLoss, levels_of, pairwise_accuracy
 from jaxsvm.runtime.control import on_host

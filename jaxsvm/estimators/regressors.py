@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval
 
 from jaxsvm.estimators.base import FRACTION, POSITIVE, POSITIVE_OR_INFINITE, BaseSVM
-from jaxsvm.estimators.training import Training, keep_arguments
+from jaxsvm.estimators.training import Training, as_targets, keep_arguments
 from jaxsvm.models.fit import fit_nu_svr, fit_svr
 from jaxsvm.models.model import Model
 from jaxsvm.problem import formulations
@@ -17,7 +16,7 @@ from jaxsvm.problem import formulations
 
 class _Regressor(RegressorMixin, BaseSVM):
     def _targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), weights
+        return as_targets(y), weights
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0]

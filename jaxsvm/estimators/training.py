@@ -57,6 +57,10 @@ def widened(X: Any, width: int) -> Any:
     return np.pad(X, ((0, 0), (0, width - X.shape[1])))
 
 
+def as_targets(y: Any) -> np.ndarray:
+    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)

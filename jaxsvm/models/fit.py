@@ -122,7 +122,7 @@ def fit_nu_svr(
 ) -> Model:
     """`fit_svr` with the ε that leaves at most a share ν of the rows outside the tube."""
     inputs = Inputs(kernel, X, sample_weight)
-    price = inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (math.inf > C))
+    price = inputs.positive_and_finite("C", C)
     formulation = formulations.NuSVR(price, inputs.fraction("nu", nu))
     targets = inputs.per_row("y", y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))

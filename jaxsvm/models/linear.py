@@ -91,7 +91,7 @@ def fit_linear(
     tube = inputs.not_negative("epsilon", epsilon)
     if is_classifier:
         inputs.require("epsilon is for the regression losses.", lambda tube: tube == 0, tube)
-    price = inputs.scalar("C", C, "positive and finite", lambda C: (C > 0) & (np.inf > C))
+    price = inputs.positive_and_finite("C", C)
     constant = inputs.positive("intercept_scaling", intercept_scaling) * bool(fit_intercept)
     controls: Any = {"max_iter": max_iter, "max_time": max_time, "verbose": verbose}
     settings, watch = settings_and_watch("newton", controls)
@@ -99,9 +99,9 @@ def fit_linear(
 
     terms = (Features(inputs.X, constant), tube_loss(loss, targets, price * inputs.weights, tube))
     known = lax.stop_gradient(terms) if is_traced(terms) else terms
-    if under_jit() or is_traced((known, goal)):
+    if in_xla := under_jit() or is_traced((known, goal)):
         watch.refuse_budget()
-    with watch.open("fitting", 1, under_jit() or is_traced((known, goal))):
+    with watch.open("fitting", 1, in_xla):
         regulariser, point, report = minimise(*known, goal, penalty=penalty, watch=watch)
     w = point.answer
     if is_traced(terms):

@@ -16,7 +16,7 @@ from jaxsvm.primal.hessian import Hessian
 from jaxsvm.primal.pairs import PairLoss
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
 from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
-from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status
+from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status, first_status
 from jaxsvm.solvers.settings import Goal
 from jaxsvm.solvers.watch import Follower, Watch
 
@@ -121,10 +121,7 @@ def _judged(goal: Goal, state: State) -> State:
         Status.STALLED: state.stalls >= MAX_STALLS,
         Status.ITERATION_LIMIT: state.steps >= goal.max_iter,
     }
-    status = xp.asarray(Status.RUNNING.code)
-    for verdict, holds in reversed(verdicts.items()):
-        status = xp.where(holds, verdict.code, status)
-    return state._replace(status=status)
+    return state._replace(status=first_status(verdicts))
 
 
 @bookkeeping()

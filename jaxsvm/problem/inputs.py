@@ -90,6 +90,11 @@ class Inputs:
     def positive(self, name: str, value: Any) -> Array:
         return self.scalar(name, value, "positive", lambda value: value > 0)
 
+    def positive_and_finite(self, name: str, value: Any) -> Array:
+        return self.scalar(
+            name, value, "positive and finite", lambda value: (value > 0) & (value < np.inf)
+        )
+
     def not_negative(self, name: str, value: Any) -> Array:
         return self.scalar(
             name, value, "finite and ≥ 0", lambda value: (value >= 0) & (value < np.inf)

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxsvm.problem.qp import QP, dot, norm
 from jaxsvm.runtime.control import bookkeeping, surely, xp
-from jaxsvm.solvers.report import Status
+from jaxsvm.solvers.report import Status, first_status
 from jaxsvm.solvers.settings import Goal
 
 # Rounds in a row without progress after which a solve is given up.
@@ -127,16 +127,13 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         Status.STALLED: stalled,
         Status.ITERATION_LIMIT: iterations >= goal.max_iter,
     }
-    status = xp.asarray(Status.RUNNING.code)
-    for verdict, holds in reversed(verdicts.items()):
-        status = xp.where(holds, verdict.code, status)
     return State(
         beta=beta,
         residual=residual,
         bias=bias,
         violation=violation,
         target=target,
-        status=status,
+        status=first_status(verdicts),
         iterations=iterations,
         rounds=state.rounds + 1,
         stalls=stalls,

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from jaxsvm.runtime.control import is_traced
+from jaxsvm.runtime.control import is_traced, xp
 
 
 class Status(enum.IntEnum):
@@ -26,6 +26,14 @@ class Status(enum.IntEnum):
     @property
     def code(self) -> np.int32:
         return np.int32(self)
+
+
+def first_status(verdicts: dict[Status, Array]) -> Array:
+    """The code of the first that holds, or else of RUNNING. For `bookkeeping` functions."""
+    status = xp.asarray(Status.RUNNING.code)
+    for verdict, holds in reversed(verdicts.items()):
+        status = xp.where(holds, verdict.code, status)
+    return status
 
 
 STATUS_NAMES = tuple(status.name.lower().replace("_", " ") for status in Status)
