@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 from jaxsvm.cli.estimators import FOR_COMMAND
@@ -28,6 +27,7 @@ from jaxsvm.io.onnx import write_onnx
 from jaxsvm.io.preprocess import Preprocessor
 from jaxsvm.io.saving import load, write_model
 from jaxsvm.models.multiclass import MAX_CLASSES
+from jaxsvm.rows.matrix import stacked_rows
 
 
 def run(options: Namespace) -> None:
@@ -96,7 +96,7 @@ def _train(options: Namespace) -> None:
 
 def _refitted(estimator: Any, matrices: Any, labels: Any) -> Any:
     """On all the rows, with the tested model's preprocessing, parameters and threshold."""
-    X = sparse.vstack(matrices, "csr") if sparse.issparse(matrices[0]) else np.vstack(matrices)
+    X = stacked_rows(matrices)
     y = None if any(part is None for part in labels) else np.concatenate(labels)
     if hasattr(estimator, "_refitted"):
         return estimator._refitted(X, y)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import time
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -21,7 +22,7 @@ from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
 from jaxsvm.estimators.outcome import raise_or_warn
 from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
 from jaxsvm.estimators.shortcuts import Merged, without_zeros
-from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, pad, tidy, widened
+from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, tidy, widened
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.models.model import Model
 from jaxsvm.problem.formulations import Formulation
@@ -148,7 +149,8 @@ class BaseSVM(OnDevice):
             return Precomputed()
         if isinstance(self.kernel, Kernel):
             return self.kernel
-        self._gamma = kernel_choice.gamma_value(self.kernel, self.gamma, X, weights)
+        moments = partial(kernel_choice.moments_of, X, weights)
+        self._gamma = kernel_choice.gamma_value(self.kernel, self.gamma, X.shape[1], moments)
         return self._named_kernel(self._gamma)
 
     def _named_kernel(self, gamma: float) -> Kernel:
@@ -216,7 +218,7 @@ class BaseSVM(OnDevice):
             self._positions, size = np.arange(count), sizes.bucket(count)
             vectors = self.support_vectors_
             vectors = (
-                vectors[pad(self._positions)]
+                vectors[sizes.padded(self._positions)]
                 if count
                 else sparse.csr_array((size, vectors.shape[1]))
             )

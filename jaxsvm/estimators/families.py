@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
@@ -25,7 +24,7 @@ from jaxsvm.models.multiclass import MAX_CLASSES, MulticlassModel, fit_pairs
 from jaxsvm.models.offsets import is_movable, without_offset
 from jaxsvm.models.runner import Runner
 from jaxsvm.models.tasks import Tasks
-from jaxsvm.rows.matrix import as_matrix
+from jaxsvm.rows.matrix import as_matrix, stacked_rows
 from jaxsvm.solvers.settings import Settings
 from jaxsvm.solvers.watch import Watch
 
@@ -173,7 +172,7 @@ def _folds(family: Family, numbers: list[int], data: Data) -> Iterator[_Fold]:
             parts[1:] = [svm._validate_rows(part, dense=False) for part in parts[1:]]
             ends = np.cumsum([part.shape[0] for part in parts])
             train, *scored = np.split(np.arange(ends[-1]), ends[:-1])
-            X = sparse.vstack(parts, "csr") if sparse.issparse(X) else np.concatenate(parts)
+            X = stacked_rows(parts)
         own, weights = svm._targets(y[train] if labelled else None, sample_weight)
         targets, is_used = np.zeros(X.shape[0], own.dtype), weights > 0
         targets[train[is_used]] = own[is_used]

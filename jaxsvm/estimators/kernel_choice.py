@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -37,12 +38,13 @@ def is_precomputed(kernel: Any) -> bool:
     return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
 
 
-def gamma_value(name: str, gamma: str | float, X: Any, weights: np.ndarray) -> float:
-    """LIBSVM's γ. For "scale", a row of weight k counts as k rows in the variance of X."""
-    if gamma == "auto":
-        return 1 / X.shape[1]
-    if gamma != "scale":
-        return float(gamma)
+class Moments(NamedTuple):
+    mean: float
+    variance: float
+
+
+def moments_of(X: Any, weights: np.ndarray) -> Moments:
+    """Of all the cells of X, where a row of weight k counts as k rows."""
     shares = weights / (weights.sum() * X.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         mean = (shares * np.asarray(X.sum(axis=1)).ravel()).sum()
@@ -52,15 +54,25 @@ def gamma_value(name: str, gamma: str | float, X: Any, weights: np.ndarray) -> f
         else:
             parts = (part - mean for part in np.array_split(X, 1 + X.size // CACHED_CELLS))
             squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
-        variance = float((shares * squares).sum())
+        return Moments(mean, float((shares * squares).sum()))
+
+
+def gamma_value(name: str, gamma: str | float, width: int, moments: Callable[[], Moments]) -> float:
+    """LIBSVM's γ."""
+    if gamma == "auto":
+        return 1 / width
+    if gamma != "scale":
+        return float(gamma)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, variance = map(float, moments())
     if not math.isfinite(variance):
         raise ValueError("The variance of X overflows. Scale the features.")
     is_constant = math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean)
     if is_constant:
         return 1.0
     # γ times a typical distance is about 1, in whichever norm the kernel takes.
-    of_square = 1 / (X.shape[1] * variance)
-    of_norms = {"exponential": of_square**0.5, "laplacian": (of_square / X.shape[1]) ** 0.5}
+    of_square = 1 / (width * variance)
+    of_norms = {"exponential": of_square**0.5, "laplacian": (of_square / width) ** 0.5}
     return of_norms.get(name, of_square)
 
 

@@ -1,5 +1,6 @@
 """Kernel models on landmarks, for millions of rows. They approximate the exact SVM."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -12,15 +13,17 @@ from jaxsvm.estimators.base import BaseSVM
 from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.prediction import finite
 from jaxsvm.estimators.primal import Classifier, Primal, Regressor
-from jaxsvm.estimators.training import keep_arguments, seed_of, tidy
+from jaxsvm.estimators.shares import Share
+from jaxsvm.estimators.training import keep_arguments, tidy
 from jaxsvm.kernels import Kernel
-from jaxsvm.primal.landmarks import Landmarks, expansion, kernel_values
-from jaxsvm.runtime.control import on_host
+from jaxsvm.problem.gram import kernel_expansion
+from jaxsvm.rows.matrix import as_matrix
+from jaxsvm.runtime.control import bookkeeping
 
 # Their kernel matrix is factorised, which at this size takes minutes and some gigabytes.
 MAX_LANDMARKS = 10_000
-# Up to this many numbers, the features are computed once and kept.
-STORED_NUMBERS = 2**24
+
+_expansion = bookkeeping()(kernel_expansion)
 
 
 class OnLandmarks(Primal):
@@ -36,31 +39,37 @@ class OnLandmarks(Primal):
     fit_intercept, intercept_scaling = True, 1.0
 
     @property
-    def _cost_of_a_row(self) -> int:
-        return self.n_landmarks * super()._cost_of_a_row
+    def _has_landmarks(self) -> bool:
+        return True
 
-    def _solve(self, X: Any, weights: np.ndarray, *problems: Any) -> None:
-        self._kernel = self.kernel
-        if not isinstance(self.kernel, Kernel):
-            gamma = kernel_choice.gamma_value(self.kernel, self.gamma, X, weights)
-            self._kernel = kernel_choice.named_kernel(self.kernel, gamma, self.degree, self.coef0)
+    def _solve(self, rows: Share, weights: np.ndarray, *problems: Any) -> None:
+        for stale in ("coef_", "landmarks_", "landmark_coef_", "_kernel"):
+            self.__dict__.pop(stale, None)
+        if not self._has_landmarks:
+            super()._solve(rows, weights, *problems)
+            return
+        kernel = self.kernel
+        if not isinstance(kernel, Kernel):
+            moments = partial(rows.moments, weights)
+            gamma = kernel_choice.gamma_value(kernel, self.gamma, rows.X.shape[1], moments)
+            kernel = kernel_choice.named_kernel(kernel, gamma, self.degree, self.coef0)
         # Each row's turn comes after a wait that is shorter the heavier it is.
-        rows = np.flatnonzero(weights > 0)
-        waits = np.random.default_rng(seed_of(self.random_state)).exponential(1 / weights[rows])
-        self.landmarks_ = X[np.sort(rows[np.argsort(waits)[: self.n_landmarks]])]
-        kernel_choice.check_mercer(self._kernel, self.landmarks_, self.landmarks_.shape[0], "smo")
-        features: Any = Landmarks.of(self._kernel, X, self.landmarks_)
-        basis = features.basis
-        if X.shape[0] * len(basis) <= STORED_NUMBERS:
-            features = kernel_values(self._kernel, X, self.landmarks_) @ basis
-        self.landmark_coef_ = self._minimise(features, *problems) @ basis.T
+        usable, generator = np.flatnonzero(weights > 0), rows.generator(self.random_state)
+        waits = generator.exponential(1 / weights[usable])
+        Z = rows.take(np.sort(usable[np.argsort(waits)[: self.n_landmarks]]))
+        kernel_choice.check_mercer(kernel, Z, Z.shape[0], "smo")
+        features = rows.on_landmarks(self._constant, kernel, Z, basis := rows.basis(kernel, Z))
+        self._kernel, self.landmarks_ = kernel, Z
+        self.landmark_coef_ = self._minimise(rows, features, *problems) @ basis.T
 
     def _products(self, X: Any) -> np.ndarray:
+        if hasattr(self, "coef_"):
+            return super()._products(X)
         with self._placed(work_of(X, self.landmarks_.shape[0])), jax.enable_x64(True):
-            coef = self.landmark_coef_.T
-            return finite(
-                on_host(expansion, self._kernel, tidy(X, dense=False), self.landmarks_, coef)
-            )
+            Z, coef = as_matrix(self.landmarks_, "landmarks_"), self.landmark_coef_
+            rows = as_matrix(tidy(X, dense=False), "X", like=Z)
+            scores = [_expansion(self._kernel, rows, Z, c, c != 0) for c in np.atleast_2d(coef)]
+            return finite(np.stack(scores, axis=1).reshape(-1, *coef.shape[:-1]))
 
 
 class NystromSVC(OnLandmarks, Classifier):

@@ -12,7 +12,6 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
 from jaxsvm.estimators.shortcuts import pays_to_skip_zeros, without_zeros
-from jaxsvm.estimators.training import pad
 from jaxsvm.kernels import RBF
 from jaxsvm.rows.matrix import Matrix, csr_of, shareable
 from jaxsvm.rows.points import Points
@@ -120,7 +119,7 @@ def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> 
     parts = []
     for start in range(0, n_rows, step):
         indices = np.arange(start, min(start + step, n_rows))
-        padded = pad(indices, min(sizes.FEWEST_PREDICTED, step))
+        padded = sizes.padded(indices, min(sizes.FEWEST_PREDICTED, step))
         if isinstance(X, np.ndarray):
             rows = X[start : start + step] if len(indices) == step else X[padded]
         else:

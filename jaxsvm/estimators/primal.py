@@ -16,15 +16,20 @@ from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
+from jaxsvm.estimators.shares import Share
 from jaxsvm.estimators.training import all_or_nothing, as_targets, check_weights, tidy
-from jaxsvm.models.linear import CLASS_LOSSES, REGRESSION_LOSSES, minimise, tube_loss
-from jaxsvm.primal.features import Features
-from jaxsvm.primal.landmarks import Landmarks
+from jaxsvm.models.linear import (
+    CLASS_LOSSES,
+    REGRESSION_LOSSES,
+    in_solvers_form,
+    minimise,
+    solving_on,
+    tube_loss,
+)
 from jaxsvm.primal.newton import Loss
 from jaxsvm.primal.terms import CrammerSinger
-from jaxsvm.runtime import threads
-from jaxsvm.runtime.control import on_host
-from jaxsvm.solvers.settings import Settings
+from jaxsvm.runtime import meshes, threads
+from jaxsvm.solvers.settings import Settings, settings_and_watch
 from jaxsvm.solvers.watch import Watch
 
 # Products with Φ that a fit takes, roughly.
@@ -55,41 +60,69 @@ class Primal(OnDevice):
     def _fit_with(self, X: Any, y: Any, per_row: Any) -> Self:
         self._validate_params()
         with self._placed(work_of(X, self._cost_of_a_row)), all_or_nothing(self) as draft:
-            watch = Watch(self.max_time, True if self.verbose else None)
-            X, y = validate_data(draft, X, y, dtype=np.float64, accept_sparse="csr")
-            draft._fit(tidy(X, dense=False), y, per_row, watch)
+            validate = partial(draft._validate_training, X, y)
+            # The solver shares out its arrays itself, whatever mesh the program has set.
+            with jax.set_mesh(None), solving_on(self._mesh):
+                settings, watch = draft._controls()
+                draft._fit(*Share.read(settings.mesh, validate, per_row), watch)
         return self
+
+    def _controls(self) -> tuple[Settings, Watch]:
+        controls: Any = {"max_iter": self.max_iter, "max_time": self.max_time, "mesh": self._mesh}
+        return settings_and_watch("newton", controls | {"verbose": True if self.verbose else None})
+
+    def _validate_training(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        X, y = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
+        return tidy(X, dense=False), y
+
+    @property
+    def _has_landmarks(self) -> bool:
+        return False
 
     @property
     def _cost_of_a_row(self) -> int:
-        return PASSES
+        return PASSES * (self.n_landmarks if self._has_landmarks else 1)
 
-    def _fit(self, X: Any, y: Any, per_row: Any, watch: Watch) -> None:
+    def _fit(self, rows: Share, y: Any, per_row: Any, watch: Watch) -> None:
         raise NotImplementedError
 
-    def _solve(self, X: Any, weights: np.ndarray, *problems: Any) -> None:
-        self.coef_: Any = self._minimise(X, *problems)
+    def _solve(self, rows: Share, weights: np.ndarray, *problems: Any) -> None:
+        self.coef_: Any = self._minimise(rows, rows.features(self._constant), *problems)
+
+    @property
+    def _constant(self) -> float:
+        return self.intercept_scaling * self.fit_intercept
 
     def _minimise(
-        self, X: Any, loss_of: Callable[[int], Loss], count: int | None, penalty: str, watch: Watch
+        self,
+        rows: Share,
+        features: Any,
+        loss_of: Callable[[int], Loss],
+        count: int | None,
+        penalty: str,
+        watch: Watch,
     ) -> np.ndarray:
         """The weights of `count` problems, a row for each score; or a vector if that is None."""
-        constant = np.float64(self.intercept_scaling * self.fit_intercept)
-        goal = Settings("newton", self.max_iter).goal(np.float64(self.tol), X.shape[0], np.True_)
+        goal = Settings("newton", self.max_iter).goal(np.float64(self.tol), 0, np.True_)
+        features, layout = in_solvers_form(features), rows.layout
 
         def solve(number: int) -> Any:
-            problem = (Features(X, constant), loss_of(number), goal)
-            run = partial(minimise, *problem, penalty=penalty, watch=watch)
-            _, point, report = on_host(run) if isinstance(X, Landmarks) else run()
-            return jax.device_get((point.answer.T, report))
+            loss = (
+                loss_of(number) if layout is None else meshes.by_rows(loss_of(number), layout.mesh)
+            )
+            _, point, report = minimise(features, loss, goal, penalty=penalty, watch=watch)
+            return jax.device_get((point.answer, report))
 
+        # Solves that share devices must take them in one order.
+        most = threads.POOL_SIZE if layout is None else 1
         with watch.open("fitting", count or 1, traced=False):
-            answers, reports = zip(*threads.side_by_side(solve, range(count or 1)), strict=True)
+            results = threads.side_by_side(solve, range(count or 1), most)
+        answers, reports = zip(*results, strict=True)
         self.report_ = max(reports, key=lambda report: (report.status.code, report.duality_gap))
         self.n_iter_ = max(int(report.iterations) for report in reports)
         raise_or_warn(self.report_)
-        found = np.vstack(answers)
-        self.intercept_ = found[:, -1] * constant if self.fit_intercept else 0.0
+        found = np.vstack([answer.T for answer in answers])
+        self.intercept_ = found[:, -1] * self._constant if self.fit_intercept else 0.0
         return (found[:, :-1] if count else found[0, :-1]).copy()
 
     def _products(self, X: Any) -> np.ndarray:
@@ -107,7 +140,7 @@ class Classifier(ClassifierMixin, Primal):
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, watch: Watch) -> None:
+    def _fit(self, rows: Share, y: Any, sample_weight: Any, watch: Watch) -> None:
         weights = check_weights(sample_weight, len(y))
         self.classes_, _, codes, weighted = encode(y, weights, self.class_weight)
         n_classes, weights = len(self.classes_), np.where(weighted > 0, weights, 0)
@@ -116,14 +149,16 @@ class Classifier(ClassifierMixin, Primal):
             is_own = codes == (1 if n_classes == 2 else number)
             # As in LIBLINEAR, the rest do not have their classes' weights.
             own = weighted if n_classes == 2 else np.where(is_own, weighted, weights)
-            return tube_loss(self.loss, np.where(is_own, 1.0, -1.0), self.C * own, np.float64(0))
+            signs, prices = map(rows.padded, (np.where(is_own, 1.0, -1.0), self.C * own))
+            return tube_loss(self.loss, signs, prices, np.float64(0))
 
         if self.multi_class == "ovr":
             count = 1 if n_classes == 2 else n_classes
-            self._solve(X, weights, one_against_rest, count, self.penalty, watch)
+            self._solve(rows, weights, one_against_rest, count, self.penalty, watch)
             return
-        joint = CrammerSinger(np.eye(n_classes)[codes], self.C * weighted[:, None])
-        self._solve(X, weights, lambda _: joint, 1, "l2", watch)
+        indicators, prices = np.eye(n_classes)[codes], self.C * weighted[:, None]
+        joint = CrammerSinger(rows.padded(indicators), rows.padded(prices))
+        self._solve(rows, weights, lambda _: joint, 1, "l2", watch)
         if n_classes == 2:
             self.coef_ = np.diff(self.coef_, axis=0)
             self.intercept_ = np.diff(self.intercept_) if self.fit_intercept else 0.0
@@ -145,10 +180,11 @@ class Regressor(RegressorMixin, Primal):
         "loss": [StrOptions(set(REGRESSION_LOSSES))],
     }
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, watch: Watch) -> None:
+    def _fit(self, rows: Share, y: Any, sample_weight: Any, watch: Watch) -> None:
         weights = check_weights(sample_weight, len(y))
-        loss = tube_loss(self.loss, as_targets(y), self.C * weights, np.float64(self.epsilon))
-        self._solve(X, weights, lambda _: loss, None, "l2", watch)
+        targets, prices = map(rows.padded, (as_targets(y), self.C * weights))
+        loss = tube_loss(self.loss, targets, prices, np.float64(self.epsilon))
+        self._solve(rows, weights, lambda _: loss, None, "l2", watch)
 
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target of each row."""

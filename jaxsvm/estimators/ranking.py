@@ -8,7 +8,7 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils._param_validation import StrOptions
 
 from jaxsvm.estimators.nystrom import OnLandmarks
-from jaxsvm.estimators.primal import Primal
+from jaxsvm.estimators.shares import Share
 from jaxsvm.estimators.training import as_targets, keep_arguments
 from jaxsvm.models.linear import CLASS_LOSSES
 from jaxsvm.primal.pairs import PairLoss, levels_of, pairwise_accuracy
@@ -64,21 +64,17 @@ class RankSVM(OnLandmarks):
         """`groups` names each row's query. The rows may be in any order."""
         return self._fit_with(X, y, groups)
 
-    def _fit(self, X: Any, y: Any, groups: Any, watch: Watch) -> None:
-        if not (levels := levels_of(as_targets(y), _queries(groups, y))):
+    def _fit(self, rows: Share, y: Any, groups: Any, watch: Watch) -> None:
+        # Any padding is a query of its own, with no pairs.
+        grades, queries = map(rows.padded, (as_targets(y), 1 + _queries(groups, y)))
+        if not (levels := levels_of(grades, queries)):
             raise ValueError("No query has two different values of y: 1 sample or class in each.")
         loss = PairLoss(levels, np.float64(self.C), self.loss == "squared_hinge")
-        for stale in ("coef_", "landmarks_", "landmark_coef_", "_kernel"):
-            self.__dict__.pop(stale, None)
-        base = Primal if self.kernel == "linear" else OnLandmarks
-        base._solve(self, X, np.ones(len(y)), lambda _: loss, None, "l2", watch)
+        self._solve(rows, np.ones(len(y)), lambda _: loss, None, "l2", watch)
 
     @property
-    def _cost_of_a_row(self) -> int:
-        return super()._cost_of_a_row // (self.n_landmarks if self.kernel == "linear" else 1)
-
-    def _products(self, X: Any) -> np.ndarray:
-        return (Primal if hasattr(self, "coef_") else OnLandmarks)._products(self, X)
+    def _has_landmarks(self) -> bool:
+        return self.kernel != "linear"
 
     def predict(self, X: Any) -> np.ndarray:
         """A score for each row; higher is earlier."""

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxsvm import kernels
-from jaxsvm.estimators.training import Training, pad
+from jaxsvm.estimators.training import Training
 from jaxsvm.rows.matrix import csr_of, suits_dense
 from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, sizes
 
 # A segment of non-zeros costs as much as this many dense features.
 FEATURES_PER_SEGMENT = 80
@@ -63,7 +63,7 @@ class Merged(NamedTuple):
         kept, groups = np.unique(firsts, return_inverse=True)
         if len(kept) > (1 - FEWEST_COPIES) * len(rows):
             return None
-        padded = pad(kept)
+        padded = sizes.padded(kept)
         totals = np.bincount(groups, weights[: len(rows)], len(padded))
         return Merged(whole, Training(kernel, X[padded], y[padded], totals, rows[kept]), groups)
 

@@ -20,9 +20,9 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.estimators.devices import thread_count, work_of
 from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
-from jaxsvm.estimators.training import all_or_nothing, keep_arguments, pad
+from jaxsvm.estimators.training import all_or_nothing, keep_arguments
 from jaxsvm.models.runner import runs_at_once
-from jaxsvm.runtime import process, threads
+from jaxsvm.runtime import process, sizes, threads
 from jaxsvm.solvers.watch import Watch
 
 # The most coefficients, of all its models, that one run of a family's fits may return.
@@ -282,4 +282,4 @@ class _Answers:
 
 def _padded_call(function: Any, scores: np.ndarray) -> np.ndarray:
     """A vote is compiled for each number of rows."""
-    return function(scores[pad(np.arange(len(scores)))])[: len(scores)]
+    return function(scores[sizes.padded(np.arange(len(scores)))])[: len(scores)]

@@ -31,16 +31,11 @@ class Training(NamedTuple):
         rows = np.flatnonzero(weights > 0)
         is_matrix = isinstance(kernel, Precomputed)
         # Padding a large kernel matrix would cost more memory than a compilation is worth.
-        padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else pad(rows)
+        padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else sizes.padded(rows)
         if not np.array_equal(padded, np.arange(len(y))):
             X = X[np.ix_(padded, padded)] if is_matrix else gathered(X, padded)
         is_real = np.arange(len(padded)) < len(rows)
         return Training(kernel, X, y[padded], np.where(is_real, weights[padded], 0), rows)
-
-
-def pad(rows: np.ndarray, smallest: int = 128) -> np.ndarray:
-    """Indices repeated up to the next bucket. A row of zeros might be outside a kernel's domain."""
-    return np.resize(rows, sizes.bucket(len(rows), smallest))
 
 
 def tidy(X: Any, dense: bool) -> Any:

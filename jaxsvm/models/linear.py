@@ -1,5 +1,6 @@
 """Linear SVMs in the primal, with LIBLINEAR's objectives."""
 
+import contextlib
 from typing import Any
 
 import equinox as eqx
@@ -7,16 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Linear
 from jaxsvm.primal import newton
 from jaxsvm.primal.derivative import differentiable
 from jaxsvm.primal.features import Features
+from jaxsvm.primal.sharded import Sharded
 from jaxsvm.primal.terms import L1, L2, TubeLoss
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime import backends, meshes
 from jaxsvm.runtime.control import (
     as_arrays,
     bookkeeping,
@@ -79,6 +83,7 @@ def fit_linear(
     max_iter: int = 1000,
     max_time: float | None = None,
     verbose: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> LinearModel:
     """Minimise ½‖w‖², or ‖w‖₁, + C Σ weightᵢ loss(yᵢ, f(xᵢ)), until the duality gap is under `tol`.
 
@@ -93,15 +98,19 @@ def fit_linear(
         inputs.require("epsilon is for the regression losses.", lambda tube: tube == 0, tube)
     price = inputs.positive_and_finite("C", C)
     constant = inputs.positive("intercept_scaling", intercept_scaling) * bool(fit_intercept)
-    controls: Any = {"max_iter": max_iter, "max_time": max_time, "verbose": verbose}
+    controls: Any = {"max_iter": max_iter, "max_time": max_time, "verbose": verbose, "mesh": mesh}
     settings, watch = settings_and_watch("newton", controls)
     goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)
 
     terms = (Features(inputs.X, constant), tube_loss(loss, targets, price * inputs.weights, tube))
+    if settings.mesh is not None:
+        if isinstance(inputs.X, SparseRows):
+            raise ValueError("On a mesh, wide sparse rows need LinearSVC or LinearSVR.")
+        terms = meshes.by_rows(terms, settings.mesh)  # the rows that it adds have no price
     known = lax.stop_gradient(terms) if is_traced(terms) else terms
     if in_xla := under_jit() or is_traced((known, goal)):
         watch.refuse_budget()
-    with watch.open("fitting", 1, in_xla):
+    with watch.open("fitting", 1, in_xla), solving_on(settings.mesh):
         regulariser, point, report = minimise(*known, goal, penalty=penalty, watch=watch)
     w = point.answer
     if is_traced(terms):
@@ -119,27 +128,46 @@ def tube_loss(name: str, y: Any, prices: Any, epsilon: Any) -> TubeLoss:
     return TubeLoss(y, prices, epsilon, *sides, name.startswith("squared"))
 
 
+def solving_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
+    """NumPy, in which an eager solve on a CPU runs, would gather a mesh's rows."""
+    in_xla = mesh and backends.current()._replace(uses_numpy=False)
+    return backends.impose(in_xla or backends.imposed())
+
+
 @steering
 def minimise(
-    features: Features, loss: newton.Loss, goal: Goal, *, penalty: str, watch: Watch
+    features: Any, loss: newton.Loss, goal: Goal, *, penalty: str, watch: Watch, start: Any = None
 ) -> tuple[Any, newton.Point, Report]:
-    """From w = 0. The first result is the penalty's term."""
+    """From a `newton.Start`, or else from w = 0. The first result is the penalty's term."""
     one_of("penalty", penalty, ("l2", "l1"))
     if penalty == "l1" and not getattr(loss, "is_squared", False):
         raise ValueError("penalty='l1' is not supported unless the loss is a squared one.")
-    X = features.X
-    if in_numpy():
-        features = features._replace(X=X.to_scipy() if isinstance(X, SparseRows) else X)
-    else:
-        features = features._replace(X=as_matrix(X, "X") if is_scipy_sparse(X) else X)
-        features, loss = as_arrays((features, loss))
+    features, loss = in_solvers_form(features), _on_device(loss)
     regulariser = _l1(features, loss) if penalty == "l1" else L2()
-    start = np.zeros((features.width, *np.shape(getattr(loss, "y", ()))[1:]), features.X.dtype)
+    if start is None:
+        shape = (features.width, *np.shape(getattr(loss, "y", ()))[1:])
+        start = newton.Start(np.zeros(shape, features.dtype))
     problem = newton.Problem(features, loss, regulariser)
     return regulariser, *newton.solve(problem, start, goal, watch)
 
 
+@steering
+def in_solvers_form(features: Any) -> Any:
+    """Sparse rows as NumPy or XLA multiplies them, and on the device. Once is enough."""
+    if isinstance(features, Sharded):
+        return features
+    X = features.X
+    if in_numpy():
+        return features._replace(X=X.to_scipy() if isinstance(X, SparseRows) else X)
+    return _on_device(features._replace(X=as_matrix(X, "X") if is_scipy_sparse(X) else X))
+
+
+def _on_device(tree: Any) -> Any:
+    """Only arrays, since numbers may go with any mesh."""
+    return jax.tree.map(lambda a: as_arrays(a) if type(a) is np.ndarray and a.ndim else a, tree)
+
+
 @bookkeeping()
 def _l1(features: Features, loss: Any) -> L1:
-    squares = features.squared().transposed_times(loss.prices) / loss.prices.sum()
+    squares = features.gram_diagonal(loss.prices) / loss.prices.sum()
     return L1(loss.unit * xp.where(squares > 0, squares, 1) ** -0.5)

@@ -31,7 +31,7 @@ def differentiable(problem: Problem, point: Point, converged: Array) -> Array:
 
     def solve(times: Any, right: Array) -> Array:
         def by_conjugate_gradients(times: Any, right: Array) -> Array:
-            step = hessian.solve(right, eps**0.75, MAX_STEPS)
+            step, _ = hessian.solve(right, hessian.preconditioner(), eps**0.75, MAX_STEPS)
             is_solved = jnp.linalg.norm(times(step) - right) <= eps**0.2 * jnp.linalg.norm(right)
             return jnp.where(converged & is_solved, step, jnp.nan)
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsvm.primal.landmarks import Landmarks, kernel_values
+from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.rows.matrix import DENSE_ENOUGH, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import in_numpy, xp
@@ -15,7 +15,7 @@ from jaxsvm.runtime.control import in_numpy, xp
 NARROW = 1024
 # Kernel values are costly, and so many rows give a Hessian that is near enough.
 ROWS_PER_LANDMARK = 30
-# NumPy estimates ΦᵀDΦ from a sample of two to eight rows for each feature, and at least this many.
+# ΦᵀDΦ is estimated from a sample of two to eight rows for each feature, and at least this many.
 LEAST_SAMPLE = 2048
 # Within that range, it has this many numbers.
 SAMPLE_NUMBERS = 2**24
@@ -26,16 +26,20 @@ WORTH_COPYING = 0.6
 class Features(NamedTuple):
     """Weights and scores are vectors, or matrices with a column for each class."""
 
-    X: Any  # dense, `SparseRows` in XLA, or CSR or `Landmarks` in NumPy
+    X: Any  # dense or `Landmarks`; or else `SparseRows` in XLA, and CSR in NumPy
     constant: Any  # 0 for no intercept
 
     @property
     def width(self) -> int:
-        return self.X.shape[1] + 1
+        return self.X.shape[-1] + 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.X.dtype
 
     def times(self, w: Array) -> Array:
-        is_sparse = isinstance(self.X, SparseRows)
-        scores = _by_column(self.X.times, w[:-1]) if is_sparse else self.X @ w[:-1]
+        has_own = isinstance(self.X, SparseRows | Landmarks)
+        scores = _by_column(self.X.times, w[:-1]) if has_own else self.X @ w[:-1]
         return scores + self.constant * w[-1:]
 
     def transposed_times(self, coef: Array) -> Array:
@@ -43,11 +47,14 @@ class Features(NamedTuple):
         sums = _by_column(self.X.combine_rows, coef) if has_own else self.X.T @ coef
         return xp.concatenate([sums, self.constant * coef.sum(axis=0, keepdims=True)])
 
-    def squared(self) -> "Features":
+    def gram_diagonal(self, weights: Array) -> Array:
+        """Of Φᵀ diag(weights) Φ."""
         X: Any = self.X
         if is_scipy_sparse(X):
-            return Features(type(X)((X.data**2, X.indices, X.indptr), X.shape), self.constant**2)
-        return Features(X.squared() if isinstance(X, SparseRows) else X * X, self.constant**2)
+            squares = type(X)((X.data**2, X.indices, X.indptr), X.shape)
+        else:
+            squares = X.squared() if isinstance(X, SparseRows) else X * X
+        return Features(squares, self.constant**2).transposed_times(weights)
 
     @property
     def suits_gram(self) -> bool:
@@ -58,28 +65,35 @@ class Features(NamedTuple):
         return isinstance(X, Landmarks) or (self.width <= NARROW and not isinstance(X, SparseRows))
 
     def for_hessian(self, weights: Array) -> tuple["Features", Array]:
-        """Without rows whose weights are zero, where that saves time."""
-        if not in_numpy():
-            return self, weights
-        rows, step = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1)), 1
+        """Fewer rows and their weights, where that saves time."""
         if isinstance(self.X, Landmarks):
-            step += len(rows) // max(ROWS_PER_LANDMARK * self.width, LEAST_SAMPLE)
-        elif len(rows) > WORTH_COPYING * len(weights):
-            return self, weights
-        return self._replace(X=self.X[rows[::step]]), step * weights[rows[::step]]
+            return self._sample(weights, max(ROWS_PER_LANDMARK * self.width, LEAST_SAMPLE))
+        if in_numpy():
+            rows = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
+            if 0 < len(rows) <= WORTH_COPYING * len(weights):
+                return self._replace(X=self.X[rows]), weights[rows]
+        return self, weights
+
+    def _sample(self, weights: Array, most: int) -> tuple["Features", Array]:
+        """Evenly from the rows that have weights, and weighted to make up for the rest."""
+        counts, most = xp.cumsum(weights != 0), min(most, len(weights))
+        step = counts[-1] // (most + 1) + 1
+        size = max(-(-int(counts[-1]) // int(step)), 1) if in_numpy() else most
+        wanted = 1 + step * xp.arange(size)
+        rows = xp.minimum(xp.searchsorted(counts, wanted), len(weights) - 1)
+        weights = xp.where(wanted <= counts[-1], step.astype(weights.dtype) * weights[rows], 0)
+        return self._replace(X=self.X[rows]), weights
 
     def gram(self, weights: Array) -> Array:
         """About Φᵀ diag(weights) Φ, for a narrow Φ."""
-        X, basis = self.X, None
-        if in_numpy():
-            rows, width = np.flatnonzero(weights), self.width
-            most = max(np.clip(SAMPLE_NUMBERS // width, 2 * width, 8 * width), LEAST_SAMPLE)
-            step = len(rows) // int(most) + 1
-            X, weights = X[rows[::step]], step * weights[rows[::step]]
+        X, width, basis = self.X, self.width, None
+        if in_numpy() or isinstance(X, Landmarks):
+            most = max(min(max(SAMPLE_NUMBERS // width, 2 * width), 8 * width), LEAST_SAMPLE)
+            (X, _), weights = self._sample(weights, most)
         if isinstance(X, Landmarks):
-            basis = np.pad(X.basis, (0, 1))
-            basis[-1, -1] = 1
-            X = kernel_values(X.kernel, X.X, X.Z) if X.shape[0] else np.empty((0, len(X.basis)))
+            last = xp.eye(1, width, width - 1, dtype=X.dtype)
+            basis = xp.concatenate([xp.pad(X.basis, ((0, 0), (0, 1))), last])
+            X = X.kernel_values()
         X = X.toarray() if is_scipy_sparse(X) else X
         scaled = xp.concatenate([X, self.constant * xp.ones((len(X), 1), X.dtype)], axis=1)
         scaled *= xp.sqrt(weights)[:, None]

@@ -1,6 +1,5 @@
 """Newton's system, by preconditioned conjugate gradients."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jax import Array
@@ -11,7 +10,7 @@ from jaxsvm.runtime.control import repeat, xp
 
 MAX_STEPS = 200
 # The share of the loss's diagonal in a diagonal preconditioner. All of it was slower on w8a.
-DIAGONAL_SHARE = 0.01
+DIAGONAL_SHARE = 0.1
 
 
 class Hessian(NamedTuple):
@@ -25,17 +24,30 @@ class Hessian(NamedTuple):
         bent = self.of_loss.times(self.features.times(step))
         return self.of_penalty * step + self.features.transposed_times(bent)
 
-    def solve(self, right: Array, reduction: Any, max_steps: int = MAX_STEPS) -> Array:
-        """The step with `times(step)` = `right`, until the residual has fallen by `reduction`."""
-        hessian = self
-        if isinstance(self.of_loss, Curvature):
-            features, diagonal = self.features.for_hessian(self.of_loss.diagonal)
-            hessian = Hessian(features, Curvature(diagonal), self.of_penalty)
-        precondition = hessian._preconditioner()
+    def lighter(self) -> "Hessian":
+        """The same, or on landmarks nearly so, from fewer rows."""
+        if not isinstance(self.of_loss, Curvature):
+            return self
+        features, diagonal = self.features.for_hessian(self.of_loss.diagonal)
+        return Hessian(features, Curvature(diagonal), self.of_penalty)
+
+    def solve(
+        self, right: Array, preconditioner: Array, reduction: Any, max_steps: int = MAX_STEPS
+    ) -> tuple[Array, Array]:
+        """The step with `times(step)` = `right`, and the products that it took.
+
+        It ends once the residual has fallen by `reduction`.
+        """
+
+        def precondition(residual: Array) -> Array:
+            if not self.features.suits_gram:
+                return preconditioner * residual
+            by_class = xp.atleast_2d(residual.T)[..., None]
+            return (preconditioner @ by_class)[..., 0].T.reshape(residual.shape)
 
         def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             step, residual, direction, size, count = carry
-            bent = hessian.times(direction)
+            bent = self.times(direction)
             length = size / (direction * bent).sum()
             residual = residual - length * bent
             new_size = (residual * (preconditioned := precondition(residual))).sum()
@@ -45,19 +57,23 @@ class Hessian(NamedTuple):
         first_size = (right * (direction := precondition(right))).sum()
         start: Any = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
         enough = reduction**2 * first_size
-        return repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)[0]
+        step, *_, count = repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)
+        return step, count
 
-    def _preconditioner(self) -> Callable[[Array], Array]:
+    def preconditioner(self) -> Array:
+        """About the inverse: a matrix for each class, or else a diagonal."""
         features, weights = self.features, self.of_loss.diagonal
         if not features.suits_gram:
-            of_loss = features.squared().transposed_times(weights)
-            diagonal = self.of_penalty + DIAGONAL_SHARE * of_loss
-            return lambda residual: residual / diagonal
-        # Each class has a block of its own.
+            return 1 / (self.of_penalty + DIAGONAL_SHARE * features.gram_diagonal(weights))
         of_loss, of_penalty = (xp.atleast_2d(part.T) for part in (weights, self.of_penalty))
         blocks = [features.gram(D) + xp.diag(d) for D, d in zip(of_loss, of_penalty, strict=True)]
-        inverses = xp.stack([_inverse(block) for block in blocks])
-        return lambda r: (inverses @ xp.atleast_2d(r.T)[..., None])[..., 0].T.reshape(r.shape)
+        return xp.stack([_inverse(block) for block in blocks])
+
+
+def blank_preconditioner(features: Features, w: Array) -> Array:
+    """Only of the right shape."""
+    shape = (w.size // len(w), len(w), len(w)) if features.suits_gram else w.shape
+    return xp.zeros(shape, w.dtype)
 
 
 def _inverse(matrix: Array) -> Array:

@@ -1,63 +1,77 @@
 """Nyström's features Φ = K(X, Z) K(Z, Z)^−½, whose inner products approximate the kernel."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from jaxsvm.kernels import Kernel
-from jaxsvm.problem.gram import kernel_expansion
-from jaxsvm.rows.matrix import as_matrix
+from jaxsvm.problem.gram import KernelGram, gram_of
+from jaxsvm.rows.matrix import Matrix, take
 from jaxsvm.runtime import sizes
+from jaxsvm.runtime.control import Record, compiled, xp
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
 LEAST_EIGENVALUE = 1e-10
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Landmarks:
-    """Φ as a matrix that is computed in tiles for each product. Use it from NumPy bookkeeping."""
+class Landmarks(Record):
+    """Φ as a matrix that is computed in tiles for each product. Use it from `bookkeeping`."""
 
-    kernel: Kernel
-    X: Any  # dense or CSR, as is Z
-    Z: Any
-    basis: np.ndarray  # K(Z, Z)^−½, less its null space
-
-    dtype = np.dtype(float)
+    gram: KernelGram  # of Z and then X
+    basis: Array  # K(Z, Z)^−½, less its null space
 
     @staticmethod
-    def of(kernel: Kernel, X: Any, Z: Any) -> "Landmarks":
-        if not np.isfinite(K := kernel_values(kernel, Z, Z)).all():
-            raise ValueError("The kernel overflows on this data. Scale the features.")
-        values, vectors = np.linalg.eigh(K)
-        kept = values > LEAST_EIGENVALUE * np.abs(values).max()
-        return Landmarks(kernel, X, Z, vectors[:, kept] * values[kept] ** -0.5)
+    def of(kernel: Kernel, Z_and_X: Matrix, basis: Any) -> "Landmarks":
+        gram: Any = gram_of(kernel, Z_and_X)
+        return Landmarks(gram, basis)
+
+    @property
+    def count(self) -> int:
+        return self.basis.shape[-2]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.X.shape[0], self.basis.shape[1]
+        return self.gram.diagonal.shape[-1] - self.count, self.basis.shape[-1]
 
-    def __getitem__(self, rows: Any) -> "Landmarks":
-        return dataclasses.replace(self, X=self.X[rows])
+    @property
+    def dtype(self) -> np.dtype:
+        return self.basis.dtype
 
-    def __matmul__(self, w: np.ndarray) -> np.ndarray:
-        return expansion(self.kernel, self.X, self.Z, self.basis @ w)
+    def __getitem__(self, rows: Array) -> "Landmarks":
+        gram: Any = self.gram.take(xp.concatenate([xp.arange(self.count), self.count + rows]))
+        return Landmarks(gram, self.basis)
 
-    def combine_rows(self, coef: np.ndarray) -> np.ndarray:
-        return self.basis.T @ expansion(self.kernel, self.Z, self.X, coef)
+    def times(self, w: Array) -> Array:
+        coef = xp.pad(self.basis @ w, (0, self.shape[0]))
+        return self.gram.quick_product(coef, xp.arange(len(coef)) >= self.count)[self.count :]
+
+    def combine_rows(self, coef: Array) -> Array:
+        coef = xp.pad(coef, (self.count, 0))
+        sums = self.gram.quick_product(coef, xp.arange(len(coef)) < self.count)
+        return sums[: self.count] @ self.basis
+
+    def kernel_values(self) -> Array:
+        """K(X, Z), held whole."""
+        rows = self.count + sizes.padded(np.arange(self.shape[0]))
+        x, z = (take(self.gram.rows, xp.asarray(at)) for at in (rows, np.arange(self.count)))
+        return _between(self.gram.kernel, x, z)[: self.shape[0]]
+
+
+@compiled()
+def _between(kernel: Kernel, x: Any, z: Any) -> Array:
+    return kernel.between(x, z)
 
 
 def kernel_values(kernel: Kernel, X: Any, Z: Any) -> np.ndarray:
-    """K(X, Z), computed in few shapes."""
-    rows, columns = (np.resize(np.arange(A.shape[0]), sizes.bucket(A.shape[0])) for A in (X, Z))
+    """K(X, Z) of a caller's rows, computed in few shapes."""
+    rows, columns = (sizes.padded(np.arange(A.shape[0])) for A in (X, Z))
     return np.asarray(kernel(X[rows], Z[columns]))[: X.shape[0], : Z.shape[0]]
 
 
-def expansion(kernel: Kernel, X: Any, Z: Any, coef: Any) -> Any:
-    """K(X, Z) @ coef."""
-    if coef.ndim == 2:
-        return np.stack([expansion(kernel, X, Z, column) for column in coef.T], axis=1)
-    if not coef.any():
-        return np.zeros(X.shape[0])
-    columns = as_matrix(Z, "Z")
-    return kernel_expansion(kernel, as_matrix(X, "X", like=columns), columns, coef, coef != 0)
+def basis_for(kernel: Kernel, Z: Any) -> np.ndarray:
+    if not np.isfinite(K := kernel_values(kernel, Z, Z)).all():
+        raise ValueError("The kernel overflows on this data. Scale the features.")
+    values, vectors = np.linalg.eigh(K)
+    kept = values > LEAST_EIGENVALUE * np.abs(values).max()
+    return vectors[:, kept] * values[kept] ** -0.5

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxsvm.primal.features import Features
-from jaxsvm.primal.hessian import Hessian
+from jaxsvm.primal.hessian import Hessian, blank_preconditioner
 from jaxsvm.primal.pairs import PairLoss
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
 from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
@@ -21,13 +21,17 @@ from jaxsvm.solvers.settings import Goal
 from jaxsvm.solvers.watch import Follower, Watch
 
 # How far conjugate gradients reduce their residual, and the line search its slope.
-STEP_REDUCTION, SLOPE_REDUCTION = 0.1, 0.1
+STEP_REDUCTION, SLOPE_REDUCTION = 0.2, 0.1
 MAX_TRIALS = 60
+# A preconditioner of many features is kept while it leaves conjugate gradients few products.
+MANY_FEATURES, FEW_PRODUCTS = 256, 4
 # The smoothing starts wide enough to bend at w = 0. Narrower, the anchors settle in fewer moves and
 # each takes more steps, so it is narrowed only after a move that took few.
-FIRST_WIDTH, NARROWING, FEW_STEPS = 2.0, 0.4, 3
+FIRST_WIDTH, WARM_WIDTH, NARROWING, FEW_STEPS = 2.0, 0.3, 0.4, 3
 # The anchors move once a step promises less than this share of the smoothing's gap.
-SETTLED = 0.02
+SETTLED = 0.1
+# A promise is too low while steps are cut short at kinks, or the whole gap is many times that one.
+NEARLY_WHOLE, MOST_GAP = 0.7, 3
 # Steps in a row that gain nothing, after which a solve is given up.
 MAX_STALLS = 20
 
@@ -38,6 +42,11 @@ class Problem(NamedTuple):
     features: Features
     loss: Loss
     penalty: Penalty
+
+
+class Start(NamedTuple):
+    w: Any
+    multipliers: Any = None  # of a loss with a kink, from a problem much like this one
 
 
 class Smoothing(NamedTuple):
@@ -62,13 +71,15 @@ class Point(NamedTuple):
 class State(NamedTuple):
     point: Point
     smoothing: Smoothing
+    preconditioner: Array
+    is_stale: Array  # whether the preconditioner is
     least_gap: Array
     steps: Array
     stalls: Array
     status: Array
 
 
-def solve(problem: Problem, start: Any, goal: Goal, watch: Watch) -> tuple[Point, Report]:
+def solve(problem: Problem, start: Start, goal: Goal, watch: Watch) -> tuple[Point, Report]:
     follower = Follower(watch, goal.tol, 1, "duality gap")
     state = repeat(
         lambda at: (at.status == Status.RUNNING.code) & follower(_relative_gap(at.point)),
@@ -125,20 +136,22 @@ def _judged(goal: Goal, state: State) -> State:
 
 
 @bookkeeping()
-def _begin(problem: Problem, w: Array, goal: Goal) -> State:
-    z, zero = problem.features.times(w), xp.int32(0)
-    smoothing = Smoothing(
-        xp.zeros_like(z), xp.zeros_like(w), xp.asarray(FIRST_WIDTH, w.dtype), zero
-    )
+def _begin(problem: Problem, start: Start, goal: Goal) -> State:
+    (w, anchor), zero = start, xp.int32(0)
+    z, width = problem.features.times(w), FIRST_WIDTH if anchor is None else WARM_WIDTH
+    anchor = xp.zeros_like(z) if anchor is None else anchor
+    smoothing = Smoothing(anchor, xp.zeros_like(w), xp.asarray(width, w.dtype), zero)
     point = _certified(problem, smoothing, w, z)
-    return _judged(goal, State(point, smoothing, point.gap, *[zero] * 3))
+    blank = blank_preconditioner(problem.features, w)
+    return _judged(goal, State(point, smoothing, blank, xp.array(True), point.gap, *[zero] * 3))
 
 
 @bookkeeping()
 def _step(problem: Problem, goal: Goal, state: State) -> State:
     last, smoothing = state.point, state.smoothing
-    hessian = hessian_at(problem, last.multipliers, last.slope, smoothing.width)
-    direction = hessian.solve(-last.gradient, STEP_REDUCTION)
+    hessian = hessian_at(problem, last.multipliers, last.slope, smoothing.width).lighter()
+    preconditioner = choose(state.is_stale, [lambda: state.preconditioner, hessian.preconditioner])
+    direction, n_products = hessian.solve(-last.gradient, preconditioner, STEP_REDUCTION)
     change, promise = problem.features.times(direction), -(last.gradient * direction).sum()
     length = _line_search(problem, smoothing, last, direction, change, promise)
     w, z = last.w + length * direction, last.scores + length * change
@@ -150,14 +163,17 @@ def _step(problem: Problem, goal: Goal, state: State) -> State:
         multipliers, slope = _slopes(problem, smoothing, w, z)
         return Smoothing(problem.loss.anchor(multipliers), slope, width, state.steps)
 
-    is_settled = promise <= SETTLED * last.smoothing_gap
+    is_settled = (promise <= SETTLED * last.smoothing_gap) & (length >= NEARLY_WHOLE)
+    is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.objective
+    is_settled = (is_settled & (last.gap <= MOST_GAP * last.smoothing_gap)) | ~is_real
     is_too_smooth = last.smoothing_gap > 0.3 * goal.tol * last.objective
     smoothing = choose(is_settled & is_too_smooth, [lambda: smoothing, moved_anchors])
     point = _certified(problem, smoothing, w, z)
-    is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.objective
     stalls = xp.where(is_real | (point.gap < 0.9 * state.least_gap), 0, state.stalls + 1)
     least_gap = xp.minimum(state.least_gap, point.gap)
-    return _judged(goal, State(point, smoothing, least_gap, state.steps + 1, stalls, state.status))
+    counts = (state.steps + 1, stalls, state.status)
+    is_stale = (n_products > FEW_PRODUCTS) | (len(w) < MANY_FEATURES)
+    return _judged(goal, State(point, smoothing, preconditioner, is_stale, least_gap, *counts))
 
 
 def _line_search(

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -70,6 +70,15 @@ def gathered(X: Any, indices: np.ndarray) -> Any:
     if not isinstance(X, np.ndarray) or not X.flags.c_contiguous:
         return X[indices]
     return X.take(indices, 0, shareable((len(indices), *X.shape[1:]), X.dtype), mode="clip")
+
+
+def stacked_rows(matrices: Sequence[Any]) -> Any:
+    """NumPy or SciPy matrices, one under another; as CSR if any is sparse."""
+    if not any(map(is_scipy_sparse, matrices)):
+        return np.concatenate(matrices)
+    from scipy import sparse
+
+    return sparse.vstack(list(map(csr_of, matrices)), "csr")
 
 
 def suits_dense(X: Any) -> bool:

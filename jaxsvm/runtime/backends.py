@@ -116,9 +116,8 @@ GPU_LOOP = Backend(
     is_native=False,
 )
 GPU = GPU_LOOP._replace(
-    # The kernel keeps its vectors in registers, and a step is taken to last a microsecond.
+    # The kernel keeps its vectors in registers. On an H100 a step takes 2 to 5 microseconds.
     whole_set=4096,
-    working_sets=((math.inf, 1024),),
     steps_per_turn=1,
     least_steps=5000,
     block_cost=(40_000, 40_000),

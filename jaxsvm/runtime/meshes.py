@@ -1,9 +1,11 @@
-"""Work dealt out over the devices of a mesh. Each holds all the data, and gets every result."""
+"""Work and rows dealt out over the devices of a mesh. Each gets every result."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -22,6 +24,24 @@ def in_a_line(mesh: Mesh) -> Mesh:
 def replicate(tree: T, mesh: Mesh | None) -> T:
     """A copy on each device, or on the default one if there is no mesh."""
     return jax.device_put(tree, mesh and NamedSharding(mesh, PartitionSpec()))
+
+
+def by_rows(tree: T, mesh: Mesh) -> T:
+    """Each array's rows shared out, with rows of zeros added to make the shares equal."""
+
+    def of_leaf(leaf: Any) -> Any:
+        if not np.ndim(leaf):
+            return leaf
+        if lacking := -len(leaf) % mesh.size:
+            library = np if isinstance(leaf, np.ndarray) else jnp
+            leaf = library.pad(leaf, [(0, lacking)] + [(0, 0)] * (leaf.ndim - 1))
+        return jax.device_put(leaf, row_sharding(mesh))
+
+    return jax.tree.map(of_leaf, tree)
+
+
+def row_sharding(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(mesh.axis_names))
 
 
 def deal(function: Callable[..., T], mesh: Mesh | None, items: Any, *shared: Any) -> T:

@@ -1,5 +1,7 @@
 """Sizes and limits that hold on every device. `backends` has those that do not."""
 
+import numpy as np
+
 # The sizes of a dense system. In JAX each costs a compilation.
 DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
 
@@ -33,3 +35,8 @@ def bucket(size: int, smallest: int = 128) -> int:
         return smallest if size <= smallest else 128
     power = 1 << (size - 1).bit_length()
     return 3 * power // 4 if size <= 3 * power // 4 else power
+
+
+def padded(rows: np.ndarray, smallest: int = 128) -> np.ndarray:
+    """Indices repeated up to the next bucket. A row of zeros might be outside a kernel's domain."""
+    return np.resize(rows, bucket(len(rows), smallest))

@@ -11,7 +11,7 @@ A small problem is its own working set.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array, named_scope
 
@@ -62,6 +62,9 @@ def propose(
 ) -> Proposal:
     """One round. It takes its kernel values from the float32 `rounded` while those will do."""
 
+    def going(last: Progress) -> Any:
+        return watch(last.violation) and last.going  # `&` would be a launch on a GPU
+
     def on(gram: Gram) -> Proposal:
         own = qp._replace(gram=gram)
         set_size = _set_size(own)
@@ -71,7 +74,7 @@ def propose(
         step = partial(_improve_set, own, goal, state, max_steps)
         start = _start(qp, state, set_size=set_size)
         with named_scope("working_sets"):
-            return _finish(repeat(lambda last: last.going & watch(last.violation), step, start))
+            return _finish(repeat(going, step, start))
 
     if rounded is None:
         return on(qp.gram)

@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.estimators import shares
 from jaxsvm.models.runner import Runner
 from jaxsvm.runtime import backends, scatter
 from jaxsvm.solvers import ranking, together
@@ -84,6 +85,14 @@ def test_a_sparse_fit_matches_libsvm_and_repeats_exactly():
     assert (first.dual_coef_ != second.dual_coef_).nnz == 0
     peer = sklearn.svm.SVC(tol=1e-6).fit(rows, labels)
     assert_allclose(first.decision_function(rows), peer.decision_function(rows), atol=1e-4)
+
+
+def test_landmarks_in_tiles_give_the_cpus_model(monkeypatch):
+    svm = jaxsvm.NystromSVC(n_landmarks=20, tol=1e-10)
+    with backends.impose(backends.NATIVE), jax.default_device(jax.devices("cpu")[0]):
+        expected = svm.fit(MANY, MANY_Y).decision_function(NEW)
+    monkeypatch.setattr(shares, "STORED_NUMBERS", 0)
+    assert_allclose(svm.fit(MANY, MANY_Y).decision_function(NEW), expected, atol=1e-4)
 
 
 def test_a_batched_search_scores_as_libsvm_does(monkeypatch):

@@ -15,11 +15,12 @@ from sklearn.base import clone
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.primal import newton
 from jaxsvm.problem.gram import gram_of
 from jaxsvm.runtime import meshes
 from tests.devices import work
 from tests.devices.work import MANY, NEW, X, Y
-from tests.problems import central_differences, rbf
+from tests.problems import central_differences, classes, rbf
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -49,6 +50,31 @@ def test_each_device_computes_its_share_of_a_product(mesh):
     program = product.lower(gram).as_text()
     assert program.count("stablehlo.all_gather") == 1
     assert "tensor<126x251xf64>" in program, "a tile should hold a quarter of the rows"
+
+
+def test_each_device_holds_its_share_of_a_primal_fits_rows(mesh, monkeypatch):
+    problems, solve = [], newton.solve
+    monkeypatch.setattr(newton, "solve", lambda *given: problems.append(given[0]) or solve(*given))
+    rows, labels = (part[:126] for part in classes(3))
+    svm = jaxsvm.LinearSVC(multi_class="crammer_singer", tol=1e-10)
+    with jax.set_mesh(mesh):
+        found = clone(svm).set_params(device=mesh).fit(rows, labels).coef_
+    assert_allclose(found, svm.fit(rows, labels).coef_, atol=1e-4)
+    features, loss, _ = problems[0]
+    assert {shard.data.shape for shard in features.parts.X.addressable_shards} == {(1, 32, 3)}
+    assert {shard.data.shape for shard in loss.y.addressable_shards} == {(32, 3)}
+    program = jax.jit(lambda rows, w: rows.transposed_times(rows.times(w)))
+    text = program.lower(features, np.ones(4)).compile().as_text()
+    assert (text.count(" all-reduce("), text.count(" all-gather(")) == (1, 0)
+
+
+def test_a_linear_fits_gradient_on_a_mesh(mesh):
+    def score(C, **options):
+        model = jaxsvm.fit_linear(C * X[:126], Y[:126], C, tol=1e-12, **options)
+        return model.decision_function(NEW).std()
+
+    slope = jax.grad(lambda C: score(C, mesh=mesh))(0.3)
+    assert_allclose(slope, central_differences(score, 0.3), rtol=1e-4)
 
 
 def test_a_gradient_through_a_mesh(mesh):
@@ -104,7 +130,7 @@ def test_two_hosts(tmp_path):
     finally:
         for host in hosts:
             host.kill()
-    for job in (work.large_fit, work.sweep):
+    for job in (work.large_fit, work.sweep, work.primal_fits):
         first, second = (np.load(output)[job.__name__] for output in outputs)
         assert_array_equal(first, second)
         assert_allclose(first, job(None), atol=1e-5)

@@ -4,6 +4,7 @@ import sys
 
 import jax
 import numpy as np
+from scipy import sparse
 
 import jaxsvm
 from jaxsvm import kernels
@@ -25,6 +26,26 @@ def sweep(mesh):
     return np.asarray(result.loss)
 
 
+def primal_fits(mesh, own=slice(None)):
+    """The scores of models whose host has only its `own` rows, which are sorted by class."""
+    order = np.argsort(Y, kind="stable")[:127]
+    rows, labels, queries = X[order], np.where(Y[order] > 0, "yes", "no"), order % 5
+    wide = sparse.random_array((127, 3000), density=0.01, format="csr", rng=0)
+    shared = {"tol": 1e-10, "device": mesh}
+    linear = jaxsvm.LinearSVC(class_weight="balanced", **shared).fit(wide[own], labels[own])
+    curved = jaxsvm.NystromSVC(n_landmarks=20, **shared).fit(rows[own], labels[own])
+    ranker = jaxsvm.RankSVM(**shared).fit(rows[own], Y[order][own], queries[own])
+    assert list(linear.classes_) == ["no", "yes"]
+    return np.r_[linear.decision_function(wide), curved.decision_function(NEW), ranker.coef_]
+
+
+def refusal(mesh, is_spoiled):
+    try:
+        jaxsvm.LinearSVC(device=mesh).fit(X * (np.nan if is_spoiled else 1), Y)
+    except ValueError as error:
+        return str(error)
+
+
 if __name__ == "__main__":
     port, number, output = sys.argv[1:]
     address = f"127.0.0.1:{port}"
@@ -32,4 +53,6 @@ if __name__ == "__main__":
     jax.distributed.initialize(address, 2, int(number), coordinator_bind_address=address)
     both = jax.make_mesh((jax.device_count(),), ("hosts",))
     assert (both.size, len(both.local_devices)) == (2, 1)
-    np.savez(output, large_fit=large_fit(both), sweep=sweep(both))
+    assert refusal(both, is_spoiled=number == "1").startswith("On host 1: Input X contains NaN")
+    half = primal_fits(both, slice(0, 50) if number == "0" else slice(50, None))
+    np.savez(output, large_fit=large_fit(both), sweep=sweep(both), primal_fits=half)
