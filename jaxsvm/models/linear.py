@@ -1,6 +1,7 @@
 """Linear SVMs in the primal, with LIBLINEAR's objectives."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -14,7 +15,8 @@ from jax.typing import ArrayLike
 from jaxsvm.kernels import Linear
 from jaxsvm.primal import newton
 from jaxsvm.primal.derivative import differentiable
-from jaxsvm.primal.features import Features
+from jaxsvm.primal.features import ROWS_PER_LANDMARK, Features
+from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.primal.sharded import Sharded
 from jaxsvm.primal.terms import L1, L2, TubeLoss
 from jaxsvm.problem.inputs import Inputs, one_of
@@ -37,6 +39,8 @@ from jaxsvm.solvers.watch import Watch
 
 CLASS_LOSSES = ("squared_hinge", "hinge")
 REGRESSION_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
+# A sample gives the start if the rows are this many times more, and takes so many Newton steps.
+LEAST_THINNING, SAMPLE_STEPS = 4, 4
 
 
 class LinearModel(eqx.Module):
@@ -138,17 +142,32 @@ def solving_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
 def minimise(
     features: Any, loss: newton.Loss, goal: Goal, *, penalty: str, watch: Watch, start: Any = None
 ) -> tuple[Any, newton.Point, Report]:
-    """From a `newton.Start`, or else from w = 0. The first result is the penalty's term."""
+    """From a `newton.Start`, if one is given. The first result is the penalty's term."""
     one_of("penalty", penalty, ("l2", "l1"))
     if penalty == "l1" and not getattr(loss, "is_squared", False):
         raise ValueError("penalty='l1' is not supported unless the loss is a squared one.")
     features, loss = in_solvers_form(features), _on_device(loss)
     regulariser = _l1(features, loss) if penalty == "l1" else L2()
-    if start is None:
-        shape = (features.width, *np.shape(getattr(loss, "y", ()))[1:])
-        start = newton.Start(np.zeros(shape, features.dtype))
     problem = newton.Problem(features, loss, regulariser)
-    return regulariser, *newton.solve(problem, start, goal, watch)
+    return regulariser, *newton.solve(problem, start or _first(problem, goal, watch), goal, watch)
+
+
+def _first(problem: newton.Problem, goal: Goal, watch: Watch) -> newton.Start:
+    """Zero, or where a pass is costly, some steps from there on a sample of the rows."""
+    features, loss, regulariser = problem
+    shape = (features.width, *np.shape(getattr(loss, "y", ()))[1:])
+    zero = newton.Start(np.zeros(shape, features.dtype))
+    if not (in_numpy() and isinstance(features.X, Landmarks) and isinstance(loss, TubeLoss)):
+        return zero
+    if (step := len(loss.y) // (ROWS_PER_LANDMARK * features.width)) < LEAST_THINNING:
+        return zero
+    rows: Any = np.arange(0, len(loss.y), step)
+    some = jax.tree.map(lambda leaf: leaf[rows] if leaf.ndim else leaf, loss)
+    # At the whole problem's total price, a sample would overfit.
+    some = dataclasses.replace(some, prices=some.prices * step**0.5)
+    sample = newton.Problem(features._replace(X=features.X[rows]), some, regulariser)
+    brief = goal._replace(max_iter=np.int32(SAMPLE_STEPS))
+    return newton.Start(newton.solve(sample, zero, brief, watch.quiet())[0].w)
 
 
 @steering

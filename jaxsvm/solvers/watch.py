@@ -51,6 +51,10 @@ class Watch:
             self.bar = progress_bar(title, 100 * n_solves, self.verbose)
         return self
 
+    def quiet(self) -> "Watch":
+        """The same clock, for preparatory solves that the bar does not count."""
+        return _Quiet(self)
+
     def refuse_budget(self) -> None:
         """For a loop that XLA runs. Plain `grad` has none, since it solves with known values."""
         if self.max_time is not None:
@@ -96,6 +100,14 @@ class Watch:
         if self.interrupted:
             raise KeyboardInterrupt
         return time.monotonic() < self.deadline
+
+
+class _Quiet(Watch):
+    def __init__(self, watch: Watch) -> None:
+        self.watch, self.bar = watch, None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.watch, name)
 
 
 class Follower:
