@@ -5,22 +5,29 @@ import math
 from typing import Any
 
 from jaxsvm import __version__
+from jaxsvm.runtime.sizes import MAX_LANDMARKS
 
-TYPES = ("svc", "nu-svc", "svr", "nu-svr", "one-class")
+TYPES = ("svc", "nu-svc", "svr", "nu-svr", "one-class", "rank")
 KERNELS = ("rbf", "linear", "poly", "sigmoid", "laplacian", "exponential")
 # The types or kernels that each flag belongs to.
 _CLASSIFIERS = ("svc", "nu-svc")
 _FOR_TYPES = {
-    "C": ("svc", "svr", "nu-svr"),
+    "C": ("svc", "svr", "nu-svr", "rank"),
     "nu": ("nu-svc", "nu-svr", "one-class"),
     "epsilon": ("svr",),
     "probability": _CLASSIFIERS,
     "balanced": _CLASSIFIERS,
     "no_label": ("one-class",),
+    "query": ("rank",),
+    "landmarks": ("svc", "svr", "rank"),
+    "scoring": ("svc", "svr"),
+    "per_feature": ("svc", "svr"),
+    "plot": TYPES[:5],
 }
 _FOR_KERNELS = {
     "gamma": tuple(kernel for kernel in KERNELS if kernel != "linear"),
     "sigma": ("rbf", "exponential"),
+    "landmarks": (*(kernel for kernel in KERNELS if kernel != "linear"), "auto"),
     "degree": ("poly",),
     "coef0": ("poly", "sigmoid"),
     "per_feature": ("rbf", "laplacian", "exponential", "auto"),
@@ -29,6 +36,8 @@ _EXAMPLES = {
     "tune": (
         "data/bcw.csv --kernel auto --scoring roc_auc",
         "houses.csv --type svr --label price --per-feature --plot search.png",
+        "results.svm --type rank",
+        "millions.csv --landmarks 2000",
     ),
     "fit": (
         "train.svm --test test.svm -C 2 --gamma 0.5",
@@ -93,6 +102,7 @@ def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
     if is_training:
         add("--label", metavar="COLUMN", help="by name or number; the last by default")
         add("--no-label", action="store_true", help="every column is a feature")
+        add("--query", metavar="COLUMN", help="for ranking; one named qid or query by default")
         add("--drop", metavar="COLUMN", action="append", default=[], help="leave a column out")
         add("--text", metavar="COLUMN", action="append", default=[], help="read as categories")
         add("--exact-text", action="store_true", help="keep Yes, yes and yes. apart")
@@ -114,10 +124,10 @@ def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
 
 def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("model").add_argument
-    types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr")}[command]
+    types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr", "rank")}[command]
     add("--type", choices=types, default="svc", type=str.lower, help="svc by default")
     families = (*KERNELS, "auto") if command == "tune" else KERNELS
-    add("--kernel", choices=families, default="rbf", type=str.lower, help="rbf by default")
+    add("--kernel", choices=families, type=str.lower, help="rbf by default, or linear to rank")
     if command != "tune":
         kind, note = (
             (_positives, "; a list such as 0.1,1,10") if command == "sweep" else (_positive, "")
@@ -136,6 +146,8 @@ def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
             type=str.lower,
             help="such as balanced_accuracy, roc_auc, f1 or neg_mean_absolute_error",
         )
+    if command != "sweep":
+        add("--landmarks", type=int, metavar="N", help="approximate the kernel, for very many rows")
     add("--degree", type=int, help="of the polynomial; 3 by default")
     add("--probability", action="store_true", help="calibrate probabilities")
     add("--balanced", action="store_true", help="weight the classes equally")
@@ -208,8 +220,24 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         _add_file_flags(command, is_training=name != "predict")
     options = parser.parse_args(arguments)
     if options.command not in ("predict", "export"):
+        options.kernel = options.kernel or ("linear" if options.type == "rank" else "rbf")
+        options.landmarks = getattr(options, "landmarks", None)
         _refuse_unused(commands.choices[options.command], options)
     return options
+
+
+def _refuse_for_primal(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    has_landmarks, is_fit = options.landmarks is not None, options.command == "fit"
+    if has_landmarks and not 1 <= options.landmarks <= MAX_LANDMARKS:
+        parser.error(f"--landmarks must be from 1 to {MAX_LANDMARKS}")
+    if has_landmarks and getattr(options, "scoring", None) == "neg_log_loss":
+        parser.error("--landmarks gives no probabilities, which neg_log_loss needs")
+    if has_landmarks and is_fit and options.plot:
+        parser.error("fit --plot draws support vectors, and --landmarks has none")
+    if options.solver != "auto" and (options.type == "rank" or (has_landmarks and is_fit)):
+        parser.error("--solver is for exact kernel fits; ranking and landmarks have one solver")
+    if options.type == "rank" and options.kernel == "auto":
+        parser.error("--kernel auto needs --type svc or svr")
 
 
 def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
@@ -220,7 +248,8 @@ def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace)
         for name, owners in owners_of.items():
             if name in given and getattr(options, choice) not in owners:
                 parser.error(f"--{name.replace('_', '-')} needs --{choice} {' or '.join(owners)}")
-    for pair in ({"gamma", "sigma"}, {"label", "no_label"}):
+    _refuse_for_primal(parser, options)
+    for pair in ({"gamma", "sigma"}, {"label", "no_label"}, {"landmarks", "probability"}):
         if pair <= given:
             parser.error("give --{} or --{}, not both".format(*sorted(pair)).replace("_", "-"))
     if options.refit and not options.out:

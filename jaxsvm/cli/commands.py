@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from jaxsvm.cli.estimators import FOR_COMMAND
@@ -58,19 +59,20 @@ def _train(options: Namespace) -> None:
     choices = {
         name: getattr(options, name) for name in ("drop", "text", "exact_text", "skip_lines")
     }
-    data = _read(
-        options.data, options, label=False if options.no_label else options.label, **choices
-    )
+    is_rank, label = options.type == "rank", False if options.no_label else options.label
+    data = _read(options.data, options, label=label, query=options.query or is_rank, **choices)
+    if data.queries is not None and not is_rank:
+        warnings.warn("qid is ignored. To rank within queries, give --type rank.", stacklevel=1)
     _check_labels(options, data, options.data)
     parts = _split(options, data)
     preprocessor = Preprocessor.fit(
         parts["train"], scale=not options.no_scale, day_first=options.day_first
     )
     _tell(preprocessor.notes)
-    arrays = {name: (preprocessor.transform(part), part.labels) for name, part in parts.items()}
+    arrays = {name: _arguments(options, preprocessor, part) for name, part in parts.items()}
 
-    X, y = arrays["train"]
-    estimator = FOR_COMMAND[options.command](options, X, y).fit(X, y)
+    X, y, *_ = arrays["train"]
+    estimator = FOR_COMMAND[options.command](options, X, y).fit(*arrays["train"])
     svm = getattr(estimator, "best_estimator_", estimator)
     if options.probability and not svm.probability:
         svm.set_params(probability=True, warm_start=True).fit(X, y)
@@ -78,7 +80,7 @@ def _train(options: Namespace) -> None:
     result["importances"] = importances(svm, X, preprocessor.sources, options.seed)
     if options.refit:
         svm = _refitted(estimator, *zip(*arrays.values(), strict=True))
-        result["n_refit"] = svm.shape_fit_[0]
+        result["n_refit"] = result["n_train"] + result["n_test"]
     # Files take their places last, so that a failure anywhere leaves earlier ones as they were.
     with contextlib.ExitStack() as drafts:
         if options.out:
@@ -88,25 +90,45 @@ def _train(options: Namespace) -> None:
             from jaxsvm.cli.figures import draw
 
             image = drafts.enter_context(replacing(options.plot))
-            draw(options, estimator, X, y, preprocessor.feature_names, image)
+            draw(
+                options,
+                getattr(estimator, "tuner", estimator),
+                X,
+                y,
+                preprocessor.feature_names,
+                image,
+            )
         print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
     if result.get("beats_baseline") is False:
         _tell((_no_better(options),))
 
 
-def _refitted(estimator: Any, matrices: Any, labels: Any) -> Any:
+def _arguments(options: Namespace, preprocessor: Preprocessor, part: Dataset) -> tuple[Any, ...]:
+    """Those of `fit`."""
+    return preprocessor.transform(part), part.labels, *[part.queries] * (options.type == "rank")
+
+
+def _refitted(estimator: Any, matrices: Any, labels: Any, queries: Any = ()) -> Any:
     """On all the rows, with the tested model's preprocessing, parameters and threshold."""
     X = stacked_rows(matrices)
     y = None if any(part is None for part in labels) else np.concatenate(labels)
     if hasattr(estimator, "_refitted"):
         return estimator._refitted(X, y)
-    return clone(getattr(estimator, "best_estimator_", estimator)).fit(X, y)
+    svm = clone(getattr(estimator, "best_estimator_", estimator))
+    if not queries:
+        return svm.fit(X, y)
+    # Two files may each number their queries from 1.
+    return svm.fit(
+        X, y, np.concatenate([np.char.add(f"{k}:", q.astype(str)) for k, q in enumerate(queries)])
+    )
 
 
 def _no_better(options: Namespace) -> str:
     remedy = "Try `jaxsvm tune --kernel auto`, or find columns that tell more."
     if options.type.endswith("svc") and not (options.balanced or getattr(options, "scoring", None)):
         remedy = "If a class is rare, try `jaxsvm tune --kernel auto --scoring roc_auc` or `f1`."
+    if options.type == "rank":
+        remedy = "Try `jaxsvm tune --type rank --kernel rbf`, or find columns that tell more."
     return f"warning: On the test rows, the model is no better than a constant prediction. {remedy}"
 
 
@@ -136,9 +158,12 @@ def _check_labels(options: Namespace, data: Dataset, path: str) -> None:
         return
     if labels is None:
         raise ValueError(f"{path} has no labels")
-    if options.type.endswith("svr"):
+    if options.type == "rank" and (data.queries is None or (data.queries == "").any()):
+        raise ValueError(f"{path}: ranking needs a qid, or a cell of a query column, in every row")
+    if not options.type.endswith("svc"):
         if labels.dtype.kind not in "iuf":
-            raise ValueError(f"{path}: regression needs numeric labels; choose others with --label")
+            task = "ranking" if options.type == "rank" else "regression"
+            raise ValueError(f"{path}: {task} needs numeric labels; choose others with --label")
     elif (labels.dtype.kind == "f" and (labels % 1).any()) or len(np.unique(labels)) > MAX_CLASSES:
         raise ValueError(
             f"{path}: the labels have fractions or over {MAX_CLASSES} values, so they are not "
@@ -151,17 +176,17 @@ def _split(options: Namespace, data: Dataset) -> dict[str, Dataset]:
         test = _read(options.test, options, like=data.schema)
         _check_labels(options, test, options.test)
         return {"train": data, "test": test}
-    n_rows = data.features.shape[0]
-    strata = (
-        data.labels
-        if options.type.endswith("svc") and data.labels is not None
-        else np.zeros(n_rows)
-    )
-    order, held = np.random.default_rng(options.seed).permutation(n_rows), np.zeros(n_rows, bool)
+    # Whole queries are held out, or else rows.
+    units = np.arange(data.features.shape[0])
+    units = pd.factorize(data.queries)[0] if options.type == "rank" else units
+    count, is_stratified = units.max() + 1, options.type.endswith("svc")
+    strata: Any = data.labels if is_stratified else np.zeros(count)
+    order, held = np.random.default_rng(options.seed).permutation(count), np.zeros(count, bool)
     for stratum in np.unique(strata):
-        rows = order[strata[order] == stratum]
+        members = order[strata[order] == stratum]
         # Rounded down, so that every class keeps a row to train on.
-        held[rows[: int(options.test_fraction * len(rows))]] = True
+        held[members[: int(options.test_fraction * len(members))]] = True
+    held = held[units]
     return {"train": data.take(~held)} | ({"test": data.take(held)} if held.any() else {})
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import jaxsvm
+from jaxsvm.cli.landmarks import OnSample
+from jaxsvm.cli.ranking import RankSearch
 
 CLASSES = {
     "svc": "SVC",
@@ -53,8 +55,23 @@ def _in_targets_units(options: Namespace, y: Any) -> dict[str, float]:
     return {"C": spread} | ({"epsilon": 0.1 * spread} if options.type == "svr" else {})
 
 
+def _in_primal(options: Namespace, y: Any) -> Any:
+    """A ranking, or a model on landmarks. Their losses are squared, so C has no unit."""
+    kind = {"svc": jaxsvm.NystromSVC, "svr": jaxsvm.NystromSVR, "rank": jaxsvm.RankSVM}[
+        options.type
+    ]
+    arguments = (
+        _in_targets_units(options, y) | {"C": 1.0} | _given(options, "C", "epsilon", "coef0")
+    )
+    del arguments["solver"]
+    arguments |= {"n_landmarks": options.landmarks} if options.landmarks else {}
+    return kind(kernel=options.kernel, random_state=options.seed, **arguments)
+
+
 def for_fit(options: Namespace, X: Any, y: Any) -> Any:
     kernel = _kernel(options.kernel, _gammas(options))
+    if options.type == "rank" or options.landmarks:
+        return _in_primal(options, y).set_params(**kernel)
     arguments = (
         _in_targets_units(options, y) | _given(options, "C", "nu", "epsilon", "coef0") | kernel
     )
@@ -62,9 +79,14 @@ def for_fit(options: Namespace, X: Any, y: Any) -> Any:
 
 
 def for_tune(options: Namespace, X: Any, y: Any) -> Any:
+    if options.type == "rank":
+        return RankSearch(
+            _in_primal(options, y).set_params(max_time=None), options.cv, options.max_time
+        )
     tuned = jaxsvm.TunedSVC if options.type == "svc" else jaxsvm.TunedSVR
     arguments = _given(options, "cv", "per_feature", "scoring")
-    return tuned(options.kernel, random_state=options.seed, **arguments)
+    tuner = tuned(options.kernel, random_state=options.seed, **arguments)
+    return OnSample(tuner, options.landmarks) if options.landmarks else tuner
 
 
 def axes_of_sweep(options: Namespace, y: Any) -> tuple[str, list[float], list[Any]]:

@@ -16,8 +16,16 @@ _METRICS = {
     "root_mean_squared_error": "RMSE",
     "mean_absolute_error": "MAE",
     "r2": "R²",
+    "pairwise_accuracy": "pairwise accuracy",
+    "ndcg": "NDCG",
+    "ndcg_at_10": "NDCG@10",
 }
-_MEANINGS = {"one-class": " are outliers", "svr": " of the variance", "nu-svr": " of the variance"}
+_MEANINGS = {
+    "one-class": " are outliers",
+    "svr": " of the variance",
+    "nu-svr": " of the variance",
+    "rank": " of the pairs",
+}
 
 
 def printable(label: Any) -> str:
@@ -55,7 +63,9 @@ def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _listed("their losses", _in_threes(pairs))
     if "scoring" in result:
         yield "cross-validated", f"{result['scoring']} {_shown(result['validation_score'])}"
-    yield "support vectors", f"{result['n_support']} of {result['n_train']}"
+    for title, key in (("support vectors", "n_support"), ("landmarks", "n_landmarks")):
+        if result.get(key) is not None:
+            yield title, f"{result[key]} of {result['n_train']}"
     if "n_refit" in result:
         yield "saved model", f"refitted on all {result['n_refit']} rows"
     leading = itertools.islice((result["importances"] or {}).items(), COLUMNS_SHOWN)
@@ -69,10 +79,13 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if (error := result[f"{part}_error"]) is not None:
             interval = result.get(f"{part}_error_interval")
             doubt = ", 95% interval {:.1%} to {:.1%}".format(*interval) if interval else ""
+            if queries := result.get(f"n_{part}_queries"):
+                doubt = f" in {queries} {'query' if queries == 1 else 'queries'}"
             yield f"{part} error", f"{error:.2%}{meaning} ({result[f'n_{part}']} rows{doubt})"
     if result["baseline_error"] is not None:
         constant = "the commonest class" if "classes" in result else "the mean"
-        yield "baseline error", f"{result['baseline_error']:.2%}, by always predicting {constant}"
+        how = "a random order" if result["type"] == "rank" else f"always predicting {constant}"
+        yield "baseline error", f"{result['baseline_error']:.2%}, by {how}"
     found = result["test_metrics"] or {}
     values = [f"{title} {_shown(found[name])}" for name, title in _METRICS.items() if name in found]
     if "rarer_class" in result:

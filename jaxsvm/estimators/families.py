@@ -15,9 +15,12 @@ from sklearn.utils import _safe_indexing, get_tags
 
 from jaxsvm.estimators import kernel_choice
 from jaxsvm.estimators.classifiers import SVC, NuSVC
+from jaxsvm.estimators.linear import LinearSVC, LinearSVR
 from jaxsvm.estimators.one_class import OneClassSVM
 from jaxsvm.estimators.prediction import in_tiles
+from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.regressors import SVR, NuSVR
+from jaxsvm.estimators.shares import Share
 from jaxsvm.estimators.training import Training, check_weights
 from jaxsvm.models.fit import largest_nu, settings_for
 from jaxsvm.models.multiclass import MAX_CLASSES, MulticlassModel, fit_pairs
@@ -48,11 +51,14 @@ class Family(NamedTuple):
     @property
     def shares_rows(self) -> bool:
         """Whether all splits have one kernel matrix."""
-        uses_gamma = self.svm.kernel in kernel_choice.WITH_GAMMA
-        return not self.has_steps and not (uses_gamma and self.svm.gamma == "scale")
+        if self.has_steps or isinstance(self.svm, Primal):
+            return False
+        return not (_uses_gamma(self.svm) and self.svm.gamma == "scale")
 
     @property
     def settings(self) -> Settings:
+        if isinstance(self.svm, Primal):
+            return self.svm._controls()[0]
         options = self.svm._options(started=0.0)
         solver, _ = options.pop("solver"), options.pop("tol")
         return settings_for(solver, options)[0]
@@ -60,6 +66,10 @@ class Family(NamedTuple):
 
 def svm_of(estimator: Any) -> Any:
     return estimator.steps[-1][1] if type(estimator) is Pipeline else estimator
+
+
+def _uses_gamma(svm: Any) -> bool:
+    return getattr(svm, "kernel", None) in kernel_choice.WITH_GAMMA
 
 
 def families_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Family]:
@@ -74,8 +84,8 @@ def families_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Family
         except (ValueError, TypeError):  # `GridSearchCV` will report it
             continue
         svm = svm_of(member)
-        names = svm._formulation_class.parameters()
-        has_gamma = svm.kernel in kernel_choice.WITH_GAMMA and not isinstance(svm.gamma, str)
+        names = ["C"] if isinstance(svm, Primal) else svm._formulation_class.parameters()
+        has_gamma = _uses_gamma(svm) and not isinstance(svm.gamma, str)
         varying = {prefix + name for name in (*names, *["gamma"] * has_gamma)}
         rest = tuple((key, id(value)) for key, value in candidate.items() if key not in varying)
         point = tuple(float(getattr(svm, name)) for name in names)
@@ -99,13 +109,16 @@ def families_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Family
 def _can_share(estimator: Any, prefix: str) -> bool:
     """Whether it is known to end at the one optimum of a problem that is known in advance."""
     svm = svm_of(estimator)
-    if type(svm) not in (SVC, NuSVC, SVR, NuSVR, OneClassSVM):
+    if type(svm) not in (SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR):
         return False
     svm._validate_params()
-    if prefix:
-        takes_matrix = get_tags(estimator).input_tags.pairwise
-        if takes_matrix or kernel_choice.is_precomputed(svm.kernel):
-            return False
+    if prefix and (get_tags(estimator).input_tags.pairwise or get_tags(svm).input_tags.pairwise):
+        return False
+    if isinstance(svm, Primal):
+        # L1 may have many optima.
+        form = (getattr(svm, "penalty", "l2"), getattr(svm, "multi_class", "ovr"))
+        has_budget = svm.max_iter < type(svm)().max_iter or svm.max_time is not None
+        return form == ("l2", "ovr") and not has_budget and svm._mesh is None
     has_budget = svm.max_iter != -1 or svm.max_time is not None
     is_plain = not kernel_choice.is_function(svm.kernel) and not hasattr(svm, "predict_proba")
     return is_plain and not has_budget
@@ -149,8 +162,40 @@ def scores_of(family: Family, numbers: list[int], data: Data, watch: Watch) -> I
     def shared_by(fold: _Fold) -> Any:
         return fold.svm._gamma, list(getattr(fold.svm, "classes_", ()))
 
+    if isinstance(family.svm, Primal):
+        for number in numbers:
+            yield from _linear_path(family, number, data, watch)
+        return
     for _, folds in itertools.groupby(_folds(family, numbers, data), shared_by):
         yield from _fit(family, list(folds), watch)
+
+
+def _transformed(family: Family, data: Data, number: int) -> tuple[Any, Any, list[Any]]:
+    """A split's training X and y, and its sets of rows to score, after any steps of a pipeline."""
+    train, scored = data.splits[number]
+    X, y = (_safe_indexing(part, train) for part in (data.X, data.y))
+    sets = [_safe_indexing(data.X, rows) for rows in scored]
+    if not family.has_steps:
+        return X, y, sets
+    steps = clone(family.estimator[:-1])
+    return steps.fit_transform(X, y), y, [steps.transform(rows) for rows in sets]
+
+
+def _linear_path(family: Family, number: int, data: Data, watch: Watch) -> Iterator[Scored]:
+    """Each fit of a split starts from the one of the next smaller C."""
+    svm, (X, y, sets) = clone(family.svm), _transformed(family, data, number)
+    (X, y), given = svm._validate_training(X, y), data.sample_weight
+    sets = [svm._validate_rows(rows) for rows in sets]
+    weights = None if given is None else given[data.splits[number][0]]
+    for (svm.C,), candidate in zip(family.path, family.candidates[0], strict=True):
+        svm._fit(Share(X), y, weights, watch.quiet())
+        if not svm.report_.converged:
+            return  # `GridSearchCV` will warn of it
+        svm._is_on_path = True
+        scores = [svm._products(rows) + svm.intercept_ for rows in sets]
+        if watch.bar is not None:
+            watch.advance(100)
+        yield Scored(int(candidate), number, svm, scores, True)
 
 
 def _folds(family: Family, numbers: list[int], data: Data) -> Iterator[_Fold]:
@@ -165,11 +210,9 @@ def _folds(family: Family, numbers: list[int], data: Data) -> Iterator[_Fold]:
         given = data.sample_weight
         sample_weight = check_weights(None if given is None else given[train], len(train))
         if family.has_steps:
-            steps, y_train = clone(family.estimator[:-1]), _safe_indexing(data.y, train)
-            X = steps.fit_transform(_safe_indexing(data.X, train), y_train)
-            X, y = svm._validate_training(X, y_train if labelled else None)
-            parts = [X, *(steps.transform(_safe_indexing(data.X, rows)) for rows in scored)]
-            parts[1:] = [svm._validate_rows(part, dense=False) for part in parts[1:]]
+            X, y, sets = _transformed(family, data, number)
+            X, y = svm._validate_training(X, y if labelled else None)
+            parts = [X, *(svm._validate_rows(rows, dense=False) for rows in sets)]
             ends = np.cumsum([part.shape[0] for part in parts])
             train, *scored = np.split(np.arange(ends[-1]), ends[:-1])
             X = stacked_rows(parts)

@@ -19,9 +19,7 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.problem.gram import kernel_expansion
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.runtime.control import bookkeeping
-
-# Their kernel matrix is factorised, which at this size takes minutes and some gigabytes.
-MAX_LANDMARKS = 10_000
+from jaxsvm.runtime.sizes import MAX_LANDMARKS
 
 _expansion = bookkeeping()(kernel_expansion)
 

@@ -26,7 +26,7 @@ from jaxsvm.models.linear import (
     solving_on,
     tube_loss,
 )
-from jaxsvm.primal.newton import Loss
+from jaxsvm.primal.newton import Loss, Start
 from jaxsvm.primal.terms import CrammerSinger
 from jaxsvm.runtime import meshes, threads
 from jaxsvm.solvers.settings import Settings, settings_and_watch
@@ -48,6 +48,8 @@ class Primal(OnDevice):
         **PLACEMENT,
     }
 
+    _is_on_path = False  # whether `SweepCV` has it go on from its last fit
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.required = True
@@ -65,6 +67,7 @@ class Primal(OnDevice):
             with jax.set_mesh(None), solving_on(self._mesh):
                 settings, watch = draft._controls()
                 draft._fit(*Share.read(settings.mesh, validate, per_row), watch)
+            raise_or_warn(draft.report_)
         return self
 
     def _controls(self) -> tuple[Settings, Watch]:
@@ -110,7 +113,8 @@ class Primal(OnDevice):
             loss = (
                 loss_of(number) if layout is None else meshes.by_rows(loss_of(number), layout.mesh)
             )
-            _, point, report = minimise(features, loss, goal, penalty=penalty, watch=watch)
+            start = self._start(number)
+            _, point, report = minimise(features, loss, goal, start, penalty=penalty, watch=watch)
             return jax.device_get((point.answer, report))
 
         # Solves that share devices must take them in one order.
@@ -120,18 +124,28 @@ class Primal(OnDevice):
         answers, reports = zip(*results, strict=True)
         self.report_ = max(reports, key=lambda report: (report.status.code, report.duality_gap))
         self.n_iter_ = max(int(report.iterations) for report in reports)
-        raise_or_warn(self.report_)
         found = np.vstack([answer.T for answer in answers])
         self.intercept_ = found[:, -1] * self._constant if self.fit_intercept else 0.0
         return (found[:, :-1] if count else found[0, :-1]).copy()
 
+    def _start(self, number: int) -> Start | None:
+        if not self._is_on_path:
+            return None
+        bias = np.ravel(self.intercept_)[number] / self._constant if self.fit_intercept else 0
+        return Start(np.append(np.atleast_2d(self.coef_)[number], bias))
+
     def _products(self, X: Any) -> np.ndarray:
         return safe_sparse_dot(X, self.coef_.T, dense_output=True)
 
+    def _validate_rows(self, X: Any) -> Any:
+        return validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr")
+
+    def _evaluate(self, X: Any, function: Callable[[np.ndarray], Any]) -> np.ndarray:
+        return function(self._scores(X))
+
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr")
-        return self._products(X) + self.intercept_
+        return self._products(self._validate_rows(X)) + self.intercept_
 
 
 class Classifier(ClassifierMixin, Primal):
@@ -165,13 +179,18 @@ class Classifier(ClassifierMixin, Primal):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for `classes_[1]`; for more classes, one for each."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self._decisions(self._scores(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row."""
-        scores = self.decision_function(X)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0)]
+        return self._predictions(self._scores(X))
+
+    def _decisions(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        codes = scores.argmax(axis=1) if scores.shape[1] > 1 else 1 * (scores[:, 0] > 0)
+        return self.classes_[codes]
 
 
 class Regressor(RegressorMixin, Primal):
@@ -189,3 +208,6 @@ class Regressor(RegressorMixin, Primal):
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target of each row."""
         return self._scores(X)
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        return scores

@@ -12,14 +12,16 @@ from scipy import sparse
 
 from jaxsvm.estimators.starts import WITH_WIDTHS, Opening
 from jaxsvm.estimators.training import Training
+from jaxsvm.models import wide
 from jaxsvm.models.fit import settings_for
 from jaxsvm.rows.matrix import suits_dense
-from jaxsvm.selection import losses
+from jaxsvm.selection import in_primal, losses
 from jaxsvm.selection.descent import Descent, descend
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.objective import Objective
 from jaxsvm.selection.space import Space
 from jaxsvm.selection.study import Study, study_of
+from jaxsvm.solvers.settings import Settings
 
 # The search itself runs on the first sample, or on all rows if they are not many more. Each later
 # sample is this many times larger, and gets only a few steps.
@@ -91,12 +93,21 @@ class Search:
     def allows_widths(self) -> bool:
         return not sparse.issparse(self.X) or suits_dense(self.X)
 
+    def _suits_primal(self, opening: Opening) -> bool:
+        is_few = (self.n_classes or 2) == 2 and len(self.splits.train) <= in_primal.MOST_SPLITS
+        problem = (opening.point.kernel, self.X, len(self.order), Settings(self.solver))
+        return is_few and wide.suits_primal(*problem)
+
     def run(
         self, openings: list[Opening], max_steps: int, per_feature: bool, is_auto: bool
     ) -> Stage:
         """The last stage, which has the result. `candidates` are those that it was chosen from."""
         if per_feature and not self.allows_widths:
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
+        if len(openings) == 1 and self._suits_primal(openings[0]):
+            # Time is then linear in the rows, and a large C is slow enough to wait for a slope.
+            (only,), self.sizes = openings, [len(self.order)]
+            openings = [only._replace(starts=[s for s in only.starts if s["C"] < only.point.C])]
         first, *later = self.sizes
         if is_auto:
             best = self._race(openings, max_steps, tries_widths=not per_feature)

@@ -20,6 +20,7 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.estimators.devices import thread_count, work_of
 from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
+from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments
 from jaxsvm.models.runner import runs_at_once
 from jaxsvm.runtime import process, sizes, threads
@@ -146,10 +147,11 @@ class SweepCV(GridSearchCV):
                     results.pop(key, None)
 
         svm, n_rows = families[0].svm, len(data.y)
-        n_classes = len(np.unique(data.y)) if is_classifier(svm) else 2
+        has_pairs = is_classifier(svm) and not isinstance(svm, Primal)
+        n_classes = len(np.unique(data.y)) if has_pairs else 2
         jobs = [job for family in families for job in _jobs(family, data, n_classes)]
         n_fits = sum(family.candidates.size for family in families) * len(data.splits)
-        work = SHARED_WORK * n_fits * work_of(data.X)
+        work = SHARED_WORK * n_fits * work_of(data.X, getattr(svm, "_cost_of_a_row", None))
         with (
             threads.limit(thread_count(self.n_jobs or svm.n_jobs)),
             watch.open("sweeping", n_fits * n_classes * (n_classes - 1) // 2, traced=False),

@@ -22,6 +22,7 @@ MIN_TELLING_ROWS = 20
 ID_DISTINCT_SHARE = 0.9
 
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|unnamed: 0)|.*[a-z]I[dD]")
+_QUERY_NAME = re.compile(r"qid|query([ _.-]?id)?", re.IGNORECASE)
 _NUMBER_WITH_UNIT = re.compile(r"\D{0,4}\d[\d.,]*+\D{0,6}")
 _UNIT_SIGNS = "$€£¥%"
 
@@ -42,7 +43,8 @@ def choose_columns(
         )
     dropped = {_position(names, column, "--drop") for column in options.drop}
     text = {_position(names, column, "--text") for column in options.text}
-    kept = [position for position in range(width) if position not in dropped]
+    query = _query_position(names, options.query)
+    kept = [position for position in range(width) if position not in {*dropped, query}]
     if len(kept) < 1 + labelled:
         raise ValueError("--drop must leave a feature and a label")
     columns = {}
@@ -50,12 +52,24 @@ def choose_columns(
         columns[position] = Column(name=name, role="dropped" if position in dropped else "feature")
         if position in text:
             columns[position]["values"] = []
+    if query is not None:
+        columns[query] = Column(name=names[query], role="query")
     if labelled:
         label = kept[-1] if options.label is None else _position(names, options.label, "--label")
-        if label in dropped:
-            raise ValueError(f"{quote(names[label])} is named by both --label and --drop")
+        if label not in kept:
+            other = "--query" if label == query else "--drop"
+            raise ValueError(f"{quote(names[label])} is named by both --label and {other}")
         columns[label]["role"] = "label"
     return columns
+
+
+def _query_position(names: list[str], query: str | int | None) -> int | None:
+    if query is not True:
+        return None if query is None or query is False else _position(names, query, "--query")
+    found = [position for position, name in enumerate(names) if _QUERY_NAME.fullmatch(name)]
+    if len(found) != 1:
+        raise ValueError(f"name the column of queries with --query, as one of {listing(names)}")
+    return found[0]
 
 
 def _unique_names(header: list[str]) -> list[str]:
@@ -131,13 +145,17 @@ def to_dataset(
 ) -> Dataset:
     """Convert the chosen columns. The frame's index is named "line" or "row", for messages."""
     exact_text = like["exact_text"] if like else options.exact_text
-    features, labels = {}, None
+    features, labels, queries = {}, None, None
     notes: list[str] = []
     warnings: list[str] = []
     for position, column in columns.items():
         name, is_label = column["name"], column["role"] == "label"
         values = frame[position].rename(name)
         if column["role"] == "dropped" or (like and is_label and values.isna().all()):
+            continue
+        if column["role"] == "query":
+            queries = _to_queries(values, exact_text, bool(like))
+            notes += [] if like else [f"The queries are {quote(name)}."]
             continue
         if not like and "values" not in column and values.dtype.kind not in "iuf":
             if not is_label and (kind := kind_of(values)):
@@ -170,9 +188,8 @@ def to_dataset(
     schema = like or TableSchema(
         kind="table", columns=list(columns.values()), header=header, exact_text=exact_text
     )
-    return Dataset(
-        pd.DataFrame(features, copy=False), labels, schema, tuple(notes), tuple(warnings)
-    )
+    table = pd.DataFrame(features, copy=False)
+    return Dataset(table, labels, schema, tuple(notes), tuple(warnings), queries)
 
 
 def _place(values: pd.Series, wrong: Sequence[bool] | np.ndarray) -> str:
@@ -281,6 +298,19 @@ def _to_labels(values: pd.Series) -> np.ndarray:
     if values.dtype == "category":
         return np.array(list(values.cat.categories), dtype=str)[values.cat.codes]
     return cells.as_labels(values.to_numpy())
+
+
+def _to_queries(values: pd.Series, exact: bool, trained: bool) -> np.ndarray | None:
+    """None if some are missing from rows that are only to be scored."""
+    if values.dtype.kind not in "iuf":
+        values = values.map(lambda word: cells.tidy(str(word)), na_action="ignore")
+        values = values.mask(values.isin(cells.MISSING))
+        values = values if exact else values.map(cells.fold, na_action="ignore")
+    if not (missing := values.isna().to_numpy()).any():
+        return values.to_numpy(None if values.dtype.kind in "iuf" else str)
+    if trained:
+        return None
+    raise ValueError(f"{_place(values, missing)}: the query is missing; fill it in")
 
 
 def _header_doubts(labels: pd.Series) -> list[str]:

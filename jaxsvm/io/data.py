@@ -32,6 +32,7 @@ def read_data(
     skip_lines: Sequence[int] = (),
     exact_text: bool = False,
     like: Schema | None = None,
+    query: str | int | None = None,
 ) -> Dataset:
     """Read a table, or an ARFF, LIBSVM, .mat or .npz file, also as .gz, .bz2 or .xz.
 
@@ -50,6 +51,7 @@ def read_data(
         exact_text: keep apart text values that differ only in letter case or a final full stop.
         like: the training file's schema. It takes the place of `label`, `drop`, `text` and
             `exact_text`, and lets the label column be absent.
+        query: the column of queries, for ranking; True for one with a name such as "qid".
 
     Raises:
         OSError: the file cannot be opened.
@@ -64,7 +66,7 @@ def read_data(
         if decimal not in (None, ".", ","):
             raise ValueError("--decimal must be '.' or ','")
         drop, text = ([names] if isinstance(names, str) else names for names in (drop, text))
-        options = Options(label, drop, text, header, separator, decimal, exact_text)
+        options = Options(label, drop, text, header, separator, decimal, exact_text, query)
         return _read(Path(path), encoding, skip_lines, options, like)
 
 
@@ -98,7 +100,9 @@ def _read(
     if like:
         raise ValueError("this is a LIBSVM file, but the training file was a table")
     if options.names_columns:
-        raise ValueError("--label, --drop and --text apply to tables, and this is a LIBSVM file")
+        raise ValueError(
+            "--label, --query, --drop and --text apply to tables, and this is a LIBSVM file"
+        )
     return read_libsvm(lines, None)
 
 

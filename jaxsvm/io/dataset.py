@@ -11,7 +11,7 @@ from scipy import sparse
 
 class Column(TypedDict):
     name: str
-    role: Literal["feature", "label", "dropped"]
+    role: Literal["feature", "label", "query", "dropped"]
     # Only a column of strings has values, and they are listed only if it has no kind.
     values: NotRequired[list[str]]
     kind: NotRequired[Literal["date", "text"]]
@@ -44,10 +44,12 @@ class Options:
     separator: str | None
     decimal: str | None
     exact_text: bool
+    query: str | int | None = None
 
     @property
     def names_columns(self) -> bool:
-        return (self.label is not None and self.label is not False) or bool(self.drop or self.text)
+        named = (column for column in (self.label, self.query) if not isinstance(column, bool))
+        return any(column is not None for column in named) or bool(self.drop or self.text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,7 @@ class Dataset:
     schema: Schema
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    queries: np.ndarray | None = None  # for ranking: each row's `qid`, or its cell of a column
 
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
         """The rows at these positions, or under this mask."""
@@ -71,5 +74,5 @@ class Dataset:
             features = self.features[positions]
         else:
             features = self.features.iloc[positions].reset_index(drop=True)
-        labels = None if self.labels is None else self.labels[positions]
-        return replace(self, features=features, labels=labels)
+        labels, queries = (None if a is None else a[positions] for a in (self.labels, self.queries))
+        return replace(self, features=features, labels=labels, queries=queries)

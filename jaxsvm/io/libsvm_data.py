@@ -24,16 +24,15 @@ SAMPLE_CHARACTERS = 2_000
 
 _NUMBER = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
 _PAIR = rf"[0-9]++:{_NUMBER}"
-_QID = r"qid:\S++"
+_QID = r"(?i:qid):(\S++)"
 _LINE = re.compile(rf"(?:({_NUMBER})(?: |$))?+(?:{_QID}(?: |$))?+((?:{_PAIR}(?: |$))*+)")
-_PAIR_LIKE = re.compile(r"(qid|-?[0-9]+):[^:,;]*(,[0-9]*)?")
+_PAIR_LIKE = re.compile(r"((?i:qid)|-?[0-9]+):[^:,;]*(,[0-9]*)?")
 
 
 _SERIALS = (
     "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a feature. For "
     "SVC(kernel='precomputed') in Python, take features[:, 1:]."
 )
-_QUERIES = "qid is ignored. To rank within queries, give them to jaxsvm.RankSVM in Python."
 
 
 class Entries(NamedTuple):
@@ -42,6 +41,7 @@ class Entries(NamedTuple):
     rows: np.ndarray
     indices: np.ndarray
     values: np.ndarray
+    queries: list[str | None]  # of each row
 
 
 def _tokens(line: str) -> list[str]:
@@ -61,22 +61,23 @@ def is_libsvm(lines: Lines) -> bool:
 
 
 def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
-    line_numbers, labels, rows, indices, values = parse_entries(lines, needs_labels=not like)
-    height = len(line_numbers)
+    line_numbers, labels, rows, indices, values, qids = parse_entries(lines, needs_labels=not like)
+    height, queries = len(line_numbers), None
+    if any(qids):
+        queries = np.array([(qid.lstrip("0") or "0") if qid else "" for qid in qids])
     if like:
-        return sparse_dataset(height, rows, indices, values, labels, like)
+        return replace(sparse_dataset(height, rows, indices, values, labels, like), queries=queries)
     if not indices.size:
         raise ValueError("no line has an index:value pair")
     first = min(int(indices.min()), 1)
     schema = SparseSchema(kind="sparse", first_index=first, width=int(indices.max()) + 1 - first)
     dataset = sparse_dataset(height, rows, indices, values, labels, schema)
     is_numbered = height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1)
-    has_queries = any(token.startswith("qid:") for token in _tokens(lines[line_numbers[0] - 1]))
-    return replace(dataset, warnings=(_SERIALS,) * is_numbered + (_QUERIES,) * has_queries)
+    return replace(dataset, warnings=(_SERIALS,) * is_numbered, queries=queries)
 
 
 def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
-    line_numbers, label_texts, pair_texts = [], [], []
+    line_numbers, label_texts, queries, pair_texts = [], [], [], []
     for number, line in enumerate(lines, 1):
         if tokens := _tokens(line):
             match = _LINE.fullmatch(" ".join(tokens))
@@ -84,7 +85,8 @@ def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
                 raise ValueError(f"line {number}: {_bad_token(tokens)}")
             line_numbers.append(number)
             label_texts.append(match[1])
-            pair_texts.append(match[2])
+            queries.append(match[2])
+            pair_texts.append(match[3])
     if not line_numbers:
         raise ValueError("there are no data rows")
 
@@ -113,7 +115,7 @@ def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
     order = np.argsort(keys, kind="stable")
     indices, values = indices[order], values[order]
     refuse(np.diff(keys[order], prepend=-1) == 0, "is repeated")
-    return Entries(line_numbers, labels, rows, indices, values)
+    return Entries(line_numbers, labels, rows, indices, values, queries)
 
 
 def sparse_dataset(

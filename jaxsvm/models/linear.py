@@ -140,7 +140,7 @@ def solving_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
 
 @steering
 def minimise(
-    features: Any, loss: newton.Loss, goal: Goal, *, penalty: str, watch: Watch, start: Any = None
+    features: Any, loss: newton.Loss, goal: Goal, start: Any = None, *, penalty: str, watch: Watch
 ) -> tuple[Any, newton.Point, Report]:
     """From a `newton.Start`, if one is given. The first result is the penalty's term."""
     one_of("penalty", penalty, ("l2", "l1"))

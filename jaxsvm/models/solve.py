@@ -5,10 +5,11 @@ from functools import partial
 from jax import Array
 
 from jaxsvm import implicit
+from jaxsvm.models import wide
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.control import bookkeeping, constant, steering, xp
+from jaxsvm.runtime.control import bookkeeping, constant, in_numpy, steering, xp
 from jaxsvm.solvers import driver
 from jaxsvm.solvers.report import STATUS_NAMES, Name, Report, Solution, Status
 from jaxsvm.solvers.settings import Goal, Settings
@@ -31,6 +32,8 @@ def solve_formulation(
 
     The last result is f on each row, from the certificate's residual. It has no derivative.
     """
+    if in_numpy():
+        previous = wide.start_for(formulation, gram, y, weights, previous, goal, settings, watch)
     qp, start = pose(formulation, gram, y, weights, previous)
     solve = partial(driver.solve, settings=settings, watch=watch)
     return read(

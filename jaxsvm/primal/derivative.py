@@ -9,11 +9,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsvm.primal.features import Features
 from jaxsvm.primal.newton import Point, Problem, hessian_at
-from jaxsvm.primal.terms import TubeLoss
-from jaxsvm.runtime.control import compiled
+from jaxsvm.primal.terms import L2, TubeLoss
+from jaxsvm.runtime.control import compiled, xp
 
 MAX_STEPS = 5000
+ROUGH_WIDTH, ROUGH_REDUCTION = 0.05, 0.03
 
 
 @compiled()
@@ -39,3 +41,17 @@ def differentiable(problem: Problem, point: Point, converged: Array) -> Array:
 
     w = lax.custom_root(gradient, point.w, lambda _, w: w, solve)
     return jnp.where(point.answer == point.w, w, 0)
+
+
+def rough_slopes(features: Features, loss: TubeLoss, coef: Any, cotangent: Any) -> tuple[Any, Any]:
+    """Of Σ cotangent · scores, in the logarithm of each price and in ε, at an L2 solution's β.
+
+    It is the same derivative in reverse and in NumPy, and only as exact as a descent needs.
+    """
+    multipliers = coef / xp.where(loss.prices > 0, loss.prices, 1)
+    w = xp.zeros_like(pull := features.transposed_times(cotangent))
+    hessian = hessian_at(Problem(features, loss, L2()), multipliers, w, ROUGH_WIDTH)
+    lighter = hessian.lighter()
+    step, _ = lighter.solve(pull, lighter.preconditioner(), ROUGH_REDUCTION, MAX_STEPS)
+    adjoint = features.times(step)
+    return adjoint * coef, -(adjoint * hessian.of_loss.diagonal * xp.sign(coef)).sum()

@@ -28,6 +28,7 @@ class Features(NamedTuple):
 
     X: Any  # dense or `Landmarks`; or else `SparseRows` in XLA, and CSR in NumPy
     constant: Any  # 0 for no intercept
+    transposed: Any = None  # SciPy takes longer to make it than to multiply a small one
 
     @property
     def width(self) -> int:
@@ -44,8 +45,11 @@ class Features(NamedTuple):
 
     def transposed_times(self, coef: Array) -> Array:
         has_own = isinstance(self.X, SparseRows | Landmarks)
-        sums = _by_column(self.X.combine_rows, coef) if has_own else self.X.T @ coef
-        return xp.concatenate([sums, self.constant * coef.sum(axis=0, keepdims=True)])
+        if has_own:
+            sums = _by_column(self.X.combine_rows, coef)
+        else:
+            sums = (self.X.T if self.transposed is None else self.transposed) @ coef
+        return xp.concatenate([sums, self.constant * xp.einsum("i...->...", coef)[None]])
 
     def gram_diagonal(self, weights: Array) -> Array:
         """Of Φᵀ diag(weights) Φ."""
@@ -68,11 +72,12 @@ class Features(NamedTuple):
         """Fewer rows and their weights, where that saves time."""
         if isinstance(self.X, Landmarks):
             return self._sample(weights, max(ROWS_PER_LANDMARK * self.width, LEAST_SAMPLE))
-        if in_numpy():
-            rows = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
-            if 0 < len(rows) <= WORTH_COPYING * len(weights):
-                return self._replace(X=self.X[rows]), weights[rows]
-        return self, weights
+        if not in_numpy():
+            return self, weights
+        X, rows = self.X, np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
+        if 0 < len(rows) <= WORTH_COPYING * len(weights):
+            X, weights = X[rows], weights[rows]
+        return Features(X, self.constant, X.T), weights
 
     def _sample(self, weights: Array, most: int) -> tuple["Features", Array]:
         """Evenly from the rows that have weights, and weighted to make up for the rest."""
@@ -82,14 +87,14 @@ class Features(NamedTuple):
         wanted = 1 + step * xp.arange(size)
         rows = xp.minimum(xp.searchsorted(counts, wanted), len(weights) - 1)
         weights = xp.where(wanted <= counts[-1], step.astype(weights.dtype) * weights[rows], 0)
-        return self._replace(X=self.X[rows]), weights
+        return Features(self.X[rows], self.constant), weights
 
     def gram(self, weights: Array) -> Array:
         """About Φᵀ diag(weights) Φ, for a narrow Φ."""
         X, width, basis = self.X, self.width, None
         if in_numpy() or isinstance(X, Landmarks):
             most = max(min(max(SAMPLE_NUMBERS // width, 2 * width), 8 * width), LEAST_SAMPLE)
-            (X, _), weights = self._sample(weights, most)
+            (X, *_), weights = self._sample(weights, most)
         if isinstance(X, Landmarks):
             last = xp.eye(1, width, width - 1, dtype=X.dtype)
             basis = xp.concatenate([xp.pad(X.basis, ((0, 0), (0, 1))), last])

@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.terms import Curvature
+from jaxsvm.problem import chunks
 from jaxsvm.runtime.control import repeat, xp
 
 MAX_STEPS = 200
@@ -21,6 +22,7 @@ class Hessian(NamedTuple):
     of_penalty: Array
 
     def times(self, step: Array) -> Array:
+        chunks.check_time()
         bent = self.of_loss.times(self.features.times(step))
         return self.of_penalty * step + self.features.transposed_times(bent)
 
@@ -29,7 +31,7 @@ class Hessian(NamedTuple):
         if not isinstance(self.of_loss, Curvature):
             return self
         features, diagonal = self.features.for_hessian(self.of_loss.diagonal)
-        return Hessian(features, Curvature(diagonal), self.of_penalty)
+        return Hessian(features, type(self.of_loss)(diagonal), self.of_penalty)
 
     def solve(
         self, right: Array, preconditioner: Array, reduction: Any, max_steps: int = MAX_STEPS
@@ -48,13 +50,13 @@ class Hessian(NamedTuple):
         def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             step, residual, direction, size, count = carry
             bent = self.times(direction)
-            length = size / (direction * bent).sum()
+            length = size / _inner(direction, bent)
             residual = residual - length * bent
-            new_size = (residual * (preconditioned := precondition(residual))).sum()
+            new_size = _inner(residual, preconditioned := precondition(residual))
             turned = preconditioned + (new_size / size) * direction
             return step + length * direction, residual, turned, new_size, count + 1
 
-        first_size = (right * (direction := precondition(right))).sum()
+        first_size = _inner(right, direction := precondition(right))
         start: Any = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
         enough = reduction**2 * first_size
         step, *_, count = repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)
@@ -74,6 +76,10 @@ def blank_preconditioner(features: Features, w: Array) -> Array:
     """Only of the right shape."""
     shape = (w.size // len(w), len(w), len(w)) if features.suits_gram else w.shape
     return xp.zeros(shape, w.dtype)
+
+
+def _inner(a: Array, b: Array) -> Array:
+    return xp.einsum("i,i->", a.ravel(), b.ravel())
 
 
 def _inverse(matrix: Array) -> Array:

@@ -15,6 +15,7 @@ from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian, blank_preconditioner
 from jaxsvm.primal.pairs import PairLoss
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
+from jaxsvm.problem import chunks
 from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status, first_status
 from jaxsvm.solvers.settings import Goal
@@ -81,11 +82,18 @@ class State(NamedTuple):
 
 def solve(problem: Problem, start: Start, goal: Goal, watch: Watch) -> tuple[Point, Report]:
     follower = Follower(watch, goal.tol, 1, "duality gap")
-    state = repeat(
-        lambda at: (at.status == Status.RUNNING.code) & follower(_relative_gap(at.point)),
-        lambda at: _step(problem, goal, at),
-        _begin(problem, start, goal),
-    )
+
+    def going(state: State) -> Any:
+        return follower(_relative_gap(state.point)) and state.status == Status.RUNNING.code
+
+    def step(state: State) -> State:
+        try:
+            with chunks.until(watch.last_moment):
+                return _step(problem, goal, state)
+        except chunks.OutOfTimeError:
+            return state
+
+    state = repeat(going, step, _begin(problem, start, goal))
     return state.point, _report(state)
 
 

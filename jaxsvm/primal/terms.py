@@ -4,22 +4,26 @@ A term with a kink is smoothed over a `width` about an `anchor`, its last multip
 augmented Lagrangian: as the anchor settles, the smooth problem's solution becomes the exact one.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from jax import Array
 
 from jaxsvm.runtime.control import Record, static, xp
 
 
-class Curvature(NamedTuple):
+class Curvature(Record):
     """A loss's Hessian in the scores, where rows are independent of one another."""
 
     diagonal: Array
 
     def times(self, change: Array) -> Array:
-        """With a column for each class, a change of all the scores alike does nothing."""
-        if change.ndim == 1:
-            return self.diagonal * change
+        return self.diagonal * change
+
+
+class TiedCurvature(Curvature):
+    """With a column for each class, where a change of all a row's scores alike does nothing."""
+
+    def times(self, change: Array) -> Array:
         total = self.diagonal.sum(axis=1, keepdims=True)
         mean = (self.diagonal * change).sum(axis=1, keepdims=True) / xp.where(total > 0, total, 1)
         return self.diagonal * (change - mean)
@@ -110,7 +114,7 @@ class CrammerSinger(_RowLoss):
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
         is_used = multipliers < self.y
         is_tied = is_used & (is_used.sum(axis=1, keepdims=True) > 1)
-        return Curvature(xp.where(is_tied, self.prices / width, 0))
+        return TiedCurvature(xp.where(is_tied, self.prices / width, 0))
 
 
 def _onto_simplex(points: Array) -> Array:

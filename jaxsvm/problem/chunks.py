@@ -20,11 +20,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import Matrix, has_many_sparse_columns, map_rows, shareable, width_of
+from jaxsvm.kernels.standard import Linear
+from jaxsvm.rows.matrix import Matrix, has_many_sparse_columns, map_rows, shareable, take, width_of
 from jaxsvm.rows.points import map_guards, may_cancel
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.control import compiled
+from jaxsvm.runtime.control import compiled, in_numpy
 from jaxsvm.runtime.threads import n_threads, side_by_side
 
 # The most rows of a chunk, and numbers in it. Only the part that is used costs time or memory.
@@ -61,6 +62,12 @@ def until(deadline: float) -> Iterator[None]:
         yield
     finally:
         del _thread.deadline
+
+
+def check_time() -> None:
+    """For other long work in NumPy that `until` should end."""
+    if in_numpy() and time.monotonic() > getattr(_thread, "deadline", math.inf):
+        raise OutOfTimeError
 
 
 def prepare(
@@ -101,6 +108,8 @@ def product(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, c
     """Σⱼ coef[j] k(X[i], Z[columns[j]]) for each i of the indices `rows`."""
     if not len(rows) or not len(columns):
         return np.zeros(len(rows), coef.dtype)
+    if type(kernel) is Linear and isinstance(X.values, SparseRows):  # through the normal
+        return take(X.values, rows).in_use() @ (coef @ take(Z.values, columns).in_use())
     tile_rows, tile_columns = _tile_shape(X)
     capacity = tile_rows * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // tile_rows, 1)
     column_chunks: list[tuple[Prepared, Any, Any]] = []

@@ -113,8 +113,11 @@ class CSVC(Formulation):
     loss: str = static(default="hinge")
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
-        limit, ridge = slack_prices(self.C, weights, self.loss)
+        limit, ridge = slack_prices(self.C, self.slack_weights(y, weights), self.loss)
         return _qp(gram, y, _one_group(y, limit))._replace(ridge=ridge)
+
+    def slack_weights(self, y: Array, weights: Array) -> Array:
+        return weights
 
     def coef_unit(self, qp: QP) -> Array:
         return xp.where(xp.isfinite(self.C) & (self.loss == "hinge"), self.C, 1)
@@ -129,9 +132,9 @@ class CostSensitiveSVC(CSVC):
     def for_targets_times(self, sign: Array) -> Formulation:
         return dataclasses.replace(self, sign=sign)
 
-    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+    def slack_weights(self, y: Array, weights: Array) -> Array:
         root, original = xp.sqrt(self.class_ratio), y if self.sign is None else self.sign * y
-        return super().qp(gram, y, weights * xp.where(original > 0, root, 1 / root))
+        return weights * xp.where(original > 0, root, 1 / root)
 
 
 class NuSVC(Formulation):

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxsvm import native
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.kernels.standard import Precomputed
+from jaxsvm.kernels.standard import Linear, Precomputed
 from jaxsvm.native import platforms
 from jaxsvm.problem import chunks
 from jaxsvm.problem.tiles import Subset, is_dense_linear, is_small, kernel_product
@@ -251,10 +251,16 @@ def stored_in_squares(gram: KernelGram, included: Array) -> Gram:
     return StoredGram(gram.diagonal, matrix)
 
 
+def _masked(coef: Array, support: Array) -> Array:
+    return jnp.where(support.reshape(-1, *[1] * (coef.ndim - 1)), coef, 0)
+
+
 def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
     """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
     if isinstance(kernel, Precomputed):
         return _dense(X) @ coef
+    if type(kernel) is Linear and isinstance(X, SparseRows) and not in_numpy():
+        return X.inner_times(Z, _masked(coef, support))  # type: ignore[arg-type]
     centre = centre_of(Z)
     if in_numpy():
         (kernel, x, _), (_, z, _) = chunks.prepare(kernel, centre, X, Z)
@@ -265,7 +271,7 @@ def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support:
     kernel = kernel.astype(X.dtype)
     x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
     if is_small(kernel, x, z):
-        return kernel.apply(x, z, jnp.where(support.reshape(-1, *[1] * (coef.ndim - 1)), coef, 0))
+        return kernel.apply(x, z, _masked(coef, support))
     every_row = Subset(jnp.arange(X.shape[0], dtype=jnp.int32), jnp.int32(X.shape[0]))
     if isinstance(X, SparseRows):
         every_row = Subset.where(every_row.valid, lengths_of(X))

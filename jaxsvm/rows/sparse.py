@@ -105,31 +105,48 @@ class SparseRows(eqx.Module):
 
     def times(self, w: Array) -> Array:
         """X @ w of a whole matrix."""
-        return self.scale_columns(w).row_sums(lambda values: values)
+        return self._times_in_use(w.at[self.segments.vocabulary].get(mode="fill", fill_value=0))
+
+    def _times_in_use(self, w: Array) -> Array:
+        factors = w.at[self.segments.columns].get(mode="fill", fill_value=0)
+        return self._with_values(self.segments.values * factors).row_sums(lambda values: values)
 
     def squared(self) -> "SparseRows":
         return self._with_values(self.segments.values**2)
 
-    def to_scipy(self) -> Any:
-        """A whole matrix of known values, as CSR."""
+    def in_use(self) -> Any:
+        """Known values as CSR, with a column for each of the vocabulary and a last for the rest."""
         from scipy import sparse
 
-        values, columns, vocabulary = map(np.asarray, jax.tree.leaves(self.segments))
-        starts = SEGMENT_LENGTH * np.append(0, np.cumsum(self.count))
-        indices = vocabulary.take(columns.ravel(), mode="clip").clip(max=self.n_features - 1)
-        X = sparse.csr_array((values.flatten(), indices, starts), self.shape)
+        first, count, values, columns, vocabulary = map(np.asarray, jax.tree.leaves(self))
+        ends = np.cumsum(count)
+        own = np.arange(count.sum()) + np.repeat(first + count - ends, count)
+        parts = (values[own].ravel(), columns[own].ravel(), SEGMENT_LENGTH * np.append(0, ends))
+        X = sparse.csr_array(parts, (len(first), len(vocabulary) + 1))
         X.eliminate_zeros()
         return X
 
+    def to_scipy(self) -> Any:
+        """Known values with a vocabulary of their own, as CSR."""
+        X, vocabulary = self.in_use(), np.asarray(self.segments.vocabulary)
+        return type(X)((X.data, vocabulary[X.indices], X.indptr), self.shape)
+
     def combine_rows(self, coef: Array) -> Array:
         """coef @ X of a whole matrix."""
+        zeros = jnp.zeros(self.n_features, self.dtype)
+        return zeros.at[self.segments.vocabulary].add(self._combine_in_use(coef), mode="drop")
+
+    def _combine_in_use(self, coef: Array) -> Array:
         segments = self.segments
         weighted = segments.values * coef.at[self._owners()].get(mode="fill", fill_value=0)[:, None]
-        in_use = jnp.zeros(len(segments.vocabulary), self.dtype)
-        in_use = add_at(in_use, segments.columns.ravel(), weighted.ravel())
-        return (
-            jnp.zeros(self.n_features, self.dtype).at[segments.vocabulary].add(in_use, mode="drop")
-        )
+        zeros = jnp.zeros(len(segments.vocabulary), self.dtype)
+        return add_at(zeros, segments.columns.ravel(), weighted.ravel())
+
+    def inner_times(self, other: "SparseRows", coef: Array) -> Array:
+        """X Zᵀ coef of whole matrices, through the normal Zᵀ coef."""
+        if coef.ndim == 2:
+            return lax.map(lambda column: self.inner_times(other, column), coef.T).T
+        return self._times_in_use(other._combine_in_use(coef))
 
     def sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
         """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where X[i, k] is."""

@@ -19,6 +19,9 @@ OSQP_LIMIT = 6000
 # A linear kernel up to this wide is solved through its d × d normal equations.
 LOW_RANK_LIMIT = 512
 
+# Landmarks' kernel matrix is factorised, which at this size takes minutes and some gigabytes.
+MAX_LANDMARKS = 10_000
+
 # Estimators predict in tiles of at most this many bytes, and at least this many rows.
 PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
 

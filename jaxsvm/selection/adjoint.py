@@ -48,7 +48,7 @@ def pull_back(
 ) -> Coordinates:
     """Each task's gradient of Σ cotangents · held-out scores."""
     X, tasks, point = runner.X, runner.tasks, space.decode(coordinates)
-    cotangents = _on_all_rows(tasks, cotangents)
+    cotangents = on_all_rows(tasks, cotangents)
     adjoints = runner.map(_of_cell, [point.kernel], (fits, cotangents), point.formulation)
     items = (np.arange(len(cotangents), dtype=np.int32), jax.tree.map(lambda a: a[0], adjoints))
     most = min(TASKS_PER_CALL, -(-len(cotangents) // threads.n_threads()))
@@ -62,7 +62,7 @@ def pull_back(
 
 
 @bookkeeping()
-def _on_all_rows(tasks: Tasks, held: Array) -> Array:
+def on_all_rows(tasks: Tasks, held: Array) -> Array:
     cells = xp.arange(tasks.splits.size, dtype=xp.int32).reshape(*tasks.splits.shape, 1)
     places = (cells * tasks.size + tasks.held).ravel()
     return sums_at(places, held.ravel(), cells.size * tasks.size).reshape(*cells.shape[:2], -1)

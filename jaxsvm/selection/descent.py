@@ -22,7 +22,7 @@ from jaxsvm.runtime.control import (
     repeat,
     xp,
 )
-from jaxsvm.selection import quasi_newton
+from jaxsvm.selection import in_primal, quasi_newton
 from jaxsvm.selection.objective import Evaluation, Objective
 from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
 from jaxsvm.solvers.watch import Watch, progress_bar
@@ -85,6 +85,8 @@ def descend(
         return _descend(objective, X, points, optimizer, max_steps, watch, verbose, rival)
 
     X = without_offset(objective.space.start.kernel, X)
+    if optimizer is None:  # any other is compiled with the objective
+        objective = in_primal.if_quicker(objective, X)
     search = one_at_a_time(run, *lax.stop_gradient((objective, X, points)))
     found = as_arrays(_results(objective, search))
     if is_traced(search):

@@ -41,14 +41,22 @@ class Objective(Record):
     def runner(self, X: Matrix, watch: Watch) -> Runner:
         return Runner(X, self.study.tasks, self.settings, watch)
 
-    def evaluate(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Evaluation:
+    def fits(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Fits:
+        """Tasks × cells of them."""
         kernel, path = _decode(self.space, coordinates)
-        return _evaluation(self, coordinates, runner.fit([kernel], path, self.goal, starts))
+        return _only(runner.fit([kernel], path, self.goal, starts))
+
+    def slopes(self, runner: Runner, coordinates: Coordinates, fits: Expansion, held: Any) -> Any:
+        """Each task's gradient of Σ `held` · held-out scores."""
+        return pull_back(runner, self.space, coordinates, fits, held)
+
+    def evaluate(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Evaluation:
+        return _evaluation(self, coordinates, self.fits(runner, coordinates, starts))
 
     def gradient(self, runner: Runner, point: Evaluation) -> Coordinates:
         """Of `point.value`, along the bounds; zero where that is infinite."""
         direct, cotangents = point.slopes
-        by_task = pull_back(runner, self.space, point.coordinates, point.fits, cotangents)
+        by_task = self.slopes(runner, point.coordinates, point.fits, cotangents)
         return _total_slope(self.space, point, direct, by_task)
 
     def penalty(self, coordinates: Coordinates) -> Array:
@@ -88,8 +96,12 @@ def _decode(space: Space, coordinates: Coordinates) -> tuple[Kernel, Formulation
 
 
 @bookkeeping()
-def _evaluation(objective: Objective, coordinates: Coordinates, along_path: Fits) -> Evaluation:
-    fits = jax.tree.map(lambda leaf: leaf[0, :, :, 0], along_path)
+def _only(along_path: Fits) -> Fits:
+    return jax.tree.map(lambda leaf: leaf[0, :, :, 0], along_path)
+
+
+@bookkeeping()
+def _evaluation(objective: Objective, coordinates: Coordinates, fits: Fits) -> Evaluation:
     (value, loss), slopes = _judge(objective, coordinates, fits.scores)
     sound = fits.report.usable.all() & xp.isfinite(value)
     loss, value = (xp.where(sound, number, xp.inf) for number in (loss, value))

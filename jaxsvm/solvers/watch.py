@@ -52,7 +52,7 @@ class Watch:
         return self
 
     def quiet(self) -> "Watch":
-        """The same clock, for preparatory solves that the bar does not count."""
+        """The same clock, for solves that the bar does not count."""
         return _Quiet(self)
 
     def refuse_budget(self) -> None:
@@ -105,6 +105,15 @@ class Watch:
 class _Quiet(Watch):
     def __init__(self, watch: Watch) -> None:
         self.watch, self.bar = watch, None
+
+    def open(self, title: str, n_solves: int, traced: bool) -> Watch:
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.watch, name)

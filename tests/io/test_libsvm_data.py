@@ -62,4 +62,8 @@ def test_table_options_and_schemas_are_refused(read):
 
 
 def test_queries_are_not_dropped_in_silence(read):
-    assert "qid is ignored" in read("# a comment\n2 qid:1 1:0.5\n1 qid:1 2:1\n").warnings[0]
+    assert list(read("# a comment\n2 qid:10 1:0.5\n1 QID:010 2:1\n0 1:1").queries) == [
+        "10",
+        "10",
+        "",
+    ]
