@@ -121,5 +121,5 @@ def test_landmarks_tune_on_a_sample_and_fit_all_the_rows(command, monkeypatch, f
     exact = result_of(command, f"tune {flags}")
     assert sizes[0] == 64 < sizes[1] == result["n_train"]
     assert (result["n_landmarks"], result["n_support"], result["n_refit"]) == (40, None, 128)
-    assert result["test_error"] < exact["test_error"] + 0.1
+    assert result["train_error"] < exact["train_error"] + 0.05  # a third of them were not sampled
     assert type(jaxsvm.load("model").estimator).__name__.startswith("Nystrom")

@@ -28,6 +28,7 @@ BENCHMARKS = {
     "few-rows": fastest.few_rows,
     "linear": fastest.linear,
     "liblinear": primal.liblinear,
+    "text-tuning": primal.text_tuning,
     "landmarks": primal.landmarks,
     "ranking": primal.ranking,
     "gradient-cost": scale.gradient_cost,

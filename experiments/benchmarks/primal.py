@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import sklearn.svm
 from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.kernel_approximation import Nystroem
+from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import normalize
 
@@ -20,6 +22,7 @@ from experiments.benchmarks.measure import (
     print_table,
     seconds,
 )
+from experiments.benchmarks.scripts import PEER, repeated_script
 from experiments.benchmarks.sets import Sets, Split
 
 TEST_ROWS = 20_000
@@ -74,15 +77,19 @@ def liblinear(sets: Sets) -> None:
         peer, ours = sklearn.svm.LinearSVC(**arguments), jaxsvm.LinearSVC(**arguments)
         with warnings.catch_warnings(action="ignore"):  # LIBLINEAR may stop at its limit
             peer, peer_time = fit_once(peer, data.X, data.y)
-        _, first = seconds(lambda: ours.fit(data.X, data.y))
+        ours.fit(data.X, data.y)
         later = median_seconds(lambda: ours.fit(data.X, data.y), 3)
         excess = _objective(ours, data) / _objective(peer, data) - 1
         shape, errors = (
             "{:,} × {:,}".format(*data.X.shape),
             f"{data.error(peer):.2f} / {data.error(ours):.2f}",
         )
-        name = ", ".join([name, *arguments.values()])
-        return [name, shape, peer_time, first, later, peer_time / later, f"{excess:+.0e}", errors]
+        theirs, own = (
+            repeated_script(f"from {module} import LinearSVC", f"LinearSVC(**{arguments})", data, 0)
+            for module in ("sklearn.svm", "jaxsvm")
+        )
+        name, times = ", ".join([name, *arguments.values()]), (peer_time, later, peer_time / later)
+        return [name, shape, *times, theirs.script / own.script, f"{excess:+.0e}", errors]
 
     def rows() -> Iterator[list[Any]]:
         for name in ("a9a", "w8a"):
@@ -95,8 +102,42 @@ def liblinear(sets: Sets) -> None:
         for width in (20, 100):
             yield row("dense", plane(sets.max_rows or 500_000, width))
 
-    times = ("LIBLINEAR, s", "First call, s", "jaxsvm, s", "Speed-up")
+    times = ("LIBLINEAR, s", "jaxsvm, s", "Speed-up", "Of a first run")
     print_table("LinearSVC", ("Set", "Shape", *times, "Our objective over its", "Errors"), rows())
+
+
+def text_tuning(sets: Sets) -> None:
+    grid = {"C": (10 ** np.linspace(-2, 2, 9)).tolist()}
+    searches = {
+        "`GridSearchCV`": f"GridSearchCV(LinearSVC(), {grid})",
+        '`TunedSVC("linear")`': "TunedSVC('linear')",
+        "`SweepCV`": f"SweepCV(LinearSVC(), {grid})",
+    }
+
+    def rows_of(name: str, data: Split, repeats: int) -> Iterator[list[Any]]:
+        runs: list[Any] = []
+        for title, search in searches.items():
+            imports = "from jaxsvm import LinearSVC, SweepCV, TunedSVC"
+            imports = imports if runs else f"{PEER}, LinearSVC"
+            runs.append(run := repeated_script(imports, search, data, repeats))
+            peer_time, time = (r.later if repeats else r.first for r in (runs[0], run))
+            yield [name, title, time, peer_time / time, runs[0].script / run.script, run.accuracy]
+
+    def rows() -> Iterator[list[Any]]:
+        if sets.sentences:
+            train, test = train_test_split(sets.sentiment(), test_size=0.2, random_state=0)
+            X = (words := TfidfVectorizer()).fit_transform(train.sentence)
+            parts = (
+                X,
+                train.liked.to_numpy(),
+                words.transform(test.sentence),
+                test.liked.to_numpy(),
+            )
+            yield from rows_of("sentences", Split(*parts), 5)
+        yield from rows_of("text", documents(sets.max_rows or 100_000), 0)
+
+    header = ("Set", "Search", "Seconds", "Speed-up", "Of a first run", "Accuracy")
+    print_table("Tuning C on text", header, rows())
 
 
 def _on_waves(estimator: Any, n_rows: int) -> list[Any]:

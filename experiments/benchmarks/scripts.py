@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -10,8 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.sets import Sets, Split
@@ -22,18 +21,18 @@ GRID = {"C": [2.0**k for k in range(-5, 16, 2)], "gamma": [2.0**k for k in range
 PEER = "from sklearn.model_selection import GridSearchCV; from sklearn.svm import SVC"
 
 TUNING = """
-import json, sys, time, numpy
+import json, pickle, sys, time
 {imports}
-data, search, start = dict(numpy.load(sys.argv[1])), {search}, time.perf_counter()
+data, search, start = pickle.load(open(sys.argv[1], "rb")), {search}, time.perf_counter()
 search.fit(data["X"], data["y"])
 seconds, error = time.perf_counter() - start, 1 - search.score(data["X_test"], data["y_test"])
 scores = getattr(search, "cv_results_", {{}}).get("mean_test_score", [])
 print(json.dumps([seconds, 100 * error, list(scores)]))
 """
 REPEATED = """
-import json, sys, time, numpy
+import json, pickle, sys, time
 {imports}
-data, times = dict(numpy.load(sys.argv[1])), []
+data, times = pickle.load(open(sys.argv[1], "rb")), []
 for repeat in range(1 + {repeats}):
     start = time.perf_counter()
     fitted = {estimator}.fit(data["X"], data["y"])
@@ -79,7 +78,7 @@ def tuning_script(
 
 def _on_data(program: str, data: Split) -> tuple[Any, float]:
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := f"{folder}/data.npz", **data._asdict())
+        Path(path := f"{folder}/data").write_bytes(pickle.dumps(data._asdict()))
         return run_python(["-c", program, path], folder)
 
 

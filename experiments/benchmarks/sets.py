@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.impute import SimpleImputer
@@ -103,6 +104,12 @@ class Sets(NamedTuple):
         X = (encoder := _table_encoder()).fit_transform(data.features.iloc[train := train[:rows]])
         X_test = encoder.transform(data.features.iloc[test])
         return Split(X, y[train], X_test, y[test])
+
+    def sentiment(self) -> pd.DataFrame:
+        assert self.sentences is not None
+        layout: Any = {"sep": "\t", "names": ["sentence", "liked"], "quoting": 3}
+        files = sorted(self.sentences.glob("*_labelled.txt"))
+        return pd.concat([pd.read_csv(file, **layout) for file in files])
 
     def split(
         self,

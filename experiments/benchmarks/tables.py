@@ -109,9 +109,7 @@ def tables(sets: Sets) -> None:
             runs = np.array([_of_table(table, label, seed) for seed in range(sets.seeds)])
             yield [name, *runs[:, :-1].mean(axis=0).tolist(), f"{runs[:, -1].max():.0e}"]
         if sets.sentences:
-            layout: Any = {"sep": "\t", "names": ["sentence", "liked"], "quoting": 3}
-            files = sorted(sets.sentences.glob("*_labelled.txt"))
-            table = pd.concat([pd.read_csv(file, **layout) for file in files])
+            table = sets.sentiment()
             runs = np.array([_of_sentences(table, seed) for seed in range(sets.seeds)])
             yield ["sentences", *runs.mean(axis=0).tolist(), ""]
 
