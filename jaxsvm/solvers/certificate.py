@@ -19,6 +19,9 @@ from jaxsvm.solvers.settings import Goal
 MAX_STALLS = 6
 # A stall this close to the estimated rounding error is blamed on precision.
 ROUNDING_MARGIN = 1000
+# The true error can be several times the estimate, and then noise passes for a gain. So within that
+# margin, gains count for only this many rounds after the violation last fell.
+MAX_LEVEL_ROUNDS = 30
 # Free variables, and others, from which each group's bias is estimated if there is no time for all.
 BIAS_SAMPLE = 128
 
@@ -49,6 +52,7 @@ class State(NamedTuple):
     iterations: Array
     rounds: Array
     stalls: Array
+    level_rounds: Array
     least_violation: Array
     drift: Array  # rounding that updates have left in the residual
     single_suffices: Array  # whether float32 tiles have been accurate enough so far
@@ -68,6 +72,7 @@ def blank_state(qp: QP) -> State:
         iterations=count,
         rounds=count,
         stalls=count,
+        level_rounds=count,
         least_violation=zero + xp.inf,
         drift=zero,
         single_suffices=count == 0,
@@ -109,8 +114,9 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     rounding = qp.rounding(beta) + _rounding_of(qp.linear)
     near_rounding = violation <= ROUNDING_MARGIN * rounding
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
-    futile = near_rounding & (tol < rounding)
-    progress = ((gain > uncertainty) & ~futile) | (violation < 0.9 * state.least_violation)
+    futile = near_rounding & ((tol < rounding) | (state.level_rounds >= MAX_LEVEL_ROUNDS))
+    has_fallen = violation < 0.9 * state.least_violation
+    progress = ((gain > uncertainty) & ~futile) | has_fallen
     stalls = xp.where(progress, 0, state.stalls + 1)
     iterations = state.iterations + proposal.steps
 
@@ -137,6 +143,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         iterations=iterations,
         rounds=state.rounds + 1,
         stalls=stalls,
+        level_rounds=xp.where(has_fallen | ~near_rounding, 0, state.level_rounds + 1),
         least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
         single_suffices=state.single_suffices & accepted & progress & ~misled.any(axis=0),

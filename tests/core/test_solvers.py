@@ -97,6 +97,16 @@ def test_float32_says_when_it_cannot_reach_tol():
     assert not model.report.converged
 
 
+@pytest.mark.parametrize("C", [1.0, 2.0])
+def test_a_tol_between_the_estimated_and_the_true_rounding_ends(C):
+    y = np.repeat([-1.0, 1.0], 1200)  # in order, so that partial sums grow and round badly
+    rows = np.random.default_rng(0).normal(size=(2400, 6)) + 0.3 * y[:, None]
+    options = {"loss": "squared_hinge", "solver": "smo", "max_iter": 2_000_000}
+    report = jaxsvm.fit_svc(kernels.Polynomial(1), np.float32(rows), y, C, **options).report
+    assert report.usable
+    assert report.kkt_violation < 0.05
+
+
 @pytest.mark.parametrize("fit", [jaxsvm.fit_svc, jaxsvm.fit_svr, jaxsvm.fit_multiclass])
 def test_an_eager_fit_gives_the_arrays_that_a_traced_one_does(fit):
     def model():
