@@ -1,0 +1,58 @@
+"""The exponential and Laplacian kernels' speed beside RBF's. Each line is a new process."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxsvm
+from experiments.benchmarks.measure import fit_once, in_new_process, median_seconds, print_table
+from experiments.benchmarks.sets import Sets, Split
+from jaxsvm import kernels
+
+N_ROWS, C, REPEATS = 10_000, 10.0, 3
+
+
+def _at_the_scale_of(X: np.ndarray) -> dict[str, kernels.Kernel]:
+    """Each kernel as `gamma="scale"` sets it."""
+    width, spread = X.shape[1], float(X.std())
+    distance = width**0.5 * spread
+    return {
+        "rbf": kernels.RBF(distance / 2**0.5),
+        "exponential": kernels.Exponential((distance / 2) ** 0.5),
+        "laplacian": kernels.Laplacian(1 / (width * spread)),
+    }
+
+
+def _measure(data: Split, kernel: kernels.Kernel) -> list[Any]:
+    estimator = jaxsvm.SVC(kernel=kernel, C=C, cache_size=1000)
+    fitted, first = fit_once(estimator, data.X, data.y)
+    error = data.error(fitted)
+    fitting = median_seconds(lambda: fit_once(estimator, data.X, data.y), REPEATS)
+    predicting = median_seconds(lambda: fitted.predict(data.X_test), REPEATS)
+    y, y_test = 2.0 * data.y - 1, 2.0 * data.y_test - 1
+
+    def loss(kernel: kernels.Kernel) -> jax.Array:
+        model = jaxsvm.fit_svc(kernel, data.X, y, C)
+        return jax.nn.softplus(-y_test * model.decision_function(data.X_test)).mean()
+
+    def gradient() -> None:
+        jax.block_until_ready(jax.grad(loss)(jax.tree.map(np.float64, kernel)))
+
+    with jax.enable_x64(True):
+        gradient()  # compiles
+        differentiating = median_seconds(gradient, REPEATS)
+    return [f"{len(fitted.support_):,}", first, fitting, differentiating, 1000 * predicting, error]
+
+
+def families(sets: Sets) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for name in ("magic", "covtype20k", "usps"):
+            data = sets.split(name, N_ROWS).binary()
+            label = "{}, {:,} × {}".format(name, *data.X.shape)
+            for family, kernel in _at_the_scale_of(data.X).items():
+                yield [label, family, *in_new_process(_measure, data, kernel)]
+
+    times = ("First fit, s", "Fit, s", "Gradient, s", "Predicting, ms")
+    print_table("Kernel families", ("Set", "Kernel", "Support vectors", *times, "Error"), rows())
