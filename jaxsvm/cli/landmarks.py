@@ -1,6 +1,5 @@
 """`tune --landmarks`: an exact model tuned on a sample, and an approximate one of all the rows."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -23,8 +22,6 @@ class OnSample:
         self.tuner, self.n_landmarks = tuner, n_landmarks
 
     def __getattr__(self, name: str) -> Any:
-        if name == "tuner":  # while it is being copied
-            raise AttributeError(name)
         return getattr(self.tuner, name)
 
     def fit(self, X: Any, y: np.ndarray) -> Self:
@@ -45,8 +42,8 @@ class OnSample:
         if not isinstance(exact._kernel, Linear):
             svm = kinds[1](kernel=exact._kernel, n_landmarks=self.n_landmarks, **shared)
         self.best_estimator_ = svm.fit(X, y)
-        self.threshold_ = self._threshold(X, y)
-        self._move_boundary()
+        self.threshold_ = self._threshold(X, y, rows)
+        self._move_boundary(svm)
         return self
 
     def _sample(self, y: np.ndarray) -> np.ndarray:
@@ -56,24 +53,20 @@ class OnSample:
         firsts = [order[y[order] == label][:FIRST_FEW] for label in classes]
         return np.unique(np.concatenate([order[:SAMPLE], *firsts]))
 
-    def _threshold(self, X: Any, y: np.ndarray) -> float | None:
+    def _threshold(self, X: Any, y: np.ndarray, rows: np.ndarray) -> float | None:
         """The sample's was for other scores. With many rows, the training scores will do."""
         metric, svm = CLASSIFICATION.get(self.tuner.scoring), self.best_estimator_
         if metric is None or metric.of_threshold is None or len(svm.classes_) != 2:
             return None
         positive = positive_class(svm.classes_, np.unique(y, return_counts=True)[1])
-        rows, sign = self._sample(y), 2 * positive - 1
-        scores, is_positive = (
-            sign * svm.decision_function(X[rows]),
-            y[rows] == svm.classes_[positive],
-        )
+        sign, is_positive = 2 * positive - 1, y[rows] == svm.classes_[positive]
+        scores = sign * svm.decision_function(X[rows])
         return sign * best_threshold(metric.of_threshold, scores, is_positive, np.ones(len(rows)))
 
-    def _move_boundary(self) -> None:
-        self.best_estimator_.intercept_ -= self.threshold_ or 0.0
+    def _move_boundary(self, svm: Any) -> None:
+        svm.intercept_ -= self.threshold_ or 0.0
 
     def _refitted(self, X: Any, y: np.ndarray) -> Any:
-        other = copy.copy(self)
-        other.best_estimator_ = clone(self.best_estimator_).fit(X, y)
-        other._move_boundary()
-        return other.best_estimator_
+        svm = clone(self.best_estimator_).fit(X, y)
+        self._move_boundary(svm)
+        return svm

@@ -32,7 +32,8 @@ class RankSearch:
 
     def fit(self, X: Any, y: np.ndarray, groups: np.ndarray) -> Self:
         watch, (rows, queries) = Watch(self.max_time), self._sample(y, groups)
-        gammas, unit = self._scales(X[rows], queries)
+        X_sample, y_sample = X[rows], y[rows]
+        gammas, unit = self._scales(X_sample, queries)
         self.history_: list[dict[str, Any]] = []
         bar = progress_bar("tuning", len(gammas) * len(PRICES), None)
         for gamma in gammas:
@@ -41,7 +42,7 @@ class RankSearch:
                 if idle == PATIENCE or (self.history_ and not watch.in_time):
                     break
                 point = {"C": float(C), "gamma": gamma}
-                accuracy = self._accuracy(point, X[rows], y[rows], queries)
+                accuracy = self._accuracy(point, X_sample, y_sample, queries)
                 self.history_.append({"params": point, "accuracy": accuracy})
                 best, idle = (accuracy, 0) if accuracy > best + LEAST_GAIN else (best, idle + 1)
                 if bar is not None:

@@ -6,10 +6,11 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.kernels import Kernel
+from jaxsvm.problem import chunks
 from jaxsvm.problem.gram import KernelGram, gram_of
 from jaxsvm.rows.matrix import Matrix, take
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.control import Record, compiled, xp
+from jaxsvm.runtime.control import Record, xp
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
 LEAST_EIGENVALUE = 1e-10
@@ -55,12 +56,7 @@ class Landmarks(Record):
         """K(X, Z), held whole."""
         rows = self.count + sizes.padded(np.arange(self.shape[0]))
         x, z = (take(self.gram.rows, xp.asarray(at)) for at in (rows, np.arange(self.count)))
-        return _between(self.gram.kernel, x, z)[: self.shape[0]]
-
-
-@compiled()
-def _between(kernel: Kernel, x: Any, z: Any) -> Array:
-    return kernel.between(x, z)
+        return chunks.between(self.gram.kernel, x, z)[: self.shape[0]]
 
 
 def kernel_values(kernel: Kernel, X: Any, Z: Any) -> np.ndarray:

@@ -143,7 +143,7 @@ def matrix(kernel: Kernel, X: Prepared, rows: Any, out: np.ndarray) -> None:
     def fill(corner: tuple[int, int]) -> None:
         across, down = (slice(start, min(start + SQUARE, len(rows))) for start in corner)
         x, z = (_gather(X, rows[side], SQUARE, SQUARE)[0] for side in (across, down))
-        square = np.asarray(_between(kernel, x, z))[: len(rows[across]), : len(rows[down])]
+        square = np.asarray(between(kernel, x, z))[: len(rows[across]), : len(rows[down])]
         out[across, down] = square
         if across != down:
             out[down, across] = square.T
@@ -170,7 +170,7 @@ def rectangle(kernel: Kernel, X: Prepared, rows: Any, columns: list[Prepared], o
         height = HEIGHTS[bisect_left(HEIGHTS, len(some))]
         x, left = _gather(X, some, height, height)[0], 0
         for z in columns:
-            tile = np.asarray(_between(kernel, x, z))
+            tile = np.asarray(between(kernel, x, z))
             part = out[top : top + height, left : left + tile.shape[1]]
             part[...], left = tile[: len(part), : part.shape[1]], left + tile.shape[1]
 
@@ -183,7 +183,7 @@ def _tile_of(rows: Any, k: Array, size: int) -> Any:
 
 
 @compiled()
-def _between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
+def between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
 
 
