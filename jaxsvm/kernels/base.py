@@ -12,7 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime import process
+from jaxsvm.runtime import backends, process
 from jaxsvm.runtime.control import compiled, is_traced
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
@@ -89,6 +89,8 @@ class Kernel(eqx.Module):
 
     def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
         """`between(rows, columns) @ coef`."""
+        if coef.ndim == 1 and backends.current().pairs_vectors:
+            return self.apply(rows, columns, jnp.pad(coef[:, None], ((0, 0), (0, 1))))[:, 0]
         if lengths_of(rows) is not None:  # sparse columns become a dense table, so must be few
             return self.between(rows, columns) @ coef
         # Transposed, the sums run along memory, which is a fifth faster on a CPU.

@@ -38,6 +38,8 @@ class Backend(NamedTuple):
     newton_bytes: int
     # Whether work is saved by skipping zeros, or large dense products are faster.
     skips_zeros: bool
+    # Whether a tile times two vectors is quicker than times one: up to 7 times, on JAX 0.12.
+    pairs_vectors: bool
     # Whether a scatter adds in the same order every time.
     scatters_in_order: bool
     # Whether an eager fit does its bookkeeping in NumPy, which has nothing to compile.
@@ -79,6 +81,7 @@ CPU = Backend(
     newton_batch=1,
     newton_bytes=0,
     skips_zeros=True,
+    pairs_vectors=True,
     scatters_in_order=True,
     uses_numpy=True,
     is_native=False,
@@ -111,6 +114,7 @@ GPU_LOOP = Backend(
     newton_batch=32,
     newton_bytes=2**29,
     skips_zeros=False,
+    pairs_vectors=False,
     scatters_in_order=False,
     uses_numpy=False,
     is_native=False,
