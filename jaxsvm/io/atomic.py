@@ -5,6 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,8 +19,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"the folder of {os.fspath(path)} does not exist")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    # A draft outlives a killed process, so it must never be more open than the file it replaces.
+    mode = 0o600 if target.exists() else 0o666
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
