@@ -12,10 +12,11 @@ symmetric, so the same two functions in the other order give the reverse derivat
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.scipy.sparse.linalg import cg
@@ -36,6 +37,8 @@ from jaxsvm.runtime.control import (
 from jaxsvm.solvers import blocks
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
+
+T = TypeVar("T")
 
 MAX_CONJUGATE_GRADIENT_STEPS = 2000
 
@@ -109,8 +112,9 @@ def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: Any) -> Sol
 
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
-    qp = primals[0]
-    solution = differentiable(solve, stores, *primals)
+    qp, start, goal = primals
+    # One variable on the wrong side of its bound gives the slope of another smooth piece.
+    solution = differentiable(solve, stores, qp, start, goal._replace(settles=np.True_))
     active = active_set(*lax.stop_gradient((qp.constraints, solution.beta, solution.residual)))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
@@ -119,6 +123,21 @@ def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solut
     beta, bias = _tangent(qp, solution, active, changes, rungs, in_place)
     zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), solution)
     return solution, zeros._replace(beta=beta, bias=bias)
+
+
+def partial_jvp(
+    function: Callable[[Any], T], tree: Any, changes: list[Array | None]
+) -> tuple[T, T]:
+    """`jax.jvp` in those leaves of `tree` whose entry in `changes` is not None."""
+    leaves, structure = jax.tree.flatten(tree)
+    varying = [k for k, change in enumerate(changes) if change is not None]
+
+    def of_varying(*values: Array) -> T:
+        given = dict(zip(varying, values, strict=True))
+        moved = [given.get(k, leaf) for k, leaf in enumerate(leaves)]
+        return function(jax.tree.unflatten(structure, moved))
+
+    return jax.jvp(of_varying, [leaves[k] for k in varying], [changes[k] for k in varying])
 
 
 @compiled("rungs", "stores")
@@ -131,16 +150,8 @@ def _tangent(
     stores: bool,
 ) -> tuple[Array, Array]:
     """(dβ, db), linear in `changes`, the tangents of the QP's leaves."""
-    leaves, structure = jax.tree.flatten(qp)
-    varying = [k for k, change in enumerate(changes) if change is not None]
-
-    def conditions_at(*values: Array) -> tuple[Array, Array, Array]:
-        given = dict(zip(varying, values, strict=True))
-        moved = jax.tree.unflatten(structure, [given.get(k, leaf) for k, leaf in enumerate(leaves)])
-        return conditions(moved, solution.beta, active, active.sets_bias)
-
-    _, (with_bounds, *upset) = jax.jvp(
-        conditions_at, [leaves[k] for k in varying], [changes[k] for k in varying]
+    _, (with_bounds, *upset) = partial_jvp(
+        lambda moved: conditions(moved, solution.beta, active, active.sets_bias), qp, changes
     )
 
     def system(unknowns: Array) -> Array:
@@ -159,7 +170,7 @@ def _tangent(
     unknowns = lax.custom_linear_solve(system, jnp.concatenate(upset), solve, symmetric=True)
     step, bias = jnp.split(unknowns, [qp.size])
     # Away from a solution the conditions do not hold, and nor does any derivative of them.
-    validity = jnp.where(solution.report.converged, 1, jnp.nan).astype(step.dtype)
+    validity = jnp.where(solution.report.has_derivative, 1, jnp.nan).astype(step.dtype)
     # Zero at a solution and otherwise NaN, so that every leaf's derivative is then NaN.
     spoiled = (validity - 1) * sum(change.sum() for change in changes if change is not None)
     return validity * (with_bounds + step) + spoiled, validity * bias + spoiled

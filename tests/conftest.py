@@ -11,10 +11,11 @@ CACHE = Path(__file__).parents[1] / ".pytest_cache" / f"jax-{version('jax')}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-# JAX 0.10 compiles twice as fast with these. CI runs the core on a later JAX without them.
-if version("jax").startswith("0.10."):
-    QUICK = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
-    os.environ.setdefault("XLA_FLAGS", QUICK)
+# These halve the time of compilation on JAX 0.10, and later versions lack the second.
+QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
+os.environ.setdefault(
+    "XLA_FLAGS", " ".join(QUICK if version("jax").startswith("0.10.") else QUICK[:1])
+)
 # Several workers may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")

@@ -20,7 +20,7 @@ NAMES = ["_a$x^$", "$b_c$"]
 HISTORY = [(1, 1, 0.3), (4, 2, 0.4), (2, 3, 0.2)]
 TUNED = SimpleNamespace(
     history_=[{"C": C, "sigma": sigma, "loss": loss, "stage": 0} for C, sigma, loss in HISTORY],
-    best_params_={"sigma": np.array([5.0, 2.0])},
+    best_estimator_=SimpleNamespace(_kernel=jaxsvm.kernels.RBF(np.array([5.0, 2.0]))),
 )
 
 

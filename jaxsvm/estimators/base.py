@@ -42,7 +42,11 @@ class BaseSVM(OnDevice):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": [StrOptions(set(kernel_choice.ALL_NAMES.values())), callable],
         "degree": [Interval(Integral, 0, None, closed="left")],
-        "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
+        "gamma": [
+            StrOptions({"scale", "auto"}),
+            Interval(Real, 0, None, closed="left"),
+            "array-like",
+        ],
         "coef0": [Interval(Real, None, None, closed="neither")],
         "tol": POSITIVE,
         "shrinking": ["boolean"],
@@ -150,10 +154,11 @@ class BaseSVM(OnDevice):
         if isinstance(self.kernel, Kernel):
             return self.kernel
         moments = partial(kernel_choice.moments_of, X, weights)
-        self._gamma = kernel_choice.gamma_value(self.kernel, self.gamma, X.shape[1], moments)
-        return self._named_kernel(self._gamma)
+        gamma = kernel_choice.gamma_value(self.kernel, self.gamma, X.shape[1], moments)
+        self._gamma = 0.0 if isinstance(gamma, np.ndarray) else gamma
+        return self._named_kernel(gamma)
 
-    def _named_kernel(self, gamma: float) -> Kernel:
+    def _named_kernel(self, gamma: kernel_choice.Gamma) -> Kernel:
         return kernel_choice.named_kernel(self.kernel, gamma, self.degree, self.coef0)
 
     def _kernel_rows(self, X: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 import warnings
+from numbers import Real
 from typing import Any, ClassVar
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.utils._param_validation import Hidden, StrOptions
+from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -81,6 +82,9 @@ class _Classifier(ClassifierMixin, BaseSVM):
 
     # What `predict` multiplies the probabilities by.
     _costs: Any
+    # Only `SVC` has these arguments.
+    threshold: float | None = None
+    weights_are_costs = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An older pickle has its class weights inside its probabilities.
@@ -89,6 +93,11 @@ class _Classifier(ClassifierMixin, BaseSVM):
     @property
     def _is_calibrated(self) -> bool:
         return self.probability != UNSET and bool(self.probability)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        super()._fit(X, y, sample_weight)
+        if self.threshold is not None:
+            self._move_boundary(self.threshold)
 
     def _price(self, training: Training, is_fold: bool) -> dict[str, float]:
         """C or ν, as a keyword."""
@@ -101,7 +110,9 @@ class _Classifier(ClassifierMixin, BaseSVM):
         # LIBSVM's P(first class) = 1 / (1 + exp(A · score + B)).
         self.probA_: Any = np.empty(0)
         self.probB_: Any = np.empty(0)
-        self._costs = self.class_weight_
+        self._costs = self.class_weight_ if self.weights_are_costs else 1.0
+        if self.threshold is not None and len(self.classes_) > 2:
+            raise ValueError(f"threshold is for two classes, and y has {len(self.classes_)}.")
         return codes, weights
 
     def _solve(self, training: Training, is_fold: bool = False, **options: Any) -> MulticlassModel:
@@ -295,6 +306,8 @@ class SVC(_Classifier):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_Classifier._parameter_constraints,
         "C": POSITIVE_OR_INFINITE,
+        "threshold": [Interval(Real, None, None, closed="neither"), None],
+        "weights_are_costs": ["boolean"],
     }
     _formulation_class = formulations.CSVC
 
@@ -321,6 +334,8 @@ class SVC(_Classifier):
         warm_start: bool = False,
         device: Any = None,
         n_jobs: int | None = None,
+        threshold: float | None = None,
+        weights_are_costs: bool = True,
     ) -> None:
         keep_arguments(self, locals())
 

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -53,7 +54,7 @@ class Family(NamedTuple):
         """Whether all splits have one kernel matrix."""
         if self.has_steps or isinstance(self.svm, Primal):
             return False
-        return not (_uses_gamma(self.svm) and self.svm.gamma == "scale")
+        return not (_uses_gamma(self.svm) and str(self.svm.gamma) == "scale")
 
     @property
     def settings(self) -> Settings:
@@ -85,7 +86,7 @@ def families_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Family
             continue
         svm = svm_of(member)
         names = ["C"] if isinstance(svm, Primal) else svm._formulation_class.parameters()
-        has_gamma = _uses_gamma(svm) and not isinstance(svm.gamma, str)
+        has_gamma = _uses_gamma(svm) and isinstance(svm.gamma, Real)
         varying = {prefix + name for name in (*names, *["gamma"] * has_gamma)}
         rest = tuple((key, id(value)) for key, value in candidate.items() if key not in varying)
         point = tuple(float(getattr(svm, name)) for name in names)
@@ -121,7 +122,7 @@ def _can_share(estimator: Any, prefix: str) -> bool:
         return form == ("l2", "ovr") and not has_budget and svm._mesh is None
     has_budget = svm.max_iter != -1 or svm.max_time is not None
     is_plain = not kernel_choice.is_function(svm.kernel) and not hasattr(svm, "predict_proba")
-    return is_plain and not has_budget
+    return is_plain and not has_budget and getattr(svm, "threshold", None) is None
 
 
 class Data(NamedTuple):

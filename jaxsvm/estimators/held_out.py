@@ -1,7 +1,6 @@
 """What a search's best point scores on the rows that its fits did not see."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,8 +48,7 @@ def judge(
             threshold = best_threshold(metric.of_threshold, output, truth == 1, weights)
         output = output if metric.reads == "scores" else 1 * (output > threshold)
         threshold *= sign
-    with warnings.catch_warnings(action="ignore"):  # of classes that were never held out
-        score, constant = metric.score(truth, output, weights), metric.of_a_constant(truth, weights)
+    score, constant = metric.score(truth, output, weights), metric.of_a_constant(truth, weights)
     return Verdict(score, constant, threshold + 0.0)
 
 

@@ -21,12 +21,15 @@ NAME_OF: dict[type, str] = {
 # With those that scikit-learn and LIBSVM lack.
 ALL_NAMES = NAME_OF | {kernels.Exponential: "exponential", kernels.Laplacian: "laplacian"}
 WITH_GAMMA = ("rbf", "poly", "sigmoid", "exponential", "laplacian")
+WITH_WIDTHS = ("rbf", "exponential", "laplacian")
 # Rows on which a kernel is checked for Mercer's condition.
 MERCER_SAMPLE = 256
 # Cells of X in one pass, so that its temporary stays in cache.
 CACHED_CELLS = 2**15
 # gamma=0 is allowed, and this gives the same kernel values.
 LEAST_GAMMA = 1e-200
+
+Gamma = float | np.ndarray
 
 
 def is_function(kernel: Any) -> bool:
@@ -57,8 +60,16 @@ def moments_of(X: Any, weights: np.ndarray) -> Moments:
         return Moments(mean, float((shares * squares).sum()))
 
 
-def gamma_value(name: str, gamma: str | float, width: int, moments: Callable[[], Moments]) -> float:
-    """LIBSVM's γ."""
+def gamma_value(name: str, gamma: str | Gamma, width: int, moments: Callable[[], Moments]) -> Any:
+    """LIBSVM's γ, or one for each feature."""
+    if np.ndim(gamma):
+        gammas = np.array(gamma, float)
+        if name not in WITH_WIDTHS or gammas.shape != (width,) or not (gammas >= 0).all():
+            raise ValueError(
+                f"A gamma for each feature needs a kernel among {WITH_WIDTHS}, and {width} numbers "
+                f"that are not negative. Got kernel={name!r} and gamma={gamma}."
+            )
+        return gammas
     if gamma == "auto":
         return 1 / width
     if gamma != "scale":
@@ -76,17 +87,17 @@ def gamma_value(name: str, gamma: str | float, width: int, moments: Callable[[],
     return of_norms.get(name, of_square)
 
 
-def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
-    gamma = max(gamma, LEAST_GAMMA)
+def named_kernel(name: str, gamma: Gamma, degree: int, coef0: float) -> Kernel:
+    gamma = np.maximum(gamma, LEAST_GAMMA) if np.ndim(gamma) else max(float(gamma), LEAST_GAMMA)
     match name:
         case "linear":
             return kernels.Linear()
         case "poly":
             return kernels.Polynomial(int(degree), gamma, float(coef0))
         case "rbf":
-            return kernels.RBF(math.sqrt(0.5 / gamma))
+            return kernels.RBF((0.5 / gamma) ** 0.5)
         case "exponential":
-            return kernels.Exponential(math.sqrt(0.5 / gamma))
+            return kernels.Exponential((0.5 / gamma) ** 0.5)
         case "laplacian":
             return kernels.Laplacian(gamma)
         case "sigmoid":

@@ -12,14 +12,18 @@ from jaxsvm.estimators import kernel_choice
 from jaxsvm.estimators.base import BaseSVM
 from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.prediction import finite
-from jaxsvm.estimators.primal import Classifier, Primal, Regressor
+from jaxsvm.estimators.primal import Classifier, Primal, Problems, Regressor, Weights
 from jaxsvm.estimators.shares import Share
-from jaxsvm.estimators.training import keep_arguments, tidy
+from jaxsvm.estimators.training import as_targets, check_weights, keep_arguments, tidy
 from jaxsvm.kernels import Kernel
+from jaxsvm.models.wide import INTERCEPT_SCALING
+from jaxsvm.primal.landmarks import affordable
 from jaxsvm.problem.gram import kernel_expansion
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.runtime.control import bookkeeping
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
+from jaxsvm.solvers.report import Status
+from jaxsvm.solvers.watch import Watch
 
 _expansion = bookkeeping()(kernel_expansion)
 
@@ -40,25 +44,30 @@ class OnLandmarks(Primal):
     def _has_landmarks(self) -> bool:
         return True
 
-    def _solve(self, rows: Share, weights: np.ndarray, *problems: Any) -> None:
+    def _solve(self, rows: Share, weights: Weights, problems: Problems, watch: Watch) -> None:
         for stale in ("coef_", "landmarks_", "landmark_coef_", "_kernel"):
             self.__dict__.pop(stale, None)
         if not self._has_landmarks:
-            super()._solve(rows, weights, *problems)
+            super()._solve(rows, weights, problems, watch)
             return
         kernel = self.kernel
         if not isinstance(kernel, Kernel):
-            moments = partial(rows.moments, weights)
+            moments = partial(rows.moments, weights.own)
             gamma = kernel_choice.gamma_value(kernel, self.gamma, rows.X.shape[1], moments)
             kernel = kernel_choice.named_kernel(kernel, gamma, self.degree, self.coef0)
         # Each row's turn comes after a wait that is shorter the heavier it is.
-        usable, generator = np.flatnonzero(weights > 0), rows.generator(self.random_state)
-        waits = generator.exponential(1 / weights[usable])
-        Z = rows.take(np.sort(usable[np.argsort(waits)[: self.n_landmarks]]))
+        usable, generator = np.flatnonzero(weights.whole > 0), rows.generator(self.random_state)
+        waits = generator.exponential(1 / weights.whole[usable])
+        count = affordable(wanted := min(self.n_landmarks, len(usable)), watch.deadline)
+        Z = rows.take(np.sort(usable[np.argsort(waits)[:count]]))
         kernel_choice.check_mercer(kernel, Z, Z.shape[0], "smo")
-        features = rows.on_landmarks(self._constant, kernel, Z, basis := rows.basis(kernel, Z))
+        basis, length = rows.basis(kernel, Z)
+        constant = INTERCEPT_SCALING * length * self.fit_intercept
+        features = rows.on_landmarks(constant, kernel, Z, basis)
         self._kernel, self.landmarks_ = kernel, Z
-        self.landmark_coef_ = self._minimise(rows, features, *problems) @ basis.T
+        self.landmark_coef_ = self._minimise(rows, features, constant, problems, watch) @ basis.T
+        if count < wanted and self.report_.usable:
+            self.report_ = self.report_.ended_by(Status.TIME_LIMIT)
 
     def _products(self, X: Any) -> np.ndarray:
         if hasattr(self, "coef_"):
@@ -129,3 +138,10 @@ class NystromSVR(OnLandmarks, Regressor):
         n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
+
+    def _fit(self, rows: Share, y: Any, sample_weight: Any, watch: Watch) -> None:
+        # The intercept has a small penalty, which would still hold back a large one.
+        y, weights = as_targets(y), check_weights(sample_weight, len(y))
+        median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
+        super()._fit(rows, y - median, weights, watch)
+        self.intercept_ += median

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -34,6 +34,19 @@ from jaxsvm.solvers.watch import Watch
 
 # Products with Φ that a fit takes, roughly.
 PASSES = 30
+
+
+class Weights(NamedTuple):
+    own: np.ndarray  # the sample weights
+    whole: np.ndarray  # those times any class weights
+
+
+class Problems(NamedTuple):
+    """`count` of them, for a row of weights each; or one for a vector, if that is None."""
+
+    loss_of: Callable[[int], Loss]
+    count: int | None = None  # type: ignore[assignment]  # hides tuple.count, which nothing uses
+    penalty: str = "l2"
 
 
 class Primal(OnDevice):
@@ -89,23 +102,19 @@ class Primal(OnDevice):
     def _fit(self, rows: Share, y: Any, per_row: Any, watch: Watch) -> None:
         raise NotImplementedError
 
-    def _solve(self, rows: Share, weights: np.ndarray, *problems: Any) -> None:
-        self.coef_: Any = self._minimise(rows, rows.features(self._constant), *problems)
+    def _solve(self, rows: Share, weights: Weights, problems: Problems, watch: Watch) -> None:
+        features = rows.features(self._constant)
+        self.coef_: Any = self._minimise(rows, features, self._constant, problems, watch)
 
     @property
     def _constant(self) -> float:
         return self.intercept_scaling * self.fit_intercept
 
     def _minimise(
-        self,
-        rows: Share,
-        features: Any,
-        loss_of: Callable[[int], Loss],
-        count: int | None,
-        penalty: str,
-        watch: Watch,
+        self, rows: Share, features: Any, constant: float, problems: Problems, watch: Watch
     ) -> np.ndarray:
-        """The weights of `count` problems, a row for each score; or a vector if that is None."""
+        """The weights of the features. `constant` is the intercept's feature."""
+        loss_of, count, penalty = problems
         goal = Settings("newton", self.max_iter).goal(np.float64(self.tol), 0, np.True_)
         features, layout = in_solvers_form(features), rows.layout
 
@@ -125,7 +134,7 @@ class Primal(OnDevice):
         self.report_ = max(reports, key=lambda report: (report.status.code, report.duality_gap))
         self.n_iter_ = max(int(report.iterations) for report in reports)
         found = np.vstack([answer.T for answer in answers])
-        self.intercept_ = found[:, -1] * self._constant if self.fit_intercept else 0.0
+        self.intercept_ = found[:, -1] * constant if self.fit_intercept else 0.0
         return (found[:, :-1] if count else found[0, :-1]).copy()
 
     def _start(self, number: int) -> Start | None:
@@ -157,22 +166,23 @@ class Classifier(ClassifierMixin, Primal):
     def _fit(self, rows: Share, y: Any, sample_weight: Any, watch: Watch) -> None:
         weights = check_weights(sample_weight, len(y))
         self.classes_, _, codes, weighted = encode(y, weights, self.class_weight)
-        n_classes, weights = len(self.classes_), np.where(weighted > 0, weights, 0)
+        n_classes, both = len(self.classes_), Weights(np.where(weighted > 0, weights, 0), weighted)
+        # In LIBLINEAR, the rest do not have their classes' weights.
+        of_rest = weighted if n_classes == 2 or self._has_landmarks else both.own
 
         def one_against_rest(number: int) -> Loss:
             is_own = codes == (1 if n_classes == 2 else number)
-            # As in LIBLINEAR, the rest do not have their classes' weights.
-            own = weighted if n_classes == 2 else np.where(is_own, weighted, weights)
+            own = np.where(is_own, weighted, of_rest)
             signs, prices = map(rows.padded, (np.where(is_own, 1.0, -1.0), self.C * own))
             return tube_loss(self.loss, signs, prices, np.float64(0))
 
         if self.multi_class == "ovr":
             count = 1 if n_classes == 2 else n_classes
-            self._solve(rows, weights, one_against_rest, count, self.penalty, watch)
+            self._solve(rows, both, Problems(one_against_rest, count, self.penalty), watch)
             return
         indicators, prices = np.eye(n_classes)[codes], self.C * weighted[:, None]
         joint = CrammerSinger(rows.padded(indicators), rows.padded(prices))
-        self._solve(rows, weights, lambda _: joint, 1, "l2", watch)
+        self._solve(rows, both, Problems(lambda _: joint, 1), watch)
         if n_classes == 2:
             self.coef_ = np.diff(self.coef_, axis=0)
             self.intercept_ = np.diff(self.intercept_) if self.fit_intercept else 0.0
@@ -203,7 +213,7 @@ class Regressor(RegressorMixin, Primal):
         weights = check_weights(sample_weight, len(y))
         targets, prices = map(rows.padded, (as_targets(y), self.C * weights))
         loss = tube_loss(self.loss, targets, prices, np.float64(self.epsilon))
-        self._solve(rows, weights, lambda _: loss, None, "l2", watch)
+        self._solve(rows, Weights(weights, weights), Problems(lambda _: loss), watch)
 
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target of each row."""

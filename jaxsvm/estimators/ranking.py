@@ -8,6 +8,7 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils._param_validation import StrOptions
 
 from jaxsvm.estimators.nystrom import OnLandmarks
+from jaxsvm.estimators.primal import Problems, Weights
 from jaxsvm.estimators.shares import Share
 from jaxsvm.estimators.training import as_targets, keep_arguments
 from jaxsvm.models.linear import CLASS_LOSSES
@@ -16,10 +17,18 @@ from jaxsvm.runtime.control import on_host
 from jaxsvm.solvers.watch import Watch
 
 
-def _queries(groups: Any, y: np.ndarray) -> np.ndarray:
-    """Numbered from 0. With no groups, all the rows are one query."""
+def _required(groups: Any) -> Any:
     if groups is None:
-        return np.zeros(len(y), int)
+        raise ValueError(
+            "RankSVM needs groups, the query of each row; for one query, pass np.zeros(len(y)). "
+            "SweepCV passes them on, and scikit-learn's searches do after "
+            "sklearn.set_config(enable_metadata_routing=True)."
+        )
+    return groups
+
+
+def _queries(groups: Any, y: np.ndarray) -> np.ndarray:
+    """Numbered from 0."""
     groups = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
     check_consistent_length(groups, y)
     if groups.ndim != 1 or ((queries := pd.factorize(groups)[0]) < 0).any():
@@ -39,6 +48,9 @@ class RankSVM(OnLandmarks):
         "loss": [StrOptions(set(CLASS_LOSSES))],
     }
     fit_intercept = False  # it would cancel in every pair
+    # Under metadata routing, it asks for the queries unbidden.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__score: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
@@ -61,8 +73,8 @@ class RankSVM(OnLandmarks):
         keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` names each row's query. The rows may be in any order."""
-        return self._fit_with(X, y, groups)
+        """`groups` names each row's query, and is required. The rows may be in any order."""
+        return self._fit_with(X, y, _required(groups))
 
     def _fit(self, rows: Share, y: Any, groups: Any, watch: Watch) -> None:
         # Any padding is a query of its own, with no pairs.
@@ -70,7 +82,7 @@ class RankSVM(OnLandmarks):
         if not (levels := levels_of(grades, queries)):
             raise ValueError("No query has two different values of y: 1 sample or class in each.")
         loss = PairLoss(levels, np.float64(self.C), self.loss == "squared_hinge")
-        self._solve(rows, np.ones(len(y)), lambda _: loss, None, "l2", watch)
+        self._solve(rows, Weights(*np.ones((2, len(y)))), Problems(lambda _: loss), watch)
 
     @property
     def _has_landmarks(self) -> bool:
@@ -83,4 +95,4 @@ class RankSVM(OnLandmarks):
     def score(self, X: Any, y: Any, groups: Any = None) -> float:
         """The share of pairs that are put in order, where a tie counts half."""
         check_consistent_length(scores := self.predict(X), y := as_targets(y))
-        return on_host(pairwise_accuracy, y, scores, _queries(groups, y))
+        return on_host(pairwise_accuracy, y, scores, _queries(_required(groups), y))

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxsvm.estimators.starts import WITH_WIDTHS, Opening
+from jaxsvm.estimators.kernel_choice import WITH_WIDTHS
+from jaxsvm.estimators.starts import Opening
 from jaxsvm.estimators.training import Training
 from jaxsvm.models import wide
 from jaxsvm.models.fit import settings_for

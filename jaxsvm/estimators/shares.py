@@ -71,7 +71,7 @@ class Share(NamedTuple):
         """The first host's, since all must draw alike."""
         return np.random.default_rng(self._from_every_host(lambda: seed_of(random_state))[0])
 
-    def basis(self, kernel: Kernel, Z: Any) -> np.ndarray:
+    def basis(self, kernel: Kernel, Z: Any) -> tuple[np.ndarray, float]:
         """The first host's, since another LAPACK could give other eigenvectors."""
         return self._from_every_host(lambda: None if self.first else basis_for(kernel, Z))[0]
 

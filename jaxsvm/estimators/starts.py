@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxsvm import kernels
+from jaxsvm.estimators.kernel_choice import WITH_WIDTHS
 from jaxsvm.kernels import Kernel
 from jaxsvm.selection.space import Hyperparameters
 
-WITH_WIDTHS = ("rbf", "exponential", "laplacian")
 FAMILIES = (*WITH_WIDTHS, "linear", "poly", "sigmoid", "precomputed")
 
 # Multiples of gamma="scale" and of the unit of C. The good points of an RBF kernel lie along a

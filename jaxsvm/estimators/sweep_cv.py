@@ -1,5 +1,6 @@
 """A grid search whose fits share their Gram matrices and start from one another."""
 
+import contextlib
 import inspect
 import itertools
 import operator
@@ -21,9 +22,10 @@ from sklearn.utils.metaestimators import available_if
 from jaxsvm.estimators.devices import thread_count, work_of
 from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
 from jaxsvm.estimators.primal import Primal
+from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments
 from jaxsvm.models.runner import runs_at_once
-from jaxsvm.runtime import process, sizes, threads
+from jaxsvm.runtime import hosts, process, sizes, threads
 from jaxsvm.solvers.watch import Watch
 
 # The most coefficients, of all its models, that one run of a family's fits may return.
@@ -65,10 +67,20 @@ class SweepCV(GridSearchCV):
         """Score every candidate on every split, and refit the best."""
         self._validate_params()
         process.enter()
-        with all_or_nothing(self) as draft:
+        with all_or_nothing(self) as draft, self._routing_queries():
             if y is None or not draft._is_plain() or not draft._sweep(X, y, params):
                 GridSearchCV.fit(draft, X, y, **params)
         return self
+
+    def score(self, X: Any, y: Any = None, **params: Any) -> float:
+        """That of `best_estimator_`, by `scoring`."""
+        with self._routing_queries():
+            return super().score(X, y, **params)
+
+    def _routing_queries(self) -> contextlib.AbstractContextManager[None]:
+        """Otherwise `groups` reaches only the splitter. The setting is this thread's own."""
+        is_ranking = isinstance(svm_of(self.estimator), RankSVM)
+        return sklearn.config_context(enable_metadata_routing=is_ranking or None)
 
     def _is_plain(self) -> bool:
         """Whether the search asks of an estimator only its predictions."""
@@ -87,6 +99,8 @@ class SweepCV(GridSearchCV):
         if not (families := families_of(self.estimator, candidates)):
             return False
         X, y = indexable(X, y)
+        # Before the jobs, of which hosts with other rows could have other numbers.
+        hosts.require_same(families[0].svm._mesh, (X, y))
         routed = self._get_routed_params_for_fit(params)
         weights = _weights_in(self.estimator, routed.estimator.fit, routed.scorer.score, len(y))
         if weights is None:

@@ -1,6 +1,5 @@
 """Estimators that tune their own hyperparameters by gradient descent."""
 
-import copy
 import math
 import time
 import warnings
@@ -20,11 +19,11 @@ from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.classifiers import SVC
 from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.held_out import Verdict, judge
-from jaxsvm.estimators.kernel_choice import NAME_OF, is_precomputed
+from jaxsvm.estimators.kernel_choice import NAME_OF, WITH_WIDTHS, is_precomputed
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.scoring import CLASSIFICATION, REGRESSION, Metric, positive_class
 from jaxsvm.estimators.search import PRICES, Search, Stage
-from jaxsvm.estimators.starts import FAMILIES, WITH_WIDTHS, opening
+from jaxsvm.estimators.starts import FAMILIES, opening
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments, seed_of
 from jaxsvm.kernels import Kernel
 from jaxsvm.selection.folds import deal, fingerprints, splits_of
@@ -66,6 +65,7 @@ class _Tuned(OnDevice):
         **PLACEMENT,
     }
     _metrics: ClassVar[dict[str, Metric]]
+    _estimator_class: ClassVar[type[SVC | SVR]]
     scoring = None  # for a pickle that is older than the argument
 
     def __sklearn_tags__(self) -> Any:
@@ -89,15 +89,18 @@ class _Tuned(OnDevice):
             request.fit.add_request(param="groups", alias=wanted)
         return request
 
-    def _estimator(self, **params: Any) -> Any:
-        raise NotImplementedError
+    def _given(self) -> dict[str, Any]:
+        """Its own arguments that the estimator takes too, and that shape the model."""
+        return {"solver": self.solver, "tol": self.tol}
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         deadline = time.monotonic() + (self.max_time or math.inf)
         if self.scoring is not None and self.loss is not None:
             raise ValueError("scoring chooses the loss, so give only one of scoring and loss.")
         given, takes_matrix = (X, y), is_precomputed(self.kernel)
-        reader = self._estimator(kernel="precomputed" if takes_matrix else "rbf")
+        reader = self._estimator_class(
+            kernel="precomputed" if takes_matrix else "rbf", **self._given()
+        )
         X, targets, sample_weight, weights = reader._read(X, y, sample_weight)
         validate_data(self, *given, skip_check_array=True)
         if n_classes := len(getattr(reader, "classes_", ())) or None:
@@ -133,11 +136,13 @@ class _Tuned(OnDevice):
         )
         best = search.run(openings, self.max_steps, self.per_feature, self.kernel == "auto")
         self._record(search, best)
-        svm = self._estimator_at(best, aim)
+        params = self._params_at(best, aim, seed)
+        placement = {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}
+        svm = self._estimator_class(**params, **placement)
         verdict = judge(search, best, metric, aim.metric_weights, aim.positive, svm)
-        self.best_score_ = verdict.score
+        self.best_score_, self.best_params_ = verdict.score, params | self._cut(metric, verdict)
+        svm.set_params(**self.best_params_)
         self.best_estimator_ = svm.fit(X, np.asarray(y).ravel(), sample_weight)
-        self._finish(metric, verdict)
         if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
             warnings.warn(
                 f"The tuned model does no better than a constant: its cross-validated "
@@ -148,10 +153,7 @@ class _Tuned(OnDevice):
 
     def _refitted(self, X: Any, y: Any) -> Any:
         """A `best_estimator_` of other rows, with the same parameters and threshold."""
-        tuner, threshold = copy.copy(self), getattr(self, "threshold_", None) or 0.0
-        tuner.best_estimator_ = clone(self.best_estimator_).fit(X, y)
-        tuner._finish(self._metrics[self._scoring], Verdict(threshold=threshold))
-        return tuner.best_estimator_
+        return clone(self.best_estimator_).fit(X, y)
 
     @property
     def _scoring(self) -> str:
@@ -161,8 +163,9 @@ class _Tuned(OnDevice):
         """`own` are the sample weights, and `weights` those times any class weights."""
         return _Aim(weights, weights, weights)
 
-    def _finish(self, metric: Metric, verdict: Verdict) -> None:
-        """Apply what the held-out scores showed to `best_estimator_`."""
+    def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
+        """The arguments that say how scores become predictions."""
+        return {}
 
     def _remedy(self) -> str:
         return "Scale the features, try kernel='auto', or find features that tell more."
@@ -179,30 +182,24 @@ class _Tuned(OnDevice):
             }
             for stage in search.candidates
         ]
-        kernel, name = _kernel_of(best)
-        self.best_params_ = _prices(best) | _described(kernel, name)
-        if len(self._choices()) > 1:
-            self.best_params_["kernel"] = name or kernel
         self.__dict__.pop("feature_importances_", None)
         if best.per_feature:
-            self.feature_importances_ = _importances(kernel, search.X, search.weights)
+            self.feature_importances_ = _importances(_kernel_of(best), search.X, search.weights)
 
-    def _estimator_at(self, best: Stage, aim: _Aim) -> Any:
-        kernel, name = _kernel_of(best)
-        # In scikit-learn's terms, where it has them.
-        params = {key: value for key, value in _described(kernel, name).items() if key != "sigma"}
-        if name is None or np.ndim(params.get("gamma", 0)):
-            params = {"kernel": kernel}
-        svm = self._estimator(**{"kernel": name} | params | _prices(best))
-        shared = ("solver", "tol", "verbose", "device", "n_jobs")
-        svm.set_params(**{name: getattr(self, name) for name in shared})
-        if (ratio := best.found.point.class_ratio) is not None:
+    def _params_at(self, best: Stage, aim: _Aim, seed: int) -> dict[str, Any]:
+        """The estimator's arguments: those that were tuned, and given ones that are no defaults."""
+        C, epsilon, _, ratio = best.found.point
+        params = {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
+        defaults = self._estimator_class().get_params()
+        given = {name: value for name, value in self._given().items() if value != defaults[name]}
+        if isinstance(given.get("random_state"), np.random.RandomState):
+            given["random_state"] = seed  # a generator would draw other folds for a second fit
+        if ratio is not None:
             root = math.sqrt(ratio)
-            svm.class_weight = dict(zip(self.classes_.tolist(), (root, 1 / root), strict=True))
-            self.best_params_["class_weight"] = svm.class_weight
+            given["class_weight"] = dict(zip(self.classes_.tolist(), (root, 1 / root), strict=True))
         elif aim.balances_fit:
-            svm.class_weight = self.best_params_["class_weight"] = "balanced"
-        return svm
+            given["class_weight"] = "balanced"
+        return params | _kernel_arguments(_kernel_of(best), best.opening.family) | given
 
     def _choices(self) -> list[tuple[Any, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
@@ -236,24 +233,20 @@ class _Tuned(OnDevice):
         return self.best_estimator_.predict(X)
 
 
-def _kernel_of(stage: Stage) -> tuple[Kernel, str | None]:
-    """With plain numbers, and its name unless it is a user's object that scikit-learn lacks."""
-    kernel = jax.tree.map(
+def _kernel_of(stage: Stage) -> Kernel:
+    """With plain numbers."""
+    return jax.tree.map(
         lambda leaf: np.asarray(leaf) if np.ndim(leaf) else float(leaf), stage.found.point.kernel
     )
-    family = stage.opening.family
-    return kernel, family if isinstance(family, str) else NAME_OF.get(type(kernel))
 
 
-def _prices(stage: Stage) -> dict[str, Any]:
-    C, epsilon, *_ = stage.found.point
-    return {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
-
-
-def _described(kernel: Any, name: str | None) -> dict[str, Any]:
-    if name in ("rbf", "exponential"):
-        return {"gamma": kernel.gamma, "sigma": kernel.sigma}
-    return {"kernel": kernel} if name is None else dict(vars(kernel))
+def _kernel_arguments(kernel: Kernel, family: str | Kernel) -> dict[str, Any]:
+    """In scikit-learn's terms, unless it is a user's object of a kind that scikit-learn lacks."""
+    name = family if isinstance(family, str) else NAME_OF.get(type(kernel))
+    if name is None:
+        return {"kernel": kernel}
+    has_sigma = isinstance(kernel, kernels.RBF | kernels.Exponential)
+    return {"kernel": name} | ({"gamma": kernel.gamma} if has_sigma else vars(kernel))  # type: ignore[attr-defined]
 
 
 def _importances(kernel: Any, X: Any, weights: np.ndarray) -> np.ndarray:
@@ -277,7 +270,7 @@ class TunedSVC(ClassifierMixin, _Tuned):
         "probability": ["boolean"],
         "scoring": [StrOptions(set(CLASSIFICATION)), None],
     }
-    _metrics = CLASSIFICATION
+    _metrics, _estimator_class = CLASSIFICATION, SVC
 
     def __init__(
         self,
@@ -301,9 +294,11 @@ class TunedSVC(ClassifierMixin, _Tuned):
     ) -> None:
         keep_arguments(self, locals())
 
-    def _estimator(self, **params: Any) -> SVC:
-        given = {name: getattr(self, name) for name in ("class_weight", "random_state")}
-        return SVC(**params, **given, probability=self._has_probabilities())
+    def _given(self) -> dict[str, Any]:
+        given = super()._given() | {"class_weight": self.class_weight}
+        if self._has_probabilities():
+            return given | {"probability": True, "random_state": self.random_state}
+        return given
 
     def _has_probabilities(self) -> bool:
         return self.probability or self.scoring == "neg_log_loss"
@@ -328,14 +323,12 @@ class TunedSVC(ClassifierMixin, _Tuned):
             return _Aim(balanced, balanced, own, balances_fit=True)
         return aim
 
-    def _finish(self, metric: Metric, verdict: Verdict) -> None:
-        svm, is_binary = self.best_estimator_, len(self.classes_) == 2
+    def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
+        is_binary = len(self.classes_) == 2
         self.threshold_ = verdict.threshold if is_binary else None
-        if metric.reads == "probabilities":
-            if self.class_weight is None:  # tuned weights serve the fit, and are not costs
-                svm._costs = 1.0
-        elif is_binary and self.scoring is not None:
-            svm._move_boundary(verdict.threshold)
+        if metric.reads == "probabilities":  # tuned weights then only serve the fit
+            return {"weights_are_costs": False} if self.class_weight is None else {}
+        return {"threshold": verdict.threshold} if is_binary and self.scoring is not None else {}
 
     def _remedy(self) -> str:
         if self.scoring not in (None, "accuracy") or self.class_weight is not None:
@@ -368,7 +361,7 @@ class TunedSVR(RegressorMixin, _Tuned):
         **_Tuned._parameter_constraints,
         "scoring": [StrOptions(set(REGRESSION)), None],
     }
-    _metrics = REGRESSION
+    _metrics, _estimator_class = REGRESSION, SVR
 
     def __init__(
         self,
@@ -389,6 +382,3 @@ class TunedSVR(RegressorMixin, _Tuned):
         n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
-
-    def _estimator(self, **params: Any) -> SVR:
-        return SVR(**params)

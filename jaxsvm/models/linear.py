@@ -8,13 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Linear
 from jaxsvm.primal import newton
-from jaxsvm.primal.derivative import differentiable
+from jaxsvm.primal.derivative import Solved, differentiable
 from jaxsvm.primal.features import ROWS_PER_LANDMARK, Features
 from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.primal.sharded import Sharded
@@ -22,7 +22,7 @@ from jaxsvm.primal.terms import L1, L2, TubeLoss
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime import backends, meshes
+from jaxsvm.runtime import backends, hosts, meshes
 from jaxsvm.runtime.control import (
     as_arrays,
     bookkeeping,
@@ -110,26 +110,32 @@ def fit_linear(
     if settings.mesh is not None:
         if isinstance(inputs.X, SparseRows):
             raise ValueError("On a mesh, wide sparse rows need LinearSVC or LinearSVR.")
+        hosts.require_same(settings.mesh, (inputs.X, inputs.given))
         terms = meshes.by_rows(terms, settings.mesh)  # the rows that it adds have no price
-    known = lax.stop_gradient(terms) if is_traced(terms) else terms
-    if in_xla := under_jit() or is_traced((known, goal)):
-        watch.refuse_budget()
-    with watch.open("fitting", 1, in_xla), solving_on(settings.mesh):
-        regulariser, point, report = minimise(*known, goal, penalty=penalty, watch=watch)
-    w = point.answer
-    if is_traced(terms):
-        w = differentiable(newton.Problem(*terms, regulariser), point, report.converged)
+
+    def solve(features: Features, loss: TubeLoss, goal: Goal) -> Solved:
+        if in_xla := under_jit() or is_traced((features, loss, goal)):
+            watch.refuse_budget()
+        with watch.open("fitting", 1, in_xla), solving_on(settings.mesh):
+            return minimise(features, loss, goal, penalty=penalty, watch=watch)
+
+    w, report = differentiable(solve, *terms, goal)
     spoiled = library_for(report).where(report.status.code >= Status.OVERFLOW.code, np.nan, 1)
     bias = w[-1] * constant * spoiled.astype(w.dtype)
     return LinearModel(*as_arrays((w[:-1], bias, report)), is_classifier)
 
 
 def tube_loss(name: str, y: Any, prices: Any, epsilon: Any) -> TubeLoss:
-    library = library_for(y)
-    sides = (-library.ones_like(y), library.ones_like(y))
+    library, is_squared = library_for((y, prices)), name.startswith("squared")
     if name in CLASS_LOSSES:
         sides = (library.minimum(y, 0), library.maximum(y, 0))
-    return TubeLoss(y, prices, epsilon, *sides, name.startswith("squared"))
+        return TubeLoss(y, prices, epsilon, *sides, np.ones((), y.dtype), is_squared)
+    # The targets' geometric mean, which a far one hardly moves.
+    shares = (prices > 0) & (y != 0)
+    logs = library.log(library.where(shares, abs(y), 1))
+    unit = library.exp(logs.sum() / library.maximum(shares.sum(), 1).astype(y.dtype))
+    ones = library.ones_like(y)
+    return TubeLoss(y, prices, epsilon, -ones, ones, unit, is_squared)
 
 
 def solving_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
@@ -141,7 +147,7 @@ def solving_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
 @steering
 def minimise(
     features: Any, loss: newton.Loss, goal: Goal, start: Any = None, *, penalty: str, watch: Watch
-) -> tuple[Any, newton.Point, Report]:
+) -> Solved:
     """From a `newton.Start`, if one is given. The first result is the penalty's term."""
     one_of("penalty", penalty, ("l2", "l1"))
     if penalty == "l1" and not getattr(loss, "is_squared", False):

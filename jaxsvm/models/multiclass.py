@@ -276,7 +276,7 @@ def fit_pairs(
     n_classes = 2 if tasks.pairs is None else len(tasks.pairs.counts)
     # Elsewhere each size would be compiled.
     is_eager = not (under_jit() or is_traced((runner.X, tasks, kernels, path, goal, previous)))
-    parts = tasks.by_size() if is_eager and backends.current().is_native else [(None, tasks)]
+    parts: Any = tasks.by_size() if is_eager and backends.current().is_native else [(None, tasks)]
     coef: Any = 0
     per_pair = []
     for numbers_, part in parts:

@@ -4,6 +4,7 @@ The primal solver's multipliers are the QP's β. They are only a start, which th
 finishes and certifies, so the model is the same.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def features_of(X: Matrix) -> Features:
 
 def loss_of(formulation: Formulation, y: Any, weights: Any) -> TubeLoss | None:
     """None for a formulation that the primal solver lacks."""
-    if not isinstance(formulation, CSVC | EpsilonSVR) or np.isinf(formulation.C):
+    if not isinstance(formulation, CSVC | EpsilonSVR) or math.isinf(formulation.C):
         return None
     if isinstance(formulation, CSVC):
         prices = formulation.C * formulation.slack_weights(y, weights)

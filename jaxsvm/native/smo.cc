@@ -21,6 +21,8 @@ constexpr int kStepsPerVariable = 16;
 constexpr double kShrinkMargin = 0.7;
 // Each group is padded to whole vectors.
 constexpr int kLanes = 16;
+// Floats would save so few variables no time, and leave 0.24999998 where the answer is 0.25.
+constexpr int kFewVariables = 64;
 // The most numbers that a pass keeps of Q's rows.
 constexpr int kCacheSize = 1 << 22;
 
@@ -244,7 +246,9 @@ VECTORISED Vector product(const Matrix &K, const Vector &coef) {
 
 VECTORISED int smo(Block &block, double target, int max_steps, bool shrinking) {
   int steps = 0;
-  bool in_floats = true, going = true;
+  int n_movable = 0;
+  for (int i = 0; i < block.size(); ++i) n_movable += block.movable(i);
+  bool in_floats = n_movable > kFewVariables, going = true;
   while (going && steps < max_steps) {
     const BiasBounds bounds(block);
     const double violation = bounds.violation(), margin = shrinking ? kShrinkMargin : kInfinity;

@@ -1,46 +1,162 @@
-"""The derivative of a primal solution: one more solve with the Hessian.
+"""The derivative of a primal solution, from its optimality conditions.
 
-Near a solution, each row and each weight stays on its side of its kink. One that is at a kink is
-held there by a very narrow smoothing, so the optimality condition is a smooth equation in w.
+Near a solution, each row stays on its side of its kink, or at the kink with a β that is free:
+
+    the penalty's slope = Φᵀβ,    the slack of a row at its kink = 0.
+
+A weight at L1's kink is held there by a very narrow smoothing. Both equations are then smooth in w
+and the free β, and their derivative takes a few more solves with the Hessian.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
+from jaxsvm.implicit import partial_jvp
 from jaxsvm.primal.features import Features
+from jaxsvm.primal.hessian import Hessian
 from jaxsvm.primal.newton import Point, Problem, hessian_at
-from jaxsvm.primal.terms import L2, TubeLoss
-from jaxsvm.runtime.control import compiled, xp
+from jaxsvm.primal.terms import L2, Penalty, TubeLoss
+from jaxsvm.runtime.control import compiled, in_float64, is_traced, xp
+from jaxsvm.solvers.report import Report
+from jaxsvm.solvers.settings import Goal
 
-MAX_STEPS = 5000
+MAX_STEPS, MAX_REFINEMENTS = 5000, 20
 ROUGH_WIDTH, ROUGH_REDUCTION = 0.05, 0.03
+
+Linear = Callable[[Array], Array]
+Solved = tuple[Penalty, Point, Report]
+Solve = Callable[[Features, TubeLoss, Goal], Solved]
+
+
+def differentiable(
+    solve: Solve, features: Features, loss: TubeLoss, goal: Goal
+) -> tuple[Array, Report]:
+    """The weights that `solve` finds, with their derivative in all that the two terms hold."""
+    if is_traced((features, loss)):
+        return _with_derivative(solve, features, loss, goal)
+    return _weights(solve, features, loss, goal)
+
+
+def _weights(solve: Solve, features: Features, loss: TubeLoss, goal: Goal) -> tuple[Array, Report]:
+    _, point, report = solve(features, loss, goal)
+    return point.answer, report
+
+
+_with_derivative = jax.custom_jvp(_weights, nondiff_argnums=(0,))
+
+
+@functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
+def _jvp(solve: Solve, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    features, loss, goal = primals
+    terms = (features, loss)
+    # One row on the wrong side of its kink gives the slope of another smooth piece. Float32 cannot
+    # tell the sides apart, which matters less where the loss has a slope there.
+    settle = solve if loss.is_squared else functools.partial(in_float64, solve)
+    penalty, point, report = settle(*lax.stop_gradient(terms), goal._replace(settles=np.True_))
+
+    def weights(terms: tuple[Features, TubeLoss]) -> Array:
+        return _at_solution(Problem(*terms, penalty), point, report.has_derivative)
+
+    changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[:2])]
+    w, change = partial_jvp(weights, terms, changes)
+    zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), report)
+    return (w, report), (change, zeros)
 
 
 @compiled()
-def differentiable(problem: Problem, point: Point, converged: Array) -> Array:
-    """`point.answer`, with its derivative in all that the problem holds."""
-    known, eps = lax.stop_gradient(problem), float(jnp.finfo(point.w.dtype).eps)
-    hessian = hessian_at(known, point.multipliers, point.slope, width=eps**0.4)
+def _at_solution(problem: Problem, point: Point, is_solution: Array) -> Array:
+    """`point.answer`, with the derivative that keeps the optimality conditions."""
     features, loss, _ = problem
     assert isinstance(loss, TubeLoss)
+    known = lax.stop_gradient(problem)
+    hessian, at_kink = _stiff_hessian(known, point), loss.at_kink(point.multipliers)
+    known_loss, size = lax.stop_gradient(loss), len(point.w)
 
-    def gradient(w: Array) -> Array:
-        multipliers = loss.on_same_side(features.times(w), lax.stop_gradient(loss), point, eps**0.4)
+    def conditions(unknowns: Array) -> Array:
+        w, beta = jnp.split(unknowns, [size])
+        moved = loss.change_in_slack(
+            features.times(w) - point.scores, known_loss, point.multipliers
+        )
+        multipliers = point.multipliers
+        if loss.is_squared:
+            multipliers += jnp.where(multipliers != 0, 2 * moved, 0)
+        coef = jnp.where(at_kink, beta, loss.coefficients(multipliers))
         slope = point.slope + hessian.of_penalty * (w - point.w)
-        return slope - features.transposed_times(loss.coefficients(multipliers))
+        held = jnp.where(at_kink, moved, beta)
+        return jnp.concatenate([slope - features.transposed_times(coef), held])
 
-    def solve(times: Any, right: Array) -> Array:
-        def by_conjugate_gradients(times: Any, right: Array) -> Array:
-            step, _ = hessian.solve(right, hessian.preconditioner(), eps**0.75, MAX_STEPS)
-            is_solved = jnp.linalg.norm(times(step) - right) <= eps**0.2 * jnp.linalg.norm(right)
-            return jnp.where(converged & is_solved, step, jnp.nan)
+    def solve(times: Linear, right: Array) -> Array:
+        def refined(times: Linear, right: Array) -> Array:
+            return jnp.where(is_solution, _refined(hessian, at_kink, times, right), jnp.nan)
 
-        return lax.custom_linear_solve(times, right, by_conjugate_gradients, symmetric=True)
+        return lax.custom_linear_solve(times, right, refined, symmetric=True)
 
-    w = lax.custom_root(gradient, point.w, lambda _, w: w, solve)
-    return jnp.where(point.answer == point.w, w, 0)
+    beta = jnp.where(at_kink, known_loss.coefficients(point.multipliers), 0)
+    root = lax.custom_root(conditions, jnp.concatenate([point.w, beta]), lambda _, at: at, solve)
+    return jnp.where(point.answer == point.w, root[:size], 0)
+
+
+def _stiff_hessian(problem: Problem, point: Point) -> Hessian:
+    """With each kink smoothed as narrowly as conjugate gradients can bear."""
+    features, loss, _ = problem
+    assert isinstance(loss, TubeLoss)
+    width = jnp.asarray(jnp.finfo(point.w.dtype).eps ** 0.4, point.w.dtype)
+    if not loss.is_squared:
+        # Relative to a typical price × ‖x‖², by a geometric mean, since features may differ widely.
+        at_kink = loss.at_kink(point.multipliers)
+        squares = features.gram_diagonal(jnp.where(at_kink, loss.prices, 0))[:-1]
+        n_rows, n_used = (
+            jnp.maximum(mask.sum(), 1).astype(width.dtype) for mask in (at_kink, squares > 0)
+        )
+        typical = jnp.exp(jnp.log(jnp.where(squares > 0, squares, 1)).sum() / n_used)
+        width *= typical * n_used / (n_rows * loss.unit)
+    return hessian_at(problem, point.multipliers, point.slope, width)
+
+
+def _refined(hessian: Hessian, at_kink: Array, times: Linear, right: Array) -> Array:
+    """The change of (w, β) whose `times` is `right`, or NaN.
+
+    The smoothed system lets rows leave their kinks a little. Refinement takes that back.
+    """
+    features, eps, size = (
+        hessian.features,
+        float(jnp.finfo(right.dtype).eps),
+        hessian.features.width,
+    )
+    stiffness, inverse = jnp.where(at_kink, hessian.of_loss.diagonal, 0), hessian.preconditioner()
+
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        found, _, _, count = carry
+        force, slip = jnp.split(right - times(found), [size])
+        force -= features.transposed_times(stiffness * slip)
+        step, _ = hessian.solve(force, inverse, eps**0.5, MAX_STEPS)
+        beta = jnp.where(at_kink, -stiffness * (slip + features.times(step)), slip)
+        length = jnp.linalg.norm(step)
+        return (
+            found + jnp.concatenate([step, beta]),
+            length,
+            jnp.maximum(carry[2], length),
+            count + 1,
+        )
+
+    def going(carry: tuple[Array, ...]) -> Array:
+        _, last, longest, count = carry
+        return (count == 0) | ((last > eps**0.5 * longest) & (count < MAX_REFINEMENTS))
+
+    zero = jnp.zeros((), right.dtype)
+    start: tuple[Array, ...] = (jnp.zeros_like(right), zero, zero, jnp.int32(0))
+    found = lax.while_loop(going, refine, start)[0]
+    # Only the first condition is checked, since copies of a row may not all keep their kink.
+    pull = features.transposed_times(jnp.where(at_kink, jnp.abs(found[size:]), 0))
+    error, scale = (right - times(found))[:size], jnp.abs(right[:size]) + jnp.abs(pull)
+    return jnp.where(jnp.linalg.norm(error) <= eps**0.2 * jnp.linalg.norm(scale), found, jnp.nan)
 
 
 def rough_slopes(features: Features, loss: TubeLoss, coef: Any, cotangent: Any) -> tuple[Any, Any]:

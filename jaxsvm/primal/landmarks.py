@@ -1,5 +1,7 @@
 """Nyström's features Φ = K(X, Z) K(Z, Z)^−½, whose inner products approximate the kernel."""
 
+import math
+import time
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,10 @@ from jaxsvm.runtime.control import Record, xp
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
 LEAST_EIGENVALUE = 1e-10
+# The factorisation's share of the time that is left, since each Newton step can cost as much.
+SET_UP_SHARE = 1 / 4
+# So many landmarks take some milliseconds.
+FEWEST_TIMED = 256
 
 
 class Landmarks(Record):
@@ -60,14 +66,44 @@ class Landmarks(Record):
 
 
 def kernel_values(kernel: Kernel, X: Any, Z: Any) -> np.ndarray:
-    """K(X, Z) of a caller's rows, computed in few shapes."""
-    rows, columns = (sizes.padded(np.arange(A.shape[0])) for A in (X, Z))
-    return np.asarray(kernel(X[rows], Z[columns]))[: X.shape[0], : Z.shape[0]]
+    """K(X, Z) of a caller's rows, in squares of one shape, so that no size is compiled anew."""
+
+    def squares(A: Any) -> list[Any]:
+        rows = np.arange(A.shape[0])
+        return [
+            A[np.resize(part, chunks.SQUARE)] for part in np.split(rows, rows[:: chunks.SQUARE][1:])
+        ]
+
+    columns = squares(Z)
+    K = np.block([[np.asarray(kernel(x, z)) for z in columns] for x in squares(X)])
+    return K[: X.shape[0], : Z.shape[0]]
 
 
-def basis_for(kernel: Kernel, Z: Any) -> np.ndarray:
+def basis_for(kernel: Kernel, Z: Any) -> tuple[np.ndarray, float]:
+    """K(Z, Z)^−½, and the typical length of a row of Φ."""
     if not np.isfinite(K := kernel_values(kernel, Z, Z)).all():
         raise ValueError("The kernel overflows on this data. Scale the features.")
     values, vectors = np.linalg.eigh(K)
     kept = values > LEAST_EIGENVALUE * np.abs(values).max()
-    return vectors[:, kept] * values[kept] ** -0.5
+    return vectors[:, kept] * values[kept] ** -0.5, float(
+        np.median(abs(K.diagonal()))
+    ) ** 0.5 or 1.0
+
+
+def affordable(count: int, deadline: float) -> int:
+    """As many of `count` landmarks as there is time to factorise, which cannot be interrupted.
+
+    The time goes as the cube of their number, so it is foretold from ever larger trials.
+    """
+    size = min(count, FEWEST_TIMED)
+    while size < count and deadline < math.inf:
+        trial, started = np.random.default_rng(0).random((size, size)), time.monotonic()
+        np.linalg.eigh(trial)
+        pace = (time.monotonic() - started) / size**3
+        allowed = SET_UP_SHARE * (deadline - time.monotonic())
+        if pace * count**3 <= allowed:
+            break
+        if pace * (2 * size) ** 3 > allowed:
+            return size
+        size *= 2
+    return count

@@ -9,11 +9,13 @@ A squared loss with the L2 penalty needs no smoothing, which leaves Newton's met
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian, blank_preconditioner
 from jaxsvm.primal.pairs import PairLoss
+from jaxsvm.primal.scale import Scale, scale_of
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
 from jaxsvm.problem import chunks
 from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
@@ -35,6 +37,8 @@ SETTLED = 0.1
 NEARLY_WHOLE, MOST_GAP = 0.7, 3
 # Steps in a row that gain nothing, after which a solve is given up.
 MAX_STALLS = 20
+# The relative gap at which it is settled which rows are at a kink.
+SETTLED_GAP = 1e-12
 
 Loss = TubeLoss | CrammerSinger | PairLoss
 
@@ -64,9 +68,9 @@ class Point(NamedTuple):
     slope: Array  # of the penalty
     gradient: Array
     answer: Array  # w, with exact zeros where L1 has them
-    objective: Array  # of `answer`
-    gap: Array  # to the dual objective
+    gap: Array  # from the objective of `answer` to the dual objective
     smoothing_gap: Array  # the part that no Newton step can close
+    scale: Scale
 
 
 class State(NamedTuple):
@@ -93,8 +97,20 @@ def solve(problem: Problem, start: Start, goal: Goal, watch: Watch) -> tuple[Poi
         except chunks.OutOfTimeError:
             return state
 
-    state = repeat(going, step, _begin(problem, start, goal))
-    return state.point, _report(state)
+    try:
+        with chunks.until(watch.last_moment):
+            state = _begin(problem, start, goal)
+    except chunks.OutOfTimeError:
+        return _unstarted(start.w)
+    state = repeat(going, step, state)
+    return state.point, _last_report(state)
+
+
+def _unstarted(w: Array) -> tuple[Point, Report]:
+    """If there is no time even for one pass over the rows."""
+    unknown: Any = np.float64(np.nan)
+    point = Point(*[unknown] * len(Point._fields))._replace(w=w, answer=w)
+    return point, _report(Status.TIME_LIMIT.code, np.int32(0), unknown, unknown)
 
 
 def _slopes(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> tuple[Any, Array]:
@@ -114,31 +130,39 @@ def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Po
     features, loss, penalty = problem
     multipliers, slope = _slopes(problem, smoothing, w, z)
     pull = features.transposed_times(coef := loss.coefficients(multipliers))
-    value = loss.value(z, multipliers)
-    answer, objective = w, penalty.value(w) + value
+    answer, objective = w, penalty.value(w) + loss.value(z, multipliers)
     if isinstance(penalty, L1):
-        answer = xp.where(xp.abs(slope) < 1, 0, w)
-        objective = penalty.value(answer) + loss.value(features.times(answer), None)
-    scale, conjugate = penalty.conjugate(pull)
-    gap = objective - (loss.dual(multipliers, scale) - conjugate)
-    smoothing_gap = value - loss.dual(multipliers, 1.0) + (coef * z).sum()
-    smoothing_gap += penalty.smoothing_gap(w, slope) + xp.abs(objective - penalty.value(w) - value)
-    return Point(w, z, multipliers, slope, slope - pull, answer, objective, gap, smoothing_gap)
+        answer, smooth = xp.where(xp.abs(slope) < 1, 0, w), objective
+        scores, feasible = features.times(answer), 1 / xp.maximum(xp.abs(pull).max(), 1)
+        objective = penalty.value(answer) + loss.value(scores, None)
+        gap = loss.gap(scores, feasible * multipliers) + penalty.gap(answer, feasible * pull)
+        smoothing_gap = penalty.gap(w, slope) + xp.abs(objective - smooth)
+    else:
+        smoothing_gap = loss.gap(z, multipliers)
+        gap = smoothing_gap + penalty.gap(w, pull)
+    # Crammer and Singer's kinks lie between the classes' scores plus 1, which rounds them.
+    scale = scale_of(objective, coef, z, offset=isinstance(loss, CrammerSinger))
+    return Point(w, z, multipliers, slope, slope - pull, answer, gap, smoothing_gap, scale)
 
 
 def _relative_gap(point: Point) -> Array:
-    return xp.maximum(point.gap, 0) / xp.where(point.objective > 0, point.objective, 1)
+    return point.scale.relative(point.gap)
+
+
+def _aim(goal: Goal) -> Array:
+    return xp.where(goal.settles, xp.minimum(goal.tol, SETTLED_GAP), goal.tol)
 
 
 def _judged(goal: Goal, state: State) -> State:
     gap, eps = _relative_gap(state.point), xp.finfo(state.point.w.dtype).eps
+    stalled, spent = state.stalls >= MAX_STALLS, state.steps >= goal.max_iter
     verdicts = {
         Status.INVALID_INPUT: ~goal.valid_input,
-        Status.OVERFLOW: ~xp.isfinite(state.point.gap),
-        Status.SOLVED: gap <= goal.tol,
-        Status.PRECISION_LIMIT: (state.stalls >= MAX_STALLS) & (gap <= eps**0.5),
-        Status.STALLED: state.stalls >= MAX_STALLS,
-        Status.ITERATION_LIMIT: state.steps >= goal.max_iter,
+        Status.OVERFLOW: ~xp.isfinite(state.point.gap + state.point.scale.stake),
+        Status.SOLVED: gap <= xp.where(stalled | spent, goal.tol, _aim(goal)),
+        Status.PRECISION_LIMIT: stalled & (gap <= eps**0.5),
+        Status.STALLED: stalled,
+        Status.ITERATION_LIMIT: spent,
     }
     return state._replace(status=first_status(verdicts))
 
@@ -165,16 +189,18 @@ def _step(problem: Problem, goal: Goal, state: State) -> State:
     w, z = last.w + length * direction, last.scores + length * change
 
     def moved_anchors() -> Smoothing:
-        narrowest = float(xp.finfo(w.dtype).eps) ** 0.4
+        # Scores that hardly differ need a width to match, or the anchors would only creep.
+        eps = float(xp.finfo(w.dtype).eps)
+        narrowest = xp.clip(0.1 * last.scale.spread / problem.loss.unit, eps**0.7, eps**0.4)
         width = xp.maximum(NARROWING * smoothing.width, narrowest)
         width = xp.where(state.steps - smoothing.since <= FEW_STEPS, width, smoothing.width)
         multipliers, slope = _slopes(problem, smoothing, w, z)
         return Smoothing(problem.loss.anchor(multipliers), slope, width, state.steps)
 
     is_settled = (promise <= SETTLED * last.smoothing_gap) & (length >= NEARLY_WHOLE)
-    is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.objective
+    is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.scale.stake
     is_settled = (is_settled & (last.gap <= MOST_GAP * last.smoothing_gap)) | ~is_real
-    is_too_smooth = last.smoothing_gap > 0.3 * goal.tol * last.objective
+    is_too_smooth = last.scale.relative(last.smoothing_gap / 0.3) > _aim(goal)
     smoothing = choose(is_settled & is_too_smooth, [lambda: smoothing, moved_anchors])
     point = _certified(problem, smoothing, w, z)
     stalls = xp.where(is_real | (point.gap < 0.9 * state.least_gap), 0, state.stalls + 1)
@@ -220,10 +246,12 @@ def _line_search(
 
 
 @bookkeeping()
-def _report(state: State) -> Report:
+def _last_report(state: State) -> Report:
     status = xp.where(state.status == Status.RUNNING.code, Status.TIME_LIMIT.code, state.status)
-    solver = Name(xp.int32(SOLVER_NAMES.index("newton")), SOLVER_NAMES)
     violation = xp.abs(state.point.gradient).max()
-    return Report(
-        Name(status, STATUS_NAMES), solver, state.steps, violation, _relative_gap(state.point)
-    )
+    return _report(status, state.steps, violation, _relative_gap(state.point))
+
+
+def _report(status: Any, steps: Any, violation: Array, gap: Array) -> Report:
+    solver = Name(xp.int32(SOLVER_NAMES.index("newton")), SOLVER_NAMES)
+    return Report(Name(status, STATUS_NAMES), solver, steps, violation, gap)

@@ -144,9 +144,14 @@ class PairLoss(Record):
     def coefficients(self, multipliers: PairCurvature) -> Array:
         return multipliers.factor * _less_the_second([slacks.net for slacks in multipliers.sets])
 
-    def dual(self, multipliers: PairCurvature, scale: Any) -> Array:
-        total = multipliers.factor * _less_the_second([slacks.total for slacks in multipliers.sets])
-        return total - self.is_squared * self.price * multipliers.sets[0].squares
+    def gap(self, z: Array, multipliers: PairCurvature) -> Array:
+        """C Σ t (1 − t / h) over the pairs with 0 < t < h, as the rest have none."""
+        if self.is_squared:
+            return xp.zeros((), z.dtype)
+        (wide, narrow), net = multipliers.sets, self.coefficients(multipliers)
+        dual = multipliers.factor * (wide.total - narrow.total)
+        gap = self.price * wide.total - dual + (net * (z - z.mean())).sum()
+        return xp.where((wide.degrees == narrow.degrees).all(), 0, gap)
 
     def curvature(self, multipliers: PairCurvature, width: Array) -> PairCurvature:
         return multipliers

@@ -2,6 +2,9 @@
 
 A term with a kink is smoothed over a `width` about an `anchor`, its last multiplier. That is the
 augmented Lagrangian: as the anchor settles, the smooth problem's solution becomes the exact one.
+
+Each term's `gap` is its share of the duality gap, as a sum of parts that are never negative. The
+difference of the two objectives would lose it in the rounding of one far target.
 """
 
 from typing import Any
@@ -50,13 +53,8 @@ class TubeLoss(_RowLoss):
     epsilon: Array
     lower: Array
     upper: Array
+    unit: Any  # the size of the residuals
     is_squared: bool = static()
-
-    @property
-    def unit(self) -> Array:
-        """The size of the residuals."""
-        size = (self.prices * xp.abs(self.y)).sum() / self.prices.sum()
-        return xp.where(size > 0, size, 1)
 
     def _slack(self, residual: Array) -> Array:
         """With the residual's sign."""
@@ -73,24 +71,26 @@ class TubeLoss(_RowLoss):
             return 2 * self._slack(self.y - z)
         return xp.clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
 
-    def dual(self, multipliers: Array, scale: Any) -> Array:
-        """The loss's part of the dual objective, at `scale` times their coefficients."""
-        linear = multipliers * self.y - self.epsilon * xp.abs(multipliers)
-        each = linear - scale * multipliers**2 / 4 if self.is_squared else linear
-        return scale * (self.prices * each).sum()
+    def gap(self, z: Array, multipliers: Array) -> Array:
+        slack = self._slack(residual := self.y - z)
+        within = xp.where(slack != 0, xp.clip(residual, -self.epsilon, self.epsilon), residual)
+        of_tube = self.epsilon * xp.abs(multipliers) - multipliers * within
+        if self.is_squared:
+            return (self.prices * ((slack - multipliers / 2) ** 2 + of_tube)).sum()
+        return (self.prices * (slack * (xp.sign(slack) - multipliers) + of_tube)).sum()
 
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
         if self.is_squared:
             return Curvature(xp.where(multipliers != 0, 2 * self.prices, 0))
-        is_at_kink = (multipliers != 0) & (xp.abs(multipliers) < 1)
-        return Curvature(xp.where(is_at_kink, self.prices / width, 0))
+        return Curvature(xp.where(self.at_kink(multipliers), self.prices / width, 0))
 
-    def on_same_side(self, z: Array, known: "TubeLoss", point: Any, width: float) -> Array:
-        """The multipliers near a `point` of the `known` loss, if no row crosses a kink."""
-        side = xp.sign(point.multipliers)
-        moved = (self.y - known.y) - (z - point.scores) - side * (self.epsilon - known.epsilon)
-        stiffness = known.curvature(point.multipliers, width * known.unit).diagonal
-        return point.multipliers + stiffness / xp.where(known.prices > 0, known.prices, 1) * moved
+    def at_kink(self, multipliers: Array) -> Array:
+        is_between = (multipliers != 0) & (xp.abs(multipliers) < 1)
+        return is_between & (self.prices > 0) & (not self.is_squared)
+
+    def change_in_slack(self, change: Array, known: "TubeLoss", multipliers: Array) -> Array:
+        """From that of a `known` loss, if the scores `change` and no row crosses a kink."""
+        return (self.y - known.y) - change - xp.sign(multipliers) * (self.epsilon - known.epsilon)
 
 
 class CrammerSinger(_RowLoss):
@@ -108,8 +108,9 @@ class CrammerSinger(_RowLoss):
     def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
         return self.y - _onto_simplex(self.y - anchor + (z + 1 - self.y) / width)
 
-    def dual(self, multipliers: Array, scale: Any) -> Array:
-        return scale * (self.prices * self.y * multipliers).sum()
+    def gap(self, z: Array, multipliers: Array) -> Array:
+        behind = (z - self.y).max(axis=1, keepdims=True) - (z - self.y)
+        return (self.prices * (self.y - multipliers) * behind).sum()
 
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
         is_used = multipliers < self.y
@@ -137,12 +138,9 @@ class L2(Record):
     def curvature(self, slope: Array, width: Array) -> Array:
         return xp.ones_like(slope)
 
-    def conjugate(self, pull: Array) -> tuple[Any, Array]:
-        """A factor that makes Φᵀβ feasible, and what the dual objective then loses."""
-        return 1.0, self.value(pull)
-
-    def smoothing_gap(self, w: Array, slope: Array) -> Any:
-        return 0.0
+    def gap(self, w: Array, pull: Array) -> Array:
+        """`pull` is Φᵀβ."""
+        return self.value(w - pull)
 
 
 class L1(Record):
@@ -160,11 +158,9 @@ class L1(Record):
         """Off the kink it has none, and a little keeps Newton's system solvable."""
         return xp.where(xp.abs(slope) < 1, 1 / width, width) / self.units
 
-    def conjugate(self, pull: Array) -> tuple[Any, Array]:
-        return 1 / xp.maximum(xp.abs(pull).max(), 1), xp.zeros((), pull.dtype)
-
-    def smoothing_gap(self, w: Array, slope: Array) -> Any:
-        return self.value(w) - (w * slope).sum()
+    def gap(self, w: Array, pull: Array) -> Array:
+        """For a `pull` within ±1."""
+        return (w * (xp.sign(w) - pull)).sum()
 
 
 Penalty = L1 | L2

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, as_matrix, shared_copy, stored_values
-from jaxsvm.runtime import meshes, process
+from jaxsvm.runtime import hosts, meshes, process
 from jaxsvm.runtime.control import in_numpy, is_traced, library_for, sums_at
 
 
@@ -35,6 +35,7 @@ class Inputs:
             )
         process.enter()
         self.traced_checks: list[Array] = []
+        self.given: list[object] = [kernel]  # every argument but X that has been checked
         self.kernel, self.X = jax.tree.map(_own, kernel), as_matrix(X, "X")
         self.n_rows, n_features = self.X.shape
         if isinstance(kernel, Precomputed) and self.n_rows != n_features:
@@ -67,7 +68,8 @@ class Inputs:
         array = np.asarray(value)
         if array.dtype.kind not in "fiub":
             raise ValueError(f"{name} must be numeric, got values of type {array.dtype}.")
-        return array.astype(self.X.dtype)
+        self.given.append(array := array.astype(self.X.dtype))
+        return array
 
     def per_row(self, name: str, value: Any) -> Array:
         vector = self._numbers(name, value)
@@ -128,7 +130,8 @@ class Inputs:
         return totals
 
     def on_device(self, mesh: Mesh | None = None) -> Matrix:
-        """X, moved once."""
+        """X, moved once. Every host of a mesh must have been given the same."""
+        hosts.require_same(mesh, (self.X, self.given))
         if not in_numpy():
             return meshes.replicate(_own(self.X), mesh)
         # XLA reads a kernel matrix many times, and would copy one that is not aligned each time.

@@ -51,6 +51,10 @@ class Record:
     """A frozen dataclass that is a pytree. An Equinox module takes 50 times as long to make."""
 
     def __init_subclass__(cls) -> None:
+        # JAX compares two such trees by their fields alone, so `jit` could run one class's code
+        # for another. A static field that holds the class tells them apart.
+        cls.__annotations__ = cls.__annotations__ | {"record_class": type}
+        cls.record_class = static(default=cls, kw_only=True, repr=False)  # type: ignore[attr-defined]
         jax.tree_util.register_dataclass(dataclasses.dataclass(cls, frozen=True, eq=False))
 
 
@@ -257,7 +261,7 @@ def map_in_batches(
     n_batches = -(-count // (most * n_devices))
     size = -(-count // (n_batches * n_devices)) * n_devices
     indices = np.resize(np.arange(count), (n_batches, size))
-    items = jax.tree.map(jnp.asarray if traced else np.asarray, items)
+    items = jax.tree.map(lambda leaf: (jnp if traced else np).asarray(leaf), items)
 
     def of_batch(batch: Array) -> T:
         return function(jax.tree.map(lambda leaf: leaf[batch], items))
@@ -300,6 +304,24 @@ def one_at_a_time(function: Callable[..., T], *args: Any) -> T:
     if is_traced(args):
         return jax.custom_batching.sequential_vmap(function)(*args)
     return function(*args)
+
+
+def in_float64(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)` in float64, enabled or not, rounded back to float32 if that is what came.
+
+    It has no derivative. Without float64 JAX could not batch it, so `vmap` takes it in turn.
+    """
+
+    def converted(tree: S, old: type, new: type) -> S:
+        return jax.tree.map(lambda leaf: leaf.astype(new) if leaf.dtype == old else leaf, tree)
+
+    def widened(*args: Any) -> T:
+        with jax.enable_x64(True):
+            found = function(*converted(args, np.float32, np.float64))
+            return converted(converted(found, np.float64, np.float32), np.int64, np.int32)
+
+    is_single = any(leaf.dtype == np.float32 for leaf in jax.tree.leaves(args))
+    return one_at_a_time(widened, *args) if is_single else function(*args)
 
 
 @jax.custom_batching.custom_vmap

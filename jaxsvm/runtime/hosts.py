@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxsvm.runtime.control import is_traced
 from jaxsvm.runtime.meshes import replicate, row_sharding
 
 T = TypeVar("T")
@@ -29,6 +30,28 @@ def from_every_host(mesh: Mesh | None, compute: Callable[[], T]) -> list[T]:
     if error_found := next((one for one in results if isinstance(one, ValueError)), None):
         raise error_found
     return results
+
+
+def require_same(mesh: Mesh | None, data: object) -> None:
+    """For work that is split on the understanding that each host was given all of `data`."""
+    if mesh is None or not mesh.is_multi_process:
+        return
+    import joblib  # slow to import, and one host does without it
+
+    # Traced values are not known yet, and an array that spans the hosts is one array.
+    own = [
+        np.ascontiguousarray(leaf) if isinstance(leaf, np.ndarray | jax.Array) else leaf
+        for leaf in jax.tree.leaves(data)
+        if not is_traced(leaf) and getattr(leaf, "is_fully_addressable", True)
+    ]
+    with jax.ensure_compile_time_eval():
+        checksums = from_every_host(mesh, lambda: list(map(joblib.hash, own)))
+    if any(checksum != checksums[0] for checksum in checksums):
+        raise ValueError(
+            "The hosts were given different rows, targets, weights or parameters, and this fit "
+            "needs the same on each. Only the linear, landmark and ranking estimators take a share "
+            "of the rows from each host."
+        )
 
 
 def _owners(mesh: Mesh) -> np.ndarray:

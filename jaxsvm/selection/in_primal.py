@@ -32,7 +32,11 @@ def if_quicker(objective: Objective, X: Matrix) -> Objective:
     suits = wide.suits_primal(start.kernel, X, tasks.size, objective.settings)
     if not suits or tasks.splits.shape[1] > MOST_SPLITS or under_jit() or is_traced((objective, X)):
         return objective
-    return objective if np.isinf(start.C) else InPrimal(**vars(objective))
+    if np.isinf(start.C):
+        return objective
+    return InPrimal(
+        objective.study, objective.space, objective.goal, objective.pooling, objective.settings
+    )
 
 
 @dataclasses.dataclass

@@ -12,6 +12,7 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.models.fit import settings_for
 from jaxsvm.models.offsets import without_offset
 from jaxsvm.models.runner import Runner
+from jaxsvm.runtime import hosts
 from jaxsvm.runtime.control import compiled, is_traced, library_for, under_jit
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
@@ -84,6 +85,7 @@ def sweep(
     # Rising, since a small C is quick and leads to the next.
     order = xp.argsort(values)
     path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
+    hosts.require_same(settings.mesh, (inputs.X, study.tasks, kernels, path))
     runner = Runner(without_offset(kernels[0], inputs.on_device()), study.tasks, settings, watch)
     traced = under_jit() or is_traced((study, runner.X, kernels, path, goal))
     with watch.open("sweeping", len(kernels) * len(values) * study.tasks.splits.size, traced):

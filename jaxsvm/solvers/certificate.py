@@ -22,6 +22,10 @@ ROUNDING_MARGIN = 1000
 # The true error can be several times the estimate, and then noise passes for a gain. So within that
 # margin, gains count for only this many rounds after the violation last fell.
 MAX_LEVEL_ROUNDS = 30
+# Settling aims at this `tol`, or at so many times the rounding error, and ends after fewer stalls.
+SETTLED_TOL, SETTLED_ROUNDINGS, MAX_SETTLING_STALLS = 1e-9, 4, 2
+# A problem this small, such as one worked by hand, is always settled, which costs it nothing.
+FEW_ROWS = 32
 # Free variables, and others, from which each group's bias is estimated if there is no time for all.
 BIAS_SAMPLE = 128
 
@@ -112,6 +116,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     violation = constraints.violation(beta, residual)
     tol, relative_tol = qp.tolerances(goal.tol, residual, bias)
     rounding = qp.rounding(beta) + _rounding_of(qp.linear)
+    aim = xp.where(_settles(qp, goal), _settled_tol(tol / goal.tol, tol, rounding), tol)
     near_rounding = violation <= ROUNDING_MARGIN * rounding
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
     futile = near_rounding & ((tol < rounding) | (state.level_rounds >= MAX_LEVEL_ROUNDS))
@@ -120,25 +125,28 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     stalls = xp.where(progress, 0, state.stalls + 1)
     iterations = state.iterations + proposal.steps
 
-    target = xp.maximum(tol, rounding)
-    # A residual with more drift than this is computed afresh in the next round.
-    reached = (violation <= target) & (drift <= xp.maximum(0.1 * tol, rounding))
-    stalled = stalls >= MAX_STALLS
-    ended = reached | (stalled & near_rounding)
+    def reaches(tol: Array) -> Array:
+        # A residual with more drift than this is computed afresh in the next round.
+        return (violation <= xp.maximum(tol, rounding)) & (drift <= xp.maximum(0.1 * tol, rounding))
+
+    stalled, spent = stalls >= MAX_STALLS, iterations >= goal.max_iter
+    # Past `tol` the point is solved already, so settling is given up sooner.
+    gives_up = spent | (stalls >= MAX_SETTLING_STALLS)
+    ended = reaches(aim) | (reaches(tol) & gives_up) | (stalled & near_rounding)
     verdicts = {
         Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(axis=0),
         Status.NOT_SEPARABLE: unbounded,
         Status.SOLVED: ended & (xp.maximum(violation, xp.maximum(rounding, drift)) <= relative_tol),
         Status.PRECISION_LIMIT: ended,
         Status.STALLED: stalled,
-        Status.ITERATION_LIMIT: iterations >= goal.max_iter,
+        Status.ITERATION_LIMIT: spent,
     }
     return State(
         beta=beta,
         residual=residual,
         bias=bias,
         violation=violation,
-        target=target,
+        target=xp.maximum(aim, rounding),
         status=first_status(verdicts),
         iterations=iterations,
         rounds=state.rounds + 1,
@@ -150,11 +158,19 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     )
 
 
+def _settles(qp: QP, goal: Goal) -> Array:
+    return goal.settles | (qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS)
+
+
+def _settled_tol(unit: Array, tol: Array, rounding: Array) -> Array:
+    return xp.minimum(tol, xp.maximum(SETTLED_TOL * unit, SETTLED_ROUNDINGS * rounding))
+
+
 def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
     """The last state of a solve in NumPy that has no time for `certify`."""
     out_of_time = state._replace(status=np.asarray(Status.TIME_LIMIT.code))  # type: ignore[arg-type]
     # Only SMO, which tracks its residual, is sure to have improved on the last point.
-    if state.rounds > 0 and np.isinf(proposal.residual).all():
+    if state.rounds > 0 and xp.isinf(proposal.residual).all():
         return out_of_time
     constraints = qp.constraints
     beta, sampled = constraints.project(proposal.beta), xp.zeros(qp.size, bool)

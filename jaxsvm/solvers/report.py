@@ -9,6 +9,9 @@ from jax import Array
 
 from jaxsvm.runtime.control import is_traced, xp
 
+# A relative duality gap far under what the default `tol` leaves.
+NEGLIGIBLE_GAP = 1e-7
+
 
 class Status(enum.IntEnum):
     RUNNING = 0
@@ -93,6 +96,15 @@ class Report(NamedTuple):
     def usable(self) -> Array:
         """Whether the point is as near the solution as was asked, or as rounding allows."""
         return self.converged | (self.status == "precision limit")
+
+    @property
+    def has_derivative(self) -> Array:
+        """A `tol` that rounding forbids does not take it from a point that is all but exact."""
+        return self.converged | (self.usable & (self.duality_gap <= NEGLIGIBLE_GAP))
+
+    def ended_by(self, status: Status) -> "Report":
+        code: Any = np.asarray(status.code)
+        return self._replace(status=Name(code, STATUS_NAMES))
 
 
 def imported_report(shape: tuple[int, ...]) -> Report:

@@ -41,6 +41,8 @@ class Goal(NamedTuple):
     shrinking: Any
     one_of_many: Any  # whether enough solves will follow to repay compiling a Newton block
     valid_input: Any  # false if a traced argument was bad
+    # Whether to go on past `tol` until rounding, so that it is settled which variables are free.
+    settles: Any = np.False_
 
 
 @dataclasses.dataclass(frozen=True)

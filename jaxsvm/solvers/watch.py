@@ -130,7 +130,11 @@ class Follower:
 
     def __call__(self, violation: Array) -> bool:
         """Note the violation between a solver's steps, and say whether there is time to go on."""
-        if self.watch.bar is not None and not is_traced(violation) and np.isfinite(violation).all():
+        if (
+            self.watch.bar is not None
+            and not is_traced(violation)
+            and np.isfinite(np.asarray(violation)).all()
+        ):
             self._show(float(violation.max()), float(self.tol))
         return self.watch.in_time and not self.gave_up
 

@@ -1,6 +1,7 @@
 """`max_time`, on a clock that the tests move."""
 
 import time
+import warnings
 
 import jax
 import numpy as np
@@ -109,3 +110,22 @@ def test_plain_grad_has_a_clock_and_jit_has_none(fit):
     for transformed in (jax.jit(lambda C: size(C[0], 600)), jax.vmap(lambda C: size(C, 600))):
         with pytest.raises(ValueError, match="needs a clock"):
             transformed(np.ones(1))
+
+
+@pytest.mark.parametrize(("max_time", "n_landmarks"), [(40.0, 512), (400.0, 1200)])
+def test_only_as_many_landmarks_are_factorised_as_there_is_time_for(charge, max_time, n_landmarks):
+    rows, y = classes(n=1200)
+    spent = charge(np.linalg, "eigh", lambda matrix: (len(matrix) / 300) ** 3)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        svm = jaxsvm.NystromSVC(n_landmarks=1200, max_time=max_time).fit(rows, y)
+    assert (len(svm.landmarks_), sum(spent) < max_time) == (n_landmarks, True)
+    assert ["time limit" in str(one.message) for one in caught] == [True] * (n_landmarks < 1200)
+    assert svm.score(rows, y) > 0.8
+
+
+def test_a_first_pass_over_the_landmarks_gives_up_too(charge, monkeypatch):
+    monkeypatch.setattr("jaxsvm.estimators.shares.STORED_NUMBERS", 0)
+    charge(np.linalg, "eigh", lambda _: 10.0)
+    with pytest.warns(ConvergenceWarning, match="no time to certify"):
+        svm = jaxsvm.NystromSVC(n_landmarks=20, max_time=5).fit(X, Y)
+    assert not svm.decision_function(X).any()

@@ -4,6 +4,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 from scipy import sparse
 
 import jaxsvm
@@ -46,6 +47,25 @@ def refusal(mesh, is_spoiled):
         return str(error)
 
 
+def refuses_other_data(mesh, nudge):
+    """`nudge` is 0 on one host alone."""
+    rows, weights, rbf = X.copy(), np.ones(len(Y)), kernels.RBF(1.0)
+    rows[5, 1], weights[7] = rows[5, 1] + nudge, 1 + nudge
+    fits = [
+        lambda: jaxsvm.SVC(device=mesh).fit(rows, Y),
+        lambda: jaxsvm.SVR(device=mesh).fit(X, rows[:, 1]),
+        lambda: jaxsvm.SVC(device=mesh).fit(X[int(nudge) :], Y[int(nudge) :]),
+        lambda: jaxsvm.fit_svc(rbf, X, Y, sample_weight=weights, mesh=mesh),
+        lambda: jax.jit(lambda C: jaxsvm.fit_svc(rbf, rows, Y, C, mesh=mesh).bias)(1.0),
+        lambda: jaxsvm.fit_linear(rows, Y, mesh=mesh),
+        lambda: jaxsvm.sweep([rbf], X, Y, [1.0, 2.0], seed=int(nudge), mesh=mesh),
+        lambda: jaxsvm.SweepCV(jaxsvm.SVC(device=mesh), {"C": [1, 2]}).fit(rows, Y),
+    ]
+    for fit in fits:
+        with pytest.raises(ValueError, match="hosts were given different rows"):
+            fit()
+
+
 if __name__ == "__main__":
     port, number, output = sys.argv[1:]
     address = f"127.0.0.1:{port}"
@@ -54,5 +74,6 @@ if __name__ == "__main__":
     both = jax.make_mesh((jax.device_count(),), ("hosts",))
     assert (both.size, len(both.local_devices)) == (2, 1)
     assert refusal(both, is_spoiled=number == "1").startswith("On host 1: Input X contains NaN")
+    refuses_other_data(both, float(number))
     half = primal_fits(both, slice(0, 50) if number == "0" else slice(50, None))
     np.savez(output, large_fit=large_fit(both), sweep=sweep(both), primal_fits=half)

@@ -1,5 +1,7 @@
 """The choice of a kernel, and of a metric to aim at."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.svm
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, get_scorer, pairwise
+from sklearn.metrics import accuracy_score, f1_score, get_scorer, pairwise
 from sklearn.model_selection import (
     KFold,
     LeaveOneOut,
@@ -90,8 +92,8 @@ def test_best_score_is_the_metric_of_libsvms_held_out_scores(scoring):
     # The folds' first rows are of both classes.
     rows, y = (np.roll(part, -1, axis=0) for part in rare(ROWS, spread=0.9))
     tuned = TunedSVC(scoring=scoring, cv=FOLDS, tol=1e-7).fit(rows, y)
-    params = {name: value for name, value in tuned.best_params_.items() if name != "sigma"}
-    peer = sklearn.svm.SVC(**params, tol=1e-8)
+    params = {name: value for name, value in tuned.best_params_.items() if name != "threshold"}
+    peer = sklearn.svm.SVC(**params | {"tol": 1e-8})
     scores = cross_val_predict(peer, rows, y, cv=FOLDS, method="decision_function")
     scorer, is_ranking = get_scorer(scoring), scoring in ("roc_auc", "average_precision")
     output = scores if is_ranking else 1 * (scores > tuned.threshold_)
@@ -105,8 +107,8 @@ def test_best_score_is_the_metric_of_libsvms_held_out_scores(scoring):
 def test_best_score_of_a_regression(scoring):
     rows, y = curve()
     tuned = TunedSVR(scoring=scoring, cv=FOLDS, tol=1e-7, max_steps=2).fit(rows, y)
-    params = {name: value for name, value in tuned.best_params_.items() if name != "sigma"}
-    found = cross_val_predict(sklearn.svm.SVR(**params, tol=1e-8), rows, y, cv=FOLDS)
+    peer = sklearn.svm.SVR(**tuned.best_params_ | {"tol": 1e-8})
+    found = cross_val_predict(peer, rows, y, cv=FOLDS)
     scorer = get_scorer(scoring or "r2")
     assert_allclose(tuned.best_score_, scorer._sign * scorer._score_func(y, found), rtol=1e-4)
 
@@ -155,10 +157,26 @@ def test_a_threshold_leaves_the_probabilities_and_ignores_the_names():
     tuner = TunedSVC(scoring="f1", tol=1e-8)
     plain, calibrated = (clone(tuner).set_params(probability=p).fit(rows, y) for p in (False, True))
     assert_array_equal(calibrated.predict(rows), plain.predict(rows))
-    unmoved = clone(calibrated.best_estimator_).fit(rows, y)
+    unmoved = clone(calibrated.best_estimator_).set_params(threshold=None).fit(rows, y)
     assert_allclose(calibrated.predict_proba(rows), unmoved.predict_proba(rows), atol=1e-9)
     names = np.array(["good", "bad"])
     assert_array_equal(tuner.fit(rows, names[y]).predict(rows), names[plain.predict(rows)])
+
+
+def test_tuning_never_changes_the_warning_filters():
+    """They are the whole process's, and a change on one thread can outlast it."""
+    seen = []
+
+    def accuracy(*arguments, **keywords):
+        seen.append(list(warnings.filters))
+        return accuracy_score(*arguments, **keywords)
+
+    class Spy(TunedSVC):
+        _metrics = {"accuracy": TunedSVC._metrics["accuracy"]._replace(function=accuracy)}  # noqa: RUF012
+
+    TunedSVC(max_steps=0).fit(X, Y)  # its imports may add filters
+    Spy(max_steps=0).fit(X, Y)
+    assert seen == [warnings.filters] * len(seen) != []
 
 
 def test_the_best_threshold_of_two_normal_classes():

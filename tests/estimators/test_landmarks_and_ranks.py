@@ -6,6 +6,9 @@ import sklearn.svm
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.kernel_approximation import Nystroem
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
 from jaxsvm.estimators import shares
@@ -23,11 +26,12 @@ def test_landmarks_give_a_linear_model_of_nystroems_features(name, in_tiles, mon
     ours = getattr(jaxsvm, f"Nystrom{name}")(gamma=0.4, C=2, n_landmarks=25, tol=1e-12).fit(X, y)
     features = Nystroem(gamma=0.4, n_components=25).fit(ours.landmarks_).transform
     shared = {key: getattr(ours, key) for key in ("C", "loss", "epsilon") if hasattr(ours, key)}
-    peer = getattr(sklearn.svm, f"Linear{name}")(tol=1e-12, dual=False, **shared).fit(
-        features(X), y
-    )
+    peer = getattr(sklearn.svm, f"Linear{name}")(tol=1e-12, dual=False, intercept_scaling=10)
+    centre = np.sort(y)[len(y) // 2 - 1] if name == "SVR" else 0
+    peer.set_params(**shared).fit(features(X), y - centre)
     method = "decision_function" if name == "SVC" else "predict"
-    assert_allclose(getattr(ours, method)(NEW), getattr(peer, method)(features(NEW)), atol=1e-5)
+    expected = getattr(peer, method)(features(NEW)) + centre
+    assert_allclose(getattr(ours, method)(NEW), expected, atol=1e-5)
 
 
 def test_wide_sparse_rows_in_tiles_equal_their_dense_form(monkeypatch):
@@ -77,8 +81,40 @@ def test_the_score_counts_a_tied_pair_as_half():
 
 @pytest.mark.parametrize(
     ("groups", "message"),
-    [(np.arange(128), "No query has two"), ([1, 2], "inconsistent"), ([None] * 128, "one query")],
+    [
+        (None, "needs groups"),
+        (np.arange(128), "No query has two"),
+        ([1, 2], "inconsistent"),
+        ([None] * 128, "one query"),
+    ],
 )
 def test_bad_queries(groups, message):
     with pytest.raises(ValueError, match=message):
         jaxsvm.RankSVM().fit(*curve(), groups)
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+@pytest.mark.parametrize("search", [jaxsvm.SweepCV, GridSearchCV])
+def test_a_search_fits_and_scores_within_queries(search, in_pipeline):
+    (X, y), folds = curve(), GroupKFold(2)
+    y = y + 10 * (QUERIES == "a")  # across queries, this would decide
+    svm = jaxsvm.RankSVM()
+    estimator = make_pipeline(StandardScaler(with_std=False), svm) if in_pipeline else svm
+    found = search(estimator, {"ranksvm__C" if in_pipeline else "C": [1.0]}, cv=folds)
+    with sklearn.config_context(enable_metadata_routing=search is GridSearchCV):
+        found.fit(X, y, groups=QUERIES)
+        assert found.score(X, y, groups=QUERIES) == svm.fit(X, y, QUERIES).score(X, y, QUERIES)
+    by_hand = [
+        svm.fit(X[train], y[train], QUERIES[train]).score(X[test], y[test], QUERIES[test])
+        for train, test in folds.split(X, y, QUERIES)
+    ]
+    assert_allclose(found.best_score_, np.mean(by_hand))
+    assert not sklearn.get_config()["enable_metadata_routing"]
+
+
+def test_lost_queries_are_an_error():
+    X, y = curve()
+    with pytest.raises(ValueError, match="needs groups"):
+        jaxsvm.RankSVM().fit(X, y, QUERIES).score(X, y)
+    with pytest.raises(ValueError, match="needs groups"):
+        GridSearchCV(jaxsvm.RankSVM(), {"C": [1.0]}, cv=GroupKFold(2)).fit(X, y, groups=QUERIES)

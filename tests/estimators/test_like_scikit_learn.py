@@ -88,6 +88,40 @@ def test_same_scores_and_attributes(name, k, kernel, form):
     assert hasattr(ours, "coef_") == (kernel == "linear")
 
 
+def test_a_few_rows_come_out_exact():
+    """By hand: the rows (−1, −1) and (1, 1) lie on the margins of w = (½, ½)."""
+    X, y = [[-2, -1], [-1, -1], [-1, -2], [1, 1], [1, 2], [2, 1]], [1, 1, 1, 2, 2, 2]
+    svm = jaxsvm.SVC(kernel="linear").fit(X, y)
+    assert (svm.dual_coef_.tolist(), svm.intercept_.tolist()) == ([[-0.25, 0.25]], [0])
+    for name in NAMES:
+        X, y = (part[:20] for part in data_for(name))
+        ours, exact = (getattr(jaxsvm, name)(tol=tol).fit(X, y) for tol in (1e-3, 1e-13))
+        assert_allclose(scores(ours, NEW), scores(exact, NEW), atol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "exponential", "laplacian"])
+def test_a_gamma_for_each_feature_scales_the_features(kernel):
+    (X, y), gammas = classes(), np.array([2.0, 0.1, 0.0])
+    scales = gammas**0.5 if kernel == "rbf" else gammas
+    each, one = (jaxsvm.SVC(kernel=kernel, gamma=g, tol=1e-8) for g in (list(gammas), 1.0))
+    expected = one.fit(X * scales, y).decision_function(NEW * scales)
+    assert_allclose(each.fit(X, y).decision_function(NEW), expected, atol=1e-6)
+    for bad in ({"gamma": [1, 2]}, {"gamma": [1, -1, 1]}, {"kernel": "poly"}):
+        with pytest.raises(ValueError, match="gamma for each feature needs"):
+            clone(each).set_params(**bad).fit(X, y)
+
+
+def test_a_threshold_moves_the_boundary_also_in_a_search():
+    X, y = classes()
+    svm = jaxsvm.SVC(threshold=0.7, tol=1e-8)
+    expected = sklearn.svm.SVC(tol=1e-8).fit(X, y).decision_function(NEW) - 0.7
+    assert_allclose(svm.fit(X, y).decision_function(NEW), expected, atol=1e-5)
+    swept = jaxsvm.SweepCV(svm, {"C": [1.0]}, cv=2).fit(X, y)
+    assert swept.best_score_ == cross_val_score(svm, X, y, cv=2).mean()
+    with pytest.raises(ValueError, match="threshold is for two classes, and y has 3"):
+        svm.fit(*classes(3))
+
+
 def test_every_way_to_give_a_kernel():
     X, y = classes(3)
     expected = sklearn.svm.SVC(gamma=0.5, tol=1e-8).fit(X, y).decision_function(NEW)
@@ -189,8 +223,10 @@ def test_a_large_fit_and_its_prediction_share_their_products(compilations):
     assert compilations.count("jit(prepare_whole)") == 1
 
 
-def test_26_classes_compile_the_solver_at_most_once(compilations):
+def test_26_classes_compile_the_solver_once(compilations):
     X, y = classes(26, n=260, spread=0.05)
+    jax.clear_caches()  # or an earlier test's code could serve
     svm = jaxsvm.SVC(C=10, solver="smo").fit(X, y)
-    assert compilations.count("jit(_sweep)") <= 1
+    assert compilations.count("jit(solves)") == 1, "one batch takes all 325 pairs"
+    assert max(map(compilations.count, compilations)) <= 2
     assert_array_equal(svm.predict(X), sklearn.svm.SVC(C=10, break_ties=True).fit(X, y).predict(X))

@@ -121,13 +121,23 @@ def test_same_defaults(name):
     assert theirs.items() <= getattr(jaxsvm, name)().get_params().items()
 
 
+class OneQuery(jaxsvm.RankSVM):
+    """scikit-learn's checks give no queries."""
+
+    def fit(self, X, y):
+        return super().fit(X, y, np.zeros(np.asarray(y).shape[:1]))
+
+    def score(self, X, y):
+        return super().score(X, y, np.zeros(len(y)))
+
+
 @parametrize_with_checks(
     [
         jaxsvm.LinearSVC(),
         jaxsvm.LinearSVR(),
         jaxsvm.NystromSVC(),
         jaxsvm.NystromSVR(),
-        jaxsvm.RankSVM(),
+        OneQuery(),
     ]
 )
 def test_estimator_checks(estimator, check):

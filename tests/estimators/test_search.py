@@ -53,7 +53,8 @@ def test_tuning_beats_the_default_at_any_scale():
     assert tuned.best_loss_ == min(record["loss"] for record in tuned.history_)
     assert TunedSVC(random_state=1).fit(X, Y).history_ == tuned.history_
     params = tuned.best_params_
-    assert_allclose(params["gamma"], 0.5 / params["sigma"] ** 2)
+    best = min(tuned.history_, key=lambda record: record["loss"])
+    assert_allclose(params["gamma"], 0.5 / best["sigma"] ** 2)
     peer = sklearn.svm.SVC(C=params["C"], gamma=params["gamma"]).fit(X, Y)
     assert_allclose(tuned.decision_function(X), peer.decision_function(X), atol=0.02)
     for scale in (1e-6, 1e6):
@@ -75,7 +76,7 @@ def test_regression_in_the_targets_own_units():
     small, large = (TunedSVR(tol=1e-8 * unit).fit(rows, unit * y) for unit in (1, 1e5))
     assert small.score(new, new_y) > jaxsvm.SVR().fit(rows, y).score(new, new_y)
     assert_allclose(large.best_loss_, 1e10 * small.best_loss_, rtol=1e-3)
-    assert {"C", "epsilon", "gamma", "sigma"} == set(large.best_params_)
+    assert {"C", "epsilon", "kernel", "gamma", "tol"} == set(large.best_params_)
 
 
 def test_discrete_choices_in_a_pipeline():
