@@ -15,13 +15,20 @@ XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/in
 WARNINGS = -Wall -Wextra -Wshadow=local -Werror
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test lint sanitize gpu gpu-check
+.PHONY: demo test test-oldest lint sanitize gpu gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsvm tune data/bcw.csv
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# With each dependency at the floor that pyproject.toml declares. Use Python 3.11.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-oldest/floors.txt
+	.venv-oldest/bin/python -m pip install --quiet --no-compile --editable . pytest -r .venv-oldest/floors.txt
+	.venv-oldest/bin/python -m pytest tests/core tests/test_agreement.py
 
 # On a machine with an NVIDIA GPU. DATA is a folder of the benchmarks' sets, and may be left out.
 gpu: $(VENV)/installed-dev
