@@ -40,7 +40,7 @@ _MODULE_OF = {
     "load": "io.saving",
     "TunedSVC": "estimators.tuned",
     "TunedSVR": "estimators.tuned",
-    "TableEncoder": "io.encoder",
+    "TableEncoder": "preprocessing.encoder",
     "SweepCV": "estimators.sweep_cv",
 }
 
@@ -54,7 +54,6 @@ if TYPE_CHECKING:
     from jaxsvm.estimators.regressors import SVR, NuSVR
     from jaxsvm.estimators.sweep_cv import SweepCV
     from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
-    from jaxsvm.io.encoder import TableEncoder
     from jaxsvm.io.saving import load, save
     from jaxsvm.models.fit import (
         fit_nu_svc,
@@ -67,6 +66,7 @@ if TYPE_CHECKING:
     from jaxsvm.models.linear import fit_linear
     from jaxsvm.models.model import Model
     from jaxsvm.models.multiclass import MulticlassModel, fit_multiclass
+    from jaxsvm.preprocessing.encoder import TableEncoder
     from jaxsvm.problem.objectives import dual_objective, kkt_residuals, primal_objective
     from jaxsvm.selection.sweep import sweep
     from jaxsvm.selection.tune import tune

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,10 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
+def as_printed(labels):
+    return ["'=a" if label == "=a" else label for label in labels]
+
+
 def test_tune_breast_cancer(run):
     status, out, err = run(["tune", str(BCW), "--json", "--out", "model"])
     result = json.loads(out)
@@ -67,7 +72,7 @@ def test_fit_and_predict_match_scikit_learn(run):
     confusion = pd.crosstab(test.y, expected).to_numpy()
     assert [line.split()[-5:-2] for line in out.splitlines()[-3:]] == confusion.astype(str).tolist()
     test[["w", "_u", "$v$"]].to_csv("new.csv", index=False, sep=";", decimal=",")
-    assert run("predict model new.csv")[1].splitlines() == expected.tolist()
+    assert run("predict model new.csv")[1].splitlines() == as_printed(expected)
     for rows in (test, test.iloc[:, :3].to_numpy(), "new.csv"):
         assert jaxsvm.load("model").predict(rows).tolist() == expected.tolist()
 
@@ -196,8 +201,39 @@ def test_export(run):
     test = pd.read_csv("test.csv").drop(columns="y")
     columns = {name: test[[name]].to_numpy() for name in test}
     (labels,) = onnxruntime.InferenceSession("model.onnx").run(["label"], columns)
-    assert labels.tolist() == run("predict model test.csv")[1].splitlines()
+    assert as_printed(labels) == run("predict model test.csv")[1].splitlines()
     assert "would overwrite" in run("export model ./model")[2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "printed"),
+    [
+        (["+1", "-1"], ["+1", "-1"]),
+        (["0.0", "1.0"], ["0.0", "1.0"]),
+        (["007", "7"], ["007", "7"]),
+        (["-A1+1", "ok;@now"], ["'-A1+1", "ok;'@now"]),
+    ],
+)
+def test_predict_prints_labels_as_they_were_typed_but_no_formula(run, typed, printed):
+    frame = pd.read_csv("curve.csv")
+    frame.assign(y=np.where(frame.w > 0, *typed)).to_csv("typed.csv", index=False)
+    assert run("fit typed.csv --test typed.csv --kernel linear --out model")[0] == 0
+    Path("new.csv").write_text("_u,$v$,w,y\n0,0,3,\n,,,\n0,0,-3,unknown\n")
+    with pytest.warns(UserWarning, match="Answered 1 row with no value"):
+        jaxsvm.load("model").predict("new.csv")
+    with warnings.catch_warnings(action="default"):
+        _, out, err = run("predict model new.csv")
+    assert (out.splitlines()[::2], "warning: Answered 1 row" in err) == (printed, True)
+
+
+def test_padded_numbers_are_a_regressions_targets(run):
+    frame = pd.read_csv("curve.csv")
+    targets = (100 * (frame.y - frame.y.min())).astype(int)
+    errors = []
+    for y in (targets, targets.map("{:04}".format)):
+        frame.assign(y=y).to_csv("whole.csv", index=False)
+        errors.append(json.loads(run("fit whole.csv --type svr --json")[1])["test_error"])
+    assert errors[0] == errors[1]
 
 
 def test_libsvm_files(run):

@@ -7,7 +7,8 @@ import jaxsvm
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """
-native runtime rows kernels problem solvers implicit primal models selection estimators io plot cli
+native runtime rows kernels problem solvers implicit primal models selection estimators
+onnx_graph preprocessing io plot cli
 """
 
 

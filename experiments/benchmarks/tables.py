@@ -1,4 +1,7 @@
-"""`jaxsvm tune TABLE --kernel auto` on raw tables beside tuned boosting, and its ONNX export."""
+"""`jaxsvm tune TABLE --kernel auto` on raw tables beside tuned boosting, and its ONNX export.
+
+`encoding` times reading and encoding alone, beside pandas and scikit-learn.
+"""
 
 import subprocess
 import sys
@@ -9,16 +12,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import RandomizedSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import jaxsvm
 from experiments.benchmarks.auto import BOOSTING_TRIALS
-from experiments.benchmarks.measure import print_table, seconds
+from experiments.benchmarks.measure import (
+    in_new_process,
+    median_seconds,
+    peak_gigabytes,
+    print_table,
+    seconds,
+)
 from experiments.benchmarks.scripts import run_python
 from experiments.benchmarks.sets import LABELS, Sets
 
@@ -100,6 +111,50 @@ def _of_sentences(table: pd.DataFrame, seed: int) -> list[float]:
         peer_time,
         whole,
     ]
+
+
+def _write_large_table(path: Path, n_rows: int, n_categorical: int) -> None:
+    """Twenty columns and a label."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(n_rows, 20)).round(4)).add_prefix("x")
+    for name in table.columns[:n_categorical]:
+        table[name] = random.choice(["north", "south", "east", "west", "centre", "abroad"], n_rows)
+    table.assign(y=random.integers(2, size=n_rows)).to_csv(path, index=False)
+
+
+def _encoding_costs(path: Path, is_ours: bool) -> list[float]:
+    """Seconds and gigabytes for the whole file, and milliseconds for a frame of one row."""
+    words = make_column_selector(dtype_exclude="number")
+    peer = make_column_transformer((OneHotEncoder(), words), remainder=StandardScaler())
+    encoder = jaxsvm.TableEncoder() if is_ours else peer
+    read = jaxsvm.io.read_data  # imported before the clock starts
+
+    def encode() -> None:
+        encoder.fit_transform(read(path).features if is_ours else pd.read_csv(path).iloc[:, :-1])
+
+    before, whole = peak_gigabytes(), seconds(encode)[1]
+    row = pd.read_csv(path, nrows=1).iloc[:, :-1]
+    return [
+        whole,
+        peak_gigabytes() - before,
+        1e3 * median_seconds(lambda: encoder.transform(row), 50),
+    ]
+
+
+def encoding(sets: Sets) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for n_categorical in (0, 6):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "table.csv")
+                _write_large_table(path, sets.max_rows or 1_000_000, n_categorical)
+                runs = [
+                    [in_new_process(_encoding_costs, path, is_ours) for is_ours in (False, True)]
+                    for _ in range(sets.seeds)
+                ]
+            yield [n_categorical, *np.median(runs, axis=0).T.ravel().tolist()]
+
+    header = [f"{who}, {unit}" for unit in ("s", "GB", "ms a row") for who in ("The peer", "Ours")]
+    print_table("Reading and encoding", ["Columns of words", *header], rows())
 
 
 def tables(sets: Sets) -> None:

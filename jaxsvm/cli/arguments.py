@@ -106,11 +106,11 @@ def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
         add("--drop", metavar="COLUMN", action="append", default=[], help="leave a column out")
         add("--text", metavar="COLUMN", action="append", default=[], help="read as categories")
         add("--exact-text", action="store_true", help="keep Yes, yes and yes. apart")
-        add("--day-first", action=argparse.BooleanOptionalAction, help="how to read 03/04/2021")
         add("--no-scale", action="store_true", help="do not standardise the features")
     add("--encoding", default="utf-8", metavar="NAME", help="utf-8 by default")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
     add("--separator", metavar="CHAR", help="one character, tab or space")
+    add("--day-first", action=argparse.BooleanOptionalAction, help="how to read 03/04/2021")
     add("--decimal", metavar="MARK", help=". or ,")
     add(
         "--skip-lines",
@@ -212,7 +212,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
                 "--probability", action="store_true", help="print CSV with each class's probability"
             )
         command.add_argument(
-            "data", metavar="DATA", help="a table, or an ARFF, LIBSVM, .mat or .npz file"
+            "data", metavar="DATA", help="CSV, Parquet, Feather, xlsx, ARFF, LIBSVM, .mat or .npz"
         )
         if name != "predict":
             _add_model_flags(command, name)

@@ -4,9 +4,11 @@ import contextlib
 import csv
 import json
 import os
+import re
 import sys
 import warnings
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +22,18 @@ from jaxsvm.cli.screen import as_table, printable
 from jaxsvm.cli.summary import summarise
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.data import read_data
-from jaxsvm.io.dataset import Dataset
+from jaxsvm.io.dataset import Dataset, FileSchema, Schema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.libsvm_model import is_libsvm_model, read_indexed_model
 from jaxsvm.io.libsvm_rows import read_rows
 from jaxsvm.io.onnx import write_onnx
-from jaxsvm.io.preprocess import Preprocessor
 from jaxsvm.io.saving import load, write_model
 from jaxsvm.models.multiclass import MAX_CLASSES
+from jaxsvm.preprocessing.remarks import Remarks
 from jaxsvm.rows.matrix import stacked_rows
+
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
+_FORMULA = re.compile(r'(?:^|[,;])"*(?=[=+@-].| +[=@].)')
 
 
 def run(options: Namespace) -> None:
@@ -56,20 +61,19 @@ def _announced(data: Dataset) -> Dataset:
 
 def _train(options: Namespace) -> None:
     _check_outputs(options)
-    choices = {
-        name: getattr(options, name) for name in ("drop", "text", "exact_text", "skip_lines")
-    }
+    names = ("drop", "text", "exact_text", "skip_lines", "day_first")
+    choices = {name: getattr(options, name) for name in names}
     is_rank, label = options.type == "rank", False if options.no_label else options.label
     data = _read(options.data, options, label=label, query=options.query or is_rank, **choices)
     if data.queries is not None and not is_rank:
         warnings.warn("qid is ignored. To rank within queries, give --type rank.", stacklevel=1)
-    _check_labels(options, data, options.data)
-    parts = _split(options, data)
-    preprocessor = Preprocessor.fit(
-        parts["train"], scale=not options.no_scale, day_first=options.day_first
-    )
-    _tell(preprocessor.notes)
-    arrays = {name: _arguments(options, preprocessor, part) for name, part in parts.items()}
+    parts = _split(options, _with_checked_labels(options, data, options.data))
+    schema = data.schema.fit(parts["train"].features, not options.no_scale, remarks := Remarks())
+    if options.test:
+        test = _read(options.test, options, like=schema)
+        parts["test"] = _with_checked_labels(options, test, options.test)
+    _tell(tuple(remarks.notes))
+    arrays = {name: _arguments(options, schema, part) for name, part in parts.items()}
 
     X, y, *_ = arrays["train"]
     estimator = FOR_COMMAND[options.command](options, X, y).fit(*arrays["train"])
@@ -77,35 +81,29 @@ def _train(options: Namespace) -> None:
     if options.probability and not svm.probability:
         svm.set_params(probability=True, warm_start=True).fit(X, y)
     result = summarise(options, estimator, arrays)
-    result["importances"] = importances(svm, X, preprocessor.sources, options.seed)
+    result["importances"] = importances(svm, X, schema.sources, options.seed)
     if options.refit:
         svm = _refitted(estimator, *zip(*arrays.values(), strict=True))
         result["n_refit"] = result["n_train"] + result["n_test"]
     # Files take their places last, so that a failure anywhere leaves earlier ones as they were.
     with contextlib.ExitStack() as drafts:
         if options.out:
-            model = FileModel(svm, preprocessor, data.schema, result["importances"])
+            model = FileModel(svm, schema, result["importances"])
             write_model(model, drafts.enter_context(replacing(options.out)))
         if options.plot:
             from jaxsvm.cli.figures import draw
 
             image = drafts.enter_context(replacing(options.plot))
-            draw(
-                options,
-                getattr(estimator, "tuner", estimator),
-                X,
-                y,
-                preprocessor.feature_names,
-                image,
-            )
+            draw(options, getattr(estimator, "tuner", estimator), X, y, schema.feature_names, image)
         print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
     if result.get("beats_baseline") is False:
         _tell((_no_better(options),))
 
 
-def _arguments(options: Namespace, preprocessor: Preprocessor, part: Dataset) -> tuple[Any, ...]:
+def _arguments(options: Namespace, schema: Schema, part: Dataset) -> tuple[Any, ...]:
     """Those of `fit`."""
-    return preprocessor.transform(part), part.labels, *[part.queries] * (options.type == "rank")
+    X = schema.transform(part.features, Remarks())  # the file's warnings are given already
+    return X, part.labels, *[part.queries] * (options.type == "rank")
 
 
 def _refitted(estimator: Any, matrices: Any, labels: Any, queries: Any = ()) -> Any:
@@ -152,15 +150,17 @@ def _check_outputs(options: Namespace) -> None:
         image_format(options.plot)
 
 
-def _check_labels(options: Namespace, data: Dataset, path: str) -> None:
+def _with_checked_labels(options: Namespace, data: Dataset, path: str) -> Dataset:
     labels = data.labels
     if options.type == "one-class":
-        return
+        return data
     if labels is None:
         raise ValueError(f"{path} has no labels")
     if options.type == "rank" and (data.queries is None or (data.queries == "").any()):
         raise ValueError(f"{path}: ranking needs a qid, or a cell of a query column, in every row")
     if not options.type.endswith("svc"):
+        if labels.dtype.kind == "U" and all(map(_NUMBER.fullmatch, np.unique(labels))):
+            return replace(data, labels=labels.astype(float))  # 007 is a code only as a class
         if labels.dtype.kind not in "iuf":
             task = "ranking" if options.type == "rank" else "regression"
             raise ValueError(f"{path}: {task} needs numeric labels; choose others with --label")
@@ -169,13 +169,12 @@ def _check_labels(options: Namespace, data: Dataset, path: str) -> None:
             f"{path}: the labels have fractions or over {MAX_CLASSES} values, so they are not "
             "classes. Give --type svr for regression, or choose another column with --label"
         )
+    return data
 
 
 def _split(options: Namespace, data: Dataset) -> dict[str, Dataset]:
     if options.test:
-        test = _read(options.test, options, like=data.schema)
-        _check_labels(options, test, options.test)
-        return {"train": data, "test": test}
+        return {"train": data}
     # Whole queries are held out, or else rows.
     units = np.arange(data.features.shape[0])
     units = pd.factorize(data.queries)[0] if options.type == "rank" else units
@@ -199,42 +198,46 @@ def _export(options: Namespace) -> None:
     )
 
 
-def _model_and_rows(options: Namespace) -> tuple[Any, Any]:
+def _model_and_rows(options: Namespace) -> tuple[Any, Any, dict[str, str]]:
+    """The estimator, its input, and how its classes were typed."""
     if is_libsvm_model(options.model):
         svm, first_index = read_indexed_model(options.model)
         if options.probability and is_classifier(svm):
             svm.set_params(break_ties=True)  # the most probable class, as in `svm-predict -b 1`
         rows = read_rows(options.data, svm, first_index, options.encoding, options.skip_lines)
         X = _announced(rows).features
-        return svm, X.toarray() if svm.kernel == "precomputed" else X
+        return svm, X.toarray() if svm.kernel == "precomputed" else X, {}
     model = load(options.model)
     if not isinstance(model, FileModel):
         raise ValueError(
             f"{options.model} was saved from Python, and does not say how to read a data file; "
             "use jaxsvm.load, or make a model with --out"
         )
-    rows = _read(options.data, options, like=model.schema, skip_lines=options.skip_lines)
-    return model.estimator, model.transform(rows)
+    schema, choices = (
+        model.schema,
+        {"skip_lines": options.skip_lines, "day_first": options.day_first},
+    )
+    rows = _read(options.data, options, like=schema, label=False, **choices)
+    typed = schema.label.typed if isinstance(schema, FileSchema) and schema.label else {}
+    return model.estimator, schema.transform(rows.features, Remarks()), typed
 
 
 def _predict(options: Namespace) -> None:
-    svm, X = _model_and_rows(options)
+    svm, X, typed = _model_and_rows(options)
     if options.probability and not hasattr(svm, "predict_proba"):
         raise ValueError(f"{options.model} has no probabilities; fit it with --probability")
     labels = svm.predict(X).tolist()
+    classes = svm.classes_.tolist() if is_classifier(svm) else []
+    shown = {label: _cell(typed.get(str(label), str(label))) for label in classes}
     if not options.probability:
-        shown = {label: printable(label) for label in set(labels)}
-        sys.stdout.writelines(f"{shown[label]}\n" for label in labels)
+        sys.stdout.writelines(f"{shown.get(label, label)}\n" for label in labels)
         return
-    classes = {label: _cell(label) for label in svm.classes_.tolist()}
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["label", *classes.values()])
+    writer.writerow(["label", *shown.values()])
     rows = zip(labels, svm.predict_proba(X).tolist(), strict=True)
-    writer.writerows([classes[label], *(f"{p:.6g}" for p in row)] for label, row in rows)
+    writer.writerows([shown[label], *(f"{p:.6g}" for p in row)] for label, row in rows)
 
 
-def _cell(label: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
-    if not isinstance(label, str):
-        return label
-    return "'" * (len(label) > 1 and label[0] in "=+-@") + printable(label)
+def _cell(label: str) -> str:
+    """A spreadsheet would run what starts as a formula does, in any cell that it splits off."""
+    return label if _NUMBER.fullmatch(label) else _FORMULA.sub(r"\g<0>'", printable(label))

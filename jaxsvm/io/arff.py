@@ -10,12 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsvm.io.columns import choose_columns, to_dataset
-from jaxsvm.io.dataset import Dataset, Options, TableSchema
-from jaxsvm.io.encodings import kind_of
+from jaxsvm.io.columns import choose_roles, to_dataset
+from jaxsvm.io.dataset import Dataset, FileSchema, Options
 from jaxsvm.io.layout import MAX_COLUMNS
 from jaxsvm.io.lines import Lines
-from jaxsvm.io.wording import counted, quote
+from jaxsvm.preprocessing.date import Date
+from jaxsvm.preprocessing.number import is_number
+from jaxsvm.preprocessing.remarks import counted, quote
 
 # Sparse rows are filled with their zeros, and this many cells take about 2 GiB on the way.
 MAX_FILLED_CELLS = 50_000_000
@@ -23,7 +24,12 @@ MAX_FILLED_CELLS = 50_000_000
 _ATTRIBUTE = re.compile(r"""@attribute\s+('.*?(?<!\\)'|".*?"|[^\s{]+)\s*(.*)""", re.IGNORECASE)
 # The parser would cut the fraction off an "integer", which Weka keeps, and it knows no dates.
 _TYPES = {"integer": "real", "numeric": "real", "real": "real", "date": "string"}
-_WHOLE_NUMBER = re.compile(r"0|[-+]?[1-9][0-9]{0,14}")
+_WHOLE_NUMBER = re.compile(r"0|[-+]?[1-9][0-9]{0,18}")
+_BEFORE_COMMENT = re.compile(r"""(?:[^%'"]++|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|['"])*+""")
+# The fields of Java's SimpleDateFormat, for `strptime`. A longer run means what its start does.
+_DATE_FIELDS = {"y": "%Y", "yy": "%y", "yyy": "%Y", "M": "%m", "MMM": "%b", "MMMM": "%B", "d": "%d"}
+_DATE_FIELDS |= {"D": "%j", "E": "%a", "EEEE": "%A", "H": "%H", "h": "%I", "m": "%M", "s": "%S"}
+_DATE_FIELDS |= {"S": "%f", "a": "%p", "Z": "%z", "X": "%z", "z": "%Z"}
 
 
 def is_arff(lines: Lines) -> bool:
@@ -32,33 +38,58 @@ def is_arff(lines: Lines) -> bool:
     return bool(re.match(r"@relation\s", first, re.IGNORECASE))
 
 
-def read_arff(lines: Lines, options: Options, like: TableSchema | None) -> Dataset:
-    attributes, frame = _parse(lines)
-    columns = choose_columns([name for name, _ in attributes], len(attributes), options, like)
+def read_arff(lines: Lines, options: Options, like: FileSchema | None) -> Dataset:
+    attributes, formats, frame = _parse(lines)
+    roles = choose_roles([name for name, _ in attributes], len(attributes), options, like)
+    declared = {}
     for position, (_, kind) in enumerate(attributes):
-        column = columns[position]
-        is_numbered = isinstance(kind, list) and all(_WHOLE_NUMBER.fullmatch(str(v)) for v in kind)
+        name, values = roles.names[position], frame[position]
         if kind == "REAL":
-            frame[position] = frame[position].astype(float)
-        elif not like and not (is_numbered and column["role"] == "label"):
-            is_open = kind == "STRING" and column["role"] == "feature" and "values" not in column
-            if is_open and (found := kind_of(frame[position])):
-                column["kind"] = found
-            column["values"] = []
+            frame[position] = values.astype(float)
+        elif formats[position]:
+            declared[name] = Date(name, pattern=_date_pattern(formats[position]))
+        elif isinstance(kind, list):
+            if position == roles.label and all(_WHOLE_NUMBER.fullmatch(str(v)) for v in kind):
+                continue
+            frame[position] = values.astype("category")
+        elif values.dropna().map(is_number).mean() >= 0.5:  # a string is no number
+            roles.categorical.add(position)
     # The file lists its values, so two spellings are two values.
-    return to_dataset(frame, columns, True, replace(options, exact_text=True, decimal="."), like)
+    options = replace(options, exact_text=True, decimal=".")
+    return to_dataset(frame, roles, options, like, declared=declared)
 
 
-def _parse(lines: Lines) -> tuple[list[tuple[str, Any]], pd.DataFrame]:
-    """The attributes' names and types, and the rows by line number."""
+def _date_pattern(declared: str) -> str:
+    unused = dict(_DATE_FIELDS)
+
+    def field(match: re.Match[str]) -> str:
+        if not match[2]:  # quoted text
+            return match[1].replace("%", "%%") or "'"
+        found = next(filter(None, (_DATE_FIELDS.get(match[0][:n]) for n in (4, 3, 2, 1))), None)
+        if not found or not unused.pop(match[2], None):
+            raise ValueError(f"the date format {quote(declared)} is not supported at {match[0]!r}")
+        return found
+
+    if declared[0] == declared[-1] in "'\"":
+        declared = declared[1:-1].replace("\\'", "'")
+    return re.sub(r"'([^']*)'|([A-Za-z])\2*", field, declared)
+
+
+def _parse(lines: Lines) -> tuple[list[tuple[str, Any]], list[str], pd.DataFrame]:
+    """The attributes' names and types, any date format of each, and the rows by line number."""
     from sklearn.externals import _arff
 
-    number, line = 0, ""
+    number, line, formats = 0, "", []
 
     def numbered_lines() -> Iterator[str]:
         nonlocal number, line
         for text in lines:
             number, line = number + 1, text.strip()
+            if "%" in line and (match := _BEFORE_COMMENT.match(line)):
+                line = match[0].strip()
+            if line[:10].lower() == "@attribute":
+                kind = match[2] if (match := _ATTRIBUTE.fullmatch(line)) else ""
+                formats.append(kind[4:].strip() if kind.lower().startswith("date") else "")
             yield _declaration(line) if line.startswith("@") else line
 
     attributes: list[tuple[str, Any]] = []
@@ -82,7 +113,7 @@ def _parse(lines: Lines) -> tuple[list[tuple[str, Any]], pd.DataFrame]:
     if not rows:
         raise ValueError("there are no data rows")
     index = pd.Index(list(rows), name="line")
-    return attributes, pd.DataFrame(list(rows.values()), index, dtype=object)
+    return attributes, formats, pd.DataFrame(list(rows.values()), index, dtype=object)
 
 
 def _declaration(line: str) -> str:

@@ -1,7 +1,8 @@
 """Named arrays in MATLAB's .mat files and NumPy's .npz files."""
 
 import io
-import warnings
+import struct
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -11,28 +12,50 @@ from scipy import sparse
 from scipy.io import loadmat
 from scipy.io.matlab import MatlabOpaque
 
-from jaxsvm.io.cells import MAX_MAGNITUDE, OUT_OF_RANGE, as_labels
-from jaxsvm.io.columns import choose_columns, to_dataset
-from jaxsvm.io.compression import TooLargeError, check_unpacked_size
-from jaxsvm.io.dataset import Dataset, Options, Schema, SparseSchema, TableSchema
-from jaxsvm.io.layout import MAX_COLUMNS
+from jaxsvm.io.columns import choose_roles, to_dataset
+from jaxsvm.io.compression import check_archive, check_stream, check_unpacked_size, reading
+from jaxsvm.io.dataset import Dataset, FileSchema, Options, Schema
+from jaxsvm.io.labels import as_labels
+from jaxsvm.io.layout import check_width
 from jaxsvm.io.libsvm_data import MAX_INDEX, sparse_dataset
-from jaxsvm.io.wording import listing, quote
+from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
+from jaxsvm.preprocessing.matrix import MatrixSchema
+from jaxsvm.preprocessing.remarks import listing, quote
 
+# In a .mat file: the header's size, and the type of an element that is compressed.
+MAT_HEADER_BYTES, MAT_COMPRESSED = 128, 15
+# Deflate packs at most 1,032 bytes into one, so this much unpacks to some megabytes.
+PACKED_CHUNK_BYTES = 2**13
 FEATURE_NAMES = ("x", "data", "features")
 LABEL_NAMES = ("y", "label", "labels", "target")
 
 
 def load_mat(content: bytes) -> dict[str, Any]:
-    try:
-        # SciPy warns that its sparse return type will change; either type will do.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            arrays = loadmat(io.BytesIO(content))
-    except NotImplementedError:
-        raise ValueError("MATLAB's v7.3 format is not supported; save it with -v7") from None
-    except Exception as error:  # damage surfaces as almost any type
-        raise ValueError(f"this is not a readable .mat file ({quote(error)})") from error
+    if content.startswith(b"MATLAB 7.3"):
+        raise ValueError("MATLAB's v7.3 format is not supported; save it with -v7")
+    with reading(".mat"):
+        _measure_mat(memoryview(content))
+        arrays = loadmat(io.BytesIO(content))
     return {name: _uncell(array) for name, array in arrays.items() if not name.startswith("__")}
+
+
+def _measure_mat(content: memoryview) -> None:
+    """SciPy unpacks with no limit. The stated sizes are quick to check, but may be false."""
+    order = {b"IM": "<", b"MI": ">"}.get(bytes(content[MAT_HEADER_BYTES - 2 : MAT_HEADER_BYTES]))
+    start, elements = MAT_HEADER_BYTES, []
+    while order and start + 8 <= len(content):
+        kind, size = struct.unpack_from(f"{order}2I", content, start)
+        elements += [content[start + 8 : start + 8 + size]] * (kind == MAT_COMPRESSED)
+        start += 8 + size
+    tags = (zlib.decompressobj().decompress(part[:PACKED_CHUNK_BYTES], 8) for part in elements)
+    check_unpacked_size(sum(struct.unpack(f"{order}2I", tag)[1] for tag in tags))
+    packed = unpacked = 0
+    for element in elements:
+        stream = zlib.decompressobj()
+        for at in range(0, len(element), PACKED_CHUNK_BYTES):
+            chunk = element[at : at + PACKED_CHUNK_BYTES]
+            packed, unpacked = packed + len(chunk), unpacked + len(stream.decompress(chunk))
+            check_stream(unpacked, packed)
 
 
 def _uncell(array: Any) -> Any:
@@ -48,18 +71,12 @@ def _uncell(array: Any) -> Any:
 
 
 def load_npz(content: bytes) -> dict[str, Any]:
-    try:
-        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
-            assert archive.zip is not None
-            packed = [entry for entry in archive.zip.infolist() if entry.compress_type]
-            check_unpacked_size(sum(entry.file_size for entry in packed))
-            if "format" in archive and "shape" in archive:
-                return {"X": sparse.load_npz(io.BytesIO(content))}
-            return {name: np.asarray(archive[name]) for name in archive}
-    except TooLargeError:
-        raise
-    except Exception as error:  # damage surfaces as almost any type
-        raise ValueError(f"this is not a readable .npz file ({quote(error)})") from error
+    with reading(".npz"), np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+        assert archive.zip is not None
+        check_archive(archive.zip)
+        if "format" in archive and "shape" in archive:
+            return {"X": sparse.load_npz(io.BytesIO(content))}
+        return {name: np.asarray(archive[name]) for name in archive}
 
 
 def read_arrays(arrays: dict[str, Any], options: Options, like: Schema | None) -> Dataset:
@@ -76,14 +93,10 @@ def read_arrays(arrays: dict[str, Any], options: Options, like: Schema | None) -
             options = replace(options, label=None)
     if 0 in X.shape:
         raise ValueError("there are no data rows")
-    if like is None:
-        dataset = (
-            _from_sparse(X, y, options, None)
-            if sparse.issparse(X)
-            else _from_dense(X, y, options, None)
-        )
-    elif like["kind"] == "sparse":
+    if isinstance(like, MatrixSchema):
         dataset = _from_sparse(X, y, options, like)
+    elif like is None and sparse.issparse(X):
+        dataset = _from_sparse(X, y, options, None)
     else:
         dataset = _from_dense(X, y, options, like)
     # Labels from their own array have no column that the user would recognise.
@@ -152,24 +165,26 @@ def _find_arrays(arrays: dict[str, Any], label: str | int | None) -> tuple[Any, 
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
-    return array.astype(str if array.dtype.kind in "US" else np.float64)
+    """Long integers stay as they are, since they may be codes."""
+    is_long = array.dtype.kind in "iu" and array.dtype.itemsize == 8
+    return array.astype(str if array.dtype.kind in "US" else array.dtype.name if is_long else float)
 
 
-def _from_dense(X: Any, y: Any, options: Options, like: TableSchema | None) -> Dataset:
-    if X.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"there are {X.shape[1]:,} columns and the limit is {MAX_COLUMNS:,}")
+def _from_dense(X: Any, y: Any, options: Options, like: FileSchema | None) -> Dataset:
+    check_width(X.shape[1])
     values = list(_plain(X.toarray() if sparse.issparse(X) else X).T)
-    roles = [column["role"] for column in like["columns"]] if like else ["label"]
-    if y is not None and options.label is not False and "label" in roles:
-        if like and len(values) != len(roles) - 1:
-            raise ValueError(f"found {len(values)} features, but training had {len(roles) - 1}")
-        values.insert(roles.index("label") if like else len(values), _plain(y))
+    if y is not None and options.label is not False:
+        if not like:
+            values.append(_plain(y))
+        elif like.label:
+            if len(values) != (width := len(like.file_names) - 1):
+                raise ValueError(f"found {len(values)} features, but training had {width}")
+            values.insert(like.file_names.index(like.label.column.name), _plain(y))
     frame = pd.DataFrame(dict(enumerate(values)), pd.RangeIndex(1, X.shape[0] + 1, name="row"))
-    columns = choose_columns(None, len(values), options, like)
-    return to_dataset(frame, columns, False, options, like)
+    return to_dataset(frame, choose_roles(None, len(values), options, like), options, like)
 
 
-def _from_sparse(X: Any, y: Any, options: Options, like: SparseSchema | None) -> Dataset:
+def _from_sparse(X: Any, y: Any, options: Options, like: MatrixSchema | None) -> Dataset:
     if y is None and not like:
         raise ValueError("a sparse matrix needs an array of labels beside it")
     if not like and options.names_columns:
@@ -178,8 +193,8 @@ def _from_sparse(X: Any, y: Any, options: Options, like: SparseSchema | None) ->
         raise ValueError("sparse data takes only numbers, as features and as labels")
     if X.shape[1] > MAX_INDEX:
         raise ValueError(f"there are {X.shape[1]:,} columns and the limit is {MAX_INDEX:,}")
-    if like and X.shape[1] != like["width"]:
-        raise ValueError(f"found {X.shape[1]} features, but training had {like['width']}")
+    if like and X.shape[1] != like.width:
+        raise ValueError(f"found {X.shape[1]} features, but training had {like.width}")
     X = sparse.coo_matrix(X, dtype=np.float64)
     if (wrong := ~(np.abs(X.data) <= MAX_MAGNITUDE)).any():
         raise ValueError(f"row {X.row[wrong].min() + 1}: a value is missing or {OUT_OF_RANGE}")
@@ -187,5 +202,5 @@ def _from_sparse(X: Any, y: Any, options: Options, like: SparseSchema | None) ->
         if (wrong := ~(np.abs(_plain(y)) <= MAX_MAGNITUDE)).any():
             raise ValueError(f"row {wrong.argmax() + 1}: the label is missing or {OUT_OF_RANGE}")
         y = as_labels(_plain(y))
-    schema = like or SparseSchema(kind="sparse", first_index=1, width=int(X.shape[1]))
-    return sparse_dataset(X.shape[0], X.row, X.col + schema["first_index"], X.data, y, schema)
+    schema = like or MatrixSchema(first_index=1, width=int(X.shape[1]))
+    return sparse_dataset(X.shape[0], X.row, X.col + schema.first_index, X.data, y, schema)

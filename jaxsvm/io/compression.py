@@ -1,13 +1,22 @@
-"""The bytes of a file, unpacked if its name says that it is compressed."""
+"""The bytes of a file, unpacked if its name says that it is compressed, and their limit."""
 
+import contextlib
 import importlib
 import io
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+
+from jaxsvm.preprocessing.remarks import quote
 
 # The standard library's module for each suffix. A Python may be built without some of them.
 MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 # A few kilobytes can unpack to terabytes. Parsing this much takes tens of gigabytes already.
 MAX_UNPACKED_BYTES = 4 * 2**30
+# Only padding packs this tightly. Waiting for 4 GiB of it would take a quarter of a minute.
+MAX_RATIO, RATIO_FREE_BYTES = 500, 2**30
+# A larger file is measured before it is held, which takes a second pass.
+MAX_UNMEASURED_BYTES = 2**28
 CHUNK_BYTES = 2**20
 
 
@@ -27,22 +36,48 @@ def inner_suffix(path: Path) -> str:
 def check_unpacked_size(size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise TooLargeError(
-            f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB; "
-            "a file that is not compressed has no limit"
+            f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB"
         )
 
 
+def check_stream(size: int, packed_size: int) -> None:
+    """Of the bytes that have been unpacked so far, and those that they came from."""
+    check_unpacked_size(size)
+    if size > max(RATIO_FREE_BYTES, MAX_RATIO * packed_size):
+        raise TooLargeError(f"it unpacks to more than the limit of {MAX_RATIO} times its size")
+
+
+def check_archive(archive: zipfile.ZipFile) -> None:
+    """`zipfile` inflates no more than a member's stated size, but its other methods do."""
+    packed = [member for member in archive.infolist() if member.compress_type]
+    if any(member.compress_type != zipfile.ZIP_DEFLATED for member in packed):
+        raise TooLargeError("the limit on its size can be checked only if it is packed by deflate")
+    check_unpacked_size(sum(member.file_size for member in packed))
+
+
+@contextlib.contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """In a library's reader, damage surfaces as almost any type of error."""
+    try:
+        yield
+    except (TooLargeError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise ValueError(f"this is not a readable {kind} file ({quote(error)})") from error
+
+
 def read_bytes(path: Path) -> bytes:
+    content = path.read_bytes()
     if not is_compressed(path):
-        return path.read_bytes()
-    name, content = MODULES[path.suffix.lower()], io.BytesIO()
-    with path.open("rb") as packed, importlib.import_module(name).open(packed) as file:
-        try:
-            while content.tell() <= MAX_UNPACKED_BYTES and (chunk := file.read(CHUNK_BYTES)):
-                content.write(chunk)
-        except MemoryError:
-            raise
-        except Exception as error:  # each module has its own types for damage
-            raise ValueError(f"this is not a readable {name} file ({error})") from error
-    check_unpacked_size(content.tell())
-    return content.getvalue()
+        return content
+    name, packed = MODULES[path.suffix.lower()], io.BytesIO(content)
+    with reading(name), importlib.import_module(name).open(packed) as file:
+        if len(start := file.read(MAX_UNMEASURED_BYTES)) < MAX_UNMEASURED_BYTES:
+            check_unpacked_size(len(start))
+            return start
+        del start
+        while file.read(CHUNK_BYTES):
+            check_stream(file.tell(), packed.tell())
+        size = file.tell()
+        file.seek(0)
+        return file.read(size)

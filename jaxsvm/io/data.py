@@ -3,19 +3,24 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jaxsvm.io.arff import is_arff, read_arff
 from jaxsvm.io.arrays import load_mat, load_npz, read_arrays
 from jaxsvm.io.compression import inner_suffix, is_compressed, read_bytes
-from jaxsvm.io.dataset import Dataset, Options, Schema
+from jaxsvm.io.dataset import FLAGS, Dataset, Options, Schema
 from jaxsvm.io.layout import WHITESPACE
 from jaxsvm.io.libsvm_data import is_libsvm, read_libsvm
 from jaxsvm.io.lines import Lines, to_lines
 from jaxsvm.io.table import read_table
+from jaxsvm.io.typed_tables import ARROW_FORMATS, WORKBOOKS, read_arrow, sheet_as_text
+from jaxsvm.preprocessing.duration import Duration
+from jaxsvm.preprocessing.matrix import MatrixSchema
+from jaxsvm.preprocessing.remarks import TableError
 
 _ARRAY_LOADERS = {".mat": load_mat, ".npz": load_npz}
-_SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
 
@@ -33,8 +38,9 @@ def read_data(
     exact_text: bool = False,
     like: Schema | None = None,
     query: str | int | None = None,
+    day_first: bool | None = None,
 ) -> Dataset:
-    """Read a table, or an ARFF, LIBSVM, .mat or .npz file, also as .gz, .bz2 or .xz.
+    """Read a table as text, Parquet, Feather or xlsx, or an ARFF, LIBSVM, .mat or .npz file.
 
     A column is given by name or by number, from 1 (or from -1 at the end). Messages call each
     option by its command-line flag.
@@ -50,8 +56,10 @@ def read_data(
         skip_lines: numbers of lines to leave out, from 1.
         exact_text: keep apart text values that differ only in letter case or a final full stop.
         like: the training file's schema. It takes the place of `label`, `drop`, `text` and
-            `exact_text`, and lets the label column be absent.
+            `exact_text`, and lets the label column be absent. With `label=False` the rows
+            are to be predicted: the label is not read, and every row is kept.
         query: the column of queries, for ranking; True for one with a name such as "qid".
+        day_first: how to read 03/04/2021; found from the column by default.
 
     Raises:
         OSError: the file cannot be opened.
@@ -66,7 +74,9 @@ def read_data(
         if decimal not in (None, ".", ","):
             raise ValueError("--decimal must be '.' or ','")
         drop, text = ([names] if isinstance(names, str) else names for names in (drop, text))
-        options = Options(label, drop, text, header, separator, decimal, exact_text, query)
+        options = Options(
+            label, drop, text, header, separator, decimal, exact_text, query, day_first
+        )
         return _read(Path(path), encoding, skip_lines, options, like)
 
 
@@ -76,26 +86,37 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {' '.join(str(error).splitlines())}") from error
+        cause = error.worded(FLAGS) if isinstance(error, TableError) else str(error)
+        raise ValueError(f"{os.fspath(path)}: {' '.join(cause.splitlines())}") from error
 
 
 def _read(
     path: Path, encoding: str, skip_lines: Sequence[int], options: Options, like: Schema | None
 ) -> Dataset:
     suffix = inner_suffix(path)
+    if skip_lines and suffix in {*_ARRAY_LOADERS, *ARROW_FORMATS}:
+        raise ValueError("--skip-lines applies only to text files and workbooks")
     if suffix in _ARRAY_LOADERS:
-        if skip_lines:
-            raise ValueError("--skip-lines applies only to text files")
         return read_arrays(_ARRAY_LOADERS[suffix](read_bytes(path)), options, like)
-    if suffix in _SPREADSHEETS:
-        raise ValueError("spreadsheets are not supported; save the sheet as CSV")
+    if suffix in _OTHER_SPREADSHEETS:
+        raise ValueError(f"{suffix} files are not supported; save the sheet as .xlsx or CSV")
+    if isinstance(like, MatrixSchema):
+        if suffix in {*ARROW_FORMATS, *WORKBOOKS}:
+            raise ValueError("this is a table, but the training file was sparse")
+        return read_libsvm(read_lines(path, encoding, skip_lines), like)
+    if suffix in ARROW_FORMATS:
+        return read_arrow(read_bytes(path), ARROW_FORMATS[suffix], options, like)
+    if suffix in WORKBOOKS:
+        text, warnings = sheet_as_text(read_bytes(path))
+        lines = to_lines(text, "utf-8", skip_lines, None)
+        dataset = read_table(lines, replace(options, separator="\t"), like)
+        return replace(dataset, warnings=warnings + dataset.warnings)
 
     lines = read_lines(path, encoding, skip_lines)
-    if like and like["kind"] == "sparse":
-        return read_libsvm(lines, like)
     if is_arff(lines):
         return read_arff(lines, options, like)
-    if options.separator or not is_libsvm(lines):
+    has_times = like and any(isinstance(column, Duration) for column in like.columns)  # as 10:30
+    if options.separator or has_times or not is_libsvm(lines):
         return read_table(lines, options, like)
     if like:
         raise ValueError("this is a LIBSVM file, but the training file was a table")

@@ -2,35 +2,50 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxsvm.io.labels import Label
+from jaxsvm.preprocessing.matrix import MatrixSchema
+from jaxsvm.preprocessing.remarks import Remedy
+from jaxsvm.preprocessing.schema import TableSchema
 
-class Column(TypedDict):
-    name: str
-    role: Literal["feature", "label", "query", "dropped"]
-    # Only a column of strings has values, and they are listed only if it has no kind.
-    values: NotRequired[list[str]]
-    kind: NotRequired[Literal["date", "text"]]
-
-
-class TableSchema(TypedDict):
-    kind: Literal["table"]
-    columns: list[Column]
-    header: bool
-    exact_text: bool
-
-
-class SparseSchema(TypedDict):
-    kind: Literal["sparse"]
-    first_index: int
-    width: int
+# A file's messages name the command line's flags, which are also the keywords of `read_data`.
+FLAGS = {
+    Remedy.CATEGORICAL: "read the column as categories with --text",
+    Remedy.DATE_ORDER: "give --day-first or --no-day-first",
+    Remedy.DECIMAL_MARK: "give --decimal ',' or --decimal '.'",
+    Remedy.DROP_COLUMN: "leave it out with --drop",
+    Remedy.DROP_ROW: "use --skip-lines",
+    Remedy.EXACT_TEXT: "--exact-text keeps them apart",
+    Remedy.NEW_DATE_ORDER: "give --day-first or --no-day-first",
+}
 
 
-Schema = TableSchema | SparseSchema
+@dataclass(frozen=True)
+class FileSchema(TableSchema):
+    """A table's schema, with what else its file showed."""
+
+    file_names: list[str]  # of every column, in the file's order
+    label: Label | None
+    query: str | None
+    has_header: bool
+    separator: str | None
+
+    @property
+    def layouts(self) -> dict[int, list[str]]:
+        """The columns of a file without a header, by their number."""
+        label = self.label.column.name if self.label else None
+        unlabelled = [name for name in self.file_names if name != label]
+        used = [column.name for column in self.columns]
+        return {
+            len(names): names for names in (used, self.input_names, unlabelled, self.file_names)
+        }
+
+
+Schema = FileSchema | MatrixSchema
 
 
 @dataclass(frozen=True)
@@ -44,7 +59,8 @@ class Options:
     separator: str | None
     decimal: str | None
     exact_text: bool
-    query: str | int | None = None
+    query: str | int | None
+    day_first: bool | None
 
     @property
     def names_columns(self) -> bool:
@@ -56,8 +72,8 @@ class Options:
 class Dataset:
     """The rows of a data file.
 
-    `features` is a CSR matrix, or a frame of float64 and categorical columns with NaN for missing
-    cells. `schema` is a JSON-able dictionary with which another file can be read like this one.
+    `features` is a CSR matrix, or a frame of floats, categories, dates, durations and free text.
+    With `schema`, another file is read as this one was.
     """
 
     features: pd.DataFrame | sparse.csr_matrix

@@ -16,7 +16,7 @@ from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.sweep_cv import SweepCV
 from jaxsvm.estimators.tuned import TunedSVC, TunedSVR
-from jaxsvm.io.encoder import TableEncoder
+from jaxsvm.preprocessing.encoder import TableEncoder
 
 # The attribute behind each field that is not a public one.
 PRIVATE = {
@@ -29,7 +29,6 @@ PRIVATE = {
     "_vote_order": "_vote_order",
     "_costs": "_costs",
     "_schema": "_schema",
-    "_preprocessor": "_preprocessor",
 }
 
 _INPUT = "n_features_in_ feature_names_in_"
@@ -56,18 +55,26 @@ FIELDS = {
     RankSVM: f"{_PRIMAL} {_LANDMARKS} coef_",
     TunedSVC: f"{_TUNER} classes_ threshold_",
     TunedSVR: _TUNER,
-    TableEncoder: f"{_INPUT} notes_ _schema _preprocessor",
+    TableEncoder: f"{_INPUT} notes_ _schema",
     SweepCV: "feature_names_in_ cv_results_ best_estimator_ best_params_ best_score_ best_index_ "
     "n_splits_ multimetric_ refit_time_",
 }
 # These arguments describe a machine, and a file must open on any.
 LOCAL = ("device",)
-# What a whole file may lack: fields that not every fit has, and arguments newer than the format.
+# The arguments that every file has. Any other is newer than some files, and takes its default.
+FIRST_ARGUMENTS = (
+    "C break_ties cache_size categorical class_weight coef0 cv day_first decision_function_shape "
+    "degree dual epsilon estimator exact_text fit_intercept gamma intercept_scaling kernel loss "
+    "max_iter max_steps max_time multi_class n_landmarks nu param_grid penalty per_feature "
+    "probability random_state refit scale shrinking solver tol verbose warm_start"
+)
+# The fields that a whole file may lack, since not every fit has them.
 OPTIONAL = {
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
-    *("n_jobs", "pre_dispatch", "error_score", "return_train_score"),
-    *("scoring", "candidates_", "threshold_", "importances"),
+    *("candidates_", "threshold_", "importances"),
 }
+# Where scikit-learn keeps what `set_output` chose. The next step was trained on that.
+OUTPUT = "_sklearn_output_config"
 # What scikit-learn's own steps need, of arguments and of fitted attributes. Others vary by version.
 STEP_FIELDS = {
     "Pipeline": ("steps", ""),
@@ -83,7 +90,7 @@ def fields_of(estimator: Any) -> dict[str, Any]:
     """Those that it has. Of scikit-learn's own estimators, they are the public attributes."""
     state, kind = vars(estimator), type(estimator)
     fitted = [name for name in state if name.endswith("_") and not name.startswith("_")]
-    names = FIELDS[kind].split() if kind in FIELDS else fitted
+    names = [*(FIELDS[kind].split() if kind in FIELDS else fitted), OUTPUT]
     arguments = {name: getattr(estimator, name) for name in _arguments(kind)}
     return arguments | {
         name: state[key] for name in names if (key := PRIVATE.get(name, name)) in state
@@ -93,7 +100,7 @@ def fields_of(estimator: Any) -> dict[str, Any]:
 def estimator_from(kind: Any, fields: dict[str, Any]) -> Any:
     require(_needed(kind, fields), fields)
     estimator = kind(**{name: fields[name] for name in _arguments(kind) if name in fields})
-    known = FIELDS[kind].split() if kind in FIELDS else fields
+    known = [*FIELDS[kind].split(), OUTPUT] if kind in FIELDS else fields
     vars(estimator).update({PRIVATE.get(n, n): fields[n] for n in known if n in fields})
     return estimator
 
@@ -111,7 +118,8 @@ def _arguments(kind: Any) -> list[str]:
 
 def _needed(kind: Any, fields: dict[str, Any]) -> list[str]:
     if kind in FIELDS:
-        arguments, fitted = _arguments(kind), FIELDS[kind].split()
+        arguments = [name for name in _arguments(kind) if name in FIRST_ARGUMENTS.split()]
+        fitted = FIELDS[kind].split()
     else:
         arguments, fitted = (names.split() for names in STEP_FIELDS[kind.__name__])
     if kind is SweepCV and not fields.get("refit"):

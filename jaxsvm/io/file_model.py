@@ -2,36 +2,38 @@
 
 import dataclasses
 import os
+import warnings
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset, Schema
-from jaxsvm.io.encoder import errors_in_python
-from jaxsvm.io.frames import read_frame_like
-from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm.io.migration import upgraded_model
+from jaxsvm.preprocessing.matrix import Matrix
+from jaxsvm.preprocessing.remarks import Remarks, TableWarning
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FileModel:
-    """Its methods take a data file's path, a DataFrame, or a matrix of the unscaled features."""
+    """Its methods take a data file's path, a frame, or a matrix of the unscaled features."""
 
     estimator: Any
-    preprocessor: Preprocessor
     schema: Schema
     importances: dict[str, float] | None = None  # by column, as the command reported them
 
-    def __sklearn_tags__(self) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_model(state))
+
+    def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def fit(self, *_: Any, **__: Any) -> None:
+    def fit(self, *_: object, **__: object) -> None:
         """It refuses, but scikit-learn's inspection tools take only objects that have it."""
         raise TypeError(
             "A FileModel is not refitted. Use make_pipeline(TableEncoder(), estimator) for that."
@@ -44,7 +46,7 @@ class FileModel:
     @property
     def feature_names_in_(self) -> np.ndarray:
         """A table's columns, or the indices that a LIBSVM file's model uses."""
-        return np.array(self.preprocessor.input_names or self.preprocessor.sources, object)
+        return np.array(self.schema.input_names, object)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -53,27 +55,28 @@ class FileModel:
             raise AttributeError("This model has no importances; use permutation_importance.")
         return np.array([self.importances.get(name, 0.0) for name in self.feature_names_in_])
 
-    def transform(self, data: Any) -> Any:
+    def transform(self, data: object) -> Matrix:
         """The matrix that `estimator` takes."""
         if isinstance(data, str | os.PathLike):
-            data = read_data(data, like=self.schema)
-        elif not isinstance(data, Dataset) and self.schema["kind"] == "table":
-            with errors_in_python():
-                data = read_frame_like(data, self.schema)
-        elif not isinstance(data, Dataset):
-            data = Dataset(sparse.csr_matrix(data, dtype=float), None, self.schema)
-        return self.preprocessor.transform(data)
+            data = read_data(data, like=self.schema, label=False)
+            for warning in data.warnings:
+                warnings.warn(TableWarning(warning), stacklevel=2)
+            return self.schema.transform(data.features, Remarks())  # which would say the same
+        X = data.features if isinstance(data, Dataset) else data
+        matrix = self.schema.transform(X, remarks := Remarks())
+        remarks.issue_warnings()
+        return matrix
 
-    def score(self, data: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, data: object, y: object, sample_weight: object = None) -> float:
         return self.estimator.score(self.transform(data), y, sample_weight)
 
-    def predict(self, data: Any) -> Any:
+    def predict(self, data: object) -> np.ndarray:
         return self.estimator.predict(self.transform(data))
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
-    def decision_function(self, data: Any) -> Any:
+    def decision_function(self, data: object) -> np.ndarray:
         return self.estimator.decision_function(self.transform(data))
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
-    def predict_proba(self, data: Any) -> Any:
+    def predict_proba(self, data: object) -> np.ndarray:
         return self.estimator.predict_proba(self.transform(data))

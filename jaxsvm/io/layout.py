@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-from jaxsvm.io.cells import MISSING, decimal_mark, fold, is_number, is_word, tidy
-from jaxsvm.io.dataset import Options, TableSchema
+from jaxsvm.io.dataset import Options
 from jaxsvm.io.lines import Lines
-from jaxsvm.io.wording import quote
+from jaxsvm.preprocessing.cells import MISSING, fold, tidy
+from jaxsvm.preprocessing.date import is_date
+from jaxsvm.preprocessing.kinds import MIN_TELLING_ROWS
+from jaxsvm.preprocessing.number import is_number, is_word
+from jaxsvm.preprocessing.remarks import quote
 
 WHITESPACE = " "
 # In order of preference: a comma or a space is the likeliest to be part of a value.
@@ -21,6 +24,7 @@ COMMENT_MARKS = ("#", "```")
 # Room for a long preamble, while the cost of a very wide file stays bounded.
 SAMPLE_ROWS = 300
 SAMPLE_CELLS = 200_000
+SAMPLE_LINES = 20_000
 # Gene expression tables, the widest in common use, have about 60,000.
 MAX_COLUMNS = 100_000
 # pandas names columns 0, 1, 2, ...; a shorter run than this is plausible as data.
@@ -28,6 +32,7 @@ MIN_COUNTING_NAMES = 4
 # A header outweighs the few numbers that spaces would split off values such as "5 kg".
 HEADER_MERIT = 0.5
 
+_YEAR = re.compile(r"(?:1[89]|20)\d\d")
 _CLEAN_NAME = re.compile(r"[^\W\d][^,;|\t]*")
 
 
@@ -53,13 +58,13 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     separator: str
-    decimal: str | None
     fields: int  # cells in a typical row
     width: int  # columns: `fields`, less those that trailing separators make
     names: list[str] | None
     title: list[Row]
     start: int  # lines before the data
     sample: list[Row]
+    warnings: tuple[str, ...] = ()
 
 
 def split_rows(lines: Lines, separator: str, start: int = 0) -> Iterator[Row]:
@@ -94,55 +99,57 @@ def _with_lone_quotes_as_text(lines: Lines, index: int) -> str:
     return "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.split("\t"))
 
 
-def find_layout(lines: Lines, options: Options, like: TableSchema | None) -> Layout:
-    separator = options.separator or _find_separator(lines)
-    rows = _sample(lines, separator)
+def find_layout(lines: Lines, options: Options) -> Layout:
+    separator = options.separator or find_separator(lines)
+    rows = sample_rows(lines, separator)
     if not rows:
         raise ValueError("there are no data rows")
-    body = _body(rows)
-    fields = len(body[0].cells)
-    if fields > MAX_COLUMNS:
+    body, width = typical_rows(rows), _width(rows)
+    if options.header is not False and (
+        header := _find_header(rows, body, width, separator, options.header)
+    ):
+        return with_header(rows, header, separator)
+    first = next((row for row in rows if not is_title(row, width)), body[0])
+    title, sample = rows[: (at := rows.index(first))], rows[at:]
+    return Layout(separator, len(body[0].cells), width, None, title, first.line - 1, sample)
+
+
+def with_header(rows: list[Row], header: Row, separator: str) -> Layout:
+    title, sample = rows[: (at := rows.index(header))], rows[at + 1 :]
+    fields, width = len(typical_rows(rows[at:])[0].cells), _width(rows[at:])
+    names = header_names(header, width, separator)
+    width = max(width, header._replace(cells=names).extent)
+    names = (names + [""] * width)[:width]
+    return Layout(separator, max(fields, width), width, names, title, header.last_line, sample)
+
+
+def check_width(width: int) -> None:
+    if width > MAX_COLUMNS:
         raise ValueError(
-            f"there are {fields:,} columns and the limit is {MAX_COLUMNS:,}; "
+            f"there are {width:,} columns and the limit is {MAX_COLUMNS:,}; "
             "wider data belongs in a LIBSVM file"
         )
-    width = max(row.extent for row in rows if len(row.cells) == fields)
-    header = None
-    if options.header is not False:
-        header = _find_header(rows, body, width, separator, options.header, like)
-    names = None
-    if header:
-        names = _names(header, width, separator)
-        width = max(width, header._replace(cells=names).extent)
-        names = (names + [""] * width)[:width]
-        first_line, start = header.line, header.last_line
-    else:
-        first_line = next((row for row in rows if not _is_title(row, width)), body[0]).line
-        start = first_line - 1
-    sample = [row for row in rows if row.line > start]
-    return Layout(
-        separator=separator,
-        decimal=options.decimal or decimal_mark(cell for row in sample for cell in row.cells),
-        fields=max(fields, width),
-        width=width,
-        names=names,
-        title=[row for row in rows if row.line < first_line],
-        start=start,
-        sample=sample,
-    )
 
 
-def _sample(lines: Lines, separator: str) -> list[Row]:
+def _width(rows: list[Row]) -> int:
+    check_width(fields := len(typical_rows(rows)[0].cells))
+    return max(row.extent for row in rows if len(row.cells) == fields)
+
+
+def sample_rows(lines: Lines, separator: str, keeps_empty: bool = False) -> list[Row]:
+    """A row of empty cells is kept only if asked for, and a blank line never."""
     rows, cells = [], 0
-    for row in islice((row for row in split_rows(lines, separator) if any(row.cells)), SAMPLE_ROWS):
-        rows.append(row)
-        cells += len(row.cells)
-        if cells > SAMPLE_CELLS and (len(rows) > 2 or len(row.cells) > MAX_COLUMNS):
+    for row in islice(split_rows(lines, separator), SAMPLE_LINES):
+        if any(row.cells) or (keeps_empty and row.cells and lines[row.line - 1].strip(" ")):
+            rows.append(row)
+            cells += len(row.cells)
+        is_full = cells > SAMPLE_CELLS and (len(rows) > 2 or len(row.cells) > MAX_COLUMNS)
+        if is_full or len(rows) == SAMPLE_ROWS:
             break
     return rows
 
 
-def _body(rows: list[Row]) -> list[Row]:
+def typical_rows(rows: list[Row]) -> list[Row]:
     """Rows that are well below any title and have the usual number of cells."""
     rows = [row for row in rows if not row.is_comment] or rows
     rows = rows[len(rows) // 3 :]
@@ -150,7 +157,7 @@ def _body(rows: list[Row]) -> list[Row]:
     return [row for row in rows if len(row.cells) == usual]
 
 
-def _find_separator(lines: Lines) -> str:
+def find_separator(lines: Lines) -> str:
     """csv.Sniffer goes by character counts alone, which titles and decimal commas defeat."""
     merits = {separator: _merit(lines, separator) for separator in SEPARATORS}
     best = max(merits, key=merits.__getitem__)
@@ -164,10 +171,10 @@ def _find_separator(lines: Lines) -> str:
 def _merit(lines: Lines, separator: str) -> float:
     """The right separator gives rows of equal length, numbers, and a header of clean words."""
     try:
-        rows = _sample(lines, separator)
+        rows = sample_rows(lines, separator)
     except ValueError:
         return 0
-    body = _body(rows) if rows else []
+    body = typical_rows(rows) if rows else []
     if not body or len(typical := body[-1].cells) < 2:
         return 0
     if len(typical) > MAX_COLUMNS:
@@ -189,7 +196,7 @@ def _is_delimited(line: str) -> bool:
     )
 
 
-def _is_title(row: Row, width: int) -> bool:
+def is_title(row: Row, width: int) -> bool:
     """Whether a row at the top of the file is no row of the table."""
     if row.is_comment:
         # A full row may start with a cell such as "#" or "#ff0000".
@@ -202,7 +209,7 @@ def _is_title(row: Row, width: int) -> bool:
     return numbers < row.filled / 2 or row.cells[0].endswith(":")
 
 
-def _names(row: Row, width: int, separator: str) -> list[str]:
+def header_names(row: Row, width: int, separator: str) -> list[str]:
     names = [tidy(cell) for cell in row.cells]
     if row.is_comment and names[0] != "#":
         names[0] = names[0].lstrip("# ")  # numpy.savetxt writes its header as a comment
@@ -213,21 +220,8 @@ def _names(row: Row, width: int, separator: str) -> list[str]:
 
 
 def _find_header(
-    rows: list[Row],
-    body: list[Row],
-    width: int,
-    separator: str,
-    required: bool | None,
-    like: TableSchema | None,
+    rows: list[Row], body: list[Row], width: int, separator: str, required: bool | None
 ) -> Row | None:
-    if like and like["header"]:
-        wanted = {fold(column["name"]) for column in like["columns"] if column["role"] == "feature"}
-        for row in rows:
-            if not wanted <= {fold(tidy(cell)) for cell in row.cells}:
-                continue
-            if row is rows[0] or not all(map(is_number, wanted)):
-                return row
-
     columns = list(zip(*(row.cells for row in body[len(body) // 2 :]), strict=True))
     numeric = [
         position
@@ -243,7 +237,7 @@ def _find_header(
         return any(map(is_word, cells)) and not any(map(is_number, cells))
 
     # Lines such as "Rows,150" look like data, but they are short.
-    top = [row for row in rows if not _is_title(row, width) and row.filled > width / 2]
+    top = [row for row in rows if not is_title(row, width) and row.filled > width / 2]
     first = top[0] if top else body[0]
     if len(top) > 1 and is_heading(top[1]) and any(map(is_word, cells_over_numbers(first))):
         if first.is_comment or top[1].line > first.last_line + 1:
@@ -253,6 +247,8 @@ def _find_header(
             "name the one to leave out with --skip-lines"
         )
     if required or is_heading(first) or _counts_up(first.cells[:width]):
+        return first
+    if _names_years(first, [row for row in body if row.line > first.line], numeric):
         return first
 
     above = next((row for row in rows if row.last_line == first.line - 1), None)
@@ -274,10 +270,35 @@ def _find_header(
     # With no numbers to go by, a header is a row whose words do not come again.
     below = [row.cells for row in top[1:]]
     seen = {fold(cell) for cells in below for cell in cells if cell}
-    if like:
-        seen |= {fold(word) for column in like["columns"] for word in column.get("values", ())}
     repeated = sum(fold(cell) in seen for cell in first.cells)
     return None if repeated >= first.filled / 2 else first
+
+
+def _names_years(row: Row, below: list[Row], numeric: list[int]) -> bool:
+    """Whether a row such as `region,2022,2023` is a header. It is refused if that is unclear."""
+    columns = list(zip(*(other.cells for other in below), strict=True))
+    if len(row.cells) != len(columns):
+        return False
+    years = [at for at in numeric if is_number(row.cells[at])]
+    words = [at for at, cell in enumerate(row.cells) if is_word(cell) and not is_date(cell)]
+    if (
+        not years
+        or not all(_YEAR.fullmatch(row.cells[at]) for at in years)
+        or any(all(map(_YEAR.fullmatch, filter(is_number, columns[at]))) for at in years)
+        or any(row.cells[at] in columns[at] for at in words)
+    ):
+        return False
+    steps = {int(row.cells[b]) - int(row.cells[a]) for a, b in pairwise(years)}
+    is_series = len(steps) == 1 and 0 < abs(min(steps)) <= 10
+    digits = {len(re.split(r"[.,]", cell)[0]) for at in years for cell in columns[at]}
+    if is_series or set(words) & set(numeric) or (words and 4 not in digits):
+        return True
+    is_novel = len(below) >= MIN_TELLING_ROWS and any(
+        len(set(columns[at])) < len(below) / 2 for at in words
+    )
+    if is_novel or (len(years) > 1 and 4 not in digits):
+        raise ValueError(f"line {row.line} may name years or be data; give --header or --no-header")
+    return False
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxsvm.io.cells import MAX_MAGNITUDE, OUT_OF_RANGE, as_labels
-from jaxsvm.io.dataset import Dataset, SparseSchema
+from jaxsvm.io.dataset import Dataset
+from jaxsvm.io.labels import labels_of
 from jaxsvm.io.lines import Lines
-from jaxsvm.io.wording import counted, quote
+from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
+from jaxsvm.preprocessing.matrix import MatrixSchema
+from jaxsvm.preprocessing.remarks import counted, quote
 
 # The widest of LIBSVM's public sets, kdd2012, has about 55 million features.
 MAX_INDEX = 100_000_000
@@ -60,7 +62,7 @@ def is_libsvm(lines: Lines) -> bool:
     return votes > 0
 
 
-def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
+def read_libsvm(lines: Lines, like: MatrixSchema | None) -> Dataset:
     line_numbers, labels, rows, indices, values, qids = parse_entries(lines, needs_labels=not like)
     height, queries = len(line_numbers), None
     if any(qids):
@@ -70,7 +72,7 @@ def read_libsvm(lines: Lines, like: SparseSchema | None) -> Dataset:
     if not indices.size:
         raise ValueError("no line has an index:value pair")
     first = min(int(indices.min()), 1)
-    schema = SparseSchema(kind="sparse", first_index=first, width=int(indices.max()) + 1 - first)
+    schema = MatrixSchema(first_index=first, width=int(indices.max()) + 1 - first)
     dataset = sparse_dataset(height, rows, indices, values, labels, schema)
     is_numbered = height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1)
     return replace(dataset, warnings=(_SERIALS,) * is_numbered, queries=queries)
@@ -94,10 +96,9 @@ def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
     if needs_labels or any(label_texts):
         if None in label_texts:
             raise ValueError(f"line {line_numbers[label_texts.index(None)]}: the label is missing")
-        labels = np.array(label_texts, dtype=np.float64)
+        labels = labels_of(label_texts)
         if (huge := np.abs(labels) > MAX_MAGNITUDE).any():
             raise ValueError(f"line {line_numbers[huge.argmax()]}: the label {OUT_OF_RANGE}")
-        labels = as_labels(labels)
 
     rows = np.repeat(np.arange(len(pair_texts)), [text.count(":") for text in pair_texts])
     pairs = np.fromstring(" ".join(filter(None, pair_texts)).replace(":", " "), sep=" ")
@@ -124,13 +125,13 @@ def sparse_dataset(
     indices: np.ndarray,
     values: np.ndarray,
     labels: np.ndarray | None,
-    schema: SparseSchema,
+    schema: MatrixSchema,
 ) -> Dataset:
     """Put each value in the column that the schema gives its index."""
-    columns = indices - schema["first_index"]
-    inside = (columns >= 0) & (columns < schema["width"])
+    columns = indices - schema.first_index
+    inside = (columns >= 0) & (columns < schema.width)
     features = sparse.csr_matrix(
-        (values[inside], (rows[inside], columns[inside])), shape=(height, schema["width"])
+        (values[inside], (rows[inside], columns[inside])), shape=(height, schema.width)
     )
     features.eliminate_zeros()
     warnings = []

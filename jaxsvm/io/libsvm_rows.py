@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxsvm.io.data import naming, read_lines
-from jaxsvm.io.dataset import Dataset, SparseSchema
+from jaxsvm.io.dataset import Dataset
 from jaxsvm.io.libsvm_data import Entries, parse_entries
+from jaxsvm.preprocessing.matrix import MatrixSchema
 
 
 def read_rows(
@@ -44,7 +45,7 @@ def read_rows(
             columns[outside] = width + places
             width += len(extra)
     features = sparse.csr_matrix((values, (rows, columns)), (len(entries.line_numbers), width))
-    schema = SparseSchema(kind="sparse", first_index=first_index, width=width)
+    schema = MatrixSchema(first_index=first_index, width=width)
     return Dataset(features, entries.labels, schema, warnings=tuple(warnings))
 
 

@@ -1,6 +1,7 @@
 """The lines of a text file."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,10 @@ import numpy as np
 # Scanning in blocks that fit the cache avoids a mask as large as the file.
 SCAN_BYTES = 2**18
 
+# Lines without a value cost time and memory, and a small compressed file can hold billions.
+MAX_EMPTY_LINES = 2_000_000
+
+_FILLER = b' \t\r\n,;|#%"'
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
@@ -33,7 +38,21 @@ class Lines:
         return self.content[self.starts[index] : self.starts[index + 1]].decode().rstrip("\r\n")
 
     def __iter__(self) -> Iterator[str]:
-        return (self[index] for index in range(len(self)))
+        return (line.decode().rstrip("\r\n") for line in io.BytesIO(self.content))
+
+    def count(self, character: str) -> np.ndarray:
+        """In each line."""
+        codes, counts = np.frombuffer(self.content, np.uint8), []
+        step = max(SCAN_BYTES * len(self) // len(codes), 1)
+        for first in range(0, len(self), step):
+            starts = self.starts[first : first + step + 1]
+            found = (codes[starts[0] : starts[-1]] == ord(character)).view(np.uint8)
+            counts.append(np.add.reduceat(found, starts[:-1] - starts[0], dtype=np.int32))
+        return np.concatenate(counts)
+
+    def is_blank(self) -> np.ndarray:
+        """Whether each line is only its line end."""
+        return np.isin(np.frombuffer(self.content, np.uint8)[self.starts[:-1]], list(b"\r\n"))
 
     def edited(self, replacements: dict[int, bytes], start: int = 0) -> bytes:
         """The content from line `start` on, with some lines and their line ends replaced."""
@@ -58,11 +77,23 @@ def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None) 
         )
     if not content or content.isspace():
         raise ValueError("the file is empty")
+    _refuse_emptiness(content)
     lines = Lines(content, path if raw == content else None)
     for number in skip:
         if not 1 <= number <= len(lines):
             raise ValueError(f"--skip-lines {number} is not a line of the file")
     return Lines(lines.edited({number - 1: b"\n" for number in skip})) if skip else lines
+
+
+def _refuse_emptiness(content: bytes) -> None:
+    """A block with fewer characters of values than lines has at least that many empty ones."""
+    empty = 0
+    for at in range(0, len(content), SCAN_BYTES):
+        block = content[at : at + SCAN_BYTES]
+        if (n_lines := block.count(b"\n")) > SCAN_BYTES / 64:  # else they are too long to matter
+            empty += max(n_lines - len(block.translate(None, _FILLER)), 0)
+        if empty > MAX_EMPTY_LINES:
+            raise ValueError(f"it has more empty lines than the limit of {MAX_EMPTY_LINES:,}")
 
 
 def _to_utf8(content: bytes, encoding: str) -> bytes:

@@ -11,10 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm import __version__
 from jaxsvm.io.atomic import replacing
+from jaxsvm.io.compression import TooLargeError, check_archive
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.serialiser import ESTIMATORS, decode, encode
 
-FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 3, "model.json"
+FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 4, "model.json"
+# As Python's objects, JSON takes up to 30 times its size. Fifty thousand words take 2 MiB of it.
+MAX_PACKED_DESCRIPTION = 2**26
 # What a damaged archive or description can raise on the way to being an estimator.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
@@ -53,20 +56,35 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{os.fspath(path)} is not a jaxsvm model file.")
         file.seek(0)
         try:
-            with np.load(file, allow_pickle=False) as arrays:
-                description = json.loads(arrays[DESCRIPTION]) if DESCRIPTION in arrays else {}
+            with np.load(file, allow_pickle=False) as archive:
+                _check_size(archive.zip)
+                description = json.loads(archive[DESCRIPTION]) if DESCRIPTION in archive else {}
                 if description.get("format") != FORMAT:
                     problem = "is not a jaxsvm model file"
                 elif description["version"] > VERSION:
                     problem = f"has the newer format {description['version']}; upgrade jaxsvm"
                 else:
+                    # Each is read once, however often the description names it.
+                    arrays = {name: archive[name] for name in archive if name != DESCRIPTION}
                     _check_whole(model := decode(_migrated(description), arrays))
                     return model
+        except TooLargeError as error:
+            raise ValueError(f"{os.fspath(path)}: {error}.") from error
         except KeyError as error:
             raise ValueError(f"{os.fspath(path)} is damaged: it lacks {error}.") from error
         except (*_DAMAGE, OSError) as error:
             raise ValueError(f"{os.fspath(path)} is truncated or damaged ({error}).") from error
     raise ValueError(f"{os.fspath(path)} {problem}.")
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    """`save` compresses nothing, but a file may have been packed again."""
+    check_archive(archive)
+    for member in archive.infolist():
+        is_array = member.filename.startswith("array")
+        if member.compress_type and not is_array and member.file_size > MAX_PACKED_DESCRIPTION:
+            limit = f"{MAX_PACKED_DESCRIPTION // 2**20} MiB"
+            raise TooLargeError(f"its description unpacks to more than the limit of {limit}")
 
 
 def _migrated(description: dict[str, Any]) -> Any:

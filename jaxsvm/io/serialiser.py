@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import math
-import typing
 from typing import Any
 
 import jax
@@ -14,11 +13,14 @@ from sklearn.pipeline import Pipeline
 
 from jaxsvm import kernels
 from jaxsvm.estimators.sweep_cv import scorers_of
-from jaxsvm.io.dataset import Column, SparseSchema, TableSchema
-from jaxsvm.io.encodings import Encoding
+from jaxsvm.io.dataset import FileSchema
 from jaxsvm.io.fields import FIELDS, OPTIONAL, estimator_from, fields_of, require
 from jaxsvm.io.file_model import FileModel
-from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm.io.labels import Label
+from jaxsvm.io.migration import RETIRED, upgraded_encoder, upgraded_model
+from jaxsvm.preprocessing.kinds import KINDS
+from jaxsvm.preprocessing.matrix import MatrixSchema
+from jaxsvm.preprocessing.schema import TableSchema
 from jaxsvm.solvers.report import Name, Report
 
 
@@ -35,10 +37,8 @@ ESTIMATORS |= _by_name(
     *_from(preprocessing, "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer")
 )
 # Built by calling the class with its fields.
-RECORDS = _by_name(
-    FileModel, Preprocessor, Report, Name, kernels.Sum, kernels.Product, kernels.Scaled
-)
-RECORDS |= _by_name(*typing.get_args(Encoding))
+RECORDS = _by_name(Report, Name, kernels.Sum, kernels.Product, kernels.Scaled) | RETIRED
+RECORDS |= _by_name(FileModel, FileSchema, TableSchema, MatrixSchema, Label, *KINDS)
 RECORDS |= _by_name(
     *_from(kernels, "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed")
 )
@@ -147,21 +147,15 @@ def decode(node: Any, arrays: Any) -> Any:
 
 
 def _record(cls: Any, fields: dict[str, Any]) -> Any:
-    if cls is Preprocessor:
-        fields = Preprocessor.upgraded(fields)
+    if cls is FileModel:
+        fields = upgraded_model(fields)
     if dataclasses.is_dataclass(cls):
         require((f.name for f in dataclasses.fields(cls) if f.name not in OPTIONAL), fields)
-    if cls is FileModel:
-        schema = fields["schema"]
-        kind = TableSchema if schema["kind"] == "table" else SparseSchema
-        require(kind.__required_keys__, schema)
-        for column in schema.get("columns", ()):
-            require(Column.__required_keys__, column)
     return cls(**fields)
 
 
 def _estimator(cls: Any, state: dict[str, Any]) -> Any:
-    estimator = estimator_from(cls, state)
+    estimator = estimator_from(cls, upgraded_encoder(state))
     if "dual_coef_" in state:
         estimator._rebuild()
     if hasattr(estimator, "cv_results_"):

@@ -1,6 +1,16 @@
 import pytest
 
 from jaxsvm.io.data import read_data
+from jaxsvm.preprocessing.remarks import Remarks
+
+
+def fitted(data, scale=True):
+    """The schema of a model that is trained on a file's rows."""
+    return data.schema.fit(data.features, scale, Remarks())
+
+
+def encoded(data, schema=None):
+    return (schema or fitted(data)).transform(data.features, Remarks())
 
 
 @pytest.fixture

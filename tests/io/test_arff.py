@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm import TableEncoder
+from tests.io.conftest import encoded, fitted
 
 HEADER = """% Trees
 @relation trees
@@ -57,6 +58,8 @@ def test_options_and_a_test_file(read):
         (CLEAN + "1,2,round,oak,{2}\n", "weights"),
         (CLEAN.replace("rings", "height"), "line 4.*another attribute"),
         (CLEAN.replace("integer", "relational"), "line 4.*a type"),
+        (CLEAN.replace("real", "date yyyy-ww"), "not supported at 'ww'"),
+        (CLEAN.replace("real", "date dd-dd"), "not supported at 'dd'"),
         (HEADER, "no data rows"),
     ],
 )
@@ -74,4 +77,31 @@ def test_sparse_rows_have_a_limit(read, monkeypatch):
 def test_a_date_attribute_becomes_days(read):
     head = "@relation r\n@attribute day date\n@attribute y {p,q}\n@data\n"
     data = read(head + "1970-01-03T00:00:00,p\n1970-01-04T12:00:00,q\n", name="data.arff")
-    assert Preprocessor.fit(data, scale=False).transform(data).tolist() == [[2], [3.5]]
+    assert encoded(data, fitted(data, scale=False)).tolist() == [[2], [3.5]]
+
+
+@pytest.mark.parametrize(
+    ("declared", "cell"),
+    [
+        ("yy-MM-dd", "70-01-03"),
+        ('"MM/dd/yyyy HH:mm"', "'01/03/1970 00:00'"),
+        ("\"yyyyMMdd'T'HHmmssZ\" % compact", "19700103T010000+0100"),
+        ("'d MMM yy'", '"3 Jan 70"'),
+    ],
+)
+def test_a_declared_date_format_holds_in_later_files_too(read, declared, cell):
+    data = read(
+        f"@relation r\n@attribute day date {declared}\n@attribute y {{p}}\n@data\n{cell},p\n"
+    )
+    schema = fitted(data, scale=False)
+    later = read("day\n" + cell.strip("'") + "\n", like=schema)
+    assert encoded(data, schema).tolist() == encoded(later, schema).tolist() == [[2]]
+
+
+def test_listed_values_are_taken_as_they_are_and_comments_are_not(read):
+    head = "@relation r\n@attribute zone {NA,na,'5%'} % where\n@attribute y real % what\n@data\n"
+    data = read(head + "NA,1 % it's first\nna,2%second\n'5%',3\n?,4\n")
+    encoder = TableEncoder().fit(data.features)
+    names = ["zone=5%", "zone=NA", "zone=na", "zone is missing"]
+    assert encoder.get_feature_names_out().tolist() == fitted(data).feature_names == names
+    assert encoded(read("zone\nNA\n", like=fitted(data)), fitted(data)).tolist() == [[0, 1, 0, 0]]

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from jaxsvm.io.preprocess import Preprocessor
+from tests.io.conftest import encoded, fitted
 
 SAMPLES = [
     'a,b,c,y\n1.5,2,"red, dark",p\n3,?,blue,q\n5,6,blue,p\n',
@@ -24,18 +24,19 @@ def damage(text, rng):
 @pytest.mark.parametrize("sample", SAMPLES, ids=["csv", "semicolons", "spaces", "libsvm"])
 def test_a_damaged_file_is_read_or_clearly_refused(read, sample):
     rng = random.Random(0)
-    schema = read(sample).schema
+    schema = fitted(read(sample))
     refusals = []
     for _ in range(100):
         text = damage(sample, rng)
+        like = rng.choice([None, schema])
         try:
-            data = read(text, like=rng.choice([None, schema]))
+            data = read(text, like=like)
         except ValueError as error:
             refusals.append((text, error))
             continue
         assert data.labels is None or len(data.labels) == data.features.shape[0] > 0
         try:
-            matrix = Preprocessor.fit(data).transform(data)
+            matrix = encoded(data, like)
         except ValueError as error:
             assert "no feature has a value" in str(error)  # noqa: PT017
         else:
@@ -45,5 +46,5 @@ def test_a_damaged_file_is_read_or_clearly_refused(read, sample):
         origin = error.__cause__.__traceback__
         while origin.tb_next:
             origin = origin.tb_next
-        assert origin.tb_frame.f_globals["__name__"].startswith("jaxsvm.io"), (text, error)
+        assert origin.tb_frame.f_globals["__name__"].startswith("jaxsvm."), (text, error)
         assert len(str(error).splitlines()) == 1

@@ -76,7 +76,10 @@ def test_votes_ties_probabilities_and_costs(n_classes, probability, agrees):
         agrees(svm.set_params(decision_function_shape=shape, break_ties=break_ties), 2 * NEW)
 
 
-@pytest.mark.parametrize("labels", [[False, True], [-1.0, 2.0], np.array(["x", "y"], object)])
+@pytest.mark.parametrize(
+    "labels",
+    [[False, True], [-1.0, 2.0], np.array(["x", "y"], object), np.array([1, 2**64 - 1], "u8")],
+)
 def test_labels_keep_their_type(labels, agrees):
     agrees(SVC().fit(X, np.array(labels)[Y]), NEW)
 
@@ -91,8 +94,9 @@ def test_tuned_models_keep_their_threshold(agrees):
 def test_primal_models(agrees):
     agrees(jaxsvm.LinearSVC().fit(X, Y).sparsify(), NEW)
     agrees(jaxsvm.LinearSVC(fit_intercept=False).fit(*classes(4)), NEW)
-    for kind in (jaxsvm.LinearSVR, jaxsvm.NystromSVR, jaxsvm.RankSVM):
+    for kind in (jaxsvm.LinearSVR, jaxsvm.NystromSVR):
         agrees(kind().fit(*curve()), NEW)
+    agrees(jaxsvm.RankSVM().fit(*curve(), np.arange(len(X)) % 2), NEW)
     agrees(jaxsvm.NystromSVC(n_landmarks=20).fit(*classes(4)), NEW)
 
 
@@ -130,8 +134,36 @@ def test_a_table_from_its_raw_columns(agrees):
     pipeline, new = make_pipeline(TableEncoder(), SVC(probability=True)).fit(*table()), table(1)[0]
     new.loc[:5, "plan"] = ["unseen", "GOLD", "gold ", "Gold.", "N/A", None]
     new.loc[3:8, ["age", "income", "joined"]] = None
-    assert pipeline[0]._preprocessor.tails.any()
+    assert "heavy tails" in " ".join(pipeline[0].notes_)
     agrees(pipeline, new, inputs_of(new))
+
+
+def session_of(model, folder):
+    write_onnx(model, folder / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # a refusal is expected, and need not be logged
+    return onnxruntime.InferenceSession(folder / "model.onnx", options)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_row_that_python_refuses_gets_no_label(value, tmp_path):
+    rows = np.array([[0, 1, 0], [0, value, 0]])
+    clipped = make_pipeline(preprocessing.MinMaxScaler(clip=True), jaxsvm.LinearSVC())
+    for model in (SVC(), jaxsvm.OneClassSVM(), clipped):
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            model.fit(X, Y).predict(rows)
+        with pytest.raises(Exception, match="X has a missing or infinite value"):
+            session_of(model, tmp_path).run(["label"], {"X": rows})
+
+
+def test_a_table_takes_an_empty_batch_but_no_infinity(tmp_path):
+    frame, y = table()
+    svm = SVC(kernel="laplacian", probability=True)
+    session = session_of(make_pipeline(TableEncoder(), svm).fit(frame, y), tmp_path)
+    found = session.run(None, {name: cells[:0] for name, cells in inputs_of(frame).items()})
+    assert [output.shape for output in found] == [(0,), (0,), (0, 2)]
+    with pytest.raises(Exception, match="income is infinite"):
+        session.run(["label"], inputs_of(frame.assign(income=np.inf)))
 
 
 def test_a_model_of_version_1(agrees):

@@ -61,14 +61,23 @@ def outputs(model, rows):
 @pytest.mark.parametrize("case", CASES)
 def test_round_trip_is_identical(case, tmp_path):
     model, rows, y = CASES[case]
-    jaxsvm.save(model.fit(rows, y), tmp_path / "model")
+    queries = [np.arange(len(Y)) % 2] if isinstance(model, jaxsvm.RankSVM) else []
+    jaxsvm.save(model.fit(rows, y, *queries), tmp_path / "model")
     loaded = jaxsvm.load(tmp_path / "model")
     assert (type(loaded), set(vars(loaded))) == (type(model), set(vars(model)))
     for found, expected in zip(outputs(loaded, rows), outputs(model, rows), strict=True):
         assert_array_equal(found, expected, strict=True)
-    assert_array_equal(loaded.fit(rows, y).predict(rows), model.predict(rows))
+    assert_array_equal(loaded.fit(rows, y, *queries).predict(rows), model.predict(rows))
 
 
+def stored_rows(entry):
+    if "X" in entry:
+        return np.array(entry["X"])
+    return pd.DataFrame(entry["table"]["data"], columns=entry["table"]["columns"])
+
+
+@pytest.mark.filterwarnings("ignore:In 'kg'.*two ways")  # no decimal mark was stored
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_files_of_every_version_open(tmp_path):
     """`scores.json` holds what each model gave when it was written."""
     for name, expected in SCORES.items():
@@ -76,7 +85,7 @@ def test_files_of_every_version_open(tmp_path):
         model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else jaxsvm.load(path)
         jaxsvm.save(model, tmp_path / "again")
         for opened in (model, jaxsvm.load(tmp_path / "again")):
-            found = outputs(opened, np.array(expected["X"]))
+            found = outputs(opened, stored_rows(expected))
             assert_allclose(found[-1], expected["scores"], atol=1e-9)
             if "decisions" in expected:
                 assert_allclose(found[1], expected["decisions"], atol=1e-9)
@@ -96,7 +105,9 @@ def test_stored_files_lose_no_field():
     def check(node):
         if isinstance(node, dict) and node.get("type") == "estimator":
             loaded = serialiser.decode(node, arrays)
-            assert set(node["state"]) <= set(fields.fields_of(loaded)), path.name
+            assert set(node["state"]) - {"_preprocessor"} <= set(fields.fields_of(loaded)), (
+                path.name
+            )
         for child in node.values() if isinstance(node, dict) else node:
             if isinstance(child, dict | list):
                 check(child)
@@ -112,10 +123,10 @@ def saved(tmp_path):
     return tmp_path / "model"
 
 
-def rewrite(path, name, change):
+def rewrite(path, name, change, compression=zipfile.ZIP_STORED):
     with zipfile.ZipFile(path) as archive:
         members = {member: archive.read(member) for member in archive.namelist()}
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", compression) as archive:
         for member, content in (members | {name: change(members[name])}).items():
             archive.writestr(member, content)
 
@@ -135,7 +146,14 @@ def test_damage_gets_a_clear_error_or_changes_nothing(saved):
 
 
 @pytest.mark.parametrize(
-    "name", ["v2-class-weights", "v1-command-line", "v3-table-pipeline", "v1-sweep-pipeline"]
+    "name",
+    [
+        "v2-class-weights",
+        "v1-command-line",
+        "v3-table-pipeline",
+        "v1-sweep-pipeline",
+        "v4-mixed-command-line",
+    ],
 )
 def test_a_missing_key_is_refused_at_loading_or_changes_nothing(name, tmp_path):
     def objects(node):
@@ -157,7 +175,40 @@ def test_a_missing_key_is_refused_at_loading_or_changes_nothing(name, tmp_path):
                 model = jaxsvm.load(path)
             except ValueError:
                 continue
-            assert_allclose(outputs(model, np.array(rows["X"]))[-1], rows["scores"], atol=1e-9)
+            assert_allclose(outputs(model, stored_rows(rows))[-1], rows["scores"], atol=1e-9)
+
+
+def test_an_argument_newer_than_a_file_takes_its_default(monkeypatch):
+    def constructor(self, *, scale=True, categorical=(), day_first=None, exact_text=False, new=7):
+        vars(self).update(scale=scale, new=new)
+
+    monkeypatch.setattr(jaxsvm.TableEncoder, "__init__", constructor)
+    assert jaxsvm.load(FIXTURES / "v3-table-pipeline.jaxsvm")[0].new == 7
+
+
+def test_no_pooled_value_is_kept(tmp_path):
+    towns = ["Oslo", " OSLO"] * 100 + [f"Secret {k // 2}" for k in range(0, 200, 2)] + ["SECRET 1"]
+    encoder = jaxsvm.TableEncoder(categorical="town")
+    with pytest.warns(UserWarning, match="counted as"):
+        jaxsvm.save(encoder.fit(pd.DataFrame({"town": towns})), tmp_path / "model")
+    assert b"secret" not in ((tmp_path / "model").read_bytes() + pickle.dumps(encoder)).lower()
+    old = FIXTURES / "v3-mixed-command-line.jaxsvm"
+    jaxsvm.save(jaxsvm.load(old), tmp_path / "model")
+    assert (b"hamlet" in old.read_bytes(), b"hamlet" in (tmp_path / "model").read_bytes()) == (1, 0)
+
+
+def test_a_file_that_was_packed_again_has_limits(saved, monkeypatch):
+    expected = jaxsvm.load(saved).dual_coef_
+    rewrite(saved, "model.json", bytes, zipfile.ZIP_DEFLATED)
+    assert_array_equal(jaxsvm.load(saved).dual_coef_, expected)
+    for limit in ("saving.MAX_PACKED_DESCRIPTION", "compression.MAX_UNPACKED_BYTES"):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"jaxsvm.io.{limit}", 1000)
+            with pytest.raises(ValueError, match="unpacks to more than the limit"):
+                jaxsvm.load(saved)
+    rewrite(saved, "model.json", bytes, zipfile.ZIP_BZIP2)
+    with pytest.raises(ValueError, match="limit on its size can be checked only"):
+        jaxsvm.load(saved)
 
 
 def test_requests_for_metadata_do_not_stop_a_save(tmp_path):
@@ -173,8 +224,8 @@ def test_foreign_and_newer_files(saved, tmp_path):
     for name in ("arrays.npz", "pickle"):
         with pytest.raises(ValueError, match="not a jaxsvm model"):
             jaxsvm.load(tmp_path / name)
-    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 3', b'"version": 4'))
-    with pytest.raises(ValueError, match="newer format 4"):
+    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 4', b'"version": 5'))
+    with pytest.raises(ValueError, match="newer format 5"):
         jaxsvm.load(saved)
 
 

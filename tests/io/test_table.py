@@ -1,7 +1,6 @@
 import csv
 import gzip
 import io
-import json
 import random
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxsvm.io.data import read_data
+from tests.io.conftest import fitted
 
 CLEAN = """\
 height,weight,colour,class
@@ -64,7 +64,13 @@ def test_every_way_of_saving_gives_the_clean_result(read, form):
 
 @pytest.mark.parametrize(
     "text",
-    [BODY, "My data\n" + BODY, BODY.replace(",", ";").replace(".", ","), BODY.replace("\n", ",\n")],
+    [
+        BODY,
+        "\n" + BODY,
+        "My data\n" + BODY,
+        BODY.replace(",", ";").replace(".", ","),
+        BODY.replace("\n", ",\n"),
+    ],
 )
 def test_no_header(read, text):
     data = read(text)
@@ -125,7 +131,7 @@ def test_times_do_not_make_a_libsvm_file(read):
         ("a;y\n1,234;p\n5,678;q\n", "line 2, 'a'.*--decimal", {"decimal": ","}, [1.234]),
         ("a;y\n1,234;p\n5,678;q\n", "line 2, 'a'.*--decimal", {"decimal": "."}, [1234]),
         ("a,y\n2,p\n3,q\n5more,p\n4,p\n", "line 4, 'a'.*--text", {"text": ["a"]}, ["2"]),
-        ("a,2020,y\n1,2,p\n3,4,q\n", "line 1 .*--header", {"header": True}, [1, 2]),
+        ("a,410,y\n1,2,p\n3,4,q\n", "line 1 .*--header", {"header": True}, [1, 2]),
         ("a,y\ncm,kg\n1,2\n3,4\n", "lines 1 and 2.*--skip-lines", {"skip_lines": [2]}, [1]),
         ("a,y\np,1\nq,2\nTotal,3\n", "--skip-lines 4", {"skip_lines": [4]}, ["p"]),
         ("4,5 p\n2,5 q\n", "--separator", {"separator": "space"}, [4.5]),
@@ -157,7 +163,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, message, o
         (CLEAN, {"label": 1, "drop": [1]}, "both"),
         (CLEAN, {"encoding": "klingon"}, "not a known"),
         (CLEAN, {"name": "data.csv.gz"}, "gzip"),
-        (CLEAN, {"name": "data.xlsx"}, "save the sheet as CSV"),
+        (CLEAN, {"name": "data.xls"}, "save the sheet as .xlsx or CSV"),
         ("a,y\n" + "".join(f"1,n{i}\n" for i in range(1001)), {}, "limit is 1,000; choose"),
         ("1," * 100_001 + "1", {"separator": ","}, "limit is 100,000"),
     ],
@@ -182,16 +188,38 @@ def test_a_word_far_down_a_number_column_is_found(read):
 
 def test_warnings(read):
     body = "".join(f"{i},{i % 3}.5,{'pq'[i % 2]}\n" for i in range(30))
-    assert "--drop 1" in read("n,a,y\n" + body).warnings[0]
+    assert (
+        "row id, which a model cannot learn from; leave it out with --drop"
+        in read("n,a,y\n" + body).warnings[0]
+    )
     assert read("n,a,y\n" + body, drop=["n"]).warnings == ()
     assert "--header" in read("400,410,class\n" + body).warnings[-1]
+    assert "spreadsheet's dates" in read("start_date,y\n44667,p\n44102,q\n").warnings[0]
     assert "--decimal" in read("a;y\n1.234;p\n950;q\n").warnings[0]
-    assert "--exact-text" in read("a,y\n1,Aa\n2,aa\n").warnings[0]
-    assert read("a,y\n1,Aa\n2,aa\n", exact_text=True).labels.tolist() == ["Aa", "aa"]
+    assert "--exact-text" in read("a,y\n1,Aa\n2,aa\n3,b\n").warnings[0]
+    assert read("a,y\n1,Aa\n2,aa\n3,b\n", exact_text=True).labels.tolist() == ["Aa", "aa", "b"]
+
+
+@pytest.mark.parametrize(
+    "header", ["shop,kind,2021", "shop,2019,2020", "shop,total,2020", "shop,2020,2015"]
+)
+def test_a_header_may_name_years(read, header):
+    middle = ["cafe", "bar"] if "kind" in header else ["2.5", "3100"]
+    body = "".join(f"{'pqr'[k % 3]},{middle[k % 2]},{k % 7}\n" for k in range(30))
+    data = read(f"{header}\n{body}")
+    assert (list(data.features), len(data.labels)) == (header.split(",")[:2], 30)
+
+
+def test_a_first_row_with_a_year_in_it_is_data(read):
+    assert len(read("Ann,1985\nBob,1990\nCy,2001\n").labels) == 3
+    prices = "".join(f"{'pq'[k % 2]},{700 + 90 * k}\n" for k in range(40))
+    assert len(read("p,1999\n" + prices).labels) == 41
+    with pytest.raises(ValueError, match="line 1 may name years or be data"):
+        read("r,1999\n" + prices)
 
 
 def test_like_matches_by_name_and_spelling(read):
-    like = json.loads(json.dumps(read(CLEAN).schema))
+    like = fitted(read(CLEAN))
     data = read("Class;note;COLOUR;weight;height\nYES;x;Red;2,5;1\n", like=like)
     assert (rows(data), data.labels.tolist()) == ([[1, 2.5, "red"]], ["yes"])
     assert read("colour,weight,height\nred,2,1\n", like=like).labels is None

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from jaxsvm.estimators.base import BaseSVM
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.io.atomic import replacing
-from jaxsvm.io.encoder import TableEncoder
 from jaxsvm.io.file_model import FileModel
+from jaxsvm.preprocessing.encoder import TableEncoder
 
 
 def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
@@ -22,22 +22,29 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("ONNX export needs the onnx package: pip install 'jaxsvm[onnx]'")
-    from jaxsvm.io.onnx import inputs, machine
-    from jaxsvm.io.onnx.graph import Graph
+    from jaxsvm.io.onnx import machine, scalers
+    from jaxsvm.onnx_graph import Graph
 
     *steps, svm = _steps(model)
     if not isinstance(svm, BaseSVM | Primal):
         raise ValueError(f"A {type(svm).__name__} cannot be exported: it is no SVM of jaxsvm's.")
     graph, first = Graph(), [*steps, svm][0]
-    if isinstance(first, FileModel):
-        X, steps = inputs.preprocessed(graph, first.preprocessor, first.schema), steps[1:]
-    elif isinstance(first, TableEncoder):
-        X, steps = inputs.preprocessed(graph, first._preprocessor, first._schema), steps[1:]
+    if isinstance(first, FileModel | TableEncoder):
+        schema = first.schema if isinstance(first, FileModel) else first._schema
+        X, steps = schema.to_onnx(graph), steps[1:]
     else:
-        X = graph.input("X", float, getattr(first, "n_features_in_", 0) or svm._model.X.shape[1])
+        width = getattr(first, "n_features_in_", 0) or svm._model.X.shape[1]
+        X = graph.input("X", float, width).finite()
+    # Some operators fail on no rows, so an empty batch gets a row of zeros, and loses its answer.
+    height = X.Shape(end=1)
+    X = X.Pad(height.Equal(0).Where([0, 0, 1, 0], 0))
     for step in steps:
-        X = inputs.scaled(X, step)
-    content = graph.serialised(machine.outputs(svm, X))
+        X = scalers.scaled(X, step)
+    outputs = {
+        name: output._replace(value=output.value.Slice([0], height, [0]))
+        for name, output in machine.outputs(svm, X).items()
+    }
+    content = graph.serialised(outputs)
     with replacing(path) as file:
         file.write(content)
 

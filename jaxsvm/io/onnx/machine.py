@@ -8,9 +8,9 @@ from sklearn.base import is_classifier, is_outlier_detector
 
 from jaxsvm import kernels
 from jaxsvm.estimators.base import BaseSVM
-from jaxsvm.io.onnx.graph import Output, Value
 from jaxsvm.models.calibration import LEAST_PROBABILITY
 from jaxsvm.models.tasks import class_pairs, pair_numbers
+from jaxsvm.onnx_graph import Output, Value
 
 # Up to this squared size, in widths, the expanded square leaves RBF's values eleven digits.
 LARGEST_EXPANDED = 1e5
@@ -25,6 +25,7 @@ def outputs(svm: Any, X: Value) -> dict[str, Output]:
         scores = K @ np.atleast_2d(svm.landmark_coef_).T + svm.intercept_
     else:
         scores = X @ np.atleast_2d(_dense(svm.coef_)).T + svm.intercept_
+    scores = scores.finite("a score")
     if is_classifier(svm):
         return (_classified if isinstance(svm, BaseSVM) else _one_against_rest)(svm, scores)
     score = Output(scores.Squeeze([1]), float, ())
@@ -185,8 +186,12 @@ def _one_against_rest(svm: Any, scores: Value) -> dict[str, Output]:
 
 
 def _label(svm: Any, standings: Value) -> Output:
-    classes = np.array(svm.classes_.tolist())
-    if classes.dtype.kind not in "Uifb":
+    classes = np.array(labels := svm.classes_.tolist())
+    if isinstance(labels[0], int) and max(labels) >= 2**63:  # NumPy would make floats of them
+        classes = np.array(
+            labels, np.uint64 if min(labels) >= 0 and max(labels) < 2**64 else object
+        )
+    if classes.dtype.kind not in "Uiufb":
         raise ValueError(f"Labels of type {svm.classes_.dtype} cannot be exported to ONNX.")
     label = standings.graph.node("Gather", classes, standings.ArgMax(axis=1, keepdims=0))
     return Output(label, classes.dtype, ())

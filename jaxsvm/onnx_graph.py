@@ -9,8 +9,8 @@ from onnx import helper, numpy_helper
 
 from jaxsvm import __version__
 
-# What onnxruntime has read since version 1.14.
-IR_VERSION, OPERATOR_SETS = 8, {"": 18, "ai.onnx.ml": 3}
+# What onnxruntime has read since version 1.17.
+IR_VERSION, OPERATOR_SETS = 9, {"": 20, "ai.onnx.ml": 3}
 # A protocol buffer holds 2 GiB.
 MAX_BYTES = 2**31 - 2**24
 
@@ -44,6 +44,21 @@ class Value:
     def as_numbers(self) -> "Value":
         return self.Cast(to=_element(float))
 
+    def refusing(self, is_wrong: "Value", reason: str) -> "Value":
+        """ONNX has no assertion, so an index out of range stops the run, at a node of that name."""
+        zeros = self.graph.node("Gather", [0.0], is_wrong.Cast(to=_element(np.int64)))
+        self.graph.nodes[-1].name = f"{reason} ({zeros.name})"
+        return self + zeros
+
+    def finite(self, meaning: str = "X") -> "Value":
+        return self.refusing((self * 0.0).IsNaN(), f"{meaning} has a missing or infinite value")
+
+    def stripped(self) -> "Value":
+        """Of a column of strings. A last word keeps the split's shape when all others are empty."""
+        pieces, counts = self.Concat([["x"]], axis=0).StringSplit(maxsplit=0), self.graph.new_name()
+        self.graph.nodes[-1].output.append(counts)
+        return pieces.Squeeze([2]).Slice([0], [-1], [0])
+
 
 class Output(NamedTuple):
     value: Value
@@ -58,7 +73,7 @@ class Graph:
         self.constants: list[Any] = []
         self._numbers, self._bytes = itertools.count(), 0
 
-    def _new_name(self) -> str:
+    def new_name(self) -> str:
         return f"jaxsvm::{next(self._numbers)}"
 
     def input(self, name: str, dtype: Any, width: int, meaning: str = "") -> Value:
@@ -76,20 +91,20 @@ class Graph:
         self.reserve(array.nbytes)
         self._bytes += array.nbytes
         array = array.astype(object) if array.dtype.kind == "U" else array
-        self.constants.append(numpy_helper.from_array(array, name := self._new_name()))
+        self.constants.append(numpy_helper.from_array(array, name := self.new_name()))
         return Value(self, name)
 
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
         names = [(v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
         self.nodes.append(
-            helper.make_node(operator, names, [name := self._new_name()], **attributes)
+            helper.make_node(operator, names, [name := self.new_name()], **attributes)
         )
         return Value(self, name)
 
     def scan(self, step: Callable[..., Value], items: Any, state: Value | None = None) -> Value:
         """`step(item)` of each item, stacked; or the last of `state = step(state, item)`."""
         given = [items] if state is None else [state, items]
-        arguments, outer = [Value(self, self._new_name()) for _ in given], self.nodes
+        arguments, outer = [Value(self, self.new_name()) for _ in given], self.nodes
         self.nodes = []
         result = step(*arguments)
         inner, self.nodes = self.nodes, outer
@@ -97,7 +112,7 @@ class Graph:
             helper.make_tensor_value_info(value.name, _element(float), None)
             for value in (*arguments, result)
         )
-        body = helper.make_graph(inner, self._new_name(), inputs, [output])
+        body = helper.make_graph(inner, self.new_name(), inputs, [output])
         return self.node("Scan", *given, body=body, num_scan_inputs=1)
 
     def serialised(self, outputs: dict[str, Output]) -> bytes:

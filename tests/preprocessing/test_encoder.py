@@ -1,10 +1,13 @@
 """`TableEncoder`, against values worked by hand and the command line's reading of a file."""
 
 import datetime
+import itertools
 import pickle
 
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -14,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxsvm
 from jaxsvm import TableEncoder
-from jaxsvm.io.preprocess import Preprocessor
+from jaxsvm.preprocessing.remarks import Remarks
 from tests.problems import table
 
 DAYS = pd.Series(pd.date_range("2019-01-03", periods=40, freq="23D"))
@@ -84,6 +87,7 @@ def test_the_order_of_day_and_month():
     assert encoder.transform(frame[:1]).tolist() == [[31]]
 
 
+@pytest.mark.filterwarnings("ignore:'a' is read as text")
 @pytest.mark.parametrize("words", [["1.2.10", "1.10.12"], ["May", "June"], ["2019-20", "10-20"]])
 def test_what_only_resembles_a_date_is_a_category(words):
     assert sorted(encoded(pd.DataFrame({"a": words}))) == sorted(f"a={word}" for word in words)
@@ -106,7 +110,7 @@ def test_a_frame_is_encoded_as_its_file_is(tmp_path):
     frame.assign(y=y).to_csv(tmp_path / "table.csv", index=False)
     data = jaxsvm.io.read_data(tmp_path / "table.csv")
     assert not data.warnings
-    expected = Preprocessor.fit(data).transform(data)
+    expected = data.schema.fit(data.features, True, Remarks()).transform(data.features, Remarks())
     assert_allclose(TableEncoder().fit_transform(frame), expected, atol=1e-12)
     for other in (frame.convert_dtypes(), frame.astype(object), frame.to_numpy()):
         assert_allclose(TableEncoder().fit_transform(other), expected, atol=1e-12)
@@ -151,3 +155,120 @@ def test_other_columns_are_refused():
         TableEncoder().fit(frame).transform([[1]])
     with pytest.raises(ValueError, match="no column 'c'"):
         TableEncoder(categorical=["c"]).fit(frame)
+
+
+@pytest.mark.parametrize(
+    ("spellings", "moment"),
+    [
+        (["25/03/70", "25 Mar 70", "25-MAR-70", "March 25th, 70", "25.03.70"], "1970-03-25"),
+        (["25/03/68", "25Mar68", "Sun, 25 Mar 68"], "2068-03-25"),
+        ([f"2021-03-25 10:00{z}" for z in (" UTC+01:00", " GMT+1", "+0100")], "2021-03-25T09"),
+        (["25 Mar 2021 3:30 AM utc-5:30", "2021-03-25T09:00Z"], "2021-03-25T09"),
+    ],
+)
+def test_short_years_and_zones_mean_one_thing(spellings, moment):
+    days = (np.datetime64(moment) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    assert_allclose(encoded(pd.DataFrame({"day": spellings}))["day"], days)
+
+
+def served(training, later, **arguments):
+    encoder = TableEncoder(scale=False, **arguments).fit(pd.DataFrame({"x": training}))
+    return encoder.transform(pd.DataFrame({"x": later})).tolist()
+
+
+def test_no_row_changes_how_another_is_read():
+    with pytest.warns(UserWarning, match="'1,250' can be read in two ways"):
+        assert served(["0,5", "2,75"], ["1,250", "2.5"]) == [[1.25], [2.5]]
+    assert served(["0,5", "2,75"], [1.234, "1.234"]) == [[1.234], [1234]]
+    with pytest.raises(ValueError, match=r"row 1.*'01/13/1970' does not have the day first"):
+        served(["25/01/1970"], ["02/01/1970", "01/13/1970"])
+    with pytest.warns(UserWarning, match="order of '02/01/1970' is taken from '13/01/1970'"):
+        assert served(["1970-01-25"], ["02/01/1970", "13/01/1970"]) == [[1], [12]]
+    with pytest.raises(ValueError, match="decimals or thousands; convert the column"):
+        served([1, 2], ["1,250"])
+
+
+def test_a_unit_is_the_trainings():
+    assert served(["$5", "$7"], ["$6", "8"]) == [[6], [8]]
+    with pytest.raises(ValueError, match="'€6' is not a number"):
+        served(["$5", "$7"], ["€6"])
+    with pytest.warns(UserWarning, match="no per cent signs in training"):
+        served([0.05, 0.07], ["5%"])
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [["00", "01"], [0, 1], [0.0, 1.0], ["0.0", "1.0"], [False, True], ["no", "yes"]],
+        [["2020-01-01", "2020-01-02"], pd.to_datetime(["2020-01-01", "2020-01-02"])],
+        [["1.10", "2.50"], [1.1, 2.5]],
+        [["9007199254740992", "9007199254740993"], [2**53, 2**53 + 1]],
+    ],
+)
+def test_codes_and_flags_match_whatever_their_type(forms):
+    for training, later in itertools.product(forms, repeat=2):
+        assert served(training, later, categorical="x") == [[1, 0], [0, 1]], (training, later)
+
+
+def test_codes_that_only_text_tells_apart():
+    assert served(["01", "1"], ["1", "01"], categorical="x") == [[0, 1], [1, 0]]
+    with pytest.warns(UserWarning, match="cannot tell '01', '1' apart"):
+        served(["01", "1"], [1], categorical="x")
+    assert served([0, 1], [True, False]) == [[1], [0]]
+    assert served(["Brick", "None"], [np.nan]) == [[0, 1]], "as pandas.read_csv gives None"
+
+
+def test_mostly_unknown_values_are_announced_unless_training_had_them_too():
+    with pytest.warns(UserWarning, match="Most values of 'x' are unknown to the model: 'M', 'F'"):
+        served(["male", "female"], ["M", "F", "male"])
+    assert served(["male", "female"], ["M", "male"]) == [[0, 0], [0, 1]]
+    names = ["guest"] * 100 + [f"user{k}x" for k in range(200)]
+    assert served(names, [f"new{k}x" for k in range(9)]) == [[0, 1]] * 9
+    with pytest.warns(UserWarning, match="no word that the model knows"):
+        served([f"it was {k}" for k in range(30)], ["c'était bon"])
+
+
+def test_durations_are_seconds_in_every_form():
+    lengths = pd.to_timedelta([90, -30, 2 * 86_400 + 0.5, None], "s")
+    objects = pd.Series([*lengths[:3].to_pytimedelta(), None], dtype=object)
+    arrow = pd.Series(lengths).astype("duration[ms][pyarrow]")
+    clock = ["0:01:30", "-0:00:30", "48:00:00.5", ""]
+    for training, later in itertools.product([lengths, objects, arrow, clock], repeat=2):
+        assert served(training, later) == [[90, 0], [-30, 0], [172_800.5, 0], [90, 1]]
+
+
+@pytest.mark.parametrize("library", [polars.DataFrame, polars.LazyFrame, pyarrow.table])
+def test_other_libraries_frames_are_matched_by_name(library):
+    columns = {"code": [2**60, 2**60 + 1, None], "size": [1.0, None, 5.0], "unused": [None] * 3}
+    encoder = TableEncoder(scale=False, categorical=["code"]).fit(library(columns))
+    assert encoder.feature_names_in_.tolist() == list(columns)
+    later = library({"lists": [[1], [2]], "SIZE": [7, None], "code": [2**60 + 1, None]})
+    assert encoder.transform(later).tolist() == [[7, 0, 1, 0, 0], [3, 0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize("most_cells", [10**9, 10])
+def test_a_frame_comes_out_of_any_table(most_cells, monkeypatch, tmp_path):
+    monkeypatch.setattr("jaxsvm.preprocessing.encoder.MAX_DENSE_CELLS", most_cells)
+    frame = pd.DataFrame({"a": [f"x{k % 510}x" for k in range(2550)], "a=x0x": 0.5}, range(7, 2557))
+    expected = TableEncoder().fit_transform(frame)
+    jaxsvm.save(TableEncoder().set_output(transform="pandas").fit(frame), tmp_path / "model")
+    found = jaxsvm.load(tmp_path / "model").transform(frame)
+    assert (found.columns.is_unique, found.index[0]) == (True, 7)
+    assert_array_equal(found, expected.toarray())
+
+
+def test_arrow_types_in_pandas_and_a_training_array():
+    columns = {
+        "day": [datetime.date(1970, 1, 3), None],
+        "code": pyarrow.array(["1", "2"]).dictionary_encode(),
+    }
+    frame = pyarrow.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
+    assert encoded(frame).to_numpy().tolist() == [[2, 1, 0, 0], [2, 0, 1, 1]]
+    encoder = TableEncoder(scale=False).fit([[1, 2], [3, 4]])
+    assert encoder.transform(polars.DataFrame({"b": [5], "a": [6]})).tolist() == [[5, 6]]
+
+
+def test_tiles_of_rows_change_nothing(monkeypatch):
+    whole = TableEncoder().fit_transform(table()[0])
+    monkeypatch.setattr("jaxsvm.preprocessing.schema.TILE_ROWS", 50)
+    assert_array_equal(TableEncoder().fit_transform(table()[0]), whole)

@@ -1,0 +1,148 @@
+"""A table's labels, kept as they were typed."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxsvm.preprocessing.category import (
+    ANSWERS,
+    Category,
+    commonest_spellings,
+    spelling_key,
+    word_counts,
+)
+from jaxsvm.preprocessing.cells import MISSING, Cells, text_of, tidy
+from jaxsvm.preprocessing.kinds import Choices, doubt_words
+from jaxsvm.preprocessing.number import Number
+from jaxsvm.preprocessing.remarks import Remarks, Remedy, counted, listing, quote
+
+# Distinct values of a text label. More than this means names or free text.
+MAX_LABELS = 1_000
+# A spelling is a slip unless it has this many rows, and this share of the commonest one's.
+FEWEST_ROWS, LEAST_SHARE = 3, 0.1
+# In a symbol as short as this, such as Aa or mm, letter case has a meaning.
+LONGEST_SYMBOL = 2
+
+_WHOLE = "([-+]?[0-9]{{1,100}})(?:[{}]0*)?"
+_PADDED = re.compile(r"0[0-9]+")
+
+
+@dataclass(frozen=True)
+class Label:
+    column: Number | Category
+    typed: dict[str, str]  # how a class was typed, where that is not how it prints
+
+    @classmethod
+    def infer(cls, cells: Cells, choices: Choices, remarks: Remarks) -> "Label":
+        is_text = cells.name in choices.categorical or cells.is_listed
+        number = None if is_text else Number.infer(cells, choices.decimal, choices.usual_decimal)
+        if number and (cells.is_typed or len(cells.words) > MAX_LABELS):
+            return cls(number, {})
+        counts = word_counts(cells, choices.exact_text)
+        if number:
+            if not (wholes := _wholes(list(counts), number)):
+                return cls(number, {})
+            keys = dict(zip(counts, map(str, wholes), strict=True))
+            typed = {keys[word]: word for word in commonest_spellings(counts, keys).values()}
+            padded = (word for word in counts if _PADDED.fullmatch(word))
+            is_code = any(
+                word == typed[keys[word]] or counts[word] >= FEWEST_ROWS for word in padded
+            )
+            if not is_code and _exactly(wholes).dtype.kind in "iu":
+                return cls(number, {key: word for key, word in typed.items() if key != word})
+        elif len(counts) > MAX_LABELS:
+            raise ValueError(
+                f"{quote(cells.name)} has {len(counts):,} different text values and the limit is "
+                f"{MAX_LABELS:,}; choose another with --label"
+            )
+        elif not is_text:
+            doubt_words(cells, remarks)
+        classes = list(counts) if choices.exact_text else _classes(cells.name, counts, remarks)
+        by_count = (cells.factorised[1][code] for code in np.argsort(cells.counts, kind="stable"))
+        typed = {tidy(text): text.strip() for text in map(text_of, by_count)}
+        column = Category(cells.name, classes, is_exact=choices.exact_text)
+        return cls(column, {word: typed[word] for word in classes if typed[word] != word})
+
+    def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+        values = self.column.read(cells, remarks)
+        if (missing := pd.isna(values)).any():
+            problem = f"the label is missing ({counted(missing.sum(), 'row')} in all); fill it in"
+            raise cells.error(
+                missing, f"{problem}, use --skip-lines, or choose another with --label"
+            )
+        if isinstance(values, pd.Categorical):
+            return np.array([self.typed.get(w, w) for w in values.categories], str)[values.codes]
+        assert isinstance(self.column, Number)
+        if np.abs(values).max() >= 2**53 and (wholes := _wholes(cells.words, self.column)):
+            return _exactly(wholes)[cells.factorised[0]]
+        return as_labels(values)
+
+
+def _wholes(words: list[str], number: Number) -> list[int] | None:
+    """None unless every word is a whole number."""
+    matches = list(map(re.compile(_WHOLE.format(number.decimal or ".")).fullmatch, words))
+    return [int(match[1]) for match in matches if match] if all(matches) else None
+
+
+def _exactly(wholes: list[int]) -> np.ndarray:
+    """In 64 bits, with or without a sign, or else as floats."""
+    kinds = (np.iinfo(np.int64), np.iinfo(np.uint64))
+    fitting = (kind.dtype for kind in kinds if kind.min <= min(wholes) and max(wholes) <= kind.max)
+    return np.array(wholes, next(fitting, float))
+
+
+def as_labels(numbers: np.ndarray) -> np.ndarray:
+    """Whole numbers become integers, so that classes print as they were typed."""
+    if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
+        return numbers
+    numbers = numbers.astype(float, copy=False)
+    whole = (numbers == np.round(numbers)) & (np.abs(numbers) <= 2**53)
+    return numbers.astype(np.int64) if whole.all() else numbers
+
+
+def labels_of(texts: list[str]) -> np.ndarray:
+    """Of numbers as Python writes them. A long whole number keeps every digit."""
+    numbers = np.array(texts, float)
+    wholes = np.abs(numbers).max() >= 2**53 and _wholes(texts, Number(""))
+    return as_labels(_exactly(wholes) if wholes else numbers)
+
+
+def _classes(name: str, counts: Counter[str], remarks: Remarks) -> list[str]:
+    """Spellings that differ in letter case are one class, unless the file uses them as several."""
+    keys = {word: spelling_key(word) for word in counts}
+    chosen = commonest_spellings(counts, keys)
+    commonest = set(chosen.values())
+    apart = [word for word in counts if word not in commonest]
+    if len(commonest) > 1:  # else the other spellings are all that there is to tell apart
+        apart = [
+            word
+            for word in apart
+            if counts[word] >= max(FEWEST_ROWS, LEAST_SHARE * counts[chosen[word]])
+            and word.removesuffix(".") != chosen[word].removesuffix(".")
+        ]
+        # If every class comes in two ways, the rows were typed by two hands.
+        is_habit = {chosen[word] for word in apart} == commonest
+        is_symbol = all(len(key) <= LONGEST_SYMBOL for key in keys.values())
+        if (is_habit and not is_symbol) or set(keys.values()) <= {*ANSWERS, *"yntf"}:
+            apart = []
+    if apart:
+        others = listing([chosen[word] for word in apart])
+        problem = f"In {quote(name)}, {listing(apart)} and {others} are different classes"
+        remarks.warn(f"{problem}; if they are not, spell them in one way")
+    if merged := [word for word in counts if word not in commonest and word not in apart]:
+        into = listing([chosen[word] for word in merged])
+        remarks.warn(f"In {quote(name)}, {listing(merged)} counted as {into}", Remedy.EXACT_TEXT)
+    return [*sorted(commonest), *apart]
+
+
+def read_queries(cells: Cells, is_exact: bool) -> np.ndarray:
+    """Each row's query as a whole number, or else as text, which is empty where it is missing."""
+    if (wholes := _wholes(cells.words, Number(cells.name))) and cells.factorised[0].min() >= 0:
+        return _exactly(wholes)[cells.factorised[0]]
+    keys = [
+        "" if word in MISSING else word if is_exact else spelling_key(word) for word in cells.words
+    ]
+    return cells.spread(np.array(keys, str), "")

@@ -1,0 +1,79 @@
+"""Sparse data, whose columns are all numbers and are known by their indices."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
+
+from jaxsvm.preprocessing.remarks import Remarks, TableError, counted
+
+if TYPE_CHECKING:
+    from jaxsvm.onnx_graph import Graph, Value
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
+
+# Data stays sparse if it is mostly zeros, and also wide or too large to hold densely (1 GiB).
+MAX_SPARSE_DENSITY = 0.25
+MAX_DENSE_WIDTH = 500
+MAX_DENSE_CELLS = 2**27
+STANDARDISED = "Standardised numbers to zero mean and unit variance."
+
+
+def stays_sparse(height: int, width: int, stored: int) -> bool:
+    large = width > MAX_DENSE_WIDTH or height * width > MAX_DENSE_CELLS
+    return bool(large and stored < MAX_SPARSE_DENSITY * height * width)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixSchema:
+    """The features are (x − offset) / scale of the columns in use."""
+
+    first_index: int
+    width: int
+    used: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    offsets: np.ndarray | float = 0.0
+    scales: np.ndarray = field(default_factory=lambda: np.empty(0))
+    is_sparse: bool = False
+
+    def fit(self, X: sparse.csr_matrix, scale: bool, remarks: Remarks) -> Self:
+        is_sparse = stays_sparse(X.shape[0], self.width, X.nnz)
+        # Keeping only the columns in use makes memory independent of the largest index.
+        used = np.unique(X.indices) if is_sparse else np.arange(self.width)
+        if not len(used):
+            raise TableError("no feature has a value in the training rows")
+        fitted = replace(self, used=used, scales=np.ones(len(used)), is_sparse=is_sparse)
+        if is_sparse:
+            remarks.notes += [f"Kept the data sparse, with {counted(len(used), 'feature')} in use."]
+        if not scale:
+            return fitted
+        scaler = StandardScaler(with_mean=not is_sparse).fit(fitted.transform(X, remarks))
+        uncentred = "Scaled numbers to unit variance without centring, to keep zeros."
+        remarks.notes.append(uncentred if is_sparse else STANDARDISED)
+        return replace(fitted, offsets=0.0 if is_sparse else scaler.mean_, scales=scaler.scale_)
+
+    @property
+    def sources(self) -> list[str]:
+        return [str(column + self.first_index) for column in self.used.tolist()]
+
+    input_names = feature_names = sources
+
+    def transform(self, X: object, remarks: Remarks) -> Matrix:
+        matrix = sparse.csr_matrix(X, dtype=float)
+        if matrix.shape[1] != self.width:
+            raise TableError(f"X has {matrix.shape[1]} columns, but the model has {self.width}.")
+        if not self.is_sparse:
+            dense = matrix.toarray()
+            dense -= self.offsets
+            return np.divide(dense, self.scales, out=dense)
+        # SciPy's column indexing would allocate by the input's width.
+        entries = matrix.tocoo()
+        places = np.searchsorted(self.used, entries.col).clip(max=len(self.used) - 1)
+        kept = self.used[places] == entries.col
+        values, shape = entries.data / self.scales[places], (matrix.shape[0], len(self.used))
+        return sparse.csr_matrix((values[kept], (entries.row[kept], places[kept])), shape)
+
+    def to_onnx(self, graph: "Graph") -> "Value":
+        X = graph.input("X", float, self.width).Gather(self.used.astype(np.int64), axis=1)
+        return (X.finite() - self.offsets) / self.scales

@@ -1,0 +1,143 @@
+"""What training decided about a table's columns, and the features that follow from it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxsvm.preprocessing.category import Category
+from jaxsvm.preprocessing.column import Block, Column, Group, Quantity, Values
+from jaxsvm.preprocessing.date import Date
+from jaxsvm.preprocessing.duration import Duration
+from jaxsvm.preprocessing.frames import Frame, find_columns
+from jaxsvm.preprocessing.matrix import STANDARDISED, Matrix, stays_sparse
+from jaxsvm.preprocessing.remarks import Remarks, TableError, counted, listing
+from jaxsvm.preprocessing.text import Text
+
+if TYPE_CHECKING:
+    from jaxsvm.onnx_graph import Graph, Value
+
+# A matrix is filled a column at a time, which is three times as quick in rows that fit the cache.
+TILE_ROWS = 2**13
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    input_names: list[str]
+    columns: list[Column]  # once it is fitted, only those that give features
+    is_sparse: bool
+
+    def fit(self, X: object, scale: bool, remarks: Remarks) -> Self:
+        values = {column.name: read for column, read in self._read(Frame(X), Remarks())}
+        fitted = (column.fit(values[column.name], scale) for column in self.columns)
+        schema = replace(self, columns=[column for column in fitted if column])
+        if not schema.columns:
+            raise TableError("no feature has a value in the training rows")
+        remarks.notes += _notes(schema, values, scale)
+        height, width = len(values[schema.columns[0].name]), len(schema.sources)
+        return replace(schema, is_sparse=stays_sparse(height, width, height * len(values)))
+
+    def _read(self, frame: Frame, remarks: Remarks) -> Iterator[tuple[Column, Values]]:
+        positions = self._positions(frame)
+        for column in self.columns:
+            yield column, column.read(frame.cells(positions[column.name], column.name), remarks)
+
+    @property
+    def _has_names(self) -> bool:
+        """Otherwise they are an array's 0, 1, … or a bare file's "column 1", "column 2", …"""
+        numbered = self.input_names == list(map(str, range(len(self.input_names))))
+        return not numbered and not all(name.startswith("column ") for name in self.input_names)
+
+    def _positions(self, frame: Frame) -> dict[str, int]:
+        """By name in any order, or by position if the frame's or training's columns have none."""
+        used = [column.name for column in self.columns]
+        if frame.has_names or not frame.is_array:
+            positions = find_columns(used, frame.names, self.input_names)
+            if not (absent := [name for name in used if name not in positions]):
+                return positions
+            if frame.has_names and self._has_names:
+                raise TableError(f"X has no column {listing(absent)}.")
+        for names in (self.input_names, used):
+            if len(names) == len(frame.names):
+                return {name: position for position, name in enumerate(names)}
+        raise TableError(
+            f"X has {len(frame.names)} columns, but the model has {len(self.input_names)}."
+        )
+
+    @cached_property
+    def _layout(self) -> dict[tuple[Group, str], slice]:
+        """Where each block of features lies, by its group and its column, in order."""
+        layout, end = {}, 0
+        for group in Group:
+            for column in self.columns:
+                if width := len(column.feature_names.get(group, ())):
+                    layout[group, column.name] = slice(end, end := end + width)
+        return layout
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Such as `age`, `colour=red` and `age is missing`."""
+        names = {column.name: column.feature_names for column in self.columns}
+        return [feature for group, name in self._layout for feature in names[name][group]]
+
+    @property
+    def sources(self) -> list[str]:
+        """The column that each feature comes from."""
+        return [name for (_, name), at in self._layout.items() for _ in range(at.start, at.stop)]
+
+    def transform(self, X: object, remarks: Remarks) -> Matrix:
+        read = list(self._read(frame := Frame(X), remarks))
+
+        def blocks(rows: slice) -> Iterator[tuple[slice, Block]]:
+            for column, values in read:
+                for group, block in column.transform(values[rows]).items():
+                    yield self._layout[group, column.name], block
+
+        if self.is_sparse:
+            ordered = sorted(blocks(slice(None)), key=lambda pair: pair[0].start)
+            return sparse.hstack([sparse.coo_matrix(b, dtype=float) for _, b in ordered], "csr")
+        matrix = np.zeros((len(frame.rows), next(reversed(self._layout.values())).stop))
+        for start in range(0, len(matrix), TILE_ROWS):
+            tile = matrix[rows := slice(start, start + TILE_ROWS)]
+            for place, block in blocks(rows):
+                if isinstance(block, np.ndarray):
+                    tile[:, place] = block
+                else:
+                    tile[block.row, block.col + place.start] = block.data
+        return matrix
+
+    def to_onnx(self, graph: "Graph") -> "Value":
+        blocks = {column.name: column.to_onnx(graph) for column in self.columns}
+        return graph.node("Concat", *(blocks[name][group] for group, name in self._layout), axis=1)
+
+
+def _notes(schema: TableSchema, values: Mapping[str, Values], scale: bool) -> Iterator[str]:
+    """A model keeps these, so they quote no cell."""
+
+    def named(columns: list) -> str:
+        return listing([column.name for column in columns])
+
+    used = {column.name for column in schema.columns}
+    quantities = [column for column in schema.columns if isinstance(column, Quantity)]
+    if unused := [name for name in schema.input_names if name not in used]:
+        yield f"Left out {listing(unused)}: no training row has a value."
+    if gaps := [column for column in quantities if column.has_gaps]:
+        count = counted(sum(pd.isna(values[column.name]).sum() for column in gaps), "missing cell")
+        yield f"Marked {count} of {named(gaps)}, and filled in the training rows' median."
+    for kind, action in ((Category, "One-hot encoded"), (Text, "Took TF-IDF of the words in")):
+        if columns := [column for column in schema.columns if isinstance(column, kind)]:
+            width = sum(len(column.feature_names[Group.WORDS]) for column in columns)
+            yield f"{action} {named(columns)} as {counted(width, 'column')}."
+    if pooled := [c for c in schema.columns if isinstance(c, Category) and c.rare_share]:
+        yield f"Pooled the rare values of {named(pooled)}."
+    for quantity, noun in ((Date, "dates"), (Duration, "durations")):
+        if timed := [column for column in quantities if isinstance(column, quantity)]:
+            yield f"Read {named(timed)} as {noun}."
+    if heavy := [column for column in quantities if column.tail]:
+        yield f"Took logarithms of the heavy tails of {named(heavy)}."
+    if scale and quantities:
+        yield STANDARDISED

@@ -1,0 +1,1 @@
+from tests.io.conftest import read  # noqa: F401
