@@ -12,6 +12,7 @@ import sklearn.svm
 from numpy.testing import assert_allclose
 from scipy.stats import binomtest
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
 from sklearn.inspection import permutation_importance
 from sklearn.preprocessing import StandardScaler
@@ -191,7 +192,7 @@ def test_refit_uses_every_row_and_keeps_the_threshold(run):
     assert refitted == tested | {"n_refit": 128}
     model = jaxsvm.load("model")
     X, y = model.transform("first.csv"), pd.read_csv("first.csv").y
-    plain = jaxsvm.SVC(**model.estimator.get_params()).fit(X, y).decision_function(X)
+    plain = clone(model.estimator).set_params(threshold=None).fit(X, y).decision_function(X)
     assert_allclose(model.decision_function("first.csv"), plain - tested["threshold"], atol=5e-3)
 
 
