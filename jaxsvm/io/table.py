@@ -18,7 +18,7 @@ from jaxsvm.io.layout import WHITESPACE, Layout, find_layout, split_rows
 from jaxsvm.io.lines import Lines
 from jaxsvm.preprocessing.cells import MISSING
 from jaxsvm.preprocessing.column import Column
-from jaxsvm.preprocessing.number import Number, decimal_mark, is_number
+from jaxsvm.preprocessing.number import Number, decimal_mark, has_fractions, is_number
 from jaxsvm.preprocessing.remarks import counted, quote
 
 # Cells that are parsed at a time, in search of the columns of numbers that also hold text.
@@ -41,7 +41,16 @@ def _read_first(lines: Lines, options: Options) -> Dataset:
     _refuse_total(frame[0], [])
     dataset = to_dataset(frame, roles, options, None, decimal)
     assert isinstance(dataset.schema, FileSchema)
-    dataset = replace(dataset, schema=replace(dataset.schema, separator=layout.separator))
+    # The columns that pandas parsed arrived as floats, which show no mark.
+    parsed = {roles.names[at]: has_fractions(frame[at].to_numpy()) for at in numbers}
+    columns = [
+        replace(column, decimal=decimal or ("." if is_shown else None), is_settled=is_shown)
+        if isinstance(column, Number) and (is_shown := parsed.get(column.name)) is not None
+        else column
+        for column in dataset.schema.columns
+    ]
+    schema = replace(dataset.schema, columns=columns, separator=layout.separator)
+    dataset = replace(dataset, schema=schema)
     return _with_remarks(dataset, lines, layout, () if decimal else _doubts(layout))
 
 
@@ -59,7 +68,7 @@ def _read_like(lines: Lines, options: Options, like: FileSchema) -> Dataset:
     warnings = []
     if roles.label is not None:  # rows to test on
         frame = _without_empty_rows(frame)
-    elif len(empty := _empty_rows(frame)):
+    elif len(empty := _empty_rows(frame, MISSING | {"-"})):
         count = counted(len(empty), "row")
         warnings = [f"Answered {count} with no value in any column in use, from line {empty[0]}."]
     if 0 in frame:
@@ -227,13 +236,13 @@ def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(index=empty) if len(empty) else frame
 
 
-def _empty_rows(frame: pd.DataFrame) -> pd.Index:
+def _empty_rows(frame: pd.DataFrame, missing: frozenset[str] = MISSING) -> pd.Index:
     """The lines whose cells are all missing."""
     suspects = np.arange(len(frame))
     for position in sorted(frame, key=lambda position: frame[position].dtype.kind != "f"):
         if len(suspects):
             cells = frame[position].iloc[suspects]
-            suspects = suspects[cells.isna() | (cells.dtype.kind != "f" and cells.isin(MISSING))]
+            suspects = suspects[cells.isna() | (cells.dtype.kind != "f" and cells.isin(missing))]
     return frame.index[suspects]
 
 

@@ -74,10 +74,8 @@ class Number(Quantity):
     @classmethod
     def infer(cls, cells: Cells, chosen: str | None, of_table: str | None) -> Self | None:
         """None unless half of the values are numbers. The arguments are decimal marks."""
-        if cells.is_typed:
-            is_settled = has_fractions(cells.values.to_numpy(float, na_value=0))
-            decimal = chosen or (of_table or "." if is_settled else of_table)
-            return cls(cells.name, decimal=decimal, is_settled=is_settled)
+        if cells.is_typed:  # so no decimal mark was seen
+            return cls(cells.name, decimal=chosen)
         shared = (sign for sign in UNIT_SIGNS if all(sign in word for word in cells.sample))
         unit = next(shared, "") if cells.sample else ""
         if sum(map(is_number, _without(unit, cells.sample))) < len(cells.sample) / 2:

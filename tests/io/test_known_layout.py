@@ -61,6 +61,10 @@ def test_the_decimal_mark_is_trainings_unless_the_file_settles_it(served, text, 
     assert [row[0] for row in served(COMMAS, text, **options)] == expected
 
 
+def test_a_point_in_training_holds_too(served):
+    assert served(MIXED, 'kg,colour\n"1,250",red\n"0,5",red\n') == [[1250, "red"], [0.5, "red"]]
+
+
 def test_a_file_may_show_the_mark_that_training_did_not(served):
     whole = "a;b;y\n1;2;p\n3;4;q\n"
     assert served(whole, "a;b\n1,250;2.5\n") == [[1250, 2.5]]

@@ -185,7 +185,9 @@ def test_no_row_changes_how_another_is_read():
     with pytest.warns(UserWarning, match="order of '02/01/1970' is taken from '13/01/1970'"):
         assert served(["1970-01-25"], ["02/01/1970", "13/01/1970"]) == [[1], [12]]
     with pytest.raises(ValueError, match="decimals or thousands; convert the column"):
-        served([1, 2], ["1,250"])
+        served([1.5, 2], ["1,250"])
+    with pytest.warns(UserWarning, match="since the column also has '0,5'"):
+        assert served([1.5, 2], ["1,250", "0,5"]) == [[1.25], [0.5]]
 
 
 def test_a_unit_is_the_trainings():

@@ -20,11 +20,14 @@ TOWNS = {
     "McLean": ["McLean", "mcLEAN.", "McLean\u00a0"],
     "None": ["None"],
 }
-DATES = ["%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%y %H:%M", "%d %b %y %I:%M %p"]
+DATES = ["%Y-%m-%d %H:%M", "%d %b %y %I:%M %p", "%d/%m/%Y %H:%M", "%m/%d/%y %H:%M"]
 
 
-def generated(random):
-    """A table in its own types, the same one as somebody typed it, and that file's layout."""
+def generated(random, is_plain):
+    """A table in its own types, the same one as somebody typed it, and that file's separator.
+
+    A model of the typed table knows no decimal mark or order of dates, so it needs plain ones.
+    """
 
     def with_gaps(values):
         return pd.Series(values).mask(random.random(N) < 0.1)
@@ -42,13 +45,13 @@ def generated(random):
             "wait": with_gaps(pd.to_timedelta(random.integers(0, 200_000, N), "s")),
         }
     )
-    separator, decimal = [",.", ";,", "\t,", "|."][random.integers(4)]
+    separator, decimal = random.choice([",.", "|.", ";,", "\t,"][: 2 if is_plain else 4])
     marks = str.maketrans(",.", ".," if decimal == "," else ",.")
     zone, flags = (
         random.choice(["{:02}", "{}.0"]),
         random.choice(["False True", "FALSE TRUE", "0 1"]),
     )
-    dates = DATES[random.integers(4)]
+    dates = random.choice(DATES[: 2 if is_plain else 4])
     spell = {
         "kg": lambda value: f"{value:.3f}".translate(marks),
         "price": lambda value: f"€{value:,.2f}".translate(marks),
@@ -81,7 +84,7 @@ def onnx_inputs(session, typed, text):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_form_gives_the_same_scores(seed, tmp_path):
     random = np.random.default_rng(seed)
-    typed, text, separator = generated(random)
+    typed, text, separator = generated(random, is_typed := seed % 3 == 2)
     y, codes = random.integers(0, 2, N), ["zone", "card", "member"]
 
     def csv(frame):
@@ -93,7 +96,7 @@ def test_every_form_gives_the_same_scores(seed, tmp_path):
         return tmp_path / "rows.parquet"
 
     # ONNX knows the spellings that training saw, and a typed table has only the plain ones.
-    if is_typed := seed % 3 == 2:
+    if is_typed:
         data = read_data(parquet(typed.assign(y=y)), text=codes)
     else:
         data = read_data(csv(text.assign(y=y)), text=codes)
