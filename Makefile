@@ -54,11 +54,11 @@ lint: $(VENV)/installed-dev
 # and undefined-behaviour sanitizers. Python itself leaks, so leaks are not reported.
 sanitize: $(VENV)/installed-dev
 	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r jaxsvm tests pyproject.toml build/sanitized
-	$(CXX) -std=c++17 -O1 -g -shared -fPIC $(WARNINGS) $(SANITIZERS) -isystem $(XLA_HEADERS) \
+	$(CXX) -std=c++17 -O1 -g -fopenmp-simd -shared -fPIC $(WARNINGS) $(SANITIZERS) -isystem $(XLA_HEADERS) \
 		$(NATIVE) -o build/sanitized/jaxsvm/native/_solvers.abi3.so
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest --capture=sys tests/core/test_native.py
+		$(abspath $(BIN))/python -m pytest --capture=sys tests/core/test_native.py tests/core/test_distances.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

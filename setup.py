@@ -17,6 +17,7 @@ native = Extension(
     # -fno-trapping-math lets comparisons be vectorised, and changes no result.
     extra_compile_args=[
         *("-std=c++17", "-O3", "-g0", "-fno-wrapv", "-fno-trapping-math", "-fvisibility=hidden"),
+        "-fopenmp-simd",  # only its pragmas, with no library
         *headers,
     ],
     extra_link_args=["-pthread"],

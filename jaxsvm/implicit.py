@@ -19,12 +19,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.scipy.sparse.linalg import cg
 
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.gram import stored
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.control import (
     bookkeeping,
     choose,
@@ -34,15 +33,14 @@ from jaxsvm.runtime.control import (
     throughout_batch,
     xp,
 )
-from jaxsvm.solvers import blocks
+from jaxsvm.solvers import blocks, conjugate_gradients
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
 
 T = TypeVar("T")
 
-MAX_CONJUGATE_GRADIENT_STEPS = 2000
-
-# The capacities of dense system that may be needed. None stands for conjugate gradients.
+# The capacities of dense system that may be needed. Past the largest block, conjugate gradients
+# take over, with a preconditioner of that capacity or with None.
 Rungs = tuple[int | None, ...]
 Solve = Callable[..., Solution]
 
@@ -92,7 +90,8 @@ def rungs_for(qp: QP, free: Array) -> Rungs:
     if is_traced(free):
         return capacities if capacities[-1] == qp.size else (*capacities, None)
     count = int(jax.device_get(free).sum(axis=0).max())
-    return (next((size for size in capacities if size >= count), None),)
+    factorised = sizes.rounded_up(count) if count <= sizes.MOST_FACTORISED else None
+    return (next((size for size in capacities if size >= count), factorised),)
 
 
 def differentiable(solve: Solve, stores: bool, qp: QP, *arguments: Any) -> Solution:
@@ -183,28 +182,13 @@ def _invert(qp: QP, free: Array, right: Array, rungs: Rungs) -> Array:
         zeros, unused = xp.zeros_like(right), (xp.zeros_like(qp.unit), xp.int32(0), xp.array(False))
         return blocks.solve_part(newton_step, qp, free, capacity, zeros, right, *unused)[0]
 
-    matrix_free = functools.partial(_conjugate_gradients, qp, free, right)
-    branches = [matrix_free if size is None else functools.partial(dense, size) for size in rungs]
+    def solve(capacity: int | None) -> Array:
+        if capacity is None or capacity > blocks.capacities(qp)[-1]:
+            return conjugate_gradients.solve(qp, free, right, capacity=capacity)
+        return dense(capacity)
+
+    branches = [functools.partial(solve, size) for size in rungs]
     if len(rungs) == 1:
         return branches[0]()
     has_room = throughout_batch(free.sum() <= jnp.array(rungs[:-1], jnp.int32))
     return choose((~has_room).sum(), branches)
-
-
-@compiled()
-def _conjugate_gradients(qp: QP, free: Array, right: Array) -> Array:
-    members = qp.constraints.groups & free[None]
-    counts = jnp.maximum(members.sum(axis=1, keepdims=True), 1).astype(right.dtype)
-
-    def centred(values: Array) -> Array:
-        """The projection onto the moves of the free variables that keep each group's sum."""
-        means = jnp.where(members, values[None], 0).sum(axis=1, keepdims=True) / counts
-        return jnp.where(members, values[None] - means, 0).sum(axis=0)
-
-    def curvature(step: Array) -> Array:
-        return centred(qp.quick_product(step, free))
-
-    right, tol = centred(right), float(jnp.finfo(right.dtype).eps) ** 0.5
-    step, _ = cg(curvature, right, tol=tol, maxiter=MAX_CONJUGATE_GRADIENT_STEPS)
-    error = jnp.linalg.norm(curvature(step) - right)
-    return jnp.where(error <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)

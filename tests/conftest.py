@@ -16,6 +16,8 @@ QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=fa
 os.environ.setdefault(
     "XLA_FLAGS", " ".join(QUICK if version("jax").startswith("0.10.") else QUICK[:1])
 )
+# BLAS's threads would spin against those of the other workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Several workers may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")

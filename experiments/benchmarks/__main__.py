@@ -11,6 +11,7 @@ from experiments.benchmarks import (
     accuracy,
     auto,
     classes,
+    compilation,
     families,
     fastest,
     fits,
@@ -27,6 +28,8 @@ from experiments.benchmarks.sets import Sets
 
 BENCHMARKS = {
     "one-fit": fastest.one_fit,
+    "first-fit": compilation.first_fit,
+    "programs": compilation.programs,
     "few-rows": fastest.few_rows,
     "linear": fastest.linear,
     "liblinear": primal.liblinear,
@@ -34,6 +37,7 @@ BENCHMARKS = {
     "landmarks": primal.landmarks,
     "ranking": primal.ranking,
     "families": families.families,
+    "kernel-values": families.kernel_values,
     "gradient-cost": scale.gradient_cost,
     "growth": scale.growth,
     "jit": programs.jit_of_grad,

@@ -11,7 +11,7 @@ from experiments.benchmarks.measure import fit_once, in_new_process, median_seco
 from experiments.benchmarks.sets import Sets, Split
 from jaxsvm import kernels
 
-N_ROWS, C, REPEATS = 10_000, 10.0, 3
+N_ROWS, C, REPEATS = 12_000, 10.0, 3
 
 
 def _at_the_scale_of(X: np.ndarray) -> dict[str, kernels.Kernel]:
@@ -56,3 +56,28 @@ def families(sets: Sets) -> None:
 
     times = ("First fit, s", "Fit, s", "Gradient, s", "Predicting, ms")
     print_table("Kernel families", ("Set", "Kernel", "Support vectors", *times, "Error"), rows())
+
+
+def _nanoseconds(kernel: kernels.Kernel, X: np.ndarray) -> float:
+    """For one value of a product, from a model of which every row is a support vector."""
+    model = jaxsvm.fit_one_class(kernel, X, 1.0)
+    model.decision_function(X)  # compiles
+    return 1e9 * median_seconds(lambda: model.decision_function(X), 5) / len(X) ** 2
+
+
+def kernel_values(sets: Sets) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for name in ("magic", "covtype20k", "usps"):
+            X = sets.split(name, 8192).X.astype(np.float32)
+            rbf, *others = (_nanoseconds(kernel, X) for kernel in _at_the_scale_of(X).values())
+            yield [X.shape[1], rbf, *others, *(other / rbf for other in others)]
+
+    header = (
+        "Features",
+        "RBF, ns",
+        "Exponential",
+        "Laplacian",
+        "Exponential over RBF",
+        "Laplacian",
+    )
+    print_table("One float32 value of a kernel product", header, rows())

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,13 @@ import jaxsvm
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.sets import Sets
 from jaxsvm import kernels
-from jaxsvm.models.linear import LinearModel
 
 PROBLEMS_OF_EACH, ROWS, FEATURES = 60, 256, 5
 # A slope under this share of the whole gradient is too near zero to have a sign.
 NEAR_ZERO = 0.05
 
 # Each takes X, y, and σ, C and a share for ν or ε.
-FITS: dict[str, Callable[..., jaxsvm.Model | LinearModel]] = {
+FITS: dict[str, Callable[..., Any]] = {
     "fit_svc": lambda X, y, s, C, _, **tol: jaxsvm.fit_svc(kernels.RBF(s), X, y, C, **tol),
     "fit_svc, polynomial": lambda X, y, s, C, _, **tol: jaxsvm.fit_svc(
         kernels.Polynomial(3, 0.5 / (FEATURES + s**2)), X, y, C, **tol

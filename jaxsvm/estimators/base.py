@@ -20,7 +20,7 @@ from jaxsvm.estimators import kernel_choice
 from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.kernel_choice import is_function, is_precomputed
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
+from jaxsvm.estimators.prediction import Predictor, finite, in_tiles, on_padded
 from jaxsvm.estimators.shortcuts import Merged, without_zeros
 from jaxsvm.estimators.training import Training, all_or_nothing, check_weights, tidy, widened
 from jaxsvm.kernels import Kernel, Linear, Precomputed
@@ -303,7 +303,7 @@ class BaseSVM(OnDevice):
     def _evaluate(self, X: Any, function: Callable[[np.ndarray], Any]) -> np.ndarray:
         """`function` of the model's scores, over X."""
         svm, X = self._checked(X)
-        return svm._over_rows(X, lambda rows: function(finite(svm._scores(rows))))
+        return svm._over_rows(X, lambda rows: on_padded(function, finite(svm._scores(rows))))
 
     def _checked(self, X: Any) -> tuple[Self, Any]:
         check_is_fitted(self)

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 import warnings
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from jaxsvm.estimators.base import FRACTION, POSITIVE_OR_INFINITE, BaseSVM
 from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.prediction import Predictor, finite, in_tiles
+from jaxsvm.estimators.prediction import SCREENED_VALUES, finite, in_tiles, on_padded
 from jaxsvm.estimators.training import Training, keep_arguments, seed_of
 from jaxsvm.models.calibration import Calibrated, couple, fit_pair_sigmoids, own_scores
 from jaxsvm.models.fit import largest_nu
@@ -33,6 +34,7 @@ from jaxsvm.models.multiclass import (
 from jaxsvm.models.tasks import class_pairs
 from jaxsvm.problem import formulations
 from jaxsvm.rows.matrix import as_matrix
+from jaxsvm.runtime import sizes
 from jaxsvm.selection.folds import deal, fingerprints
 
 CALIBRATION_FOLDS = 5
@@ -168,7 +170,10 @@ class _Classifier(ClassifierMixin, BaseSVM):
             model = jax.device_put(dataclasses.replace(model, X=vectors))
 
             def of_tile(X: Any, tile: np.ndarray) -> Any:
-                return own_scores(model.decision_function(X, "ovo"), training.y[rows[tile]], model)
+                scores = np.asarray(model.decision_function(X, "ovo"))
+                return on_padded(
+                    partial(own_scores, n_classes=model.n_classes), scores, training.y[rows[tile]]
+                )
 
             return in_tiles(self._model, training.X[rows], of_tile)
 
@@ -272,10 +277,12 @@ class _Classifier(ClassifierMixin, BaseSVM):
         svm, X = self._checked(X)
 
         def exact(X: Any) -> np.ndarray:
-            return svm._over_rows(X, lambda rows: self._predictions(finite(svm._scores(rows))))
+            return svm._over_rows(
+                X, lambda rows: on_padded(self._predictions, finite(svm._scores(rows)))
+            )
 
         is_plain = self.break_ties and self._function is None and not len(self.probA_)
-        if not is_plain or not Predictor(svm._model).is_many(X):
+        if not is_plain or X.shape[0] * len(self.support_) < SCREENED_VALUES:
             return exact(X)
         with self._placed(work_of(X, len(self.support_))), jax.enable_x64(True):
             screen = svm._predictor.screen
@@ -285,7 +292,9 @@ class _Classifier(ClassifierMixin, BaseSVM):
         scores = svm._over_rows(X, screen.sure_scores)
         classes = self.classes_[1 * (scores > 0)]
         if len(undecided := np.flatnonzero(scores == 0)):
-            classes[undecided] = exact(X[undecided])
+            # More than a few, which would compile a call of their own.
+            repeated = np.resize(undecided, max(len(undecided), sizes.FEWEST_PREDICTED + 1))
+            classes[repeated] = exact(X[repeated])
         return classes
 
     @available_if(_has_probabilities)

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval
 
 from jaxsvm import native
-from jaxsvm.runtime import process, threads
+from jaxsvm.runtime import backends, process, threads
 
 PLACEMENT = {
     "device": [None, str, jax.Device, Mesh],
@@ -27,8 +27,9 @@ PLACEMENT = {
     ],
 }
 
-# Less work than this does not repay a GPU's compilation and launches. See `work_of`.
-GPU_WORK = 2e10
+# What a core does, in the units of `work_of`, in the 3 seconds that a GPU takes to compile. Two
+# cores fit 50,000 rows of 20 features, which is 1e11, in about a second.
+GPU_WORK = 1.5e11
 # A kernel value's own cost, in features.
 VALUE_COST = 20
 
@@ -57,7 +58,11 @@ def _default_for(work: float) -> Any:
     """The CPU for a small problem, unless the caller has chosen a device. None leaves it to JAX."""
     is_open = jax.default_device.value is None and jax.default_backend() != "cpu"
     # The native solvers do not load if JAX was started without its CPU.
-    return resolve("cpu") if is_open and work < GPU_WORK and native.load() is None else None
+    return (
+        resolve("cpu")
+        if is_open and work < GPU_WORK * threads.n_threads() and native.load() is None
+        else None
+    )
 
 
 def resolve(device: Any) -> Any:
@@ -88,10 +93,18 @@ class OnDevice(BaseEstimator):
     @contextlib.contextmanager
     def _placed(self, work: float, keeps_threads: bool = False) -> Iterator[None]:
         process.enter()
-        device = _default_for(work) if self.device is None else resolve(self.device)
-        on_device = contextlib.nullcontext() if device is None else jax.default_device(device)
-        with on_device, threads.limit(None if keeps_threads else thread_count(self.n_jobs)):
-            yield
+        with threads.limit(None if keeps_threads else thread_count(self.n_jobs)):
+            device = _default_for(work) if self.device is None else resolve(self.device)
+            with (
+                jax.default_device(device or jax.default_device.value),
+                backends.impose(backends.imposed() or self._steered()),
+            ):
+                yield
+
+    def _steered(self) -> backends.Backend | None:
+        """On one GPU the host steers, since XLA's own loops take a minute to compile."""
+        is_gpu = not backends.current().uses_numpy and self._mesh is None
+        return backends.GPU_WITH_HOST if is_gpu and native.load() is None else None
 
     @property
     def _mesh(self) -> Mesh | None:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from jaxsvm import kernels
 from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.problem.operator import kernel_values
 
 NAME_OF: dict[type, str] = {
     kernels.Linear: "linear",
@@ -135,7 +136,7 @@ def is_definite(kernel: Kernel, X: Any, n_rows: int) -> bool:
     if isinstance(kernel, Precomputed):
         K = X[np.ix_(sample, sample)]
     else:
-        K = np.asarray(kernel(X[sample], X[sample]))
+        K = kernel_values(kernel, X[sample], X[sample])
     largest = np.abs(K).max()
     # In float32, whose tolerance forgives a matrix that was computed in it.
     return not 0 < largest < math.inf or bool(

@@ -19,7 +19,11 @@ from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
 
 # Kernel values in a call, from which a quicker form repays its set-up.
-MANY_ENTRIES = 2**19
+MANY_ENTRIES = 2**22
+# Float32 has tiles of its own to compile, which it takes this many values to repay.
+SCREENED_VALUES = 2**22
+# The rows of a tile, for each of which the support vectors are prepared again.
+MOST_ROWS = 16_384
 # Rows are converted in pieces of this many numbers, which stay in a core's cache.
 CACHED_NUMBERS = 2**14
 
@@ -97,9 +101,8 @@ class Screen:
     def sure_scores(self, rows: Any) -> np.ndarray:
         """Scores for the second class, or 0 where rounding could have changed the sign."""
         rows = self._standard(rows.toarray() if sparse.issparse(rows) else rows)
-        pending = self.model.decision_function(rows)  # XLA works on it while NumPy goes on
+        scores = np.asarray(self.model.decision_function(rows))
         error_bound = self.error + self.error_per_size * np.einsum("ij,ij->i", rows, rows)
-        scores = np.asarray(pending)
         return np.where(np.isfinite(scores) & (np.abs(scores) > error_bound), scores, 0)
 
 
@@ -109,19 +112,28 @@ def finite(scores: np.ndarray) -> np.ndarray:
     return scores
 
 
+def on_padded(function: Callable[..., Any], *per_row: np.ndarray) -> np.ndarray:
+    """`function` of arrays with an entry for each row, since a vote is compiled for each length."""
+    rows = sizes.padded(np.arange(count := len(per_row[0])), sizes.FEWEST_PREDICTED)
+    return np.asarray(function(*(array[rows] for array in per_row)))[:count]
+
+
 def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
-    """`function(rows, their indices)` over X, in tiles of few sizes under the byte budget."""
+    """`function(rows, their indices)` over X, in tiles under the byte budget."""
     n_rows = _num_samples(X)
     is_wide = isinstance(model.X, SparseRows) and sparse.issparse(X)
     width = (0 if is_wide else model.X.shape[1]) + 8 * np.size(model.bias)
     affordable = max(sizes.PREDICTION_BYTES // (8 * width), 1)
-    step = min(1 << (affordable.bit_length() - 1), backends.current().tile_rows)
+    step = min(1 << (affordable.bit_length() - 1), MOST_ROWS)
     parts = []
     for start in range(0, n_rows, step):
         indices = np.arange(start, min(start + step, n_rows))
-        padded = sizes.padded(indices, min(sizes.FEWEST_PREDICTED, step))
+        # The host's tiles take any number of dense rows. Elsewhere each number is compiled.
+        is_free = backends.current().uses_numpy and not isinstance(model.X, SparseRows)
+        is_free &= len(indices) > sizes.FEWEST_PREDICTED
+        padded = indices if is_free else sizes.padded(indices, min(sizes.FEWEST_PREDICTED, step))
         if isinstance(X, np.ndarray):
-            rows = X[start : start + step] if len(indices) == step else X[padded]
+            rows = X[start : start + step] if len(indices) == len(padded) else X[padded]
         else:
             rows = _safe_indexing(X, padded)
         parts.append(np.asarray(function(rows, padded))[: len(indices)])

@@ -12,8 +12,9 @@ from jaxsvm.estimators.kernel_choice import Moments, moments_of
 from jaxsvm.estimators.training import seed_of
 from jaxsvm.kernels import Kernel
 from jaxsvm.primal.features import Features
-from jaxsvm.primal.landmarks import Landmarks, basis_for, kernel_values
+from jaxsvm.primal.landmarks import Landmarks, basis_for
 from jaxsvm.primal.sharded import Sharded
+from jaxsvm.problem.operator import kernel_values
 from jaxsvm.rows.matrix import as_matrix, csr_of, stacked_rows, suits_dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts

@@ -21,11 +21,12 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.estimators.devices import thread_count, work_of
 from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
+from jaxsvm.estimators.prediction import on_padded
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments
 from jaxsvm.models.runner import runs_at_once
-from jaxsvm.runtime import hosts, process, sizes, threads
+from jaxsvm.runtime import hosts, process, threads
 from jaxsvm.solvers.watch import Watch
 
 # The most coefficients, of all its models, that one run of a family's fits may return.
@@ -283,19 +284,14 @@ class _Answers:
         return get_tags(self.svm)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return _padded_call(self.svm._predictions, scores)
+        return on_padded(self.svm._predictions, scores)
 
     @available_if(lambda self: hasattr(self.svm, "decision_function"))
     def decision_function(self, scores: np.ndarray) -> np.ndarray:
-        return _padded_call(self.svm._decisions, scores)
+        return on_padded(self.svm._decisions, scores)
 
     def score(self, scores: np.ndarray, y: Any, sample_weight: Any = None) -> float:
         if not hasattr(self, "classes_") or np.ndim(y) != 1:
             return type(self.svm).score(self, scores, y, sample_weight)
         # The same accuracy, without checking the labels again for each of hundreds of fits.
         return float(np.average(self.predict(scores) == np.asarray(y), weights=sample_weight))
-
-
-def _padded_call(function: Any, scores: np.ndarray) -> np.ndarray:
-    """A vote is compiled for each number of rows."""
-    return function(scores[sizes.padded(np.arange(len(scores)))])[: len(scores)]

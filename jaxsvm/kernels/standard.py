@@ -11,23 +11,11 @@ from jax.typing import ArrayLike
 
 from jaxsvm.kernels.base import Kernel, positive
 from jaxsvm.kernels.decay import halvings
+from jaxsvm.rows.distances import pairwise_distances
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.rows.points import (
-    UNROLL,
-    Fingerprinted,
-    Guard,
-    Points,
-    Term,
-    capped,
-    distances,
-    size,
-    squared_size,
-)
+from jaxsvm.rows.points import Guard, Points, capped
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.control import throughout_batch
-
-# Up to this many, direct differences are as fast as a matrix product.
-FEW_FEATURES = 16
 
 
 def _parameter(value: ArrayLike | list[float] | tuple[float, ...]) -> ArrayLike:
@@ -99,16 +87,10 @@ class _DistanceKernel(Kernel):
             )
         return X.scale_columns(scale) if isinstance(X, SparseRows) and scale.ndim else X
 
-    def distances(self, X: Matrix, Z: Matrix, term: Term, unroll: int = UNROLL) -> Array:
-        """Σₖ term((xₖ − zₖ) · scale), for a term that is a power of its argument's size."""
-        scale = self.scale
-        if scale.ndim:
-            is_scaled = isinstance(X, SparseRows)
-            return distances(X, Z, term, jnp.ones((), X.dtype) if is_scaled else scale, unroll)
-        # A factor of 1 carries a scalar's derivative, which is cheaper outside the sum.
-        fixed = lax.stop_gradient(scale)
-        factor = 1 + (scale - fixed) / jnp.where(fixed > 0, fixed, 1)
-        return distances(X, Z, term, fixed, unroll) * term(factor)
+    def distances(self, X: Matrix, Z: Matrix, power: int) -> Array:
+        """Σₖ |(xₖ − zₖ) · scale|^power."""
+        is_scaled = isinstance(X, SparseRows) and self.scale.ndim
+        return pairwise_distances(X, Z, jnp.ones((), X.dtype) if is_scaled else self.scale, power)
 
     def diagonal(self, rows: Any) -> Array:
         return jnp.ones(rows.shape[0], rows.dtype)
@@ -156,9 +138,7 @@ def _by_expansion(kernel: RBF, rows: Points, columns: Points) -> Array:
 
 
 def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
-    # Not unrolled, since it is always compiled and seldom run.
-    squared = kernel.distances(rows.given, columns.given, squared_size, unroll=1)
-    return halvings(squared / -math.log(4))
+    return halvings(kernel.distances(rows.given, columns.given, 2) / -math.log(4))
 
 
 class Exponential(_DistanceKernel):
@@ -175,28 +155,12 @@ class Exponential(_DistanceKernel):
     def scale(self) -> Array:
         return 0.5 / jnp.asarray(self.sigma) ** 2
 
-    def prepare(self, X: Matrix, centre: Array) -> Matrix | Fingerprinted:
-        X = super().prepare(X, centre)
-        if isinstance(X, SparseRows) or X.shape[1] <= FEW_FEATURES:
-            return X
-        return Fingerprinted.of(X, centre, self.scale)
-
-    def between(self, rows: Any, columns: Any) -> Array:
-        if isinstance(rows, Fingerprinted):
-            expanded, suffices = rows.squared_distances(columns)
-            squared = lax.cond(
-                throughout_batch(suffices),
-                lambda: expanded,
-                lambda: self.distances(rows.given, columns.given, squared_size, unroll=1),
-            )
-        else:
-            squared = self.distances(rows, columns, squared_size)
+    def between(self, rows: Matrix, columns: Matrix) -> Array:
+        # The root would magnify the expanded square's rounding where rows are near.
+        squared = self.distances(rows, columns, 2)
         # The root has no derivative at 0, which is on every Gram diagonal.
         apart = squared != 0
         return halvings(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0) / -math.log(2))
-
-    def diagonal(self, rows: Any) -> Array:
-        return super().diagonal(rows.given if isinstance(rows, Fingerprinted) else rows)
 
 
 class Laplacian(_DistanceKernel):
@@ -209,7 +173,7 @@ class Laplacian(_DistanceKernel):
         return jnp.asarray(self.gamma)
 
     def between(self, rows: Matrix, columns: Matrix) -> Array:
-        return halvings(self.distances(rows, columns, size) / -math.log(2))
+        return halvings(self.distances(rows, columns, 1) / -math.log(2))
 
 
 class Precomputed(Kernel):

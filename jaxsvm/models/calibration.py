@@ -82,11 +82,11 @@ class Calibrated(eqx.Module):
         return jnp.exp(self.predict_log_proba(X))
 
 
-@compiled()
-def own_scores(pair_scores: Array, labels: Array, model: MulticlassModel) -> Array:
+@compiled("n_classes")
+def own_scores(pair_scores: Array, labels: Array, n_classes: int) -> Array:
     """Rows × (classes − 1): the scores of each row's own pairs, laid out as `dual_coef`."""
-    table = against_each(pair_scores, model.n_classes, pair_scores)
-    others = jnp.arange(model.n_classes - 1, dtype=labels.dtype)[None]
+    table = against_each(pair_scores, n_classes, pair_scores)
+    others = jnp.arange(n_classes - 1, dtype=labels.dtype)[None]
     return table[
         jnp.arange(len(labels))[:, None], labels[:, None], others + (others >= labels[:, None])
     ]

@@ -131,9 +131,8 @@ def tube_loss(name: str, y: Any, prices: Any, epsilon: Any) -> TubeLoss:
         sides = (library.minimum(y, 0), library.maximum(y, 0))
         return TubeLoss(y, prices, epsilon, *sides, np.ones((), y.dtype), is_squared)
     # The targets' geometric mean, which a far one hardly moves.
-    shares = (prices > 0) & (y != 0)
-    logs = library.log(library.where(shares, abs(y), 1))
-    unit = library.exp(logs.sum() / library.maximum(shares.sum(), 1).astype(y.dtype))
+    counts, logs = prices * (y != 0), library.log(library.where(y != 0, abs(y), 1))
+    unit = library.exp((counts * logs).sum() / library.where(counts.any(), counts.sum(), 1))
     ones = library.ones_like(y)
     return TubeLoss(y, prices, epsilon, -ones, ones, unit, is_squared)
 

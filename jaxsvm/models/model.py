@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -14,7 +13,7 @@ from jaxsvm.models.offsets import without_offset
 from jaxsvm.problem.gram import kernel_expansion
 from jaxsvm.rows.matrix import Matrix, as_matrix, combine_rows
 from jaxsvm.runtime import process, sizes
-from jaxsvm.runtime.control import as_arrays, bookkeeping, compiled
+from jaxsvm.runtime.control import as_arrays, bookkeeping, compiled, xp
 from jaxsvm.solvers.report import Report
 
 
@@ -68,16 +67,16 @@ def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
 
 
 def scoring(function: Callable[[Any, Matrix], Array]) -> Callable[[Any, Matrix], Array]:
-    """Compile a function of a model and rows. One score for many host rows goes in `chunks`."""
-    whole, in_chunks = compiled()(function), bookkeeping()(function)
+    """A function of a model and rows, as `bookkeeping`.
+
+    A few rows, as a service gets them, take one compiled call: it is several times quicker.
+    """
+    whole, in_tiles = compiled()(function), bookkeeping()(function)
 
     def scores(model: KernelMachine, X: Matrix) -> Array:
-        n_rows = X.shape[0]
-        is_many = n_rows > sizes.CHUNKED_ROWS and n_rows * model.X.shape[0] > sizes.SMALL_PRODUCT
-        suits = not isinstance(X, Array) and not isinstance(model.kernel, Linear | Precomputed)
-        if is_many and suits and np.size(model.bias) == 1:
-            return as_arrays(in_chunks(model, X))
-        return whole(model, X)
+        if X.shape[0] <= sizes.FEWEST_PREDICTED:
+            return whole(model, X)
+        return as_arrays(in_tiles(model, X))
 
     return scores
 
@@ -116,8 +115,7 @@ class Classifier(Model):
 
     def predict(self, X: ArrayLike) -> Array:
         """+1 where f > 0, and −1 elsewhere; NaN where f is."""
-        scores = self.decision_function(X)
-        return jnp.where(scores == 0, -1, jnp.sign(scores))
+        return as_arrays(signs_of(self.decision_function(X), at_zero=-1))
 
 
 class OutlierDetector(Model):
@@ -127,8 +125,12 @@ class OutlierDetector(Model):
 
     def predict(self, X: ArrayLike) -> Array:
         """+1 for an inlier, where f ≥ 0, and −1 for an outlier; NaN where f is."""
-        scores = self.decision_function(X)
-        return jnp.where(scores == 0, 1, jnp.sign(scores))
+        return as_arrays(signs_of(self.decision_function(X), at_zero=1))
+
+
+@bookkeeping("at_zero")
+def signs_of(scores: Array, at_zero: int) -> Array:
+    return xp.where(scores == 0, at_zero, xp.sign(scores))
 
 
 _combine_rows = compiled()(combine_rows)

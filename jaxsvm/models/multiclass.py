@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, ClassVar, Unpack, cast
+from typing import Any, ClassVar, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,14 @@ from jaxsvm.models.runner import Runner
 from jaxsvm.models.tasks import Pairs, Tasks, class_pairs, pair_numbers
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.inputs import Inputs, one_of
-from jaxsvm.rows.matrix import Matrix, centre_of, dense, take
+from jaxsvm.problem.operator import KernelMatrix
+from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.runtime import backends
 from jaxsvm.runtime.control import (
     as_arrays,
     bookkeeping,
     compiled,
+    in_numpy,
     is_traced,
     library_for,
     sums_at,
@@ -172,39 +174,22 @@ def _shares_by_class(model: MulticlassModel, X: Matrix) -> Array:
     """Classes × rows × (classes − 1): what each class's support vectors add to its pairs."""
     if model.dual_coef.ndim != 2:
         raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
-    n_classes, n_vectors = model.n_classes, len(model.labels)
     dtype = jnp.result_type(X.dtype, model.X.dtype)
-    kernel, X, Z = model.kernel.astype(dtype), X.astype(dtype), model.X.astype(dtype)
-    Z = model._vectors(Z)
-    if not isinstance(kernel, Precomputed):
-        centre = centre_of(Z)
-        X, Z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
+    X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, model.X))
+    coef, labels = model.dual_coef.T.astype(dtype), model.labels
+    order, _, counts, _ = Pairs.of(labels, model.support, model.n_classes)
+    if isinstance(model.kernel, Precomputed):
+        return _by_class_of_matrix(dense(X), coef, labels, n_classes=model.n_classes)
+    return KernelMatrix.of(model.kernel, X, model._vectors(Z)).times_by_class(coef, order, counts)
 
-    # Each tile has support vectors of one class.
-    width = min(max(n_vectors // (2 * n_classes), 8), backends.current().tile_columns)
-    order, starts, counts, _ = Pairs.of(model.labels, model.support, n_classes)
-    n_tiles = -(-counts // width)
-    ends = jnp.cumsum(n_tiles, dtype=jnp.int32)
-    shape = (len(jax.tree.leaves(X)[0]), n_classes - 1)
 
-    def tile(number: Array, label: Array) -> Array:
-        ranks = (number - ends[label] + n_tiles[label]) * width + lax.iota(jnp.int32, width)
-        members = order[starts[label] + jnp.minimum(ranks, counts[label] - 1)]
-        coef = jnp.where((ranks < counts[label])[:, None], model.dual_coef[:, members].T, 0)
-        if isinstance(kernel, Precomputed):
-            return cast(Array, X)[:, members] @ coef.astype(dtype)
-        return kernel.apply(X, take(Z, members), coef.astype(dtype))
-
-    @jax.checkpoint  # or a gradient would keep every kernel value
-    def share(number: Array, label: Array) -> Array:
-        return lax.cond(label < n_classes, tile, lambda *_: jnp.zeros(shape, dtype), number, label)
-
-    def add(shares: Array, number: Array) -> tuple[Array, None]:
-        label = (ends <= number).sum(dtype=jnp.int32)
-        return shares.at[label].add(share(number, label), mode="drop"), None
-
-    zeros = jnp.zeros((n_classes, *shape), dtype)
-    return lax.scan(add, zeros, lax.iota(jnp.int32, n_vectors // width + n_classes))[0]
+def _by_class_of_matrix(K: Array, coef: Array, labels: Array, n_classes: int) -> Array:
+    if in_numpy():
+        return xp.stack([K[:, labels == c] @ coef[labels == c] for c in range(n_classes)])
+    return lax.map(
+        lambda c: K @ jnp.where((labels == c)[:, None], coef, 0),
+        jnp.arange(n_classes, dtype=labels.dtype),
+    )
 
 
 def fit_multiclass(

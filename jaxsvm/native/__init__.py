@@ -1,15 +1,21 @@
-"""The C++ block solvers, which XLA calls on a CPU. `block.h` says what they work on."""
+"""The C++ operations. `block.h` says what they work on.
+
+Given NumPy arrays they run at once, and nothing is compiled. With JAX's, XLA calls them.
+"""
 
 import ctypes
 import functools
 import importlib.util
 import threading
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
+
+from jaxsvm.native import platforms
 
 LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
 
@@ -36,7 +42,7 @@ def product(K: Array, coef: Array) -> Array:
 
 
 def products(layout: Layout, coef: Array) -> Array:
-    return jax.ffi.ffi_call("jaxsvm_product", _like(coef))(*layout, coef)
+    return _call("product", [_like(coef)], *layout, coef)[0]
 
 
 def solve(method: str, block: Any, *limits: Array) -> tuple[Array, Array]:
@@ -54,9 +60,46 @@ def vectors_of(block: Any) -> tuple[Array, ...]:
 
 def solves(method: str, layout: Layout, *arguments: Array) -> tuple[Array, Array]:
     _, _, _, beta, *_, max_steps, _ = arguments
-    call = jax.ffi.ffi_call("jaxsvm_block_solve", (_like(beta), _like(max_steps)))
-    beta, steps = call(*layout, *arguments, method=method)
+    beta, steps = _call(method, [_like(beta), _like(max_steps)], *layout, *arguments)
     return beta, steps
+
+
+def distances(X: Array, Z: Array, scale: Array, power: int) -> Array:
+    """Σₖ |(xₖ − zₖ) · scaleₖ|^power for each row x of X and z of Z. The power is 1 or 2."""
+    result = jax.ShapeDtypeStruct((len(X), len(Z)), X.dtype)
+    return _call("distances", [result], X, Z, scale, np.bool_(power == 2))[0]
+
+
+def feature_shares(X: Array, Z: Array, scale: Array, weights: Array, power: int) -> Array:
+    """Each feature's share of Σ weights · `distances`."""
+    return _call("feature_shares", [_like(scale)], X, Z, scale, np.bool_(power == 2), weights)[0]
+
+
+def on_cpu(
+    in_native: Callable[..., Any],
+    in_jax: Callable[..., Any],
+    *args: Any,
+    transposed: Callable[..., Array] | None = None,
+) -> Any:
+    """`platforms.on`, for traced arguments."""
+    if not _xla_accepts():
+        return in_jax(*args)
+    return platforms.on("cpu", in_native, in_jax, *args, transposed=transposed)
+
+
+def _call(method: str, results: list[jax.ShapeDtypeStruct], *arguments: Any) -> Any:
+    if any(isinstance(argument, Array) for argument in arguments):
+        call = jax.ffi.ffi_call("jaxsvm_from_xla", results, vmap_method="sequential")
+        return call(*arguments, method=method)
+    arrays = [np.asarray(argument, order="C") for argument in arguments]
+    arrays += [np.empty(result.shape, result.dtype) for result in results]
+    rows = [
+        (a.ctypes.data, a.size, a.shape[-1] if a.ndim else 0, ord(a.dtype.char)) for a in arrays
+    ]
+    table = np.array(rows, np.int64)
+    if message := _library().jaxsvm_from_numpy(method.encode(), table.ctypes.data, len(table)):
+        raise ValueError(message.decode())
+    return arrays[len(arguments) :]
 
 
 def _like(array: Array) -> jax.ShapeDtypeStruct:
@@ -83,22 +126,47 @@ def _load_or_warn() -> bool:
 
 @functools.cache
 def load() -> str | None:
-    """Register the solvers with XLA, or say why that failed."""
-    built = importlib.util.find_spec("jaxsvm.native._solvers")
-    if built is None or built.origin is None:
-        return "they were not built"
+    """Load the library, or say why that failed."""
     try:
-        library = ctypes.CDLL(built.origin)
-        library.jaxsvm_set_lapack(_lapack_addresses())
-        for name in ("jaxsvm_product", "jaxsvm_block_solve"):
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
-        # XLA refuses a handler that is newer than itself only when a call is compiled.
-        one = np.ones((1, 1), np.float32)
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            jax.jit(product).lower(one, one[0]).compile()
+        _library()
     except (OSError, RuntimeError) as error:
         return str(error).splitlines()[0]
     return None
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    built = importlib.util.find_spec("jaxsvm.native._solvers")
+    if built is None or built.origin is None:
+        raise RuntimeError("they were not built")
+    library = ctypes.CDLL(built.origin)
+    if not hasattr(library, "jaxsvm_from_numpy"):
+        raise RuntimeError("they were built from older source")
+    library.jaxsvm_set_lapack(_lapack_addresses())
+    library.jaxsvm_from_numpy.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+    library.jaxsvm_from_numpy.restype = ctypes.c_char_p
+    handler = jax.ffi.pycapsule(library.jaxsvm_from_xla)
+    jax.ffi.register_ffi_target("jaxsvm_from_xla", handler, platform="cpu")
+    return library
+
+
+@functools.cache
+def _xla_accepts() -> bool:
+    """XLA refuses a handler that is newer than itself, but only when a call is compiled."""
+    if load() is not None:
+        return False
+    one = np.ones((1, 1), np.float32)
+    try:
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            jax.jit(product).lower(one, one[0]).compile()
+    except RuntimeError as error:
+        warnings.warn(
+            f"XLA cannot call jaxsvm's native code ({str(error).splitlines()[0]}), so compiled "
+            "programs use the slower JAX code. Install jaxsvm again.",
+            stacklevel=2,
+        )
+        return False
+    return True
 
 
 def _lapack_addresses() -> Any:

@@ -12,10 +12,13 @@
 #include <vector>
 
 // One copy of a function for each vector width. The loader picks the widest that the CPU has.
+// FUSING is for work on floats alone, which gains more from fused multiply-adds than from AVX2.
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default"), flatten))
+#define FUSING __attribute__((target_clones("avx512f", "fma", "default"), flatten))
 #else
 #define VECTORISED
+#define FUSING
 #endif
 
 namespace jaxsvm {
@@ -63,6 +66,20 @@ Vector product(const Matrix &K, const Vector &coef);
 int smo(Block &block, double target, int max_steps, bool shrinking);
 int interior_point(Block &block, double target, int max_steps);
 int newton_step(Block &block);
+
+// The terms |(xₖ − zₖ) · scaleₖ|, or their squares, for each row x of X and z of Z.
+template <typename Real> struct Pairwise {
+  const Real *X, *Z, *scale;
+  int n_rows, n_columns, width;
+  bool is_squared;
+};
+
+// Each pair's sum of terms.
+void distances(const Pairwise<float> &pairs, float *result);
+void distances(const Pairwise<double> &pairs, double *result);
+// Each feature's sum of terms, with a weight for each pair. It is the reverse derivative.
+Vector feature_shares(const Pairwise<float> &pairs, const float *weights);
+Vector feature_shares(const Pairwise<double> &pairs, const double *weights);
 
 // SciPy's routines, which Python hands over when it loads the library.
 struct Lapack {

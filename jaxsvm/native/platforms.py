@@ -6,14 +6,22 @@ from typing import Any
 import jax
 from jax import Array
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
 
-def on(platform: str, in_native: Callable[..., Any], in_jax: Callable[..., Any], *args: Any) -> Any:
+def on(
+    platform: str,
+    in_native: Callable[..., Any],
+    in_jax: Callable[..., Any],
+    *args: Any,
+    transposed: Callable[..., Array] | None = None,
+) -> Any:
     """`in_native(*args)` where the program is compiled for this platform, and else `in_jax`.
 
     Unlike `lax.platform_dependent`, this traces `in_jax` only if it is needed, and leaves native
-    calls out of a `jax.export`, which could not run them elsewhere.
+    calls out of a `jax.export`, which could not run them elsewhere. Its derivative is that of
+    `in_jax`. For a function of arrays that is linear in the last, `transposed` takes the others and
+    the result's cotangent.
     """
     leaves, structure = jax.tree.flatten(args)
 
@@ -23,7 +31,9 @@ def on(platform: str, in_native: Callable[..., Any], in_jax: Callable[..., Any],
     shapes, results = jax.tree.flatten(jax.eval_shape(in_native, *args))
     types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in shapes)
     versions = (flat(in_native), flat(in_jax))
-    values = _choice.bind(*leaves, platform=platform, versions=versions, types=types)
+    values = _choice.bind(
+        *leaves, platform=platform, versions=versions, types=types, transposed=transposed
+    )
     return jax.tree.unflatten(results, values)
 
 
@@ -33,11 +43,23 @@ def _lower(context: Any, *args: Any, platform: str, versions: Any, **_: Any) -> 
     return mlir.lower_fun(in_native if is_here else in_jax)(context, *args)
 
 
-def _batch(args: Any, axes: Any, platform: str, versions: Any, types: Any) -> Any:
+def _batch(args: Any, axes: Any, platform: str, versions: Any, types: Any, transposed: Any) -> Any:
     size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
     versions = tuple(jax.vmap(version, tuple(axes)) for version in versions)
+    if transposed is not None:  # which takes no batch
+        return versions[1](*args), [0] * len(types)
     types = tuple(jax.core.ShapedArray((size, *one.shape), one.dtype) for one in types)
-    return _choice.bind(*args, platform=platform, versions=versions, types=types), [0] * len(types)
+    found = _choice.bind(*args, platform=platform, versions=versions, types=types, transposed=None)
+    return found, [0] * len(types)
+
+
+def _jvp(args: Any, changes: Any, versions: Any, **_: Any) -> Any:
+    return jax.jvp(versions[1], tuple(args), tuple(map(ad.instantiate_zeros, changes)))
+
+
+def _transpose(cotangents: Any, *args: Any, transposed: Any, **_: Any) -> Any:
+    *others, _linear = args
+    return [None] * len(others) + [transposed(*others, ad.instantiate_zeros(cotangents[0]))]
 
 
 _choice = Primitive("jaxsvm_on_platform")
@@ -46,3 +68,4 @@ _choice.def_impl(lambda *args, **choice: jax.jit(lambda *a: _choice.bind(*a, **c
 _choice.def_abstract_eval(lambda *_, types, **__: types)
 mlir.register_lowering(_choice, _lower)
 batching.primitive_batchers[_choice] = _batch
+ad.primitive_jvps[_choice], ad.primitive_transposes[_choice] = _jvp, _transpose

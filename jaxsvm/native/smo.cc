@@ -22,7 +22,7 @@ constexpr double kShrinkMargin = 0.7;
 // Each group is padded to whole vectors.
 constexpr int kLanes = 16;
 // Floats would save so few variables no time, and leave 0.24999998 where the answer is 0.25.
-constexpr int kFewVariables = 64;
+constexpr int kFewVariables = 128;
 // The most numbers that a pass keeps of Q's rows.
 constexpr int kCacheSize = 1 << 22;
 
@@ -52,6 +52,9 @@ int32_t sortable(float value) {
   return bits ^ ((bits >> 31) & INT32_MAX);
 }
 
+// The largest that is at most `value`. Dividing by it rounds nothing.
+double power_of_two(double value) { return std::exp2(std::logb(value)); }
+
 // Real is the precision of the steps. The residual is held in units of the first violation, and Q
 // in units of its largest diagonal entry, so that floats have the range for any problem.
 template <typename Real> class Pass {
@@ -62,9 +65,9 @@ public:
   bool too_coarse = false; // the rounding of Q to Real had grown as large as the violation
 
   Pass(Block &block, const BiasBounds &bounds, double margin)
-      : block(block), residual_unit(bounds.violation()), start(block.beta) {
+      : block(block), residual_unit(power_of_two(bounds.violation())), start(block.beta) {
     for (int g = 0; g < kMaxGroups; ++g) {
-      const double middle = bounds.middle(g), reach = margin * residual_unit;
+      const double middle = bounds.middle(g), reach = margin * bounds.violation();
       for (int i = 0; i < block.size(); ++i) {
         if (!block.movable(i) || block.group(i) != g) continue;
         const double excess = block.residual[i] - middle;
@@ -78,6 +81,7 @@ public:
       for (int k = first[g]; k < end; ++k) mark_bounds(k);
       first[g + 1] = size();
     }
+    Q_unit = power_of_two(Q_unit);
     for (int i : variables) diagonal.push_back(Real(block.Q(i, i) / Q_unit));
     while (index_mask < size()) index_mask = 2 * index_mask + 1;
     capacity = std::max(std::min(size() + kMaxGroups, kCacheSize / size()), kMaxGroups + 1);

@@ -160,7 +160,7 @@ def _refined(hessian: Hessian, at_kink: Array, times: Linear, right: Array) -> A
 
 
 def rough_slopes(features: Features, loss: TubeLoss, coef: Any, cotangent: Any) -> tuple[Any, Any]:
-    """Of Σ cotangent · scores, in the logarithm of each price and in ε, at an L2 solution's β.
+    """Of Σ cotangent · scores, in each row's log price and its ε, at an L2 solution's β.
 
     It is the same derivative in reverse and in NumPy, and only as exact as a descent needs.
     """
@@ -170,4 +170,4 @@ def rough_slopes(features: Features, loss: TubeLoss, coef: Any, cotangent: Any) 
     lighter = hessian.lighter()
     step, _ = lighter.solve(pull, lighter.preconditioner(), ROUGH_REDUCTION, MAX_STEPS)
     adjoint = features.times(step)
-    return adjoint * coef, -(adjoint * hessian.of_loss.diagonal * xp.sign(coef)).sum()
+    return adjoint * coef, -adjoint * hessian.of_loss.diagonal * xp.sign(coef)

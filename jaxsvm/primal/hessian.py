@@ -6,8 +6,8 @@ from jax import Array
 
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.terms import Curvature
-from jaxsvm.problem import chunks
-from jaxsvm.runtime.control import repeat, xp
+from jaxsvm.runtime import deadline
+from jaxsvm.runtime.control import in_numpy, repeat, xp
 
 MAX_STEPS = 200
 # The share of the loss's diagonal in a diagonal preconditioner. All of it was slower on w8a.
@@ -22,7 +22,8 @@ class Hessian(NamedTuple):
     of_penalty: Array
 
     def times(self, step: Array) -> Array:
-        chunks.check_time()
+        if in_numpy():
+            deadline.check(deadline.current())
         bent = self.of_loss.times(self.features.times(step))
         return self.of_penalty * step + self.features.transposed_times(bent)
 

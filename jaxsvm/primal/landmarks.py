@@ -8,10 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.kernels import Kernel
-from jaxsvm.problem import chunks
 from jaxsvm.problem.gram import KernelGram, gram_of
-from jaxsvm.rows.matrix import Matrix, take
-from jaxsvm.runtime import sizes
+from jaxsvm.problem.operator import kernel_values
+from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.control import Record, xp
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
@@ -60,23 +59,8 @@ class Landmarks(Record):
 
     def kernel_values(self) -> Array:
         """K(X, Z), held whole."""
-        rows = self.count + sizes.padded(np.arange(self.shape[0]))
-        x, z = (take(self.gram.rows, xp.asarray(at)) for at in (rows, np.arange(self.count)))
-        return chunks.between(self.gram.kernel, x, z)[: self.shape[0]]
-
-
-def kernel_values(kernel: Kernel, X: Any, Z: Any) -> np.ndarray:
-    """K(X, Z) of a caller's rows, in squares of one shape, so that no size is compiled anew."""
-
-    def squares(A: Any) -> list[Any]:
-        rows = np.arange(A.shape[0])
-        return [
-            A[np.resize(part, chunks.SQUARE)] for part in np.split(rows, rows[:: chunks.SQUARE][1:])
-        ]
-
-    columns = squares(Z)
-    K = np.block([[np.asarray(kernel(x, z)) for z in columns] for x in squares(X)])
-    return K[: X.shape[0], : Z.shape[0]]
+        rows = xp.arange(self.count, self.count + self.shape[0])
+        return self.gram.operator.block(rows, xp.arange(self.count))
 
 
 def basis_for(kernel: Kernel, Z: Any) -> tuple[np.ndarray, float]:

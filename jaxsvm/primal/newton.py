@@ -17,7 +17,7 @@ from jaxsvm.primal.hessian import Hessian, blank_preconditioner
 from jaxsvm.primal.pairs import PairLoss
 from jaxsvm.primal.scale import Scale, scale_of
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
-from jaxsvm.problem import chunks
+from jaxsvm.runtime import deadline
 from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status, first_status
 from jaxsvm.solvers.settings import Goal
@@ -92,15 +92,15 @@ def solve(problem: Problem, start: Start, goal: Goal, watch: Watch) -> tuple[Poi
 
     def step(state: State) -> State:
         try:
-            with chunks.until(watch.last_moment):
+            with deadline.until(watch.last_moment):
                 return _step(problem, goal, state)
-        except chunks.OutOfTimeError:
+        except deadline.OutOfTimeError:
             return state
 
     try:
-        with chunks.until(watch.last_moment):
+        with deadline.until(watch.last_moment):
             state = _begin(problem, start, goal)
-    except chunks.OutOfTimeError:
+    except deadline.OutOfTimeError:
         return _unstarted(start.w)
     state = repeat(going, step, state)
     return state.point, _last_report(state)

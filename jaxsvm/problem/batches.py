@@ -7,16 +7,13 @@ import numpy as np
 from jax import Array
 
 from jaxsvm import native
-from jaxsvm.problem import chunks
+from jaxsvm.problem import host_tiles
 from jaxsvm.problem.gram import Gram, KernelGram
-from jaxsvm.rows.matrix import shareable
 from jaxsvm.runtime import threads
-from jaxsvm.runtime.control import compiled, static
+from jaxsvm.runtime.control import static
 
 # Small classes share a stripe of up to this many rows, so that a kernel call has enough to do.
 STRIPE_ROWS = 512
-# Batches are padded to a power of this, since each length is compiled.
-PADDING_BASE = 8
 
 
 class CacheFullError(Exception):
@@ -32,7 +29,7 @@ class Stack:
         self.matrices = matrices
 
     def layout(self, which: np.ndarray, _: np.ndarray) -> native.Layout:
-        return native.Layout(self.matrices, _padded(which))
+        return native.Layout(self.matrices, which)
 
 
 class RowCache:
@@ -83,9 +80,7 @@ class RowCache:
             self._load((stripes.astype(np.int64) << 32 | rows)[is_missing])
             starts = self.start_in_stripe[stripes, rows] + self.place[problems]
             self.starts[problems, :, positions] = starts
-        return native.Layout(
-            self.values, *(_padded(a[which].T) for a in (self.starts, self.widths))
-        )
+        return native.Layout(self.values, self.starts[which], self.widths[which])
 
     def _load(self, keys: np.ndarray) -> None:
         """A key is a stripe and a row, in 32 bits each."""
@@ -108,9 +103,8 @@ class RowCache:
             out[...] = vars(gram)["matrix"][np.ix_(rows, self.stripes[stripe])]
             return
         if stripe not in self.columns:
-            width = chunks.width_for(gram.rows, list(map(len, self.stripes)))
-            self.columns[stripe] = chunks.as_columns(gram.rows, self.stripes[stripe], width)
-        chunks.rectangle(gram.kernel, gram.rows, rows, self.columns[stripe], out)
+            self.columns[stripe] = host_tiles.Columns.of(gram.rows, self.stripes[stripe])
+        host_tiles.block(gram.kernel, gram.rows, rows, self.columns[stripe], out)
 
 
 class GramBatch(Gram):
@@ -131,14 +125,14 @@ class GramBatch(Gram):
     def product(self, coef: Array, rows: Any, columns: Any) -> Array:
         if not columns.any():
             return coef
-        return _products(self._layout(columns), _padded(coef))[: len(self.which)].T
+        return native.products(self._layout(columns), coef.T).T
 
     def solve(self, method: str, block: Any, *limits: Array) -> tuple[Array, Array]:
         """`native.solve` for each problem."""
-        per_problem = [np.broadcast_to(limit, self.which.shape) for limit in limits]
-        arguments = map(_padded, (*native.vectors_of(block), *per_problem))
-        beta, steps = _solves(method, self._layout(block.constraints.movable), *arguments)
-        return beta[: len(self.which)].T, steps[: len(self.which)]
+        per_problem: Any = [np.broadcast_to(limit, self.which.shape) for limit in limits]
+        arguments: list[Any] = [vector.T for vector in native.vectors_of(block)]
+        beta, steps = native.solves(method, self._layout(block.constraints.movable), *arguments, *per_problem)
+        return beta.T, steps
 
     def _layout(self, wanted: Any) -> native.Layout:
         counts = np.array([len(self.which), threads.n_threads()], np.int32)
@@ -163,17 +157,3 @@ def with_part(batch: Any, among: np.ndarray, part: Any) -> Any:
         return whole
 
     return jax.tree.map(replaced, batch, part)
-
-
-def _padded(array: Any) -> Any:
-    """With the problems' axis first, and spare rows that are never read."""
-    count, length = array.shape[-1], PADDING_BASE
-    while length < count:
-        length *= PADDING_BASE
-    padded = shareable((length, *array.T.shape[1:]), array.dtype)
-    padded[:count] = array.T
-    return padded
-
-
-_products = compiled()(native.products)
-_solves = compiled("method")(native.solves)

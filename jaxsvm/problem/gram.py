@@ -1,7 +1,7 @@
 """The Gram matrix K, behind the one interface through which solvers see it."""
 
 import abc
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +12,13 @@ from jax.sharding import Mesh
 from jaxsvm import native
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear, Precomputed
-from jaxsvm.native import platforms
-from jaxsvm.problem import chunks
-from jaxsvm.problem.tiles import Subset, is_dense_linear, is_small, kernel_product
+from jaxsvm.problem import host_tiles
+from jaxsvm.problem.operator import KernelMatrix
+from jaxsvm.problem.scan_tiles import is_dense_linear
 from jaxsvm.rows.matrix import (
     Matrix,
     centre_of,
     has_many_sparse_columns,
-    lengths_of,
-    shareable,
     shared_copy,
     take,
 )
@@ -81,29 +79,18 @@ class KernelGram(Gram):
     rows: Prepared
     mesh: Mesh | None = static(default=None)  # shares out the rows of a product
 
+    @property
+    def operator(self) -> KernelMatrix:
+        return KernelMatrix(self.kernel, self.rows, self.rows, self.mesh)
+
     def tile(self, indices: Array) -> Array:
-        rows = take(self.rows, indices)
-        return self.kernel.between(rows, rows)
+        return self.operator.block(indices, indices)
 
     def product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        if self.mesh is None and is_small(self.kernel, self.rows, self.rows):
-            coef = jnp.where(columns, coef, 0).astype(self.diagonal.dtype)
-            return self.kernel.apply(self.rows, self.rows, coef)
-        return _tiled_product(self, *self._listed(coef, rows, columns), quick=False)
+        return self.operator.times(coef.astype(self.diagonal.dtype), columns, rows)
 
     def quick_product(self, coef: Array, rows: Array) -> Array:
-        if not in_numpy() or self.mesh is not None or is_dense_linear(self.kernel, self.rows):
-            return _tiled_product(self, *self._listed(coef, rows, coef != 0), quick=True)
-        columns, sums = np.flatnonzero(coef != 0), np.zeros(len(coef), self.diagonal.dtype)
-        listed = _by_length(np.flatnonzero(rows), self.rows)
-        weights = coef[columns].astype(sums.dtype)
-        sums[listed] = chunks.product(self.kernel, self.rows, listed, self.rows, columns, weights)
-        return cast(Array, sums)
-
-    def _listed(self, coef: Array, rows: Array, columns: Array) -> tuple[Subset, Subset, Array]:
-        used = Subset.where(columns)
-        coef = pick(coef, used.indices).astype(self.diagonal.dtype)
-        return Subset.where(rows, lengths_of(self.rows)), used, coef
+        return self.operator.times(coef.astype(self.diagonal.dtype), coef != 0, rows, quick=True)
 
     def take(self, indices: Array) -> Gram:
         return KernelGram(self.diagonal[indices], self.kernel, take(self.rows, indices), self.mesh)
@@ -140,7 +127,11 @@ class StoredGram(Gram):
     def quick_product(self, coef: Array, rows: Any) -> Array:
         if surely(coef == 0):
             return coef
-        return _stored_product(self.matrix, coef)
+        if not backends.current().is_native:
+            return _matrix_product(self.matrix, coef)
+        if in_numpy():
+            return native.product(self.matrix, coef)
+        return native.on_cpu(native.product, _matrix_product, self.matrix, coef)
 
     def take(self, indices: Array) -> Gram:
         return stored_part(self, indices)
@@ -179,24 +170,7 @@ def _first_tile(gram: Gram) -> Array:
     return gram.tile(jnp.zeros(1, jnp.int32))
 
 
-def _by_length(indices: np.ndarray, rows: Prepared) -> np.ndarray:
-    """Sparse rows in order of length, so that a tile of short ones does not wait for a long one."""
-    lengths = lengths_of(rows)
-    return indices if lengths is None else indices[np.argsort(lengths[indices], kind="stable")]
-
-
-@compiled("quick")
-def _tiled_product(
-    gram: KernelGram, rows: Subset, columns: Subset, coef: Array, quick: bool
-) -> Array:
-    return kernel_product(gram.kernel, gram.rows, rows, gram.rows, columns, coef, gram.mesh, quick)
-
-
-@compiled()
-def _stored_product(K: Array, coef: Array) -> Array:
-    if backends.current().is_native:
-        return platforms.on("cpu", native.product, jnp.matmul, K, coef)
-    return K @ coef
+_matrix_product = compiled()(jnp.matmul)
 
 
 def _dense(K: Matrix) -> Array:
@@ -214,10 +188,9 @@ def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None) -> Gram:
 @bookkeeping("mesh")
 def _kernel_gram(kernel: Kernel, X: Matrix, mesh: Mesh | None) -> Gram:
     if in_numpy():
-        is_large = X.shape[0] > backends.current().stored_rows
-        (prepared,) = chunks.prepare(kernel, centre_of(X), X, in_pieces=is_large)
+        (prepared,) = host_tiles.prepare(kernel, centre_of(X), X)
     else:
-        prepared = chunks.prepare_whole(kernel, X, centre_of(X), keeps_given=True)
+        prepared = host_tiles.prepare_whole(kernel, X, centre_of(X), keeps_given=True)
     return KernelGram(prepared.diagonal, prepared.kernel, prepared.rows, mesh)
 
 
@@ -227,32 +200,26 @@ def part_of(gram: Gram, indices: Array) -> Gram:
     return gram.take(indices)
 
 
-@compiled()
+@bookkeeping()
 def stored_part(gram: Gram, indices: Array) -> Gram:
     """The Gram matrix of some of the rows, held whole."""
     return StoredGram(pick(gram.diagonal, indices), gram.tile(indices))
 
 
-def stored(gram: Gram) -> Any:
-    """The same matrix, held whole."""
-    return _evaluate_whole(gram) if isinstance(gram, KernelGram) else gram
+def stored(gram: Gram, needed: Array | None = None) -> Any:
+    """The same matrix, held whole. Past the last `needed` row it may hold anything."""
+    return _evaluate_whole(gram, needed) if isinstance(gram, KernelGram) else gram
 
 
-@compiled()
-def _evaluate_whole(gram: KernelGram) -> Gram:
-    return StoredGram(gram.diagonal, gram.kernel.between(gram.rows, gram.rows))
-
-
-def stored_in_squares(gram: KernelGram, included: Array) -> Gram:
-    """`stored` for NumPy bookkeeping and many rows, with zeros past the last `included` one."""
-    size, count = len(gram.diagonal), int(np.flatnonzero(included).max(initial=0)) + 1
-    matrix: Any = shareable((size, size), gram.diagonal.dtype, np.zeros)
-    chunks.matrix(gram.kernel, gram.rows, np.arange(count), matrix)
-    return StoredGram(gram.diagonal, matrix)
-
-
-def _masked(coef: Array, support: Array) -> Array:
-    return jnp.where(support.reshape(-1, *[1] * (coef.ndim - 1)), coef, 0)
+@bookkeeping()
+def _evaluate_whole(gram: KernelGram, needed: Array | None) -> Gram:
+    if not in_numpy():
+        return StoredGram(gram.diagonal, gram.kernel.between(gram.rows, gram.rows))
+    size = len(gram.diagonal)
+    count = size if needed is None else int(np.flatnonzero(needed).max(initial=0)) + 1
+    return StoredGram(
+        gram.diagonal, host_tiles.square(gram.kernel, gram.rows, np.arange(count), size)
+    )
 
 
 def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
@@ -260,20 +227,5 @@ def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support:
     if isinstance(kernel, Precomputed):
         return _dense(X) @ coef
     if type(kernel) is Linear and isinstance(X, SparseRows) and not in_numpy():
-        return X.inner_times(Z, _masked(coef, support))  # type: ignore[arg-type]
-    centre = centre_of(Z)
-    if in_numpy():
-        (kernel, x, _), (_, z, _) = chunks.prepare(kernel, centre, X, Z)
-        listed, used = _by_length(np.arange(X.shape[0]), x), np.flatnonzero(support)
-        sums = np.empty(len(listed), coef.dtype)
-        sums[listed] = chunks.product(kernel, x, listed, z, used, coef[used])
-        return cast(Array, sums)
-    kernel = kernel.astype(X.dtype)
-    x, z = kernel.prepare(X, centre), kernel.prepare(Z, centre)
-    if is_small(kernel, x, z):
-        return kernel.apply(x, z, _masked(coef, support))
-    every_row = Subset(jnp.arange(X.shape[0], dtype=jnp.int32), jnp.int32(X.shape[0]))
-    if isinstance(X, SparseRows):
-        every_row = Subset.where(every_row.valid, lengths_of(X))
-    columns = Subset.where(support)
-    return kernel_product(kernel, x, every_row, z, columns, coef[columns.indices])
+        return X.inner_times(Z, jnp.where(support, coef, 0))  # type: ignore[arg-type]
+    return KernelMatrix.of(kernel, X, Z).times(coef, support, xp.ones(X.shape[0], bool))

@@ -163,6 +163,10 @@ def _matrices(rows: Any) -> list[Matrix]:
     return jax.tree.leaves(rows, is_leaf=lambda node: isinstance(node, SparseRows))
 
 
+def count_of(rows: Any) -> int:
+    return _matrices(rows)[0].shape[0]
+
+
 def lengths_of(rows: Any) -> Array | None:
     """The length of each row in a pytree, if they differ."""
     return next((part.count for part in _matrices(rows) if isinstance(part, SparseRows)), None)

@@ -1,4 +1,4 @@
-"""Inner products and distances between two sets of rows.
+"""Inner products between two sets of rows, and squared distances from them.
 
 ‖x‖² + ‖z‖² − 2⟨x, z⟩ is a matrix product, but it cancels if both rows are far from the centre, as
 two with a code of 999999999 for "missing" are. Such rows need direct differences.
@@ -12,15 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.rows.matrix import Matrix, dense, take
+from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
-
-Term = Callable[[Array], Array]
-
-# Sparse rows that are made dense at once.
-TABLE_ROWS = 128
-# Features whose differences are added in one pass over the result.
-UNROLL = 8
 
 
 class Guard(NamedTuple):
@@ -52,11 +45,11 @@ class Points(NamedTuple):
 
     @staticmethod
     def of(X: Matrix) -> "Points":
-        return Points(X, X.row_sums(square) if isinstance(X, SparseRows) else square(X).sum(axis=1))
+        return Points(X, X.squared_norms() if isinstance(X, SparseRows) else square(X).sum(axis=1))
 
     def inner(self, other: "Points") -> Array:
         X, Z = self.values, other.values
-        return X.sums(_sparse(Z), jnp.multiply) if isinstance(X, SparseRows) else X @ dense(Z).T
+        return X.sums(like_sparse(Z), jnp.multiply) if isinstance(X, SparseRows) else X @ dense(Z).T
 
     def squared_distances(self, other: "Points") -> Array:
         """By the expanded square, whose rounding can take it below 0."""
@@ -65,35 +58,6 @@ class Points(NamedTuple):
     @property
     def given(self) -> Matrix:
         return self.values if self.guard is None or self.guard.given is None else self.guard.given
-
-
-class Fingerprinted(NamedTuple):
-    """Dense rows whose distances are wanted unsquared.
-
-    The root magnifies the expanded square's rounding where rows are near, and most where they are
-    equal. A fingerprint tells equal rows, such as those of a Gram diagonal, from merely near ones.
-    """
-
-    scaled: Points
-    given: Array
-    fingerprints: Array
-
-    @staticmethod
-    def of(X: Array, centre: Array, scale: Array) -> "Fingerprinted":
-        n_bits = 8 * X.dtype.itemsize
-        bits = lax.bitcast_convert_type(lax.stop_gradient(X), f"uint{n_bits}")
-        odd = np.random.default_rng(0).integers(2**n_bits, size=X.shape[1], dtype=bits.dtype) | 1
-        fingerprints = ((bits ^ (bits >> n_bits // 2)) * odd[None]).sum(axis=1, dtype=bits.dtype)
-        scales = jnp.broadcast_to(scale, X.shape[1:])[None]
-        return Fingerprinted(Points.of(capped((X - centre[None]) * scales, 1)), X, fingerprints)
-
-    def squared_distances(self, other: "Fingerprinted") -> tuple[Array, Array]:
-        """By the expanded square, and whether all their roots keep two thirds of their digits."""
-        squared = self.scaled.squared_distances(other.scaled)
-        sizes = self.scaled.sizes[:, None] + other.scaled.sizes[None, :]
-        is_resolved = squared > square(sizes * (float(jnp.finfo(sizes.dtype).eps) ** (1 / 3) / 2))
-        is_equal = self.fingerprints[:, None] == other.fingerprints[None, :]
-        return jnp.where(is_resolved, squared, 0), (is_resolved | is_equal).all()
 
 
 def square(values: Array) -> Array:
@@ -106,51 +70,7 @@ def capped(values: Array, power: float) -> Array:
     return jnp.where(jnp.abs(values) > limit, limit, values)
 
 
-@jax.custom_jvp
-def squared_size(difference: Array) -> Array:
-    """A square whose derivative is finite."""
-    return square(difference)
-
-
-@jax.custom_jvp
-def size(difference: Array) -> Array:
-    """Unlike `abs`, this has the symmetric derivative 0 where two rows share a value."""
-    return jnp.abs(difference)
-
-
-squared_size.defjvps(lambda change, _, difference: 2 * capped(difference, 0.5) * change)
-size.defjvps(lambda change, _, difference: jnp.sign(difference) * change)
-
-
-def distances(X: Matrix, Z: Matrix, term: Term, scale: Array, unroll: int = UNROLL) -> Array:
-    """Σₖ term((xₖ − zₖ) · scaleₖ), by direct differences, with no rows × rows × features array."""
-    if isinstance(X, SparseRows):
-        total = _sparse_distances(X, _sparse(Z), lambda difference: term(difference * scale))
-        return capped(total, 0.5)
-
-    @jax.checkpoint
-    def add_feature(total: Array, feature: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        x, z, scale = feature
-        return total + term((x[:, None] - z[None, :]) * scale), None
-
-    zeros = jnp.zeros((X.shape[0], Z.shape[0]), X.dtype)
-    features = (X.T, dense(Z).T, jnp.broadcast_to(scale, X.shape[1:]))
-    return capped(lax.scan(add_feature, zeros, features, unroll=unroll)[0], 0.5)
-
-
-def _sparse_distances(X: SparseRows, Z: SparseRows, term: Term) -> Array:
-    """The columns in which x is not zero, and then those in which only z is not."""
-
-    def where_x_is_zero(rows: Array) -> Array:
-        return Z.sums(take(X, rows), lambda z, x: jnp.where(x == 0, term(z), 0)).T
-
-    n_rows, step = X.shape[0], min(X.shape[0], TABLE_ROWS)
-    tiles = np.resize(np.arange(n_rows, dtype=np.int32), (-(-n_rows // step), step))
-    rest = lax.collapse(lax.map(where_x_is_zero, tiles), 0, 2)[:n_rows]
-    return X.sums(Z, lambda x, z: jnp.where(x == 0, 0, term(x - z))) + rest
-
-
-def _sparse(Z: Matrix) -> SparseRows:
+def like_sparse(Z: Matrix) -> SparseRows:
     assert isinstance(Z, SparseRows), "`as_matrix` gives both one form"
     return Z
 

@@ -98,10 +98,11 @@ class SparseRows(eqx.Module):
         ends = self.first + self.count
         return jnp.searchsorted(ends, jnp.arange(len(self.segments.values)), side="right")
 
-    def row_sums(self, term: Callable[[Array], Array]) -> Array:
-        """Σₖ term(X[i, k]) of a whole matrix, for a term that is 0 at 0."""
-        sums = term(self.segments.values).sum(axis=1)
-        return add_at(jnp.zeros(len(self.first), self.dtype), self._owners(), sums, is_sorted=True)
+    def squared_norms(self) -> Array:
+        def add(total: Array, owners: Array, values: Array, _: Array) -> Array:
+            return add_at(total, owners, (values * values).sum(axis=1), is_sorted=True)
+
+        return self._fold(add, jnp.zeros(len(self.first), self.dtype))
 
     def times(self, w: Array) -> Array:
         """X @ w of a whole matrix."""
@@ -109,7 +110,8 @@ class SparseRows(eqx.Module):
 
     def _times_in_use(self, w: Array) -> Array:
         factors = w.at[self.segments.columns].get(mode="fill", fill_value=0)
-        return self._with_values(self.segments.values * factors).row_sums(lambda values: values)
+        sums = (self.segments.values * factors).sum(axis=1)
+        return add_at(jnp.zeros(len(self.first), self.dtype), self._owners(), sums, is_sorted=True)
 
     def squared(self) -> "SparseRows":
         return self._with_values(self.segments.values**2)

@@ -48,6 +48,8 @@ class Backend(NamedTuple):
     is_native: bool
     # Whether SMO's steps go to the Pallas kernel, which a CPU can only interpret.
     smo_kernel: Literal["compiled", "interpreted"] | None = None
+    # The tile of a large product that the host steers, where a core's cache does not set it.
+    chunk_tile: tuple[int, int] | None = None
 
     def rows_per_tile(self, width: int) -> int:
         return min(max(self.tile_numbers // width, self.tile_rows // 8), self.tile_rows)
@@ -126,6 +128,14 @@ GPU = GPU_LOOP._replace(
     least_steps=5000,
     block_cost=(40_000, 40_000),
     smo_kernel="compiled",
+)
+# A GPU that only computes kernel values, while the host steers and solves the blocks.
+GPU_WITH_HOST = NATIVE._replace(
+    tile_rows=GPU.tile_rows,
+    skips_zeros=False,
+    pairs_vectors=False,
+    scatters_in_order=False,
+    chunk_tile=(4096, 1024),
 )
 
 # `jit` keys its cache on this, as it does on the default device.

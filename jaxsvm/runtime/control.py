@@ -102,7 +102,7 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        jitted = jax.jit(precise, static_argnames=static_argnames)
+        jitted = process.releasable(jax.jit(precise, static_argnames=static_argnames))
 
         @functools.wraps(function)
         def dispatch(*args: Any, **kwargs: Any) -> Any:

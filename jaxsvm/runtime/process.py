@@ -4,10 +4,13 @@ import gc
 import os
 import threading
 from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 
-# Memory maps that compiled code may take before it is all released. Linux allows 65,530 in all.
+J = TypeVar("J")
+
+# Memory maps that compiled code may take before ours is released. Linux allows 65,530 in all.
 MOST_MAPS = 20_000
 # What a compilation is taken to add, where the system does not say.
 MAPS_PER_COMPILATION = 25
@@ -16,6 +19,13 @@ _MAPS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _lock = threading.Lock()
 _owner: int | None = None
 _compilations = _counted = _release_at = 0
+_own: list[Any] = []
+
+
+def releasable(jitted: J) -> J:
+    """Let this function's compiled code be released. The caller's own functions are left alone."""
+    _own.append(jitted)
+    return jitted
 
 
 def refuse_fork() -> None:
@@ -42,7 +52,8 @@ def enter() -> None:
     with _lock:
         _counted = _compilations
         if _maps() > _release_at:
-            jax.clear_caches()
+            for function in _own:
+                function.clear_cache()
             gc.collect()
             _set_bound()
 

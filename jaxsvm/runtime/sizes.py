@@ -5,10 +5,11 @@ import numpy as np
 # The sizes of a dense system. In JAX each costs a compilation.
 DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
 
-# A product of up to this many kernel values computes them all, needed or not.
+# A traced product of up to this many kernel values computes them all, needed or not.
 SMALL_PRODUCT = 2**20
-# A larger eager prediction goes in chunks, if it has more rows than this.
-CHUNKED_ROWS = 128
+
+# The most free variables whose block is factorised for a derivative: 270 MB in float32, twice over.
+MOST_FACTORISED = 8192
 
 # Rows of this many numbers are wide: a kernel value then costs more than storing it.
 WIDE_ROW = 256
@@ -22,7 +23,7 @@ LOW_RANK_LIMIT = 512
 # Landmarks' kernel matrix is factorised, which at this size takes minutes and some gigabytes.
 MAX_LANDMARKS = 10_000
 
-# Estimators predict in tiles of at most this many bytes, and at least this many rows.
+# Estimators predict in tiles of at most this many bytes. Up to so many rows take one compiled call.
 PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
 
 

@@ -1,64 +1,45 @@
 """The gradient of held-out scores at fits that are already made.
 
-It is `implicit`'s derivative in reverse, taken in two steps so that only the second, which
-differentiates the kernel, is compiled.
+It is `implicit`'s derivative in reverse. One solve for each fit gives the cotangents of its
+optimality conditions. The prices and ε enter those plainly, and the kernel through one product.
 """
 
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxsvm import implicit
 from jaxsvm.models.runner import Cell, Runner
 from jaxsvm.models.solve import pose
 from jaxsvm.models.tasks import Tasks
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime import threads
-from jaxsvm.runtime.control import (
-    bookkeeping,
-    compiled,
-    is_traced,
-    map_in_batches,
-    map_over,
-    sums_at,
-    xp,
-)
-from jaxsvm.selection.space import Coordinates, Space
-
-# The most tasks in one compiled call, after which Ctrl-C is heard.
-TASKS_PER_CALL = 32
+from jaxsvm.problem.operator import kernel_slope
+from jaxsvm.runtime.control import bookkeeping, sums_at, xp
+from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
 
 
 class _Adjoint(NamedTuple):
-    """A cell's solution, and the cotangents of its optimality conditions and of its scores."""
+    """A cell's slopes, of which the kernel's is that of left · K right."""
 
-    beta: Array
-    active: implicit.ActiveSet
-    of_residual: Array
-    of_totals: Array
-    of_scores: Array
+    of_prices: Hyperparameters
+    left: Array
+    right: Array
 
 
 def pull_back(
     runner: Runner, space: Space, coordinates: Coordinates, fits: Expansion, cotangents: Array
 ) -> Coordinates:
-    """Each task's gradient of Σ cotangents · held-out scores."""
-    X, tasks, point = runner.X, runner.tasks, space.decode(coordinates)
-    cotangents = on_all_rows(tasks, cotangents)
-    adjoints = runner.map(_of_cell, [point.kernel], (fits, cotangents), point.formulation)
-    items = (np.arange(len(cotangents), dtype=np.int32), jax.tree.map(lambda a: a[0], adjoints))
-    most = min(TASKS_PER_CALL, -(-len(cotangents) // threads.n_threads()))
-
-    def of_tasks(items: Any) -> Coordinates:
-        return _gradients(space, coordinates, X, tasks, items)
-
-    if is_traced((space, coordinates, X, items)):
-        return of_tasks(items)
-    return map_in_batches(of_tasks, items, most, traced=False, threads=threads.POOL_SIZE)
+    """The gradient of Σ cotangents · held-out scores."""
+    tasks, point = runner.tasks, space.decode(coordinates)
+    items = (fits, on_all_rows(tasks, cotangents))
+    slopes, left, right = _in_all(runner.map(_of_cell, [point.kernel], items, point.formulation))
+    if set(coordinates) - set(slopes._fields):
+        slopes = slopes._replace(
+            kernel=kernel_slope(point.kernel, runner.X, _rows(tasks), left, right)
+        )
+    return space.in_coordinates(point, slopes)
 
 
 @bookkeeping()
@@ -68,6 +49,12 @@ def on_all_rows(tasks: Tasks, held: Array) -> Array:
     return sums_at(places, held.ravel(), cells.size * tasks.size).reshape(*cells.shape[:2], -1)
 
 
+def slopes_of_prices(by_log_price: Array, y: Array, by_epsilon: Array) -> Hyperparameters:
+    """In log C, ε and the log of the class ratio, from those in each row's log price and its ε."""
+    by_ratio = (by_log_price * y).sum(axis=0) / 2
+    return Hyperparameters(by_log_price.sum(axis=0), by_epsilon.sum(axis=0), None, by_ratio)  # type: ignore[arg-type]
+
+
 def _of_cell(cell: Cell, item: Any, formulation: Formulation, **_: Any) -> _Adjoint:
     return _adjoint(formulation, cell, *item)
 
@@ -75,40 +62,34 @@ def _of_cell(cell: Cell, item: Any, formulation: Formulation, **_: Any) -> _Adjo
 @bookkeeping()
 def _adjoint(formulation: Formulation, cell: Cell, fit: Expansion, cotangent: Array) -> _Adjoint:
     qp, beta = pose(formulation, cell.gram, cell.y, cell.weights, fit)
+    constraints = qp.constraints
     # The residual matters only if no variable is free to set the bias.
-    needed = xp.where(qp.constraints.free(beta).any(axis=0), 0, beta)
-    residual = qp.linear - qp.quick_product(needed, qp.constraints.movable)
-    active = implicit.active_set(qp.constraints, beta, residual)
+    needed = xp.where(constraints.free(beta).any(axis=0), 0, beta)
+    residual = qp.linear - qp.quick_product(needed, constraints.movable)
+    active = implicit.active_set(constraints, beta, residual)
     # A held-out score is Kβ + b, so these are the cotangents of β and b.
     of_beta = qp.per_variable(qp.gram.quick_product(cotangent, qp.rows_in(active.sets_bias)))
     of_bias, rungs = cotangent.sum(axis=0)[None], implicit.rungs_for(qp, active.free)
-    of_conditions = implicit.restore(qp, active, of_beta, of_bias, rungs=rungs)
-    return _Adjoint(beta, active, *of_conditions, cotangent)
+    of_residual, of_totals = implicit.restore(qp, active, of_beta, of_bias, rungs=rungs)
+
+    # The residual is p − Kβ, so Kβ enters both it and the scores.
+    left, is_held = cotangent - qp.per_row(of_residual), active.support & ~active.free
+    of_held = qp.per_variable(qp.gram.quick_product(left, qp.rows_in(is_held)))
+    # A β at its bound grows with its price, and ε moves p towards 0 on either side.
+    by_log_price = xp.where(is_held, beta * (of_held - constraints.spread(of_totals)), 0)
+    by_epsilon = xp.where(constraints.upper > 0, -of_residual, of_residual)
+    slopes = slopes_of_prices(qp.per_row(by_log_price), cell.y, by_epsilon)
+    return _Adjoint(slopes, left, qp.per_row(beta))
 
 
-@compiled()
-def _gradients(
-    space: Space, coordinates: Coordinates, X: Matrix, tasks: Tasks, items: tuple[Array, _Adjoint]
-) -> Coordinates:
-    def lagrangian(coordinates: Coordinates, task: Array, adjoints: _Adjoint) -> Array:
-        # A task's cells take the same tiles, so that each kernel value is differentiated once.
-        n_cells, n_variables = adjoints.beta.shape
-        of_scores = jnp.pad(adjoints.of_scores, ((0, 0), (0, n_variables - tasks.size)))
-        rows = (adjoints.active.sets_bias | (of_scores != 0)).any(axis=0)
-        support = adjoints.active.support.any(axis=0)
-        point = space.decode(coordinates)
-        gram = tasks.gram(point.kernel, X, task)
+@bookkeeping()
+def _in_all(adjoints: _Adjoint) -> _Adjoint:
+    """From arrays that begin with one kernel × tasks × cells."""
+    return _Adjoint(jax.tree.map(xp.sum, adjoints.of_prices), adjoints.left[0], adjoints.right[0])
 
-        def of_cell(cell: Array, adjoint: _Adjoint) -> Array:
-            beta, active, of_residual, of_totals, of_scores = adjoint
-            qp = point.formulation.qp(gram, *tasks.problem(task, cell))
-            active = active._replace(support=support)
-            _, residual, lacking = implicit.conditions(qp, beta, active, rows)
-            # Kβ is p − residual, so one product with the kernel serves the scores too.
-            of_kernel = (of_residual - of_scores) @ residual
-            return of_kernel + of_scores @ qp.linear + of_totals @ lacking
 
-        cells = lax.iota(jnp.int32, n_cells)
-        return jax.vmap(of_cell)(cells, adjoints._replace(of_scores=of_scores)).sum()
-
-    return map_over(lambda item: jax.grad(lagrangian)(coordinates, *item), items, traced=True)
+@bookkeeping()
+def _rows(tasks: Tasks) -> Array:
+    if tasks.pairs is None:
+        return xp.arange(tasks.size, dtype=np.int32)[None]
+    return tasks.rows(xp.arange(len(tasks.splits), dtype=np.int32))[0].T

@@ -17,7 +17,7 @@ from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime import threads
 from jaxsvm.runtime.control import is_traced, on_host, under_jit, xp
-from jaxsvm.selection.adjoint import on_all_rows
+from jaxsvm.selection.adjoint import on_all_rows, slopes_of_prices
 from jaxsvm.selection.objective import Objective
 from jaxsvm.selection.space import Coordinates, Hyperparameters
 from jaxsvm.solvers.watch import Watch
@@ -84,10 +84,10 @@ class InPrimal(Objective):
             by_log_price, by_epsilon = rough_slopes(
                 features, loss, coef[task].T, cotangents[task].T
             )
-            # Each is tuned in its logarithm.
-            slopes = {"C": by_log_price.sum(), "class_ratio": (by_log_price * loss.y).sum() / 2}
-            slopes["epsilon"] = loss.epsilon * by_epsilon
-            return {name: slopes[name] for name in coordinates}
+            return slopes_of_prices(by_log_price, loss.y, by_epsilon)
 
         cotangents = on_all_rows(self.study.tasks, held)
-        return self._each_task(of_task, self.space.decode(coordinates), fits.coef, cotangents)
+        by_cell = self._each_task(
+            of_task, point := self.space.decode(coordinates), fits.coef, cotangents
+        )
+        return self.space.in_coordinates(point, jax.tree.map(np.sum, by_cell))

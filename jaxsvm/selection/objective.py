@@ -10,10 +10,10 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.models.runner import Fits, Runner
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.control import Record, bookkeeping, compiled, static, xp
+from jaxsvm.runtime.control import Record, bookkeeping, static, sums_at, xp
 from jaxsvm.selection.adjoint import pull_back
 from jaxsvm.selection.space import Coordinates, Space
-from jaxsvm.selection.study import Study
+from jaxsvm.selection.study import Study, loss_and_slope
 from jaxsvm.solvers.settings import Goal, Settings
 from jaxsvm.solvers.watch import Watch
 
@@ -47,7 +47,7 @@ class Objective(Record):
         return _only(runner.fit([kernel], path, self.goal, starts))
 
     def slopes(self, runner: Runner, coordinates: Coordinates, fits: Expansion, held: Any) -> Any:
-        """Each task's gradient of Σ `held` · held-out scores."""
+        """The gradient of Σ `held` · held-out scores."""
         return pull_back(runner, self.space, coordinates, fits, held)
 
     def evaluate(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Evaluation:
@@ -56,19 +56,8 @@ class Objective(Record):
     def gradient(self, runner: Runner, point: Evaluation) -> Coordinates:
         """Of `point.value`, along the bounds; zero where that is infinite."""
         direct, cotangents = point.slopes
-        by_task = self.slopes(runner, point.coordinates, point.fits, cotangents)
-        return _total_slope(self.space, point, direct, by_task)
-
-    def penalty(self, coordinates: Coordinates) -> Array:
-        """How far the entries of each vector have spread from one another since the start."""
-        start = self.space.encode({})
-        moves = [coordinates[name] - start[name] for name in coordinates]
-        return self.pooling * sum(((move - move.mean()) ** 2).sum() for move in moves)
-
-    def value_and_loss(self, coordinates: Coordinates, scores: Array) -> tuple[Array, Array]:
-        # As a factor, so that `pooling` does not depend on the loss's unit.
-        loss = self.study.judge(scores)
-        return loss + jnp.abs(loss) * self.penalty(coordinates), loss
+        through_fits = self.slopes(runner, point.coordinates, point.fits, cotangents)
+        return _total_slope(self.space, point, direct, through_fits)
 
     def as_function(self, X: Matrix, starts: Expansion) -> jax.custom_jvp:
         """The value alone, for optimisers that make their own evaluations."""
@@ -102,23 +91,29 @@ def _only(along_path: Fits) -> Fits:
 
 @bookkeeping()
 def _evaluation(objective: Objective, coordinates: Coordinates, fits: Fits) -> Evaluation:
-    (value, loss), slopes = _judge(objective, coordinates, fits.scores)
+    study, start = objective.study, objective.space.encode({})
+    loss, of_held = loss_and_slope(
+        fits.scores.ravel()[study.places], study.y, study.weights, loss=study.loss
+    )
+    of_scores = sums_at(study.places, of_held, fits.scores.size).reshape(fits.scores.shape)
+    # The penalty is how far the entries of each vector have spread apart since the start. It is a
+    # factor of the loss, so that `pooling` does not depend on the loss's unit.
+    moves = jax.tree.map(lambda now, then: now - then - (now - then).mean(), coordinates, start)
+    penalty = objective.pooling * sum((move**2).sum() for move in moves.values())
+    value = loss + xp.abs(loss) * penalty
+    direct = jax.tree.map(lambda move: 2 * objective.pooling * xp.abs(loss) * move, moves)
+    slopes = (direct, (1 + xp.sign(loss) * penalty) * of_scores)
+
     sound = fits.report.usable.all() & xp.isfinite(value)
     loss, value = (xp.where(sound, number, xp.inf) for number in (loss, value))
     return Evaluation(coordinates, fits.expansion, fits.scores, loss, value, slopes)
 
 
-@compiled()
-def _judge(objective: Objective, coordinates: Coordinates, scores: Array) -> Any:
-    return jax.value_and_grad(objective.value_and_loss, (0, 1), has_aux=True)(coordinates, scores)
-
-
 @bookkeeping()
 def _total_slope(
-    space: Space, point: Evaluation, direct: Coordinates, by_task: Coordinates
+    space: Space, point: Evaluation, direct: Coordinates, through_fits: Coordinates
 ) -> Coordinates:
-    def add(own: Array, parts: Array) -> Array:
-        total = own + parts.sum(axis=0)
-        return xp.where(xp.isfinite(total) & xp.isfinite(point.value), total, 0)
+    def add(own: Array, other: Array) -> Array:
+        return xp.where(xp.isfinite(own + other) & xp.isfinite(point.value), own + other, 0)
 
-    return space.along_bounds(point.coordinates, jax.tree.map(add, direct, by_task))
+    return space.along_bounds(point.coordinates, jax.tree.map(add, direct, through_fits))

@@ -100,6 +100,15 @@ class Space(eqx.Module):
         return jax.tree.unflatten(jax.tree.structure(self.start), values.values())
 
     @bookkeeping()
+    def in_coordinates(self, point: Hyperparameters, slopes: Hyperparameters) -> Coordinates:
+        """A gradient at `point`, from one in log C, the ratio's log, and the other parameters."""
+        values = point.by_name()
+        # Names depend on which parameters there are, and a classifier has no ε.
+        found = slopes._replace(epsilon=None if point.epsilon is None else slopes.epsilon).by_name()
+        linear = [name for name in values if name not in self.logarithmic] + ["C", "class_ratio"]
+        return {name: found[name] * (1 if name in linear else values[name]) for name in self.lower}
+
+    @bookkeeping()
     def clip(self, coordinates: Coordinates) -> Coordinates:
         return jax.tree.map(xp.clip, coordinates, self.lower, self.upper)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,7 +13,7 @@ from jaxsvm.models.tasks import Tasks
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import as_matrix, is_scipy_sparse
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.control import Record, is_traced, library_for, static
+from jaxsvm.runtime.control import Record, compiled, is_traced, library_for, static
 from jaxsvm.selection.folds import Splits, deal, splits_of
 from jaxsvm.selection.losses import Loss, loss_named
 
@@ -30,10 +31,20 @@ class Study(Record):
 
     def judge(self, scores: Array) -> Array:
         """The loss of all the held-out scores together."""
-        value = self.loss(scores.ravel()[self.places], self.y, self.weights)
-        if jnp.shape(value) != ():
-            raise ValueError(f"loss must return a scalar, got shape {jnp.shape(value)}.")
-        return jnp.asarray(value, scores.dtype)
+        return _scalar(scores.ravel()[self.places], self.y, self.weights, self.loss)
+
+
+def _scalar(scores: Array, y: Array, weights: Array, loss: Loss) -> Array:
+    value = loss(scores, y, weights)
+    if jnp.shape(value) != ():
+        raise ValueError(f"loss must return a scalar, got shape {jnp.shape(value)}.")
+    return jnp.asarray(value, scores.dtype)
+
+
+@compiled("loss")
+def loss_and_slope(scores: Array, y: Array, weights: Array, loss: Loss) -> tuple[Array, Array]:
+    """It knows nothing of kernels or splits, so one compilation serves a whole search."""
+    return jax.value_and_grad(_scalar)(scores, y, weights, loss)
 
 
 def study_of(

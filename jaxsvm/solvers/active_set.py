@@ -9,12 +9,13 @@ from jax import Array, lax, named_scope
 
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import Block
+from jaxsvm.runtime.control import xp
 from jaxsvm.solvers.bordered import solve_bordered
 
 
 def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array) -> Array:
     """A feasible point with the given variables exactly on their bounds."""
-    beta = jnp.where(at_lower, constraints.lower, jnp.where(at_upper, constraints.upper, beta))
+    beta = xp.where(at_lower, constraints.lower, xp.where(at_upper, constraints.upper, beta))
     return constraints.project(beta)
 
 

@@ -7,13 +7,12 @@ from typing import Any
 from jax import Array
 
 from jaxsvm import native
-from jaxsvm.native import platforms
 from jaxsvm.problem.batches import GramBatch
 from jaxsvm.problem.gram import StoredGram
 from jaxsvm.problem.qp import QP, Block
-from jaxsvm.problem.tiles import Subset
+from jaxsvm.problem.scan_tiles import Subset
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import compiled, put
+from jaxsvm.runtime.control import compiled, in_numpy, put
 
 # From a block, a target for its violation, a budget of steps and whether to shrink, to the new β
 # and the steps taken.
@@ -21,7 +20,7 @@ BlockSolver = Callable[[Block, Array, Array, Array], tuple[Array, Array]]
 
 
 def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
-    """Compile a solver that is written in JAX, with the C++ `method` in its place on a CPU."""
+    """A solver that is written in JAX, with the C++ `method` in its place on a CPU."""
 
     def decorate(in_jax: BlockSolver) -> BlockSolver:
         in_native = functools.partial(native.solve, method)
@@ -30,13 +29,14 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
         @functools.wraps(in_jax)
         def solve_one(*arguments: Any) -> Any:
             if backends.current().is_native:
-                return platforms.on("cpu", in_native, in_jax, *arguments)
+                return native.on_cpu(in_native, in_jax, *arguments)
             return in_jax(*arguments)
 
         def solve(block: Block, *limits: Array) -> Any:
             if isinstance(block.gram, GramBatch):
                 return block.gram.solve(method, block, *limits)
-            return solve_one(block, *limits)
+            is_direct = in_numpy() and backends.current().is_native
+            return (in_native if is_direct else solve_one)(block, *limits)
 
         return solve
 
@@ -57,6 +57,8 @@ def capacities(qp: QP) -> tuple[int, ...]:
         return (qp.size,)
     if _is_read_in_place(qp):
         return ladder[-1:]
+    if in_numpy() and backends.current().is_native:  # where no shape is compiled
+        return ladder
     return (
         backends.CPU.ladder(ladder[-1])[::-2][:3][::-1] if backends.current().is_native else ladder
     )

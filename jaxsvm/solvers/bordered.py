@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime.control import one_at_a_time
+from jaxsvm.runtime.control import one_at_a_time, xp
 from jaxsvm.solvers.blocks import native_on_cpu
 
 REFINEMENTS = 3
@@ -20,14 +20,17 @@ REFINEMENTS = 3
 
 def rounding_ridge(diagonal: Array) -> Array:
     """A ridge just above the rounding in the eigenvalues of a matrix with this diagonal."""
-    eps, diagonal = jnp.finfo(diagonal.dtype).eps, jnp.abs(diagonal)
-    scale = jnp.where(diagonal.max() > 0, diagonal.max(), 1)
-    return 4 * eps * len(diagonal) ** 0.5 * jnp.maximum(diagonal, eps**0.5 * scale)
+    eps, diagonal = xp.finfo(diagonal.dtype).eps, xp.abs(diagonal)
+    scale = xp.where(diagonal.max() > 0, diagonal.max(), 1)
+    return 4 * eps * len(diagonal) ** 0.5 * xp.maximum(diagonal, eps**0.5 * scale)
 
 
 def solve_small(matrix: Array, vector: Array) -> Array:
-    """One unknown needs no factorisation, which would be slow to compile."""
-    return vector / matrix[0] if len(vector) == 1 else jnp.linalg.solve(matrix, vector)
+    """For one unknown or two. By Cramer's rule, since a factorisation is slow to compile."""
+    if len(vector) == 1:
+        return vector / matrix[0]
+    (a, b), (c, d), (u, v) = *matrix, vector
+    return xp.stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)
 
 
 @native_on_cpu("newton_step")

@@ -8,12 +8,11 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxsvm.problem import chunks
 from jaxsvm.problem.batches import GramBatch
-from jaxsvm.problem.gram import Gram, KernelGram, stored, stored_in_squares
+from jaxsvm.problem.gram import Gram, KernelGram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
-from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime import backends, deadline, sizes
 from jaxsvm.runtime.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
 from jaxsvm.solvers import batch, blocks, chunking, newton, smo, together
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
@@ -54,7 +53,7 @@ def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
         return rounded
     is_wide = lengths_of(gram.rows) is None and width_of(gram.rows) >= sizes.WIDE_ROW
     if is_wide and settings.stores(gram, reused=True) and qp.size <= backends.current().whole_set:
-        return stored_in_squares(gram, qp.rows_in(qp.constraints.movable))
+        return stored(gram, qp.rows_in(qp.constraints.movable))
     return rounded
 
 
@@ -62,7 +61,9 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
     solver, source = settings.solver, qp.gram
     features, follower = source.features(), Follower(watch, goal.tol, math.prod(start.shape[1:]))
     if settings.stores(source):
-        qp = qp._replace(gram=stored(source))
+        qp = qp._replace(
+            gram=stored(source, qp.rows_in(qp.constraints.movable) if in_numpy() else None)
+        )
     rounded = _quicker_gram(qp, settings) if solver in ("auto", "smo") else None
 
     def rounds(qp: QP, start: Array, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
@@ -98,9 +99,9 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
         state, plan = carry
         proposal = choose(plan.round.max(), rounds(qp, start, state, plan))
         try:
-            with chunks.until(watch.last_moment):
+            with deadline.until(watch.last_moment):
                 state = certify(qp, goal, state, proposal)
-        except chunks.OutOfTimeError:
+        except deadline.OutOfTimeError:
             state = uncertified(qp, state, proposal)
         how: Any = {"solver": solver, "low_rank": features is not None}
         return follow(qp, goal, state, plan, proposal.steps, follower(state.violation), **how)

@@ -6,15 +6,16 @@ hardly depends on how badly Q is conditioned.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+from scipy.linalg import get_lapack_funcs
 
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.runtime.control import xp
+from jaxsvm.runtime.control import in_numpy, repeat, xp
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge, solve_small
 
@@ -37,20 +38,28 @@ class Curvature(Protocol):
         """r ↦ (Q + diag(shift))⁻¹ r on the movable variables, for a matrix r of columns."""
 
 
+def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:
+    """r ↦ matrix⁻¹ r, which is NaN if the matrix is not positive definite."""
+    if not in_numpy():
+        return partial(cho_solve, (lax.linalg.cholesky(matrix, symmetrize_input=False), True))
+    factorise, solve = get_lapack_funcs(("potrf", "potrs"), (matrix,))
+    factor, failed = factorise(matrix, lower=True)
+    return lambda r: r * xp.nan if failed else solve(factor, r, lower=True)[0]
+
+
 class Dense(NamedTuple):
     Q: Array
 
     def diagonal(self) -> Array:
-        return jnp.diagonal(self.Q)
+        return xp.diagonal(self.Q)
 
     def times(self, vector: Array) -> Array:
         return self.Q @ vector
 
     def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
         # Q is zero on the other variables. Its transpose is already in LAPACK's layout.
-        shifted = (self.Q + jnp.diag(jnp.where(movable, shift, 1))).T
-        factor = lax.linalg.cholesky(shifted, symmetrize_input=False)
-        return lambda r: cho_solve((factor, True), jnp.where(movable[:, None], r, 0))
+        solve = cholesky_solver((self.Q + xp.diag(xp.where(movable, shift, 1))).T)
+        return lambda r: solve(xp.where(movable[:, None], r, 0))
 
 
 class LowRank(NamedTuple):
@@ -66,14 +75,17 @@ class LowRank(NamedTuple):
         return (self.transposed @ vector) @ self.transposed + self.ridge * vector
 
     def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
-        weights, features = jnp.where(movable, 1 / (shift + self.ridge), 0), self.transposed
-        identity = jnp.eye(len(features), dtype=features.dtype)
-        factor = jnp.linalg.cholesky(identity + jnp.inner(features * weights[None], features))
+        weights, features = xp.where(movable, 1 / (shift + self.ridge), 0), self.transposed
+        identity, scaled = (
+            xp.eye(len(features), dtype=features.dtype),
+            features * xp.sqrt(weights)[None],
+        )
+        solve = cholesky_solver(identity + scaled @ scaled.T)
 
         def of_column(r: Array) -> Array:
-            return weights * (r - cho_solve((factor, True), features @ (weights * r)) @ features)
+            return weights * (r - solve(features @ (weights * r)) @ features)
 
-        return lambda r: jnp.stack([of_column(column) for column in r.T], axis=1)
+        return lambda r: xp.stack([of_column(column) for column in r.T], axis=1)
 
 
 class Point(NamedTuple):
@@ -98,36 +110,36 @@ def minimise(
 ) -> tuple[Array, Array]:
     """The minimiser, with exact bounds, and the steps taken. `residual` is the one at `origin`."""
     movable, dtype = constraints.movable, origin.dtype
-    bounds = jnp.stack([constraints.lower, constraints.upper])
-    bounded = jnp.isfinite(bounds) & movable[None]
-    sign = jnp.array([[1], [-1]], dtype)  # how a slack changes with β
+    bounds = xp.stack([constraints.lower, constraints.upper])
+    bounded = xp.isfinite(bounds) & movable[None]
+    sign = xp.array([[1], [-1]], dtype)  # how a slack changes with β
     E = (constraints.groups & movable[None]).astype(dtype)
-    ridge = rounding_ridge(jnp.where(movable, Q.diagonal(), 0))
-    diagonal = jnp.abs(Q.diagonal()) + ridge
+    ridge = rounding_ridge(xp.where(movable, Q.diagonal(), 0))
+    diagonal = xp.abs(Q.diagonal()) + ridge
 
     def excess_at(beta: Array, bias: Array) -> Array:
-        return jnp.where(movable, residual - Q.times(beta - origin) - bias @ E, 0)
+        return xp.where(movable, residual - Q.times(beta - origin) - bias @ E, 0)
 
     def mean_gap(point: Point) -> Array:
         return (point.slacks * point.multipliers).sum() / bounded.sum().astype(dtype)
 
     def start() -> Point:
-        bias = (E @ residual) / jnp.maximum(E.sum(axis=1), 1)
-        force = jnp.maximum(jnp.abs(excess_at(jnp.zeros_like(origin), bias)).max(), target)
+        bias = (E @ residual) / xp.maximum(E.sum(axis=1), 1)
+        force = xp.maximum(xp.abs(excess_at(xp.zeros_like(origin), bias)).max(), target)
         # Variables fall fast and rise slowly, so start mid-box if precision allows.
-        reach = jnp.where(bounded.all(axis=0), float(jnp.finfo(dtype).eps) ** (-2 / 3), OPEN_DEPTH)
-        depth = jnp.minimum(0.5 * (bounds[1] - bounds[0]), force / diagonal.max() * reach)
-        from_lower = jnp.abs(bounds[0]) <= jnp.abs(bounds[1])
-        beta = jnp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
-        slacks = jnp.where(bounded, sign * (beta[None] - bounds), 1)
-        force = jnp.maximum(force, jnp.abs(excess_at(beta, bias)).mean())
-        return Point(beta, bias, slacks, jnp.where(bounded, force * depth[None] / slacks, 0))
+        reach = xp.where(bounded.all(axis=0), float(xp.finfo(dtype).eps) ** (-2 / 3), OPEN_DEPTH)
+        depth = xp.minimum(0.5 * (bounds[1] - bounds[0]), force / diagonal.max() * reach)
+        from_lower = xp.abs(bounds[0]) <= xp.abs(bounds[1])
+        beta = xp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
+        slacks = xp.where(bounded, sign * (beta[None] - bounds), 1)
+        force = xp.maximum(force, xp.abs(excess_at(beta, bias)).mean())
+        return Point(beta, bias, slacks, xp.where(bounded, force * depth[None] / slacks, 0))
 
     def longest_step(point: Point, direction: Point) -> Array:
-        shrinkage = jnp.maximum(
+        shrinkage = xp.maximum(
             -direction.slacks / point.slacks, -direction.multipliers / point.multipliers
         )
-        return 1 / jnp.maximum(jnp.where(bounded, shrinkage, 0).max() / STEP_FRACTION, 1)
+        return 1 / xp.maximum(xp.where(bounded, shrinkage, 0).max() / STEP_FRACTION, 1)
 
     def advance(point: Point, direction: Point) -> Point:
         length = longest_step(point, direction)
@@ -139,41 +151,41 @@ def minimise(
         inverse = Q.inverse((multipliers / slacks).sum(axis=0) + ridge, movable)
         excess = excess_at(point.beta, point.bias)
         lacking = constraints.totals - constraints.group_sums(point.beta)
-        solved = inverse(jnp.concatenate([excess[:, None], E.T], axis=1))
+        solved = inverse(xp.concatenate([excess[:, None], E.T], axis=1))
         # Groups share no variable, but they are coupled through Q.
         response = solved[:, 1:]
-        coupling = E @ response + jnp.diag((E.sum(axis=1) == 0).astype(dtype))
+        coupling = E @ response + xp.diag((E.sum(axis=1) == 0).astype(dtype))
 
         def direction(unconstrained: Array, gaps: Array) -> Point:
             """Newton's direction towards slack · multiplier = gaps."""
             bias = solve_small(coupling, E @ unconstrained - lacking)
             beta = unconstrained - response @ bias
-            change = jnp.where(bounded, sign * beta[None], 0)
+            change = xp.where(bounded, sign * beta[None], 0)
             return Point(beta, bias, change, (gaps - multipliers * change) / slacks - multipliers)
 
-        predictor = direction(solved[:, 0], jnp.zeros_like(slacks))
+        predictor = direction(solved[:, 0], xp.zeros_like(slacks))
         centring = (mean_gap(advance(point, predictor)) / mean_gap(point)) ** 3
         gaps = centring * mean_gap(point) - predictor.slacks * predictor.multipliers
-        gaps = jnp.where(bounded, gaps, 0)
+        gaps = xp.where(bounded, gaps, 0)
         correction = inverse((sign * gaps / slacks).sum(axis=0)[:, None])[:, 0]
         corrector = direction(solved[:, 0] + correction, gaps)
         new = advance(point, corrector)
 
         # Snapping to the bounds will change the residual by about `undecided`.
-        undecided = jnp.minimum(new.slacks * diagonal[None], new.multipliers).max()
-        unbalanced = jnp.abs(excess + (sign * multipliers).sum(axis=0)).max()
+        undecided = xp.minimum(new.slacks * diagonal[None], new.multipliers).max()
+        unbalanced = xp.abs(excess + (sign * multipliers).sum(axis=0)).max()
         unbalanced *= 1 - longest_step(point, corrector)
-        error = jnp.maximum(undecided, unbalanced)
-        noise = jnp.finfo(dtype).eps * jnp.linalg.norm(jnp.where(movable, diagonal * new.beta, 0))
+        error = xp.maximum(undecided, unbalanced)
+        noise = xp.finfo(dtype).eps * xp.linalg.norm(xp.where(movable, diagonal * new.beta, 0))
         # A failed factorisation gives NaN, and the last point is then the best there is.
-        sound = jnp.isfinite(new.beta).all() & jnp.isfinite(error)
-        new = jax.tree.map(lambda new, old: jnp.where(sound, new, old), new, point)
-        return new, sound & (error > jnp.maximum(0.1 * target, noise)), count + 1
+        sound = xp.isfinite(new.beta).all() & xp.isfinite(error)
+        new = jax.tree.map(lambda new, old: xp.where(sound, new, old), new, point)
+        return new, sound & (error > xp.maximum(0.1 * target, noise)), count + 1
 
-    point, _, steps = lax.while_loop(
+    point, _, steps = repeat(
         lambda carry: carry[1] & (carry[2] < max_steps),
         step,
-        (start(), jnp.array(True), jnp.int32(0)),
+        (start(), xp.array(True), xp.int32(0)),
     )
     # Snap to the nearer bound where its multiplier outweighs its slack.
     held = bounded & (point.slacks * diagonal[None] < point.multipliers)

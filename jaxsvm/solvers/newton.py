@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import bookkeeping, compiled, top, xp
+from jaxsvm.runtime.control import bookkeeping, top, xp
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
@@ -53,7 +53,7 @@ def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[
     return active_set.finish(block, beta, target, FINISHING_STEPS), steps
 
 
-@compiled()
+@bookkeeping()
 def propose_low_rank(qp: QP, features: Array, state: State, max_steps: Array) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
     Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, max_steps)

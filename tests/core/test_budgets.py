@@ -12,8 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.models import path
-from jaxsvm.problem import chunks
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, deadline
 from jaxsvm.solvers import newton, smo
 from tests.problems import classes, signs
 
@@ -71,7 +70,7 @@ def test_a_product_gives_up_only_within_its_block():
     model = jaxsvm.fit_svc(RBF, rows, y)
     if not backends.current().uses_numpy:
         pytest.skip("only a CPU works in chunks")
-    with pytest.raises(chunks.OutOfTimeError), chunks.until(-np.inf):
+    with pytest.raises(deadline.OutOfTimeError), deadline.until(-np.inf):
         model.decision_function(rows)
     assert np.isfinite(model.decision_function(rows)).all()
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxsvm
 from jaxsvm import kernels
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, sizes
 from tests.problems import ROWS, central_differences, classes, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -115,8 +115,12 @@ def test_nu_and_epsilon(name):
     assert_gradient(lambda p: loss_of(FITS[name](kernels.RBF(p[0]), p[1])), [1.3, 0.21])
 
 
-@pytest.mark.parametrize("name", ["nu_svc", "svr"])
-def test_conjugate_gradients_take_over_from_the_largest_block(name):
+@pytest.mark.parametrize(
+    ("name", "most_factorised"), [("nu_svc", 0), ("nu_svc", 128), ("svr", 128)]
+)
+def test_conjugate_gradients_take_over_from_the_largest_block(name, most_factorised, monkeypatch):
+    monkeypatch.setattr(sizes, "MOST_FACTORISED", most_factorised)
+
     def fit(p):
         return FITS[name](kernels.RBF(p[0]), p[1])
 

@@ -180,8 +180,8 @@ def test_a_matrix_in_two_sides(n_left, dtype):
     for method in ("smo", "interior_point"):
         beta, _ = native.solves(method, layout, *native.vectors_of(block), *limits)
         assert violation(block, np.asarray(beta)) < 2e-4
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="missing"):
-        native.products(layout, np.ones(37)).block_until_ready()
+    with pytest.raises(ValueError, match="missing"):
+        native.products(layout, np.ones(37))
 
 
 def test_threads_take_a_batch_in_any_order():
@@ -192,16 +192,16 @@ def test_threads_take_a_batch_in_any_order():
     layout = native.Layout(stack, order, counts=np.int32([5, 3]))
     betas, _ = native.solves("smo", layout, *vectors, *limits)
     assert_array_equal(betas, [solve("smo", blocks[k])[0] for k in order])
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="sizes"):
-        native.products(layout._replace(starts=order + 1), betas).block_until_ready()
+    with pytest.raises(ValueError, match="sizes"):
+        native.products(layout._replace(starts=order + 1), betas)
 
 
 def test_jit_calls_them_and_an_export_does_without():
     X, y = signs()
     scores = jax.jit(lambda C: jaxsvm.fit_svc(kernels.RBF(1.0), X, y, C, tol=1e-8).predict(X) * C)
     text = scores.lower(2.0).as_text()
-    assert "jaxsvm_block_solve" in text
+    assert "jaxsvm_from_xla" in text
     assert "callback" not in text
     export = functools.partial(jax.export.export, scores)
-    assert "jaxsvm_block_solve" not in export(platforms=["cuda"])(2.0).mlir_module()
+    assert "jaxsvm_from_xla" not in export(platforms=["cuda"])(2.0).mlir_module()
     assert_array_equal(export(platforms=["cpu"])(2.0).call(2.0), scores(2.0))

@@ -3,10 +3,14 @@
 import jax
 import numpy as np
 import pytest
+import sklearn.svm
+from numpy.testing import assert_allclose
 from scipy import sparse
 
 import jaxsvm
 from jaxsvm.estimators import devices
+from jaxsvm.runtime import backends
+from jaxsvm.solvers import driver
 from tests.problems import signs
 
 X, Y = signs()
@@ -37,8 +41,25 @@ def test_a_small_problem_goes_to_the_cpu(chosen):
 
 def test_a_large_fit_stays_and_its_small_prediction_does_not(chosen, monkeypatch):
     monkeypatch.setattr(devices, "GPU_WORK", len(X) ** 2 * devices.VALUE_COST)
-    jaxsvm.SVC().fit(X, Y).predict(X[:5])
+    jaxsvm.SVC(n_jobs=1).fit(X, Y).predict(X[:5])
     assert chosen == [None, jax.devices("cpu")[0]]
+
+
+def test_on_a_gpu_the_host_steers_estimators_and_tuners(monkeypatch):
+    seen, solve, current = set(), driver.solve, backends.current
+    # As if the device were one: what is not imposed is a GPU's.
+    monkeypatch.setattr(
+        backends, "current", lambda: current() if backends.imposed() else backends.GPU
+    )
+    monkeypatch.setattr(
+        driver, "solve", lambda *a, **k: seen.add(backends.current()) or solve(*a, **k)
+    )
+    rows, y = signs(n=2600)
+    ours, peer = (library.SVC(tol=1e-6).fit(rows, y) for library in (jaxsvm, sklearn.svm))
+    assert_allclose(ours.decision_function(rows), peer.decision_function(rows), atol=1e-4)
+    assert jaxsvm.TunedSVC(max_steps=1).fit(X, Y).score(rows, y) > 0.8
+    assert jaxsvm.SweepCV(jaxsvm.SVC(), {"C": [1, 2]}).fit(X, Y).best_score_ > 0.8
+    assert seen == {backends.GPU_WITH_HOST}
 
 
 def test_a_chosen_device_is_kept(chosen):

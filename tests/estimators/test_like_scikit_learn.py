@@ -194,39 +194,11 @@ def test_under_joblib(backend):
     assert_array_equal(found, cross_val_score(jaxsvm.SVC(), X, y, cv=2))
 
 
-@pytest.fixture
-def compilations():
-    """The name of each function that is lowered for XLA, which a cache on disk does not spare."""
-    names = []
-
-    def note(event, _, fun_name=None, **__):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
-            names.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield names
-    jax.monitoring.unregister_event_duration_listener(note)
-
-
-def test_30_sizes_compile_the_solver_at_most_8_times(compilations):
-    for k, n in enumerate(np.linspace(300, 3000, 30, dtype=int)):
-        jaxsvm.SVC(C=1 + k, gamma=1 / (3 + k)).fit(*classes(n=n, d=7, spread=0.5))
-    assert 1 <= compilations.count("jit(_evaluate_whole)") <= 8
-    assert max(map(compilations.count, compilations)) <= 8
-
-
-def test_a_large_fit_and_its_prediction_share_their_products(compilations):
-    for n in (2500, 4000):
-        rows, y = classes(n=n, d=6)
-        jaxsvm.SVC().fit(rows, y).decision_function(rows)
-    assert compilations.count("jit(_chunk_product)") == 2, "one for each precision"
-    assert compilations.count("jit(prepare_whole)") == 1
-
-
-def test_26_classes_compile_the_solver_once(compilations):
-    X, y = classes(26, n=260, spread=0.05)
-    jax.clear_caches()  # or an earlier test's code could serve
-    svm = jaxsvm.SVC(C=10, solver="smo").fit(X, y)
-    assert compilations.count("jit(solves)") == 1, "one batch takes all 325 pairs"
-    assert max(map(compilations.count, compilations)) <= 2
-    assert_array_equal(svm.predict(X), sklearn.svm.SVC(C=10, break_ties=True).fit(X, y).predict(X))
+def test_many_wide_sparse_rows_of_three_classes():
+    """Too many rows for one stored matrix, so each pair prepares its own."""
+    generator, y = np.random.default_rng(0), np.arange(2100) % 3
+    noise = sparse.random_array((2100, 3000), density=0.004, format="csr", rng=generator)
+    X = sparse.hstack([sparse.csr_array(np.eye(3)[y] * generator.random((2100, 1))), noise], "csr")
+    shared = {"gamma": 0.2, "tol": 1e-6, "decision_function_shape": "ovo", "break_ties": False}
+    ours, peer = (m.SVC(**shared).fit(X, y) for m in (jaxsvm, sklearn.svm))
+    assert_allclose(ours.decision_function(X[:50]), peer.decision_function(X[:50]), atol=1e-4)

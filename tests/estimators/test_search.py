@@ -76,7 +76,7 @@ def test_regression_in_the_targets_own_units():
     small, large = (TunedSVR(tol=1e-8 * unit).fit(rows, unit * y) for unit in (1, 1e5))
     assert small.score(new, new_y) > jaxsvm.SVR().fit(rows, y).score(new, new_y)
     assert_allclose(large.best_loss_, 1e10 * small.best_loss_, rtol=1e-3)
-    assert {"C", "epsilon", "kernel", "gamma", "tol"} == set(large.best_params_)
+    assert {"C", "epsilon", "kernel", "gamma", "tol"} == set(small.best_params_)
 
 
 def test_discrete_choices_in_a_pipeline():

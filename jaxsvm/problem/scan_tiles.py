@@ -1,4 +1,4 @@
-"""Products with a kernel matrix that is computed tile by tile and never stored."""
+"""The kernel operator for traced values: XLA walks the tiles, in loops that can be reversed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear
-from jaxsvm.rows.matrix import lengths_of, take, width_of
+from jaxsvm.rows.matrix import count_of, lengths_of, take, width_of
 from jaxsvm.runtime import backends, meshes, sizes
 from jaxsvm.runtime.control import pick, xp
 
@@ -47,9 +47,8 @@ def is_dense_linear(kernel: Kernel, rows: Prepared) -> bool:
 
 def is_small(kernel: Kernel, X: Prepared, Z: Prepared) -> bool:
     """Whether skipping parts of the matrix would not repay the loops that it takes to compile."""
-    n_rows, n_columns = (len(jax.tree.leaves(rows)[0]) for rows in (X, Z))
     suits = lengths_of(Z) is None and not isinstance(kernel, Linear)
-    return suits and n_rows * n_columns <= sizes.SMALL_PRODUCT
+    return suits and count_of(X) * count_of(Z) <= sizes.SMALL_PRODUCT
 
 
 def in_tiles(array: Array, tile_size: int) -> Array:
@@ -77,7 +76,7 @@ def _fold_tiles(
     return lax.scan(step_if_needed, total, jnp.arange(len(tiles), dtype=jnp.int32))[0]
 
 
-def kernel_product(
+def product(
     kernel: Kernel,
     X: Prepared,
     rows: Subset,
@@ -148,3 +147,33 @@ def _sums(
 
     sums = _fold_tiles(add_row_tile, zeros, rows, row_tiles, quick)
     return sums.reshape(-1, *coef.shape[1:])[: len(rows.indices)]
+
+
+def by_class(
+    kernel: Kernel, X: Prepared, Z: Prepared, coef: Array, order: Array, counts: Array
+) -> Array:
+    """`KernelMatrix.times_by_class`. Each tile has columns of one class."""
+    n_classes, n_columns, starts = len(counts), len(order), jnp.cumsum(counts) - counts
+    width = min(max(n_columns // (2 * n_classes), 8), backends.current().tile_columns)
+    n_tiles = -(-counts // width)
+    ends, zeros = (
+        jnp.cumsum(n_tiles, dtype=jnp.int32),
+        jnp.zeros((count_of(X), coef.shape[1]), coef.dtype),
+    )
+
+    def tile(number: Array, label: Array) -> Array:
+        ranks = (number - ends[label] + n_tiles[label]) * width + lax.iota(jnp.int32, width)
+        members = order[starts[label] + jnp.minimum(ranks, counts[label] - 1)]
+        own = jnp.where((ranks < counts[label])[:, None], coef[members], 0)
+        return kernel.apply(X, take(Z, members), own)
+
+    @jax.checkpoint  # or a gradient would keep every kernel value
+    def share(number: Array, label: Array) -> Array:
+        return lax.cond(label < n_classes, tile, lambda *_: zeros, number, label)
+
+    def add(shares: Array, number: Array) -> tuple[Array, None]:
+        label = (ends <= number).sum(dtype=jnp.int32)
+        return shares.at[label].add(share(number, label), mode="drop"), None
+
+    numbers = lax.iota(jnp.int32, n_columns // width + n_classes)
+    return lax.scan(add, jnp.zeros((n_classes, *zeros.shape), zeros.dtype), numbers)[0]

@@ -1,0 +1,71 @@
+"""Known values compile a few fixed tiles, and nothing for a number of rows, folds or classes.
+
+Each test has a width of its own, so that no other test's code can serve it.
+"""
+
+from collections import Counter
+
+import jax
+import numpy as np
+import pytest
+import sklearn.svm
+from numpy.testing import assert_array_equal
+
+import jaxsvm
+from tests.problems import classes, signs
+
+
+@pytest.fixture
+def compilations():
+    """Of each function that is lowered for XLA, which a cache on disk does not spare."""
+    counts = Counter()
+
+    def note(event, _, fun_name=None, **__):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            counts[fun_name.removeprefix("jit(").removesuffix(")")] += 1
+
+    jaxsvm.SVC().fit(*classes()).predict(classes()[0][:1])  # what a process does only once
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield counts
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+def test_30_sizes_of_an_estimator(compilations):
+    for k, n in enumerate(np.linspace(300, 3000, 30, dtype=int)):
+        jaxsvm.SVC(C=1 + k, gamma=1 / (3 + k)).fit(*classes(n=n, d=7, spread=0.5))
+    assert set(compilations) == {"prepare_whole", "between", "_chunk_product"}
+    assert compilations.total() <= 7
+
+
+def test_20_sizes_of_a_function_and_its_predictions(compilations):
+    for n in np.linspace(50, 2500, 20, dtype=int):
+        X, y = signs(n=n, d=9)
+        assert (
+            np.mean(np.asarray(jaxsvm.fit_svc(jaxsvm.kernels.RBF(3.0), X, y).predict(X)) == y) > 0.8
+        )
+    assert 2 <= compilations.total() <= 8
+
+
+def test_a_large_fit_and_its_prediction_share_their_products(compilations):
+    for n in (2500, 4000):
+        rows, y = classes(n=n, d=6)
+        jaxsvm.SVC().fit(rows, y).decision_function(rows)
+    assert compilations["_chunk_product"] == 2, "one for each precision"
+    assert compilations["prepare_whole"] == 1
+
+
+def test_26_classes_compile_one_tile(compilations):
+    X, y = classes(26, n=260, d=11, spread=0.05)
+    svm = jaxsvm.SVC(C=10, solver="smo").fit(X, y)
+    assert compilations == {"prepare_whole": 1, "between": 1}
+    assert_array_equal(svm.predict(X), sklearn.svm.SVC(C=10, break_ties=True).fit(X, y).predict(X))
+
+
+def test_more_tables_and_folds_compile_only_their_loss(compilations):
+    jaxsvm.TunedSVC(["rbf", "linear"], max_steps=2).fit(*classes(n=600, d=13))
+    assert compilations["_tile_slope"] == 1
+    assert compilations["loss_and_slope"] <= 1, "for every family"
+    compilations.clear()
+    for n, cv in ((400, 3), (900, 4)):
+        jaxsvm.TunedSVC(["rbf", "linear"], cv=cv, max_steps=2).fit(*classes(n=n, d=13))
+    assert set(compilations) <= {"loss_and_slope"}
