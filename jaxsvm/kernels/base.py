@@ -90,7 +90,10 @@ class Kernel(eqx.Module):
     def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
         """`between(rows, columns) @ coef`."""
         if coef.ndim == 1 and backends.current().pairs_vectors:
-            return self.apply(rows, columns, jnp.pad(coef[:, None], ((0, 0), (0, 1))))[:, 0]
+            pair = jnp.stack([coef, jnp.zeros_like(coef)])
+            if lengths_of(rows) is not None:
+                return (self.between(rows, columns) @ pair.T)[:, 0]
+            return (pair @ self.between(columns, rows))[0]
         if lengths_of(rows) is not None:  # sparse columns become a dense table, so must be few
             return self.between(rows, columns) @ coef
         # Transposed, the sums run along memory, which is a fifth faster on a CPU.
