@@ -40,13 +40,15 @@ SMALL_PRODUCT = 2**22
 # A larger product keeps its tiles on the device, a chunk of them at a time. These are the most rows
 # of a chunk, and numbers in it. Only the part that is used costs time or memory.
 CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
-# A chunk's tiles fit a core's L2 cache. Where values cost more, a smaller one wastes less on
-# padding. Wide sparse rows make a table for each tile.
-TILE, COSTLY_TILE, WIDE_SPARSE_TILE = (1024, 256), (512, 128), (2048, 128)
+# A chunk's tiles fit a core's L2 cache, and are too small for XLA to share among its own threads.
+# Wide and sparse rows do work for each tile's columns, which more rows repay.
+TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
 # From this width on, computing a tile costs more than copying its mirror image.
 MIRRORED_WIDTH = 48
 # Rows are prepared so many at a time: narrow ones, and wide ones.
 PIECE, WIDE_PIECE = 1024, 256
+# XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer.
+WIDEST_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 Indices = Any
 
@@ -114,7 +116,7 @@ def _gather(rows: Prepared, indices: Indices, capacity: int, used: int | None = 
     return map_rows(of_array, rows)
 
 
-@compiled()
+@compiled(options=WIDEST_VECTORS)
 def between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
 
@@ -261,12 +263,12 @@ def _by_chunks(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any
 
 def _tile_shape(rows: Prepared) -> tuple[int, int]:
     if has_many_sparse_columns(rows):
-        return WIDE_SPARSE_TILE
-    usual = TILE if width_of(rows) < sizes.WIDE_ROW else COSTLY_TILE
+        return SPARSE_TILE
+    usual = TILE if width_of(rows) < sizes.WIDE_ROW else WIDE_TILE
     return backends.current().chunk_tile or usual
 
 
-@compiled()
+@compiled(options=WIDEST_VECTORS)
 def _chunk_product(
     kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, coef: Array
 ) -> Array:
@@ -297,7 +299,7 @@ def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel
     centre = centre_of(X)
     kernel, prepared, _ = _prepare_in_pieces(kernel, X, centre, keeps_given=False)
     is_guarded = may_cancel(prepared, prepared)
-    height, width = WIDE_SPARSE_TILE if has_many_sparse_columns(X) else (SLOPE_SIDE, SLOPE_SIDE)
+    height, width = SPARSE_TILE if has_many_sparse_columns(X) else (SLOPE_SIDE, SLOPE_SIDE)
 
     def tiles(task: int, coef: np.ndarray, size: int) -> list[tuple[Matrix, np.ndarray]]:
         """Of the rows that have a coefficient in any cell."""
@@ -327,7 +329,7 @@ def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel
     return jax.tree.map(lambda *leaves: sum(leaves), zero, *parts)
 
 
-@compiled("is_guarded")
+@compiled("is_guarded", options=WIDEST_VECTORS)
 def _tile_slope(
     kernel: Kernel, X: Matrix, Z: Matrix, centre: Array, weights: Array, is_guarded: bool
 ) -> Kernel:

@@ -90,10 +90,11 @@ def _call_in(module: Any, function: Callable[..., T], args: Any, keywords: Any) 
         _namespace.module = before
 
 
-def compiled(*static_argnames: str) -> Callable[[F], F]:
+def compiled(*static_argnames: str, options: dict[str, Any] | None = None) -> Callable[[F], F]:
     """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
 
-    Called from NumPy bookkeeping, it returns NumPy's views of its results.
+    Called from NumPy bookkeeping, it returns NumPy's views of its results. With XLA's `options`, it
+    cannot be part of another program.
     """
 
     def decorate(function: F) -> F:
@@ -102,7 +103,8 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        jitted = process.releasable(jax.jit(precise, static_argnames=static_argnames))
+        jitted = jax.jit(precise, static_argnames=static_argnames, compiler_options=options)
+        process.releasable(jitted)
 
         @functools.wraps(function)
         def dispatch(*args: Any, **kwargs: Any) -> Any:
