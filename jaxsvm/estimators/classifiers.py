@@ -21,7 +21,7 @@ from jaxsvm.estimators.base import FRACTION, POSITIVE_OR_INFINITE, BaseSVM
 from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.prediction import SCREENED_VALUES, finite, in_tiles, on_padded
+from jaxsvm.estimators.prediction import finite, in_tiles, on_padded
 from jaxsvm.estimators.training import Training, keep_arguments, seed_of
 from jaxsvm.models.calibration import Calibrated, couple, fit_pair_sigmoids, own_scores
 from jaxsvm.models.fit import largest_nu
@@ -282,10 +282,10 @@ class _Classifier(ClassifierMixin, BaseSVM):
             )
 
         is_plain = self.break_ties and self._function is None and not len(self.probA_)
-        if not is_plain or X.shape[0] * len(self.support_) < SCREENED_VALUES:
+        if not is_plain:
             return exact(X)
         with self._placed(work_of(X, len(self.support_))), jax.enable_x64(True):
-            screen = svm._predictor.screen
+            screen = svm._predictor.screen if svm._predictor.is_many(X) else None
         if screen is None:
             return exact(X)
         # Only the rows that float32 leaves undecided need float64.

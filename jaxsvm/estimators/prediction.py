@@ -20,8 +20,6 @@ from jaxsvm.runtime import backends, sizes
 
 # Kernel values in a call, from which a quicker form repays its set-up.
 MANY_ENTRIES = 2**22
-# Float32 has tiles of its own to compile, which it takes this many values to repay.
-SCREENED_VALUES = 2**22
 # The rows of a tile, for each of which the support vectors are prepared again.
 MOST_ROWS = 16_384
 # Rows are converted in pieces of this many numbers, which stay in a core's cache.

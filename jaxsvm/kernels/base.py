@@ -90,14 +90,15 @@ class Kernel(eqx.Module):
     def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
         """`between(rows, columns) @ coef`."""
         if coef.ndim == 1 and backends.current().pairs_vectors:
-            pair = jnp.stack([coef, jnp.zeros_like(coef)])
-            if lengths_of(rows) is not None:
-                return (self.between(rows, columns) @ pair.T)[:, 0]
-            return (pair @ self.between(columns, rows))[0]
+            return self.apply_each(rows, columns, jnp.stack([coef, jnp.zeros_like(coef)]))[0]
+        return self.apply_each(rows, columns, coef.T).T
+
+    def apply_each(self, rows: Prepared, columns: Prepared, vectors: Array) -> Array:
+        """`between(rows, columns)` times each row of `vectors`."""
         if lengths_of(rows) is not None:  # sparse columns become a dense table, so must be few
-            return self.between(rows, columns) @ coef
-        # Transposed, the sums run along memory, which is a fifth faster on a CPU.
-        return (coef.T @ self.between(columns, rows)).T
+            return (self.between(rows, columns) @ vectors.T).T
+        # This way round, the sums run along memory, which is a fifth faster on a CPU.
+        return vectors @ self.between(columns, rows)
 
     def astype(self, dtype: DTypeLike) -> Self:
         """This kernel with its parameters as arrays of `dtype`."""

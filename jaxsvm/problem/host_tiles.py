@@ -20,6 +20,7 @@ from jaxsvm.rows.matrix import (
     centre_of,
     count_of,
     has_many_sparse_columns,
+    lengths_of,
     map_rows,
     shareable,
     take,
@@ -172,8 +173,9 @@ def square(kernel: Kernel, X: Prepared, rows: Indices, size: int | None = None) 
     """The Gram matrix of the indices `rows`, with zeros around it up to any `size`."""
     size = size or len(rows)
     is_mirrored = width_of(X) >= MIRRORED_WIDTH
-    # A working set recurs, and as one tile it needs no copy.
+    # A working set recurs, and as one tile it needs no copy. Sparse rows' tiles must stay in cache.
     is_one_tile = len(rows) == size == backends.current().working_set(count_of(X), is_stored=False)
+    is_one_tile &= lengths_of(X) is None
     if size == SIDE or (is_one_tile and size < count_of(X) and size % SIDE == 0):
         return np.asarray(between(kernel, x := _gather(X, rows, size), x))
     out = shareable((size, size), dtype_of(X), np.empty if size == len(rows) else np.zeros)
@@ -230,8 +232,15 @@ def _by_blocks(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any
 
 
 def _by_chunks(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, coef: Any) -> Any:
+    return two_products(kernel, X, rows, Z, columns, np.stack([coef, np.zeros_like(coef)]))[0]
+
+
+def two_products(
+    kernel: Kernel, X: Prepared, rows: Indices, Z: Prepared, columns: Indices, pair: np.ndarray
+) -> np.ndarray:
+    """With each row of `pair`. A tile times two vectors is no slower than times one."""
     if not len(rows) or not len(columns):
-        return np.zeros(len(rows), coef.dtype)
+        return np.zeros((2, len(rows)), pair.dtype)
     (tile_rows, tile_columns), limit = _tile_shape(X), deadline.current()
     capacity = tile_rows * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // tile_rows, 1)
 
@@ -241,9 +250,9 @@ def _by_chunks(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any
 
     column_chunks: list[tuple[Prepared, Any, Any]] = []
     for start in range(0, len(columns), capacity):
-        part, weights = slice(start, start + capacity), shareable((capacity,), coef.dtype)
+        part, weights = slice(start, start + capacity), shareable((2, capacity), pair.dtype)
         count = len(columns[part])
-        weights[:count], weights[count : count + tile_columns] = coef[part], 0
+        weights[:, :count], weights[:, count : count + tile_columns] = pair[:, part], 0
         column_chunks.append((*chunk_of(Z, columns[part], tile_columns), weights))
 
     def in_time(x: Any, z: Any) -> np.ndarray:
@@ -252,13 +261,19 @@ def _by_chunks(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any
 
     def of_rows(indices: Indices) -> np.ndarray:
         x = chunk_of(X, indices, tile_rows)
-        return functools.reduce(np.add, (in_time(x, z)[: len(indices)] for z in column_chunks))
+        return functools.reduce(np.add, (in_time(x, z)[:, : len(indices)] for z in column_chunks))
 
     # Whole tiles, in as many chunks for each thread.
     n_chunks = n_threads() * -(-len(rows) // (capacity * n_threads()))
     step = tile_rows * -(-len(rows) // (n_chunks * tile_rows))
     chunks = [rows[start : start + step] for start in range(0, len(rows), step)]
-    return np.concatenate(side_by_side(of_rows, chunks))
+    return np.concatenate(side_by_side(of_rows, chunks), axis=1)
+
+
+def most_additions(X: Prepared, n_columns: int) -> int:
+    """That a term of `two_products` goes through: within its tile, and then across the tiles."""
+    tile_columns = _tile_shape(X)[1]
+    return tile_columns + n_columns // tile_columns + 2
 
 
 def _tile_shape(rows: Prepared) -> tuple[int, int]:
@@ -270,7 +285,7 @@ def _tile_shape(rows: Prepared) -> tuple[int, int]:
 
 @compiled(options=WIDEST_VECTORS)
 def _chunk_product(
-    kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, coef: Array
+    kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, pair: Array
 ) -> Array:
     tile_rows, tile_columns = _tile_shape(X)
 
@@ -284,14 +299,17 @@ def _chunk_product(
         x = tile_of(X, r, tile_rows)
 
         def add_column_tile(c: Array, total: Array) -> Array:
-            return total + kernel.apply(x, *tile_of((Z, coef), c, tile_columns))
+            own = lax.dynamic_slice_in_dim(
+                pair, c * tile_columns, tile_columns, 1, allow_negative_indices=False
+            )
+            return total + kernel.apply_each(x, tile_of(Z, c, tile_columns), own)
 
-        zeros = jnp.zeros(tile_rows, coef.dtype)
+        zeros = jnp.zeros((2, tile_rows), pair.dtype)
         total = lax.fori_loop(jnp.int32(0), column_tiles, add_column_tile, zeros)
         at = r * tile_rows
-        return lax.dynamic_update_slice_in_dim(sums, total, at, 0, allow_negative_indices=False)
+        return lax.dynamic_update_slice_in_dim(sums, total, at, 1, allow_negative_indices=False)
 
-    return lax.fori_loop(jnp.int32(0), row_tiles, add_row_tile, jnp.zeros_like(coef))
+    return lax.fori_loop(jnp.int32(0), row_tiles, add_row_tile, jnp.zeros_like(pair))
 
 
 def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel:

@@ -80,6 +80,15 @@ class KernelMatrix(Record):
         coef = pick(coef, listed_columns.indices)
         return _scanned(self, listed_rows, listed_columns, coef, quick=quick)
 
+    def times_two(self, pair: np.ndarray, rows: Array) -> np.ndarray:
+        """K times both rows of a known `pair`, on the mask `rows`."""
+        listed = _by_length(np.flatnonzero(rows), self.rows)
+        used, sums = np.flatnonzero(pair.any(axis=0)), np.zeros((2, len(rows)), pair.dtype)
+        sums[:, listed] = host_tiles.two_products(
+            self.kernel, self.rows, listed, self.columns, used, pair[:, used]
+        )
+        return sums
+
     def times_by_class(self, coef: Array, order: Array, counts: Array) -> Array:
         """Classes × rows × coef's columns: K @ coef over each class's own columns.
 

@@ -51,7 +51,7 @@ class QP(NamedTuple):
     linear: Array  # p
     ridge: Array
     constraints: Constraints
-    # The size of the residuals that matter; see `tolerances`.
+    # See `margin`.
     unit: Array
     unit_per_bias: Array
 
@@ -102,13 +102,17 @@ class QP(NamedTuple):
             stored_part(self.gram, self.row_of(indices)), ridge, constraints, beta, residual
         )
 
+    def margin(self, bias: Array) -> Array:
+        """The size of the residuals that matter."""
+        return self.unit + xp.abs(dot(self.unit_per_bias, bias))
+
     def tolerances(self, tol: Array, residual: Array, bias: Array) -> tuple[Array, Array]:
         """The violation to aim for, and the most that counts as solved if rounding forbids that.
 
         Both shrink with the problem, so that a tiny one is not solved by being tiny. They grow only
         as far as the fitted values spread, since one far target must not excuse the other rows.
         """
-        size = self.unit + xp.abs(dot(self.unit_per_bias, bias))
+        size = self.margin(bias)
         if surely(size <= 1):
             return tol * size, tol * size
         movable = self.constraints.movable

@@ -1,17 +1,20 @@
 """The judge of every solver's work.
 
 A solver may round, shrink or approximate as it likes, and hands over only a point. Its residual is
-computed here, for every row and in the problem's own precision, and the status follows from that.
+computed here in the problem's own precision, or else bounded (`clearing`), for every row. The status
+follows from that.
 """
 
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
+from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP, dot, norm
-from jaxsvm.runtime.control import bookkeeping, surely, xp
+from jaxsvm.runtime.control import bookkeeping, in_numpy, surely, xp
+from jaxsvm.solvers import clearing
 from jaxsvm.solvers.report import Status, first_status
 from jaxsvm.solvers.settings import Goal
 
@@ -45,7 +48,7 @@ class Proposal(NamedTuple):
 
 
 class State(NamedTuple):
-    """A feasible point with its exact residual."""
+    """A feasible point with its residual."""
 
     beta: Array
     residual: Array
@@ -60,6 +63,7 @@ class State(NamedTuple):
     least_violation: Array
     drift: Array  # rounding that updates have left in the residual
     single_suffices: Array  # whether float32 tiles have been accurate enough so far
+    is_bound: Any = None  # the mask on which the residual is only a bound, if there is one
 
 
 def blank_state(qp: QP) -> State:
@@ -83,23 +87,42 @@ def blank_state(qp: QP) -> State:
     )
 
 
-def _move_to(qp: QP, state: State, beta: Array) -> tuple[Array, Array]:
-    """The residual at β and its drift: from only the variables that moved, if rounding allows."""
+def _move_to(qp: QP, rounded: Gram | None, state: State, beta: Array) -> tuple[Array, Array, Any]:
+    """The residual at β, its drift, and where it is a bound.
+
+    It comes from only the variables that moved, if they are few and rounding allows.
+    """
+    # A start is seldom so near the solution that its rows are clear.
+    if rounded is not None and in_numpy() and state.rounds > 0:
+        is_far = 2 * np.count_nonzero(beta - state.beta) > np.count_nonzero(beta)
+        if is_far and (bounded := clearing.bounded_residual(qp, rounded, beta, state.bias)):
+            return bounded[0], qp.rounding(beta), bounded[1]
     drift = xp.hypot(state.drift, qp.rounding(beta - state.beta))
     afresh = drift > 0.05 * state.target
     step = xp.where(afresh, beta, beta - state.beta)
     known = xp.where(afresh, qp.linear, state.residual)
     residual = known - qp.quick_product(step, qp.constraints.movable)
-    return residual, xp.where(afresh, qp.rounding(beta), drift)
+    is_bound = None if state.is_bound is None or afresh else state.is_bound
+    return residual, xp.where(afresh, qp.rounding(beta), drift), is_bound
 
 
 @bookkeeping()
-def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
-    """Move to the proposed point unless it is worse, and decide whether the solve is over."""
+def certify(
+    qp: QP, goal: Goal, state: State, proposal: Proposal, rounded: Gram | None = None
+) -> State:
+    """Move to the proposed point unless it is worse, and decide whether the solve is over.
+
+    A float32 `rounded` matrix may clear the rows that are far from their margin.
+    """
     constraints = qp.constraints
     beta = constraints.project(proposal.beta)
-    residual, drift = _move_to(qp, state, beta)
-    believed = xp.where(xp.isfinite(proposal.residual), proposal.residual, residual)
+    residual, drift, is_bound = _move_to(qp, rounded, state, beta)
+    is_tracked = xp.isfinite(proposal.residual)
+    for mask in (state.is_bound, is_bound):
+        is_tracked &= True if mask is None else ~mask
+    if is_bound is not None:
+        residual, is_bound = clearing.resolved(qp, beta, residual, is_bound)
+    believed = xp.where(is_tracked, proposal.residual, residual)
     misled = xp.abs(believed - residual) > 0.1 * state.violation
 
     step = beta - state.beta
@@ -111,6 +134,8 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
     residual = xp.where(accepted, residual, state.residual)
     drift = xp.where(accepted, drift, state.drift)
     beta, residual, drift, unbounded = _stretch(qp, beta, residual, drift)
+    if is_bound is not None or state.is_bound is not None:
+        is_bound = is_bound if accepted else state.is_bound
 
     bias = constraints.bias(beta, residual)
     violation = constraints.violation(beta, residual)
@@ -155,6 +180,7 @@ def certify(qp: QP, goal: Goal, state: State, proposal: Proposal) -> State:
         least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
         single_suffices=state.single_suffices & accepted & progress & ~misled.any(axis=0),
+        is_bound=is_bound,
     )
 
 

@@ -100,7 +100,7 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
         proposal = choose(plan.round.max(), rounds(qp, start, state, plan))
         try:
             with deadline.until(watch.last_moment):
-                state = certify(qp, goal, state, proposal)
+                state = certify(qp, goal, state, proposal, rounded)
         except deadline.OutOfTimeError:
             state = uncertified(qp, state, proposal)
         how: Any = {"solver": solver, "low_rank": features is not None}

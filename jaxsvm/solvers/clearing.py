@@ -1,0 +1,95 @@
+"""Float32 for the certificate: most rows need only be shown to be far from their margin.
+
+A variable at 0 adds nothing to the objective or the gap while its optimality condition holds. So in
+place of its residual it may carry a bound, on the side of violating: the float32 value plus the most
+that this can err. Exact updates keep that a bound. Once it comes near, float64 replaces it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxsvm.kernels.standard import RBF
+from jaxsvm.problem import host_tiles
+from jaxsvm.problem.gram import Gram, KernelGram
+from jaxsvm.problem.qp import QP
+from jaxsvm.rows.matrix import lengths_of, width_of
+from jaxsvm.rows.sparse import SEGMENT_LENGTH
+
+# Multiplications from which a second product repays its set-up.
+LEAST_WORK = 2**24
+# A row is clear if it is this share of the margin from violating, so that SMO will not move it.
+CLEARANCE = 0.02
+UNIT_ROUNDOFF = 2.0**-24
+# Roundings of an exponent besides its inner product's: of the rows, the norms, the sum and σ.
+EXPONENT_ROUNDINGS = 20
+# Roundings of a term besides its additions: of the exponential, the coefficient and their product.
+TERM_ROUNDINGS = 8
+# The bound is of the first order. While no value errs by over the first share, the second covers
+# the higher orders.
+MOST_RELATIVE_ERROR, HIGHER_ORDERS = 0.05, 0.2
+# Within this factor of 1, neither a square nor a sum leaves float32's range.
+RANGE = 1e10
+
+
+def bounded_residual(qp: QP, rounded: Gram, beta: Any, bias: Any) -> tuple[Any, Any] | None:
+    """The residual at β, and the mask on which it is a bound. None if that would not save time."""
+    constraints, coef = qp.constraints, qp.per_row(beta)
+    idle = constraints.movable & _idle(qp, beta)
+    n_values = np.count_nonzero(qp.rows_in(idle)) * np.count_nonzero(coef)
+    if not isinstance(qp.gram, KernelGram) or n_values * width_of(qp.gram.rows) < LEAST_WORK:
+        return None
+    product = product_and_error(qp.gram, rounded, coef, qp.rows_in(idle), qp.margin(bias))
+    if product is None:
+        return None
+    sums, error = map(qp.per_variable, product)
+    bound = qp.linear - sums + np.where(constraints.upper > 0, error, -error)
+    exact = qp.linear - qp.quick_product(beta, constraints.movable & ~idle)
+    return np.where(idle, bound, exact), idle
+
+
+def _idle(qp: QP, beta: Any) -> Any:
+    return ~qp.per_variable(qp.rows_in(beta != 0))
+
+
+def product_and_error(
+    gram: KernelGram, rounded: Gram, coef: Any, rows: Any, most_error: Any
+) -> tuple[Any, Any] | None:
+    """K @ coef by the `rounded` matrix on the mask `rows`, and the most that each entry can err.
+
+    A term βⱼKᵢⱼ has a relative error of at most a + eᵢ + eⱼ ≤ (1 + eᵢ / a)(a + eⱼ), with a from the
+    sum and e from the exponent. As K ≥ 0, the total is bounded by one more product.
+    """
+    if type(gram.kernel) is not RBF or gram.mesh is not None:
+        return None
+    sigma = np.asarray(gram.kernel.sigma)
+    lengths, scale = lengths_of(gram.rows), 1.0 if sigma.ndim else 1 / sigma
+    n_terms = gram.rows.values.shape[1] if lengths is None else SEGMENT_LENGTH * lengths.max()
+    of_exponent = UNIT_ROUNDOFF * (n_terms + EXPONENT_ROUNDINGS) * gram.rows.sizes * scale**2 / 2
+    # A stored matrix is summed in float64.
+    is_tiled, n_used = isinstance(rounded, KernelGram), np.count_nonzero(coef)
+    of_sum = UNIT_ROUNDOFF * (TERM_ROUNDINGS + is_tiled * host_tiles.most_additions(gram.rows, n_used))
+    weights = np.abs(coef) * (of_sum + of_exponent)
+    holds = of_sum + 2 * of_exponent.max() <= MOST_RELATIVE_ERROR and 1 / RANGE < scale < RANGE
+    if not (holds and coef.dtype == np.float64 and weights.sum() <= min(most_error, RANGE)):
+        return None
+    if isinstance(rounded, KernelGram):
+        sums, spread = rounded.operator.times_two(np.stack([coef, weights], dtype=np.float32), rows)
+    else:
+        sums, spread = (rounded.quick_product(vector, rows) for vector in (coef, weights))
+    underflow = float(np.finfo(np.float32).tiny) * 4 * (n_used + np.abs(coef).sum())
+    return sums, (1 + HIGHER_ORDERS) * (1 + of_exponent / of_sum) * (spread + underflow)
+
+
+def resolved(qp: QP, beta: Any, residual: Any, is_bound: Any) -> tuple[Any, Any]:
+    """With the exact residual wherever a bound is not enough, and the mask of the bounds left."""
+    constraints = qp.constraints
+    while True:
+        bias = constraints.bias(beta, residual)
+        violations = constraints.own_violations(beta, residual - constraints.spread(bias))
+        is_clear = (violations < -CLEARANCE * qp.margin(bias)) & _idle(qp, beta)
+        doubtful = is_bound & ~(is_clear & (constraints.bias_weights(beta, residual) == 0))
+        if not doubtful.any():
+            return residual, is_bound
+        residual = np.where(doubtful, qp.linear - qp.quick_product(beta, doubtful), residual)
+        is_bound = is_bound & ~doubtful
