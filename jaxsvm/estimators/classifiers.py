@@ -282,10 +282,10 @@ class _Classifier(ClassifierMixin, BaseSVM):
             )
 
         is_plain = self.break_ties and self._function is None and not len(self.probA_)
-        if not is_plain:
+        if not is_plain or not svm._predictor.is_many(X):
             return exact(X)
         with self._placed(work_of(X, len(self.support_))), jax.enable_x64(True):
-            screen = svm._predictor.screen if svm._predictor.is_many(X) else None
+            screen = svm._predictor.screen
         if screen is None:
             return exact(X)
         # Only the rows that float32 leaves undecided need float64.

@@ -20,7 +20,6 @@ from jaxsvm.rows.matrix import (
     centre_of,
     count_of,
     has_many_sparse_columns,
-    lengths_of,
     map_rows,
     shareable,
     take,
@@ -48,9 +47,6 @@ TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
 MIRRORED_WIDTH = 48
 # Rows are prepared so many at a time: narrow ones, and wide ones.
 PIECE, WIDE_PIECE = 1024, 256
-# XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer.
-WIDEST_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-
 Indices = Any
 
 
@@ -117,7 +113,7 @@ def _gather(rows: Prepared, indices: Indices, capacity: int, used: int | None = 
     return map_rows(of_array, rows)
 
 
-@compiled(options=WIDEST_VECTORS)
+@compiled(is_tile=True)
 def between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
 
@@ -173,9 +169,8 @@ def square(kernel: Kernel, X: Prepared, rows: Indices, size: int | None = None) 
     """The Gram matrix of the indices `rows`, with zeros around it up to any `size`."""
     size = size or len(rows)
     is_mirrored = width_of(X) >= MIRRORED_WIDTH
-    # A working set recurs, and as one tile it needs no copy. Sparse rows' tiles must stay in cache.
+    # A working set recurs, and as one tile it needs no copy.
     is_one_tile = len(rows) == size == backends.current().working_set(count_of(X), is_stored=False)
-    is_one_tile &= lengths_of(X) is None
     if size == SIDE or (is_one_tile and size < count_of(X) and size % SIDE == 0):
         return np.asarray(between(kernel, x := _gather(X, rows, size), x))
     out = shareable((size, size), dtype_of(X), np.empty if size == len(rows) else np.zeros)
@@ -283,7 +278,7 @@ def _tile_shape(rows: Prepared) -> tuple[int, int]:
     return backends.current().chunk_tile or usual
 
 
-@compiled(options=WIDEST_VECTORS)
+@compiled(is_tile=True)
 def _chunk_product(
     kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, pair: Array
 ) -> Array:
@@ -347,7 +342,7 @@ def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel
     return jax.tree.map(lambda *leaves: sum(leaves), zero, *parts)
 
 
-@compiled("is_guarded", options=WIDEST_VECTORS)
+@compiled("is_guarded", is_tile=True)
 def _tile_slope(
     kernel: Kernel, X: Matrix, Z: Matrix, centre: Array, weights: Array, is_guarded: bool
 ) -> Kernel:

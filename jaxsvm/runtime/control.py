@@ -90,11 +90,11 @@ def _call_in(module: Any, function: Callable[..., T], args: Any, keywords: Any) 
         _namespace.module = before
 
 
-def compiled(*static_argnames: str, options: dict[str, Any] | None = None) -> Callable[[F], F]:
+def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
     """`jax.jit` with full-precision matrix products; a GPU would round float32 ones to TF32.
 
-    Called from NumPy bookkeeping, it returns NumPy's views of its results. With XLA's `options`, it
-    cannot be part of another program.
+    Called from NumPy bookkeeping, it returns NumPy's views of its results. A tile has compiler
+    options of its own, so it cannot be part of another program.
     """
 
     def decorate(function: F) -> F:
@@ -103,19 +103,34 @@ def compiled(*static_argnames: str, options: dict[str, Any] | None = None) -> Ca
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        jitted = jax.jit(precise, static_argnames=static_argnames, compiler_options=options)
-        process.releasable(jitted)
+        @functools.cache
+        def jitted() -> Callable[..., Any]:
+            options = _widest_vectors() if is_tile else None
+            return process.releasable(
+                jax.jit(precise, static_argnames=static_argnames, compiler_options=options)
+            )
 
         @functools.wraps(function)
         def dispatch(*args: Any, **kwargs: Any) -> Any:
             process.refuse_fork()
             if not in_numpy():
-                return jitted(*args, **kwargs)
-            return jax.tree.map(np.asarray, _call_in(jnp, jitted, args, kwargs))
+                return jitted()(*args, **kwargs)
+            return jax.tree.map(np.asarray, _call_in(jnp, jitted(), args, kwargs))
 
         return cast(F, dispatch)
 
     return decorate
+
+
+@functools.cache
+def _widest_vectors() -> dict[str, Any]:
+    """XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer."""
+    options = {"xla_cpu_prefer_vector_width": 512}
+    try:
+        _nothing.lower().compile(options)
+    except jax.errors.JaxRuntimeError:  # XLA drops options without notice
+        return {}
+    return options
 
 
 def shape_of(function: Callable[..., Any], *args: Any) -> Any:

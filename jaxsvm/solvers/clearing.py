@@ -57,8 +57,8 @@ def product_and_error(
 ) -> tuple[Any, Any] | None:
     """K @ coef by the `rounded` matrix on the mask `rows`, and the most that each entry can err.
 
-    A term βⱼKᵢⱼ has a relative error of at most a + eᵢ + eⱼ ≤ (1 + eᵢ / a)(a + eⱼ), with a from the
-    sum and e from the exponent. As K ≥ 0, the total is bounded by one more product.
+    A term βⱼKᵢⱼ has a relative error of at most a + eᵢ + eⱼ, with a from the sum and e from the
+    exponent. For any m that is under (1 + eᵢ / m) max(a + eⱼ, m), so one more product bounds it all.
     """
     if type(gram.kernel) is not RBF or gram.mesh is not None:
         return None
@@ -69,7 +69,8 @@ def product_and_error(
     # A stored matrix is summed in float64.
     is_tiled, n_used = isinstance(rounded, KernelGram), np.count_nonzero(coef)
     of_sum = UNIT_ROUNDOFF * (TERM_ROUNDINGS + is_tiled * host_tiles.most_additions(gram.rows, n_used))
-    weights = np.abs(coef) * (of_sum + of_exponent)
+    usual = of_sum + of_exponent.mean()
+    weights = np.abs(coef) * np.maximum(of_sum + of_exponent, usual)
     holds = of_sum + 2 * of_exponent.max() <= MOST_RELATIVE_ERROR and 1 / RANGE < scale < RANGE
     if not (holds and coef.dtype == np.float64 and weights.sum() <= min(most_error, RANGE)):
         return None
@@ -78,7 +79,7 @@ def product_and_error(
     else:
         sums, spread = (rounded.quick_product(vector, rows) for vector in (coef, weights))
     underflow = float(np.finfo(np.float32).tiny) * 4 * (n_used + np.abs(coef).sum())
-    return sums, (1 + HIGHER_ORDERS) * (1 + of_exponent / of_sum) * (spread + underflow)
+    return sums, (1 + HIGHER_ORDERS) * (1 + of_exponent / usual) * (spread + underflow)
 
 
 def resolved(qp: QP, beta: Any, residual: Any, is_bound: Any) -> tuple[Any, Any]:
