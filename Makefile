@@ -37,7 +37,7 @@ gpu: $(VENV)/installed-dev
 	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m experiments.benchmarks gpu $(if $(DATA),--data $(DATA)) \
 		| tee gpu-results.md
 
-# Needs no GPU. PROGRAMS may name some of fit, gradient, tuning, sweep, primal and prediction.
+# Needs no GPU. PROGRAMS may name some of estimator, fit, gradient, tuning, sweep, primal, prediction.
 # It has its own environment, since CUDA's plugin complains at every start where it finds no card.
 gpu-check:
 	$(PYTHON) -m venv .venv-gpu-check

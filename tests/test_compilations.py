@@ -65,6 +65,8 @@ def test_more_tables_and_folds_compile_only_their_loss(compilations):
     jaxsvm.TunedSVC(["rbf", "linear"], max_steps=2).fit(*classes(n=600, d=13))
     assert compilations["_tile_slope"] == 1
     assert compilations["loss_and_slope"] <= 1, "for every family"
+    jaxsvm.TunedSVC(max_steps=2).fit(*classes(n=200, d=13))
+    assert compilations["_tile_slope"] == 2, "few rows have a smaller tile"
     compilations.clear()
     for n, cv in ((400, 3), (900, 4)):
         jaxsvm.TunedSVC(["rbf", "linear"], cv=cv, max_steps=2).fit(*classes(n=n, d=13))

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
+from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.shortcuts import pays_to_skip_zeros, without_zeros
 from jaxsvm.kernels import RBF
 from jaxsvm.rows.matrix import Matrix, csr_of, shareable
@@ -18,8 +19,8 @@ from jaxsvm.rows.points import Points
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
 
-# Kernel values in a call, from which a quicker form repays its set-up.
-MANY_ENTRIES = 2**22
+# The work of a call, in `work_of`'s units, from which a quicker form repays its compilation.
+MUCH_WORK = 2**27
 # The rows of a tile, for each of which the support vectors are prepared again.
 MOST_ROWS = 16_384
 # Rows are converted in pieces of this many numbers, which stay in a core's cache.
@@ -36,7 +37,7 @@ class Predictor:
         return self._for_many if self.is_many(rows) else self._for_few
 
     def is_many(self, rows: Any) -> bool:
-        return bool(rows.shape[0] * self.stored.X.shape[0] >= MANY_ENTRIES)
+        return work_of(rows, self.stored.X.shape[0]) >= MUCH_WORK
 
     @functools.cached_property
     def _for_few(self) -> Any:

@@ -5,8 +5,9 @@ shapes, so a kernel, width and precision is compiled once for every fit and pred
 """
 
 import functools
+import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -33,10 +34,10 @@ from jaxsvm.runtime.threads import n_threads, serial_lapack, side_by_side
 
 # The side of a tile whose values come back to the host, and the height of one for fewer rows.
 SIDE, SHORT = 512, 128
-# The side of a tile that is differentiated, which keeps several arrays of its size.
-SLOPE_SIDE = 256
-# Up to this many values, a product takes those same tiles, and so compiles nothing of its own.
-SMALL_PRODUCT = 2**22
+# Jobs for each thread, from which their sizes hardly matter.
+EVEN_SHARE = 4
+# Up to so many values and rows, a product takes those same tiles, and compiles nothing of its own.
+SMALL_PRODUCT, FEW_ROWS = 2**22, 4096
 # A larger product keeps its tiles on the device, a chunk of them at a time. These are the most rows
 # of a chunk, and numbers in it. Only the part that is used costs time or memory.
 CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
@@ -45,9 +46,10 @@ CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
 TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
 # From this width on, computing a tile costs more than copying its mirror image.
 MIRRORED_WIDTH = 48
-# Rows are prepared so many at a time: narrow ones, and wide ones.
-PIECE, WIDE_PIECE = 1024, 256
+# Rows are prepared in pieces of about so many numbers, with the fewest and the most rows.
+PIECE_NUMBERS, PIECE_ROWS = 2**16, (256, 4096)
 Indices = Any
+T = TypeVar("T")
 
 
 class PreparedRows(NamedTuple):
@@ -71,7 +73,7 @@ def _unguarded(rows: Prepared) -> Prepared:
 def _prepare_in_pieces(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
     if isinstance(X, SparseRows):
         return prepare_whole(kernel, X, centre, keeps_given=keeps_given)
-    size, wholes = PIECE if X.shape[1] < sizes.WIDE_ROW else WIDE_PIECE, []
+    size, wholes = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS)), []
     for start in range(0, len(X), size):
         part: Any = X[start : start + size]
         count = len(part)
@@ -118,6 +120,10 @@ def between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
 
 
+# One large tile, which XLA shares among its own threads.
+_at_once = compiled()(between.__wrapped__)  # type: ignore[attr-defined]
+
+
 class Columns(NamedTuple):
     """Some rows, gathered once to meet many others."""
 
@@ -135,27 +141,40 @@ def _walk(
     X: Prepared,
     rows: Indices,
     columns: Columns,
-    visit: Callable[[slice, slice, np.ndarray], None],
+    visit: Callable[[slice, slice, np.ndarray], T],
     upper_half: bool = False,
-) -> None:
-    """`visit(its rows, its columns, its values)` for each tile. A band of rows has one thread."""
+) -> list[T]:
+    """`visit(its rows, its columns, its values)` of each tile, on any thread."""
     limit, tall = deadline.current(), len(rows) - len(rows) % SIDE
     # A few rows that are left over go in short tiles, unless that shape is not worth compiling.
     is_short = len(rows) - tall <= SIDE // 2 and (not tall or width_of(X) >= sizes.WIDE_ROW)
     bands = [(top, SIDE) for top in range(0, tall if is_short else len(rows), SIDE)]
     bands += [(top, SHORT) for top in range(tall, len(rows) * is_short, SHORT)]
 
-    def of_band(band: tuple[int, int]) -> None:
-        top, height = band
-        down = slice(top, min(top + height, len(rows)))
+    def of_band(band: tuple[int, int, range]) -> list[T]:
+        top, height, numbers = band
+        down, found = slice(top, min(top + height, len(rows))), []
         x = _gather(X, rows[down], height)
-        for number in range(top // SIDE * upper_half, len(columns.tiles)):
+        for number in numbers:
             deadline.check(limit)
             across = slice(number * SIDE, min((number + 1) * SIDE, columns.size))
             values = np.asarray(between(kernel, x, columns.tiles[number]))
-            visit(down, across, values[: down.stop - top, : across.stop - across.start])
+            found.append(visit(down, across, values[: down.stop - top, : across.stop - across.start]))
+        return found
 
-    side_by_side(of_band, bands)
+    # A band is gathered once, unless there are too few to share evenly among the threads.
+    n_parts = n_threads() if len(bands) < EVEN_SHARE * n_threads() else 1
+    jobs = [
+        (top, height, part)
+        for top, height in bands
+        for part in _runs(range(top // SIDE * upper_half, len(columns.tiles)), n_parts)
+    ]
+    return [result for results in side_by_side(of_band, jobs) for result in results]
+
+
+def _runs(numbers: range, count: int) -> list[range]:
+    step = max(-(-len(numbers) // count), 1)
+    return [numbers[start : start + step] for start in range(0, len(numbers), step)]
 
 
 def block(kernel: Kernel, X: Prepared, rows: Indices, columns: Columns, out: np.ndarray) -> None:
@@ -172,7 +191,8 @@ def square(kernel: Kernel, X: Prepared, rows: Indices, size: int | None = None) 
     # A working set recurs, and as one tile it needs no copy.
     is_one_tile = len(rows) == size == backends.current().working_set(count_of(X), is_stored=False)
     if size == SIDE or (is_one_tile and size < count_of(X) and size % SIDE == 0):
-        return np.asarray(between(kernel, x := _gather(X, rows, size), x))
+        x = _gather(X, rows, size)
+        return np.asarray((between if size == SIDE else _at_once)(kernel, x, x))
     out = shareable((size, size), dtype_of(X), np.empty if size == len(rows) else np.zeros)
 
     def write(down: slice, across: slice, tile: np.ndarray) -> None:
@@ -190,14 +210,22 @@ def by_class(kernel: Kernel, X: Prepared, Z: Prepared, coef: Any, order: Any, co
     starts, used = ends - counts, order[: ends[-1]]
     shares, coef = np.zeros((len(counts), n_rows, coef.shape[1]), coef.dtype), coef[used]
 
-    def add(down: slice, across: slice, tile: np.ndarray) -> None:
+    def of_tile(down: slice, across: slice, tile: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+        """A class within the tile is stored at once. One that reaches past it is added later."""
+        parts = []
         for label in np.flatnonzero((starts < across.stop) & (ends > across.start)):
             first, end = max(starts[label], across.start), min(ends[label], across.stop)
-            own = tile[:, first - across.start : end - across.start]
-            shares[label, down] += own @ coef[first:end]
+            share = tile[:, first - across.start : end - across.start] @ coef[first:end]
+            if first == starts[label]:
+                shares[label, down] = share
+            else:
+                parts.append(((label, down), share))
+        return parts
 
     with serial_lapack():
-        _walk(kernel, X, np.arange(n_rows), Columns.of(Z, used), add)
+        for parts in _walk(kernel, X, np.arange(n_rows), Columns.of(Z, used), of_tile):
+            for place, share in parts:
+                shares[place] += share
     return shares
 
 
@@ -205,7 +233,7 @@ def product_for(kernel: Kernel, X: Prepared, Z: Prepared) -> Callable[..., np.nd
     """What gives Σⱼ coef[j] k(X[i], Z[columns[j]]) for each i of the indices `rows`."""
     if type(kernel) is Linear:
         return _through_the_normal
-    is_small = count_of(X) <= SIDE or count_of(X) * count_of(Z) <= SMALL_PRODUCT
+    is_small = count_of(X) <= np.clip(SMALL_PRODUCT // count_of(Z), SIDE, FEW_ROWS)
     return _by_blocks if is_small and not has_many_sparse_columns(X) else _by_chunks
 
 
@@ -219,10 +247,11 @@ def _through_the_normal(_: Kernel, X: Any, rows: Any, Z: Any, columns: Any, coef
 def _by_blocks(kernel: Kernel, X: Prepared, rows: Any, Z: Prepared, columns: Any, coef: Any) -> Any:
     sums = np.zeros(len(rows), coef.dtype)
 
-    def add(down: slice, across: slice, tile: np.ndarray) -> None:
-        sums[down] += np.einsum("ij,j->i", tile, coef[across])
+    def of_tile(down: slice, across: slice, tile: np.ndarray) -> tuple[slice, np.ndarray]:
+        return down, np.einsum("ij,j->i", tile, coef[across])
 
-    _walk(kernel, X, rows, Columns.of(Z, columns), add)
+    for down, part in _walk(kernel, X, rows, Columns.of(Z, columns), of_tile):
+        sums[down] += part
     return sums
 
 
@@ -312,7 +341,8 @@ def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel
     centre = centre_of(X)
     kernel, prepared, _ = _prepare_in_pieces(kernel, X, centre, keeps_given=False)
     is_guarded = may_cancel(prepared, prepared)
-    height, width = SPARSE_TILE if has_many_sparse_columns(X) else (SLOPE_SIDE, SLOPE_SIDE)
+    side = SIDE if rows.shape[1] > SIDE else SIDE // 2
+    height, width = SPARSE_TILE if has_many_sparse_columns(X) else (side, side)
 
     def tiles(task: int, coef: np.ndarray, size: int) -> list[tuple[Matrix, np.ndarray]]:
         """Of the rows that have a coefficient in any cell."""
@@ -323,22 +353,20 @@ def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel
             found.append((_gather(X, rows[task][some], size), padded))
         return found
 
-    def of_task(task: int) -> list[Kernel]:
-        columns = tiles(task, right, width)
+    def of_task(task: int) -> Kernel:
+        def of_tile(sides: tuple[tuple[Matrix, np.ndarray], ...]) -> Kernel:
+            (x, own), (z, other) = sides
+            weights = np.matmul(own.T, other, out=shareable((height, width), X.dtype))
+            found = _tile_slope(kernel, x, z, centre, weights, is_guarded=is_guarded)
+            return jax.tree.map(np.asarray, found)
 
-        def of_band(band: tuple[Matrix, np.ndarray]) -> Kernel:
-            x, own = band
-            slopes = [
-                _tile_slope(kernel, x, z, centre, own.T @ other, is_guarded=is_guarded)
-                for z, other in columns
-            ]
-            return jax.tree.map(lambda *leaves: sum(map(np.asarray, leaves)), zero, *slopes)
-
-        return side_by_side(of_band, tiles(task, left, height))
+        sides = tiles(task, left, height), tiles(task, right, width)
+        slopes = side_by_side(of_tile, list(itertools.product(*sides)))
+        return jax.tree.map(lambda *leaves: sum(leaves), zero, *slopes)
 
     zero = jax.tree.map(np.zeros_like, kernel)
     with serial_lapack():
-        parts = [part for own in side_by_side(of_task, range(len(rows))) for part in own]
+        parts = side_by_side(of_task, range(len(rows)))
     return jax.tree.map(lambda *leaves: sum(leaves), zero, *parts)
 
 

@@ -105,7 +105,7 @@ def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
 
         @functools.cache
         def jitted() -> Callable[..., Any]:
-            options = _widest_vectors() if is_tile else None
+            options = _tile_options() if is_tile else None
             return process.releasable(
                 jax.jit(precise, static_argnames=static_argnames, compiler_options=options)
             )
@@ -123,9 +123,15 @@ def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
 
 
 @functools.cache
-def _widest_vectors() -> dict[str, Any]:
-    """XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer."""
-    options = {"xla_cpu_prefer_vector_width": 512}
+def _tile_options() -> dict[str, Any]:
+    options = {
+        # XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer.
+        "xla_cpu_prefer_vector_width": 512,
+        # Sums that YNNPACK takes over are twice as slow as XLA's own.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        # The host has a thread for each tile.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    }
     try:
         _nothing.lower().compile(options)
     except jax.errors.JaxRuntimeError:  # XLA drops options without notice

@@ -1,7 +1,7 @@
 """Compiles for an H100 with no GPU present, and counts what each loop launches and waits for.
 
 `make gpu-check` runs it. It fails if SMO's steps are not in the kernel, or a working set costs more
-launches or waits than it should.
+launches or waits than it should. "estimator" adds up all that a first `SVC().fit` compiles.
 """
 
 import os
@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -133,6 +134,47 @@ def programs():
     }
 
 
+def programs_of_a_first_fit():
+    """Each distinct call of compiled code, found by a fit on the CPU with a GPU's settings."""
+    import jax
+
+    import jaxsvm
+    from jaxsvm.runtime import backends, process
+    from tests.problems import classes
+
+    calls = {}
+
+    def recording(jitted):
+        def call(*arguments, **static):
+            shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
+            calls[jitted.__name__, str(shapes), str(static)] = (jitted, shapes, static)
+            return jitted(*arguments, **static)
+
+        return call
+
+    with patch.object(process, "releasable", recording), backends.impose(backends.GPU_WITH_HOST):
+        jaxsvm.SVC().fit(*classes(n=50_000, d=20, spread=0.6))
+    return calls.values()
+
+
+def compile_a_first_fit(on_device):
+    import jax
+
+    from jaxsvm.runtime import backends
+
+    total = 0
+    for jitted, shapes, static in programs_of_a_first_fit():
+        placed = jax.tree.map(lambda shape: shape.update(sharding=on_device), shapes)
+        jax.clear_caches()  # so that tracing counts too
+        with backends.impose(backends.GPU_WITH_HOST):
+            started = time.perf_counter()
+            compiled = jitted.lower(*placed, **static).compile()
+        total += (seconds := time.perf_counter() - started)
+        assert jax.tree.leaves(compiled.input_shardings)[0].device_set == on_device.device_set
+        print(f"    {jitted.__name__:15}{seconds:5.1f} s", flush=True)
+    print(f"estimator: {total:.1f} s")
+
+
 def main(names):
     toolkit = Path(find_spec("nvidia.cu13").submodule_search_locations[0])
     os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 --xla_gpu_cuda_data_dir={toolkit}"
@@ -145,10 +187,12 @@ def main(names):
 
     (device,) = get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1").devices
     on_device = jax.NamedSharding(jax.sharding.Mesh([device], "gpu"), jax.P())
+    if not names or "estimator" in names:
+        compile_a_first_fit(on_device)
     faults = []
     with backends.impose(backends.GPU):
         every = programs()
-        for name in names or every:
+        for name in [name for name in names or every if name != "estimator"]:
             (function, arguments), started = every[name], time.perf_counter()
             compiled = jax.jit(function, in_shardings=on_device).lower(*arguments).compile()
             seconds, memory = time.perf_counter() - started, compiled.memory_analysis()
