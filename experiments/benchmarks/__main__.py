@@ -21,6 +21,7 @@ from experiments.benchmarks import (
     programs,
     scale,
     scripts,
+    shortcuts,
     tables,
     tuning,
 )
@@ -31,6 +32,7 @@ BENCHMARKS = {
     "first-fit": compilation.first_fit,
     "programs": compilation.programs,
     "few-rows": fastest.few_rows,
+    "shortcuts": shortcuts.shortcuts,
     "linear": fastest.linear,
     "liblinear": primal.liblinear,
     "text-tuning": primal.text_tuning,
@@ -60,6 +62,7 @@ BENCHMARKS = {
     "scoring": auto.scoring,
     "regression": auto.regression,
     "tables": tables.tables,
+    "encoding": tables.encoding,
     "xrfm": auto.xrfm,
     "per-feature": tuning.per_feature,
     "sweep": tuning.sweep,

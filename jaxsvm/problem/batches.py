@@ -131,7 +131,9 @@ class GramBatch(Gram):
         """`native.solve` for each problem."""
         per_problem: Any = [np.broadcast_to(limit, self.which.shape) for limit in limits]
         arguments: list[Any] = [vector.T for vector in native.vectors_of(block)]
-        beta, steps = native.solves(method, self._layout(block.constraints.movable), *arguments, *per_problem)
+        beta, steps = native.solves(
+            method, self._layout(block.constraints.movable), *arguments, *per_problem
+        )
         return beta.T, steps
 
     def _layout(self, wanted: Any) -> native.Layout:

@@ -159,7 +159,9 @@ def _walk(
             deadline.check(limit)
             across = slice(number * SIDE, min((number + 1) * SIDE, columns.size))
             values = np.asarray(between(kernel, x, columns.tiles[number]))
-            found.append(visit(down, across, values[: down.stop - top, : across.stop - across.start]))
+            found.append(
+                visit(down, across, values[: down.stop - top, : across.stop - across.start])
+            )
         return found
 
     # A band is gathered once, unless there are too few to share evenly among the threads.
@@ -356,7 +358,7 @@ def slope(kernel: Kernel, X: Matrix, rows: Any, left: Any, right: Any) -> Kernel
     def of_task(task: int) -> Kernel:
         def of_tile(sides: tuple[tuple[Matrix, np.ndarray], ...]) -> Kernel:
             (x, own), (z, other) = sides
-            weights = np.matmul(own.T, other, out=shareable((height, width), X.dtype))
+            weights: Any = np.matmul(own.T, other, out=shareable((height, width), X.dtype))
             found = _tile_slope(kernel, x, z, centre, weights, is_guarded=is_guarded)
             return jax.tree.map(np.asarray, found)
 

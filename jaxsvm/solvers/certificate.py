@@ -1,8 +1,8 @@
 """The judge of every solver's work.
 
 A solver may round, shrink or approximate as it likes, and hands over only a point. Its residual is
-computed here in the problem's own precision, or else bounded (`clearing`), for every row. The status
-follows from that.
+computed here in the problem's own precision, or else bounded (`clearing`), for every row. The
+status follows from that.
 """
 
 from itertools import product

@@ -1,8 +1,8 @@
 """Float32 for the certificate: most rows need only be shown to be far from their margin.
 
 A variable at 0 adds nothing to the objective or the gap while its optimality condition holds. So in
-place of its residual it may carry a bound, on the side of violating: the float32 value plus the most
-that this can err. Exact updates keep that a bound. Once it comes near, float64 replaces it.
+place of its residual it may carry a bound, on the side of violating: the float32 value plus the
+most that this can err. Exact updates keep that a bound. Once it comes near, float64 replaces it.
 """
 
 from typing import Any
@@ -58,7 +58,7 @@ def product_and_error(
     """K @ coef by the `rounded` matrix on the mask `rows`, and the most that each entry can err.
 
     A term βⱼKᵢⱼ has a relative error of at most a + eᵢ + eⱼ, with a from the sum and e from the
-    exponent. For any m that is under (1 + eᵢ / m) max(a + eⱼ, m), so one more product bounds it all.
+    exponent. For any m that is under (1 + eᵢ / m) max(a + eⱼ, m), so one more product suffices.
     """
     if type(gram.kernel) is not RBF or gram.mesh is not None:
         return None
@@ -67,8 +67,10 @@ def product_and_error(
     n_terms = gram.rows.values.shape[1] if lengths is None else SEGMENT_LENGTH * lengths.max()
     of_exponent = UNIT_ROUNDOFF * (n_terms + EXPONENT_ROUNDINGS) * gram.rows.sizes * scale**2 / 2
     # A stored matrix is summed in float64.
-    is_tiled, n_used = isinstance(rounded, KernelGram), np.count_nonzero(coef)
-    of_sum = UNIT_ROUNDOFF * (TERM_ROUNDINGS + is_tiled * host_tiles.most_additions(gram.rows, n_used))
+    is_tiled, n_used = isinstance(rounded, KernelGram), int(np.count_nonzero(coef))
+    of_sum = UNIT_ROUNDOFF * (
+        TERM_ROUNDINGS + is_tiled * host_tiles.most_additions(gram.rows, n_used)
+    )
     usual = of_sum + of_exponent.mean()
     weights = np.abs(coef) * np.maximum(of_sum + of_exponent, usual)
     holds = of_sum + 2 * of_exponent.max() <= MOST_RELATIVE_ERROR and 1 / RANGE < scale < RANGE

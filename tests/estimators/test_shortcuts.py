@@ -101,7 +101,9 @@ def test_zeros_are_kept_where_rows_need_centring():
 
 
 @pytest.mark.parametrize(("offset", "C", "gamma"), [(0, 1, 0.5), (1e7, 1e4, 0.01), (0, 100, 30)])
-def test_predict_is_the_sign_of_the_exact_score_however_near_the_boundary(offset, C, gamma, monkeypatch):
+def test_predict_is_the_sign_of_the_exact_score_however_near_the_boundary(
+    offset, C, gamma, monkeypatch
+):
     monkeypatch.setattr("jaxsvm.estimators.prediction.MUCH_WORK", 2**16)
     X, y = signs()
     svm = jaxsvm.SVC(C=C, gamma=gamma).fit(X + offset, y)

@@ -1,0 +1,58 @@
+"""What each special case gains: the same work with it and without it, in turns."""
+
+import math
+from collections.abc import Callable, Iterator
+from statistics import median
+from unittest.mock import patch
+
+import numpy as np
+
+import jaxsvm
+from experiments.benchmarks.fastest import PREDICTED_ROWS
+from experiments.benchmarks.measure import print_table, seconds
+from experiments.benchmarks.sets import Sets
+
+ROUNDS = 5
+# Each with the constant that turns it off when infinite, and the sets, rows and C on which it acts.
+SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
+    "float32 in the certificate": (
+        "jaxsvm.solvers.clearing.LEAST_WORK",
+        [("mnist5k", None, 10), ("a9a", 32_561, 1), ("ijcnn1", None, 10), ("cod_rna", 50_000, 1)],
+    ),
+    "copies merged": (
+        "jaxsvm.estimators.shortcuts.FEWEST_COPIES",
+        [("w8a", 30_000, 10), ("a9a", 32_561, 1)],
+    ),
+    "pairs' growing sets": ("jaxsvm.models.runner.WHOLE_NARROW", [("pendigits", None, 10)]),
+    "float32 in `predict`": (
+        "jaxsvm.estimators.prediction.MUCH_WORK",
+        [("mnist5k", None, 10), ("covtype20k", None, 10), ("cod_rna", 50_000, 1)],
+    ),
+}
+
+
+def _with_and_without(work: Callable[[], object], constant: str) -> list[float]:
+    def both() -> tuple[float, float]:
+        with patch(constant, math.inf):
+            without = seconds(work)[1]
+        return without, seconds(work)[1]
+
+    both()  # compiles
+    without, with_it = map(median, zip(*(both() for _ in range(ROUNDS)), strict=True))
+    return [1e3 * without, 1e3 * with_it, without / with_it]
+
+
+def shortcuts(sets: Sets) -> None:
+    def row(shortcut: str, constant: str, name: str, n_rows: int | None, C: float) -> list[object]:
+        data = sets.split(name, n_rows)
+        X, y, X_test, _ = data if "pairs" in shortcut else data.binary()
+        svm = jaxsvm.SVC(C=C, cache_size=1000).fit(X, y)
+        new = np.resize(X_test, (PREDICTED_ROWS, X.shape[1]))
+        work = (lambda: svm.predict(new)) if "predict" in shortcut else lambda: svm.fit(X, y)
+        return [shortcut, name, *_with_and_without(work, constant)]
+
+    def rows() -> Iterator[list[object]]:
+        for shortcut, (constant, tasks) in SHORTCUTS.items():
+            yield from (row(shortcut, constant, *task) for task in tasks)
+
+    print_table("Shortcuts", ("Shortcut", "Set", "Without, ms", "With, ms", "Speed-up"), rows())
