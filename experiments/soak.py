@@ -16,6 +16,7 @@ import numpy as np
 import jaxsvm
 from experiments.benchmarks.measure import print_table
 from jaxsvm import kernels
+from jaxsvm.runtime import process
 
 PERIODS = 10
 # The last periods' peaks may be this much above the earlier ones'.
@@ -54,7 +55,7 @@ def jobs(seed: int) -> Iterator[float]:
                 model = jaxsvm.SVR(kernel=kernel, C=C).fit(X, target)
             elif kind == 2:
                 model = jaxsvm.OneClassSVM(kernel=kernel, nu=1 / (2 + C)).fit(X)
-            elif kind == 3:  # the functions compile for every size
+            elif kind == 3:
                 model = jaxsvm.fit_svc(kernel, X, np.sign(target), C)
             else:
                 model = jaxsvm.TunedSVC(kernel, max_steps=2).fit(X, classes)
@@ -69,8 +70,15 @@ def _usage() -> tuple[int, float]:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m experiments.soak")
-    parser.add_argument("--jobs", type=int, default=2000)
-    length = parser.parse_args(arguments).jobs // PERIODS
+    parser.add_argument("--jobs", type=int, default=3000)
+    parser.add_argument(
+        "--maps",
+        type=int,
+        default=1000,
+        help=f"release code at so many maps; {process.MOST_MAPS:,}, as in use, needs 50,000 jobs",
+    )
+    options = parser.parse_args(arguments)
+    length, process.MOST_MAPS = options.jobs // PERIODS, options.maps
     work, peaks, started = jobs(seed=0), [], time.perf_counter()
 
     def rows() -> Iterator[list[Any]]:

@@ -40,6 +40,8 @@ from jaxsvm.selection.folds import deal, fingerprints
 CALIBRATION_FOLDS = 5
 # Once time is up, at most about this many more rows are scored for the probabilities.
 LATE_ROWS = 1000
+# Up to so many calls for a few rows each are quicker than one that prepares the support vectors.
+SMALL_CALLS = 4
 # scikit-learn's default for `probability`, from version 1.9 on.
 UNSET = "deprecated"
 _LATE = (
@@ -291,10 +293,10 @@ class _Classifier(ClassifierMixin, BaseSVM):
         # Only the rows that float32 leaves undecided need float64.
         scores = svm._over_rows(X, screen.sure_scores)
         classes = self.classes_[1 * (scores > 0)]
-        if len(undecided := np.flatnonzero(scores == 0)):
-            # More than a few, which would compile a call of their own.
-            repeated = np.resize(undecided, max(len(undecided), sizes.FEWEST_PREDICTED + 1))
-            classes[repeated] = exact(X[repeated])
+        undecided, few = np.flatnonzero(scores == 0), sizes.FEWEST_PREDICTED
+        step = few if len(undecided) <= SMALL_CALLS * few else len(undecided)
+        for part in (undecided[start : start + step] for start in range(0, len(undecided), step)):
+            classes[part] = exact(X[part])
         return classes
 
     @available_if(_has_probabilities)
