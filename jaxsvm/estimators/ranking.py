@@ -50,7 +50,8 @@ class RankSVM(OnLandmarks):
     fit_intercept = False  # it would cancel in every pair
     # Under metadata routing, it asks for the queries unbidden.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
-    __metadata_request__score: ClassVar[dict[str, bool]] = {"groups": True}
+    # Up to scikit-learn 1.9, a pipeline's `score` fails unless its last step knows of weights.
+    __metadata_request__score: ClassVar[dict[str, Any]] = {"groups": True, "sample_weight": None}
 
     def __init__(
         self,
