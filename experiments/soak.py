@@ -59,7 +59,7 @@ def jobs(seed: int) -> Iterator[float]:
                 model = jaxsvm.fit_svc(kernel, X, np.sign(target), C)
             else:
                 model = jaxsvm.TunedSVC(kernel, max_steps=2).fit(X, classes)
-            yield float(np.sum(model.predict(X)))
+            yield float(np.asarray(model.predict(X)).sum())
 
 
 def _usage() -> tuple[int, float]:
