@@ -13,7 +13,15 @@ from jaxsvm.problem.gram import Gram, KernelGram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.runtime import backends, deadline, sizes
-from jaxsvm.runtime.control import choose, in_numpy, is_traced, one_at_a_time, repeat, under_jit
+from jaxsvm.runtime.control import (
+    choose,
+    in_numpy,
+    is_traced,
+    one_at_a_time,
+    repeat,
+    steering,
+    under_jit,
+)
 from jaxsvm.solvers import batch, blocks, chunking, newton, smo, together
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
 from jaxsvm.solvers.interior_point import step_limit
@@ -57,6 +65,7 @@ def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
     return rounded
 
 
+@steering  # also under an eager `grad`, so that the rounds and their plan agree on the blocks
 def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -> Solution:
     solver, source = settings.solver, qp.gram
     features, follower = source.features(), Follower(watch, goal.tol, math.prod(start.shape[1:]))

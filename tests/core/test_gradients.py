@@ -139,6 +139,12 @@ def test_more_rows_than_are_stored():
     assert_allclose(slope(np.array([1.3, 2.0])), expected, rtol=1e-3)
 
 
+def test_an_eager_gradient_whose_fit_takes_newton_blocks_of_a_matrix_in_tiles():
+    rows, y = signs(n=700)
+    options = {"solver": "newton", "cache_size": 0.1}
+    assert_gradient(lambda point: rbf_loss(point, rows, y, **options), [1.3, 2.0])
+
+
 def test_the_jax_solvers_give_the_same_gradient():
     with backends.impose(backends.CPU):
         assert_gradient(lambda point: rbf_loss(point, solver="newton"), [1.3, 2.0])
