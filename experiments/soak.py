@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,6 @@ import numpy as np
 import jaxsvm
 from experiments.benchmarks.measure import print_table
 from jaxsvm import kernels
-from jaxsvm.runtime import process
 
 PERIODS = 10
 # The last periods' peaks may be this much above the earlier ones'.
@@ -75,10 +75,10 @@ def main(arguments: list[str] | None = None) -> int:
         "--maps",
         type=int,
         default=1000,
-        help=f"release code at so many maps; {process.MOST_MAPS:,}, as in use, needs 50,000 jobs",
+        help="release code at so many maps; the library's own 20,000 need far more jobs",
     )
     options = parser.parse_args(arguments)
-    length, process.MOST_MAPS = options.jobs // PERIODS, options.maps
+    length, bound = options.jobs // PERIODS, patch("jaxsvm.runtime.process.MOST_MAPS", options.maps)
     work, peaks, started = jobs(seed=0), [], time.perf_counter()
 
     def rows() -> Iterator[list[Any]]:
@@ -89,7 +89,7 @@ def main(arguments: list[str] | None = None) -> int:
             yield [f"{period * length:,}", minutes, f"{min(maps):,}", f"{max(maps):,}", max(memory)]
 
     header = ("Jobs", "Minutes", "Fewest maps", "Most maps", "Most memory, GB")
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), bound:
         print_table(f"Soak, on JAX {jax.__version__}", header, rows())
     earlier, later = (half.max(axis=0) for half in np.split(np.array(peaks), 2))
     is_level = bool((later <= SLACK * earlier).all())

@@ -31,6 +31,7 @@ def test_each_layer_imports_only_from_those_above_it():
 
 
 def test_experiments_use_only_the_public_api():
+    """The soak run and the shortcuts' benchmark also patch a constant, to measure what it does."""
     for path in (ROOT / "experiments").rglob("*.py"):
         for name in imports_of(path):
             package, *parts = name.split(".")
@@ -47,5 +48,15 @@ assert not {"jaxopt", "sklearn", "pandas", "matplotlib"} & set(sys.modules)
 for name in jaxsvm.__all__:
     getattr(jaxsvm, name)
 assert all(jax.config.values[name] == value for name, value in before.items())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+
+
+def test_tuning_and_scoring_a_classifier_never_import_the_metrics():
+    program = """
+import sys, jaxsvm
+from tests.problems import classes
+assert jaxsvm.TunedSVC(max_steps=1).fit(*classes()).score(*classes()) > 0.7
+assert not {"sklearn.metrics", "scipy.stats"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)

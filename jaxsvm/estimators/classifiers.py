@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
@@ -22,6 +21,7 @@ from jaxsvm.estimators.devices import work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
 from jaxsvm.estimators.prediction import finite, in_tiles, on_padded
+from jaxsvm.estimators.scoring import ScoredByAccuracy
 from jaxsvm.estimators.training import Training, keep_arguments, seed_of
 from jaxsvm.models.calibration import Calibrated, couple, fit_pair_sigmoids, own_scores
 from jaxsvm.models.fit import largest_nu
@@ -74,7 +74,7 @@ def libsvm_votes(scores: np.ndarray, order: np.ndarray) -> np.ndarray:
     return np.asarray(tally(scores, len(order), break_ties=False)) - rank / len(order)
 
 
-class _Classifier(ClassifierMixin, BaseSVM):
+class _Classifier(ScoredByAccuracy, BaseSVM):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSVM._parameter_constraints,
         "probability": ["boolean", Hidden(StrOptions({UNSET}))],

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -16,6 +16,7 @@ from jaxsvm.estimators.base import POSITIVE
 from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.labels import encode
 from jaxsvm.estimators.outcome import raise_or_warn
+from jaxsvm.estimators.scoring import ScoredByAccuracy
 from jaxsvm.estimators.shares import Share
 from jaxsvm.estimators.training import all_or_nothing, as_targets, check_weights, tidy
 from jaxsvm.models.linear import (
@@ -157,7 +158,7 @@ class Primal(OnDevice):
         return self._products(self._validate_rows(X)) + self.intercept_
 
 
-class Classifier(ClassifierMixin, Primal):
+class Classifier(ScoredByAccuracy, Primal):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "loss": [StrOptions(set(CLASS_LOSSES))],
         "class_weight": [StrOptions({"balanced"}), dict, None],

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
-from sklearn import metrics
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import unique_labels
 
 # The best threshold of a metric as it stands is noise, so its steps are widened by this share of
 # the scores' spread within a class.
@@ -43,7 +45,7 @@ class Confusion(NamedTuple):
 
 
 class Metric(NamedTuple):
-    function: Callable[..., float]  # scikit-learn's
+    function: Callable[..., float]  # with the arguments of scikit-learn's
     loss: str  # the smooth stand-in
     reads: str = "predictions"  # or "scores", or "probabilities"
     is_error: bool = False
@@ -78,23 +80,47 @@ class Metric(NamedTuple):
         )
 
 
+def _from_sklearn(name: str, *arguments: Any, **keywords: Any) -> float:
+    from sklearn import metrics  # with scipy.stats, a sixth of a first run
+
+    return getattr(metrics, name)(*arguments, **keywords)
+
+
+def _named(name: str, **keywords: Any) -> Callable[..., float]:
+    return functools.partial(_from_sklearn, name, **keywords)
+
+
+def accuracy(truth: Any, predicted: Any, sample_weight: Any = None) -> float:
+    """`sklearn.metrics.accuracy_score`, so that the default tuning never imports that."""
+    truth = column_or_1d(truth)
+    check_consistent_length(truth, predicted, sample_weight)
+    unique_labels(truth, predicted)  # refuses text beside numbers, and continuous targets
+    return float(np.average(truth == predicted, weights=sample_weight))
+
+
+class ScoredByAccuracy(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right."""
+        return accuracy(y, self.predict(X), sample_weight)
+
+
 def _log_loss(truth: Any, chances: Any, sample_weight: Any) -> float:
     labels = np.arange(chances.shape[1])
-    return metrics.log_loss(truth, chances, sample_weight=sample_weight, labels=labels)
+    return _from_sklearn("log_loss", truth, chances, sample_weight=sample_weight, labels=labels)
 
 
-_f1 = functools.partial(metrics.f1_score, zero_division=0)
+_f1 = _named("f1_score", zero_division=0)
 _WEIGHED: Any = {"loss": "brier", "weighs_classes": True}
 _BALANCED: Any = {**_WEIGHED, "is_balanced": True, "of_threshold": Confusion.balanced_accuracy}
 _OF_POSITIVES: Any = {**_WEIGHED, "is_binary": True, "of_threshold": Confusion.f1}
 # The first of each is the default.
 CLASSIFICATION = {
-    "accuracy": Metric(metrics.accuracy_score, "brier", of_threshold=Confusion.accuracy),
+    "accuracy": Metric(accuracy, "brier", of_threshold=Confusion.accuracy),
     "balanced_accuracy": Metric(
-        functools.partial(metrics.recall_score, average="macro", zero_division=np.nan), **_BALANCED
+        _named("recall_score", average="macro", zero_division=np.nan), **_BALANCED
     ),
-    "roc_auc": Metric(metrics.roc_auc_score, reads="scores", is_binary=True, **_BALANCED),
-    "average_precision": Metric(metrics.average_precision_score, reads="scores", **_OF_POSITIVES),
+    "roc_auc": Metric(_named("roc_auc_score"), reads="scores", is_binary=True, **_BALANCED),
+    "average_precision": Metric(_named("average_precision_score"), reads="scores", **_OF_POSITIVES),
     "f1": Metric(_f1, **_OF_POSITIVES),
     "f1_macro": Metric(
         functools.partial(_f1, average="macro"), of_threshold=Confusion.f1_macro, **_WEIGHED
@@ -102,12 +128,14 @@ CLASSIFICATION = {
     "neg_log_loss": Metric(_log_loss, "log_loss", "probabilities", True, weighs_classes=True),
 }
 REGRESSION = {
-    "r2": Metric(metrics.r2_score, "squared_error"),
-    "neg_mean_squared_error": Metric(metrics.mean_squared_error, "squared_error", is_error=True),
+    "r2": Metric(_named("r2_score"), "squared_error"),
+    "neg_mean_squared_error": Metric(_named("mean_squared_error"), "squared_error", is_error=True),
     "neg_root_mean_squared_error": Metric(
-        metrics.root_mean_squared_error, "squared_error", is_error=True
+        _named("root_mean_squared_error"), "squared_error", is_error=True
     ),
-    "neg_mean_absolute_error": Metric(metrics.mean_absolute_error, "absolute_error", is_error=True),
+    "neg_mean_absolute_error": Metric(
+        _named("mean_absolute_error"), "absolute_error", is_error=True
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.base import RegressorMixin, clone
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
@@ -21,7 +21,13 @@ from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
 from jaxsvm.estimators.held_out import Verdict, judge
 from jaxsvm.estimators.kernel_choice import NAME_OF, WITH_WIDTHS, is_precomputed
 from jaxsvm.estimators.regressors import SVR
-from jaxsvm.estimators.scoring import CLASSIFICATION, REGRESSION, Metric, positive_class
+from jaxsvm.estimators.scoring import (
+    CLASSIFICATION,
+    REGRESSION,
+    Metric,
+    ScoredByAccuracy,
+    positive_class,
+)
 from jaxsvm.estimators.search import PRICES, Search, Stage
 from jaxsvm.estimators.starts import FAMILIES, opening
 from jaxsvm.estimators.training import all_or_nothing, keep_arguments, seed_of
@@ -258,7 +264,7 @@ def _importances(kernel: Any, X: Any, weights: np.ndarray) -> np.ndarray:
     return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
 
 
-class TunedSVC(ClassifierMixin, _Tuned):
+class TunedSVC(ScoredByAccuracy, _Tuned):
     """An `SVC` whose C and kernel parameters are found by descent on a cross-validated loss.
 
     `kernel="auto"` also chooses the family, and `scoring` names the metric to aim at.

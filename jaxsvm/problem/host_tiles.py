@@ -143,8 +143,12 @@ def _walk(
     columns: Columns,
     visit: Callable[[slice, slice, np.ndarray], T],
     upper_half: bool = False,
+    whole_bands: bool = False,
 ) -> list[T]:
-    """`visit(its rows, its columns, its values)` of each tile, on any thread."""
+    """`visit(its rows, its columns, its values)` of each tile.
+
+    With `whole_bands`, one thread takes all the tiles of the same rows, in order.
+    """
     limit, tall = deadline.current(), len(rows) - len(rows) % SIDE
     # A few rows that are left over go in short tiles, unless that shape is not worth compiling.
     is_short = len(rows) - tall <= SIDE // 2 and (not tall or width_of(X) >= sizes.WIDE_ROW)
@@ -165,7 +169,7 @@ def _walk(
         return found
 
     # A band is gathered once, unless there are too few to share evenly among the threads.
-    n_parts = n_threads() if len(bands) < EVEN_SHARE * n_threads() else 1
+    n_parts = 1 if whole_bands or len(bands) >= EVEN_SHARE * n_threads() else n_threads()
     jobs = [
         (top, height, part)
         for top, height in bands
@@ -212,22 +216,14 @@ def by_class(kernel: Kernel, X: Prepared, Z: Prepared, coef: Any, order: Any, co
     starts, used = ends - counts, order[: ends[-1]]
     shares, coef = np.zeros((len(counts), n_rows, coef.shape[1]), coef.dtype), coef[used]
 
-    def of_tile(down: slice, across: slice, tile: np.ndarray) -> list[tuple[Any, np.ndarray]]:
-        """A class within the tile is stored at once. One that reaches past it is added later."""
-        parts = []
+    def add(down: slice, across: slice, tile: np.ndarray) -> None:
         for label in np.flatnonzero((starts < across.stop) & (ends > across.start)):
             first, end = max(starts[label], across.start), min(ends[label], across.stop)
-            share = tile[:, first - across.start : end - across.start] @ coef[first:end]
-            if first == starts[label]:
-                shares[label, down] = share
-            else:
-                parts.append(((label, down), share))
-        return parts
+            own = tile[:, first - across.start : end - across.start]
+            shares[label, down] += own @ coef[first:end]
 
     with serial_lapack():
-        for parts in _walk(kernel, X, np.arange(n_rows), Columns.of(Z, used), of_tile):
-            for place, share in parts:
-                shares[place] += share
+        _walk(kernel, X, np.arange(n_rows), Columns.of(Z, used), add, whole_bands=True)
     return shares
 
 

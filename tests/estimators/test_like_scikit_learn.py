@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.metrics import log_loss
+from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -202,3 +202,17 @@ def test_many_wide_sparse_rows_of_three_classes():
     shared = {"gamma": 0.2, "tol": 1e-6, "decision_function_shape": "ovo", "break_ties": False}
     ours, peer = (m.SVC(**shared).fit(X, y) for m in (jaxsvm, sklearn.svm))
     assert_allclose(ours.decision_function(X[:50]), peer.decision_function(X[:50]), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [jaxsvm.SVC, jaxsvm.LinearSVC, jaxsvm.TunedSVC])
+def test_score_is_scikit_learns_accuracy(kind):
+    X, codes = classes()
+    y, weights = np.array(["no", "yes"])[codes], np.arange(len(X)) % 3
+    svm, unseen = kind().fit(X, y), np.where(X[:, 0] > 1, "maybe", y)
+    for truth in (y.tolist(), y[:, None], y.astype(object), unseen):
+        assert svm.score(X, truth, weights) == accuracy_score(
+            truth, svm.predict(X), sample_weight=weights
+        )
+    for wrong in (codes, X[:, 0], y[:1]):
+        with pytest.raises(ValueError, match=r"Mix |inconsistent"):
+            svm.score(X, wrong)
