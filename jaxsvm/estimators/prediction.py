@@ -111,26 +111,36 @@ def finite(scores: np.ndarray) -> np.ndarray:
     return scores
 
 
-def on_padded(function: Callable[..., Any], *per_row: np.ndarray) -> np.ndarray:
+def _most_rows(n_pairs: int, n_features: int = 0) -> int:
+    """Of a tile under the byte budget. A vote holds about eight numbers for each pair."""
+    affordable = max(sizes.PREDICTION_BYTES // (8 * (n_features + 8 * n_pairs)), 1)
+    return min(1 << (affordable.bit_length() - 1), MOST_ROWS)
+
+
+def _padded(indices: np.ndarray, most: int) -> np.ndarray:
+    return sizes.padded(indices, sizes.FEWEST_PREDICTED)[: max(most, len(indices))]
+
+
+def on_padded(function: Callable[..., Any], scores: np.ndarray, *more: np.ndarray) -> np.ndarray:
     """`function` of arrays with an entry for each row, since a vote is compiled for each length."""
-    rows = sizes.padded(np.arange(count := len(per_row[0])), sizes.FEWEST_PREDICTED)
-    return np.asarray(function(*(array[rows] for array in per_row)))[:count]
+    count = len(scores)
+    rows = _padded(np.arange(count), _most_rows(scores.shape[1]))
+    arrays = (array if len(rows) == count else array[rows] for array in (scores, *more))
+    return np.asarray(function(*arrays))[:count]
 
 
 def in_tiles(model: Any, X: Any, function: Callable[[Any, np.ndarray], Any]) -> np.ndarray:
     """`function(rows, their indices)` over X, in tiles under the byte budget."""
     n_rows = _num_samples(X)
     is_wide = isinstance(model.X, SparseRows) and sparse.issparse(X)
-    width = (0 if is_wide else model.X.shape[1]) + 8 * np.size(model.bias)
-    affordable = max(sizes.PREDICTION_BYTES // (8 * width), 1)
-    step = min(1 << (affordable.bit_length() - 1), MOST_ROWS)
+    step = _most_rows(np.size(model.bias), 0 if is_wide else model.X.shape[1])
     parts = []
     for start in range(0, n_rows, step):
         indices = np.arange(start, min(start + step, n_rows))
         # The host's tiles take any number of dense rows. Elsewhere each number is compiled.
         is_free = backends.current().uses_numpy and not isinstance(model.X, SparseRows)
         is_free &= len(indices) > sizes.FEWEST_PREDICTED
-        padded = indices if is_free else sizes.padded(indices, min(sizes.FEWEST_PREDICTED, step))
+        padded = indices if is_free else _padded(indices, step)
         if isinstance(X, np.ndarray):
             rows = X[start : start + step] if len(indices) == len(padded) else X[padded]
         else:
