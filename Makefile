@@ -9,6 +9,9 @@ GPU_TESTS = tests/devices/test_kernel.py tests/devices/test_gpu_settings.py
 SHELL = bash
 .SHELLFLAGS = -o pipefail -c
 
+# Installs skip the bytecode of what is never imported, so each test's process must not redo the rest.
+unexport PYTHONDONTWRITEBYTECODE
+
 NATIVE = $(wildcard jaxsvm/native/*.cc)
 BUILD = pyproject.toml setup.py $(NATIVE) jaxsvm/native/block.h
 XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/include

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -124,7 +125,7 @@ def _padded(indices: np.ndarray, most: int) -> np.ndarray:
 def on_padded(function: Callable[..., Any], scores: np.ndarray, *more: np.ndarray) -> np.ndarray:
     """`function` of arrays with an entry for each row, since a vote is compiled for each length."""
     count = len(scores)
-    rows = _padded(np.arange(count), _most_rows(scores.shape[1]))
+    rows = _padded(np.arange(count), _most_rows(math.prod(scores.shape[1:])))
     arrays = (array if len(rows) == count else array[rows] for array in (scores, *more))
     return np.asarray(function(*arrays))[:count]
 

@@ -32,7 +32,9 @@ def test_the_error_is_within_its_bound(form):
         scale = 10 ** random.uniform(-6, 6)
         X = scale * (random.standard_t(4, (600, 8)) + 1000 * (seed % 2))
         if form == "sparse":
-            X = scale * sparse.random_array((600, 900), density=0.02, format="csr", rng=random)
+            X = scale * sparse.random_array(
+                (600, 900), density=0.02, format="csr", random_state=random
+            )
         sigma = scale * 10 ** random.uniform(0, 1, 8 if form == "widths" else None)
         # Of one sign, so that errors add up, or of both, so that the sum cancels.
         coef = 10 ** random.uniform(-3, 3, 600) * random.choice([1, 1 - seed % 3], 600)

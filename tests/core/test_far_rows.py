@@ -53,7 +53,7 @@ def test_kernel_values_keep_two_thirds_of_their_digits(name, dtype):
 
 @pytest.mark.parametrize(("name", "width"), [("rbf", 600), ("rbf", 9000), ("exponential", 600)])
 def test_sparse_rows(name, width):
-    rows = sparse.random_array((150, width), density=2 / width + 0.002, rng=0).toarray()
+    rows = sparse.random_array((150, width), density=2 / width + 0.002, random_state=0).toarray()
     rows[::3, 0] += 1e9
     rows[:2, 1] = 1e200
     kept = rows[:, rows.any(axis=0)]

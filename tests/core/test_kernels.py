@@ -60,7 +60,7 @@ def test_rbf_is_right_to_its_last_digits(dtype):
 @pytest.mark.parametrize("width", [600, 4000])
 @pytest.mark.parametrize("name", ["polynomial", "exponential", "laplacian"])
 def test_wide_sparse_rows_equal_their_dense_form(name, width):
-    X = sparse.random_array((40, width), density=0.01, rng=0, format="lil")
+    X = sparse.random_array((40, width), density=0.01, random_state=0, format="lil")
     X[0, ::3], X[1] = 0.1, 0  # a long row and an empty one
     kernel, formula = ALL[name]
     assert_allclose(kernel(X, X[:25]), formula(X.toarray(), X[:25].toarray()), atol=1e-12)

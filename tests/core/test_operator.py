@@ -31,7 +31,7 @@ def problem(name, seed):
     if name == "far rows":
         X[::50, 0] = 999_999_999
     if name == "sparse":
-        X = sparse.random_array((650, 3000), density=0.005, format="csr", rng=generator)
+        X = sparse.random_array((650, 3000), density=0.005, format="csr", random_state=generator)
     widths = generator.uniform(0.5, 2, 3)
     kernel = {"own": Cauchy(2.0), "widths": kernels.Laplacian(widths), "linear": kernels.Linear()}
     kernel = kernel.get(name, kernels.RBF(widths if name == "far rows" else 2.0))

@@ -26,14 +26,14 @@ def test_compiled_code_is_released():
 import jax, numpy as np
 from jaxsvm import kernels
 from jaxsvm.runtime import process
-process.MOST_MAPS, counts, kernel = 30, [], kernels.Linear()
+process.MOST_MAPS, counts, kernel = 30, [], kernels.Polynomial(2)
 traces = []
 own = jax.jit(lambda x: traces.append(x) or x + 1)
 for n in range(1, 61):
     assert own(1) == 2 and len(traces) == 1, "the caller's own program was dropped"
     X = np.ones((n, 2))
     call = jax.jit(lambda X: kernel(X, X)) if n > 40 else lambda X: kernel(X, X)
-    assert np.sum(np.asarray(call(X))) == 2 * n * n
+    assert np.sum(np.asarray(call(X))) == 9 * n * n
     counts.append(open("/proc/self/maps").read().count("\\n"))
 steps = np.diff(counts[5:])
 assert (steps < -15).sum() >= 2 and max(counts[30:]) < max(counts[:30]) + 20, counts

@@ -79,7 +79,7 @@ def test_a_scatter_adds_one_value_at_each_place(is_sorted):
 
 
 def test_a_sparse_fit_matches_libsvm_and_repeats_exactly():
-    rows = sparse.random_array((256, 4000), density=0.03, format="csr", rng=0)
+    rows = sparse.random_array((256, 4000), density=0.03, format="csr", random_state=0)
     labels = np.resize(Y, 256)
     first, second = (jaxsvm.SVC(tol=1e-6).fit(rows, labels) for _ in range(2))
     assert (first.dual_coef_ != second.dual_coef_).nnz == 0

@@ -31,7 +31,7 @@ def primal_fits(mesh, own=slice(None)):
     """The scores of models whose host has only its `own` rows, which are sorted by class."""
     order = np.argsort(Y, kind="stable")[:127]
     rows, labels, queries = X[order], np.where(Y[order] > 0, "yes", "no"), order % 5
-    wide = sparse.random_array((127, 3000), density=0.01, format="csr", rng=0)
+    wide = sparse.random_array((127, 3000), density=0.01, format="csr", random_state=0)
     shared = {"tol": 1e-10, "device": mesh}
     linear = jaxsvm.LinearSVC(class_weight="balanced", **shared).fit(wide[own], labels[own])
     curved = jaxsvm.NystromSVC(n_landmarks=20, **shared).fit(rows[own], labels[own])

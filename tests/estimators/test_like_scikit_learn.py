@@ -197,7 +197,7 @@ def test_under_joblib(backend):
 def test_many_wide_sparse_rows_of_three_classes():
     """Too many rows for one stored matrix, so each pair prepares its own."""
     generator, y = np.random.default_rng(0), np.arange(2100) % 3
-    noise = sparse.random_array((2100, 3000), density=0.004, format="csr", rng=generator)
+    noise = sparse.random_array((2100, 3000), density=0.004, format="csr", random_state=generator)
     X = sparse.hstack([sparse.csr_array(np.eye(3)[y] * generator.random((2100, 1))), noise], "csr")
     shared = {"gamma": 0.2, "tol": 1e-6, "decision_function_shape": "ovo", "break_ties": False}
     ours, peer = (m.SVC(**shared).fit(X, y) for m in (jaxsvm, sklearn.svm))
