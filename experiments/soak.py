@@ -70,7 +70,7 @@ def _usage() -> tuple[int, float]:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m experiments.soak")
-    parser.add_argument("--jobs", type=int, default=3000)
+    parser.add_argument("--jobs", type=int, default=15_000)
     parser.add_argument(
         "--maps",
         type=int,
