@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 TESTS ?= tests
-GPU_TESTS = tests/devices/test_kernel.py tests/devices/test_gpu_settings.py
+CORE_TESTS = $(addprefix tests/, native/test_native.py runtime rows kernels gram solvers test_implicit.py primal batch test_agreement.py)
+GPU_TESTS = tests/native/test_gpu.py tests/devices/test_gpu_settings.py
 
 # So that `tee` does not hide a failure.
 SHELL = bash
@@ -31,7 +32,7 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-oldest/floors.txt
 	.venv-oldest/bin/python -m pip install --quiet --no-compile --editable . pytest -r .venv-oldest/floors.txt
-	.venv-oldest/bin/python -m pytest tests/core tests/test_agreement.py
+	.venv-oldest/bin/python -m pytest $(CORE_TESTS)
 
 # On a machine with an NVIDIA GPU. DATA is a folder of the benchmarks' sets, and may be left out.
 gpu: $(VENV)/installed-dev
@@ -61,7 +62,7 @@ sanitize: $(VENV)/installed-dev
 		$(NATIVE) -o build/sanitized/jaxsvm/native/_solvers.abi3.so
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest --capture=sys tests/core/test_native.py tests/core/test_distances.py
+		$(abspath $(BIN))/python -m pytest --capture=sys tests/native/test_native.py tests/rows/test_distances.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

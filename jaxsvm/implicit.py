@@ -17,31 +17,27 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
+from jaxsvm.gram.matrices import stored
+from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.problem.gram import stored
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.control import (
-    bookkeeping,
-    choose,
-    compiled,
-    is_traced,
-    one_at_a_time,
-    throughout_batch,
-    xp,
-)
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.arrays import in_library_of, in_one_library, is_traced, namespace
+from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
+from jaxsvm.runtime.control import choose, one_at_a_time, throughout_batch
 from jaxsvm.solvers import blocks, conjugate_gradients
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
 
 T = TypeVar("T")
+Tree = TypeVar("Tree")
 
 # The capacities of dense system that may be needed. Past the largest block, conjugate gradients
 # take over, with a preconditioner of that capacity or with None.
-Rungs = tuple[int | None, ...]
+Capacities = tuple[int | None, ...]
 Solve = Callable[..., Solution]
 
 
@@ -58,7 +54,7 @@ class ActiveSet(NamedTuple):
         return self.bias_weights > 0
 
 
-@bookkeeping()
+@compiled_unless_numpy
 def active_set(constraints: Constraints, beta: Array, residual: Array) -> ActiveSet:
     weights = constraints.bias_weights(beta, residual)
     return ActiveSet(constraints.free(beta), beta == constraints.upper, beta != 0, weights)
@@ -72,19 +68,19 @@ def conditions(qp: QP, beta: Array, active: ActiveSet, rows: Array) -> tuple[Arr
     return point, residual, totals - qp.constraints.group_sums(point)
 
 
-@bookkeeping("rungs")
 def restore(
-    qp: QP, active: ActiveSet, residual: Array, lacking: Array, rungs: Rungs
+    qp: QP, active: ActiveSet, residual: Array, lacking: Array, capacities: Capacities
 ) -> tuple[Array, Array]:
     """The (step, b) with Q · step + b = residual on the free variables, and Σ step = lacking."""
+    xp = namespace(qp.linear)
     constraints, weights = qp.constraints, active.bias_weights
     step = weights * constraints.spread(lacking)
-    step += _invert(qp, active.free, residual - qp.quick_product(step, active.free), rungs)
+    step += _invert(qp, active.free, residual - qp.quick_product(step, active.free), capacities)
     left = residual - qp.quick_product(step, active.sets_bias)
     return step, constraints.group_sums(xp.where(active.sets_bias, weights * left, 0))
 
 
-def rungs_for(qp: QP, free: Array) -> Rungs:
+def capacities_for(qp: QP, free: Array) -> Capacities:
     """Just one, if it is known how many variables are free."""
     capacities = blocks.capacities(qp)
     if is_traced(free):
@@ -94,38 +90,39 @@ def rungs_for(qp: QP, free: Array) -> Rungs:
     return (next((size for size in capacities if size >= count), factorised),)
 
 
-def differentiable(solve: Solve, stores: bool, qp: QP, *arguments: Any) -> Solution:
+def differentiable(solve: Solve, stores: bool, qp: QP, *arguments: object) -> Solution:
     """`solve(qp, *arguments)`, with β and the bias differentiable in all that the QP holds.
 
     `stores` says whether the Gram matrix may be held whole.
     """
-    if not is_traced(qp):  # attaching a derivative to known values would only slow a small solve
+    if qp.engine.on_host or not is_traced(qp):  # there is no derivative to attach
         return solve(qp, *arguments)
     return _with_derivative(solve, stores, qp, *arguments)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: Any) -> Solution:
+def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: object) -> Solution:
     return solve(qp, *arguments)
 
 
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
-    qp, start, goal = primals
+    qp, start, rule = primals
     # One variable on the wrong side of its bound gives the slope of another smooth piece.
-    solution = differentiable(solve, stores, qp, start, goal._replace(settles=np.True_))
-    active = active_set(*lax.stop_gradient((qp.constraints, solution.beta, solution.residual)))
+    solution = differentiable(solve, stores, qp, start, rule._replace(settles=np.array(True)))
+    at_solution = lax.stop_gradient((qp.constraints, solution.beta, solution.residual))
+    active = active_set(*in_one_library(at_solution))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
-    in_place = stores and backends.current().is_native
-    rungs = (qp.size,) if in_place else rungs_for(qp, active.free)
-    beta, bias = _tangent(qp, solution, active, changes, rungs, in_place)
+    in_place = stores and qp.engine.is_native
+    capacities = (qp.size,) if in_place else capacities_for(qp, active.free)
+    beta, bias = _tangent(qp, solution, active, changes, capacities, in_place)
     zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), solution)
     return solution, zeros._replace(beta=beta, bias=bias)
 
 
 def partial_jvp(
-    function: Callable[[Any], T], tree: Any, changes: list[Array | None]
+    function: Callable[[Tree], T], tree: Tree, changes: list[Array | None]
 ) -> tuple[T, T]:
     """`jax.jvp` in those leaves of `tree` whose entry in `changes` is not None."""
     leaves, structure = jax.tree.flatten(tree)
@@ -139,13 +136,13 @@ def partial_jvp(
     return jax.jvp(of_varying, [leaves[k] for k in varying], [changes[k] for k in varying])
 
 
-@compiled("rungs", "stores")
+@compiled("capacities", "stores")
 def _tangent(
     qp: QP,
     solution: Solution,
     active: ActiveSet,
     changes: list[Array | None],
-    rungs: Rungs,
+    capacities: Capacities,
     stores: bool,
 ) -> tuple[Array, Array]:
     """(dβ, db), linear in `changes`, the tangents of the QP's leaves."""
@@ -161,9 +158,9 @@ def _tangent(
     def solve_one(qp: QP, active: ActiveSet, right: Array) -> Array:
         qp = qp._replace(gram=stored(qp.gram)) if stores else qp
         residual, lacking = jnp.split(right, [qp.size])
-        return jnp.concatenate(restore(qp, active, residual, lacking, rungs=rungs))
+        return jnp.concatenate(restore(qp, active, residual, lacking, capacities=capacities))
 
-    def solve(_: Any, right: Array) -> Array:
+    def solve(_: object, right: Array) -> Array:
         return one_at_a_time(solve_one, qp, active, right)
 
     unknowns = lax.custom_linear_solve(system, jnp.concatenate(upset), solve, symmetric=True)
@@ -175,8 +172,10 @@ def _tangent(
     return validity * (with_bounds + step) + spoiled, validity * bias + spoiled
 
 
-def _invert(qp: QP, free: Array, right: Array, rungs: Rungs) -> Array:
+def _invert(qp: QP, free: Array, right: Array, capacities: Capacities) -> Array:
     """The move of the free variables that keeps each sum, and whose product is right + a bias."""
+
+    xp = namespace(qp.linear)
 
     def dense(capacity: int) -> Array:
         zeros, unused = xp.zeros_like(right), (xp.zeros_like(qp.unit), xp.int32(0), xp.array(False))
@@ -184,11 +183,11 @@ def _invert(qp: QP, free: Array, right: Array, rungs: Rungs) -> Array:
 
     def solve(capacity: int | None) -> Array:
         if capacity is None or capacity > blocks.capacities(qp)[-1]:
-            return conjugate_gradients.solve(qp, free, right, capacity=capacity)
+            return in_library_of(right, conjugate_gradients.solve(qp, free, right, capacity))
         return dense(capacity)
 
-    branches = [functools.partial(solve, size) for size in rungs]
-    if len(rungs) == 1:
+    branches = [functools.partial(solve, size) for size in capacities]
+    if len(capacities) == 1:
         return branches[0]()
-    has_room = throughout_batch(free.sum() <= jnp.array(rungs[:-1], jnp.int32))
+    has_room = throughout_batch(free.sum() <= jnp.array(capacities[:-1], jnp.int32))
     return choose((~has_room).sum(), branches)

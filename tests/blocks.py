@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from jaxsvm.gram.matrices import StoredGram
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.problem.gram import StoredGram
 from jaxsvm.problem.qp import Block
+from jaxsvm.runtime import engines
 from tests.problems import kkt_violation, rbf
 
 
@@ -20,7 +21,7 @@ def random_block(seed, n_rows=37, n_groups=1, copies=1, ridge=0.0, dtype=np.floa
     vectors = (np.full(size, ridge), lower, upper, beta, generator.normal(size=size))
     ridge, lower, upper, beta, residual = (vector.astype(dtype) for vector in vectors)
     constraints = Constraints(lower, upper, groups, (groups * beta).sum(axis=1))
-    return Block(StoredGram(K.diagonal(), K), ridge, constraints, beta, residual)
+    return Block(StoredGram(K.diagonal(), K), ridge, constraints, beta, residual, engines.PLAIN)
 
 
 def Q_of(block):

@@ -4,6 +4,7 @@ The problems vary in scale, offset, far values, weights and class balance. Each 
 that a path is compiled once. The truth does not depend on jaxsvm, nor so on the version of JAX.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from sklearn.base import clone
 
 import jaxsvm
 from jaxsvm import kernels
-from jaxsvm.problem.formulations import NuSVC, OneClass
+from jaxsvm.problem.formulations import NuClassification, OneClass
 from jaxsvm.runtime import backends
 from tests.problems import FEATURES, ROWS, central_differences, rbf
 
@@ -99,15 +100,17 @@ def test_an_exact_fit_is_libsvms_eagerly_and_under_jit_and_vmap(name):
 @pytest.mark.parametrize("backend", [backends.CPU, backends.GPU_LOOP], ids=["no C++", "a GPU's"])
 @pytest.mark.parametrize("name", ["SVC", "NuSVR"])
 def test_other_settings_give_the_native_solvers_scores(name, backend):
+    scores = partial(exact_scores, name)
+    scores = scores if backend.is_cpu else jax.jit(scores)  # a GPU's own engine is for XLA
     for seed in range(6, 12):
         expected = exact_scores(name, generated(seed))
         with backends.impose(backend):
-            assert_same_scores(exact_scores(name, generated(seed)), expected, 1e-4, seed)
+            assert_same_scores(scores(generated(seed)), expected, 1e-4, seed)
 
 
 def test_jit_tells_formulations_with_the_same_fields_apart():
-    assert jax.tree.structure(NuSVC(0.5)) != jax.tree.structure(OneClass(0.5))
-    assert jax.tree.structure(NuSVC(0.5)) == jax.tree.structure(NuSVC(0.1))
+    assert jax.tree.structure(NuClassification(0.5)) != jax.tree.structure(OneClass(0.5))
+    assert jax.tree.structure(NuClassification(0.5)) == jax.tree.structure(NuClassification(0.1))
 
 
 LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]

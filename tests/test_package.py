@@ -7,8 +7,8 @@ import jaxsvm
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """
-native runtime rows kernels problem solvers implicit primal models selection estimators
-onnx_graph preprocessing io plot cli
+kernel_names native runtime rows kernels gram problem solvers implicit primal solve models batch
+fitting selection storage estimators evaluation onnx_graph preprocessing io plot cli
 """
 
 
@@ -60,3 +60,11 @@ assert jaxsvm.TunedSVC(max_steps=1).fit(*classes()).score(*classes()) > 0.7
 assert not {"sklearn.metrics", "scipy.stats"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+
+
+def test_no_two_classes_share_a_name():
+    trees = (
+        ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "jaxsvm").rglob("*.py")
+    )
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert [name for name in set(names) if names.count(name) > 1] == []

@@ -20,12 +20,12 @@ SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
         [("mnist5k", None, 10), ("a9a", 32_561, 1), ("ijcnn1", None, 10), ("cod_rna", 50_000, 1)],
     ),
     "copies merged": (
-        "jaxsvm.estimators.shortcuts.FEWEST_COPIES",
+        "jaxsvm.fitting.copies.FEWEST_COPIES",
         [("w8a", 30_000, 10), ("a9a", 32_561, 1)],
     ),
-    "pairs' growing sets": ("jaxsvm.models.runner.WHOLE_NARROW", [("pendigits", None, 10)]),
+    "pairs' growing sets": ("jaxsvm.batch.in_numpy.WHOLE_NARROW", [("pendigits", None, 10)]),
     "float32 in `predict`": (
-        "jaxsvm.estimators.prediction.MUCH_WORK",
+        "jaxsvm.models.prediction.MUCH_WORK",
         [("mnist5k", None, 10), ("covtype20k", None, 10), ("cod_rna", 50_000, 1)],
     ),
 }

@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 import warnings
-from typing import Any
 
 from jaxsvm.cli import cache
 from jaxsvm.cli.arguments import parse
@@ -45,6 +44,6 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     if not cache.heal(str(message)):
         print(f"warning: {message}", file=sys.stderr)

@@ -5,10 +5,10 @@ import math
 from typing import Any
 
 from jaxsvm import __version__
+from jaxsvm.kernel_names import COMPUTED, KERNELS, WITH_WIDTHS, kernels_with
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
 
 TYPES = ("svc", "nu-svc", "svr", "nu-svr", "one-class", "rank")
-KERNELS = ("rbf", "linear", "poly", "sigmoid", "laplacian", "exponential")
 # The types or kernels that each flag belongs to.
 _CLASSIFIERS = ("svc", "nu-svc")
 _FOR_TYPES = {
@@ -25,12 +25,10 @@ _FOR_TYPES = {
     "plot": TYPES[:5],
 }
 _FOR_KERNELS = {
-    "gamma": tuple(kernel for kernel in KERNELS if kernel != "linear"),
-    "sigma": ("rbf", "exponential"),
-    "landmarks": (*(kernel for kernel in KERNELS if kernel != "linear"), "auto"),
-    "degree": ("poly",),
-    "coef0": ("poly", "sigmoid"),
-    "per_feature": ("rbf", "laplacian", "exponential", "auto"),
+    **{argument: kernels_with(argument) for argument in ("gamma", "degree", "coef0")},
+    "sigma": tuple(name for name, kernel in KERNELS.items() if kernel.has_sigma),
+    "landmarks": (*kernels_with("gamma"), "auto"),
+    "per_feature": (*WITH_WIDTHS, "auto"),
 }
 _EXAMPLES = {
     "tune": (
@@ -76,7 +74,7 @@ def _fraction(text: str) -> float:
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         import jax
 
         from jaxsvm import native
@@ -126,7 +124,7 @@ def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("model").add_argument
     types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr", "rank")}[command]
     add("--type", choices=types, default="svc", type=str.lower, help="svc by default")
-    families = (*KERNELS, "auto") if command == "tune" else KERNELS
+    families = (*COMPUTED, "auto") if command == "tune" else COMPUTED
     add("--kernel", choices=families, type=str.lower, help="rbf by default, or linear to rank")
     if command != "tune":
         kind, note = (

@@ -8,6 +8,8 @@ import stat
 import warnings
 from pathlib import Path
 
+import platformdirs
+
 # A run of a new size adds about a megabyte.
 MAX_BYTES = 256 * 2**20
 # JAX's names for a compiled function, and for what it has measured on a GPU.
@@ -29,8 +31,7 @@ def keep_compilations() -> None:
 
 def own_folder() -> Path | None:
     """The cache, unless others could put code in it, which JAX would run."""
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(root) / "jaxsvm"
+    folder = platformdirs.user_cache_path("jaxsvm", appauthor=False)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()

@@ -8,18 +8,17 @@ import re
 import sys
 import warnings
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 
+from jaxsvm import evaluation
 from jaxsvm.cli.estimators import FOR_COMMAND
-from jaxsvm.cli.importances import importances
 from jaxsvm.cli.screen import as_table, printable
-from jaxsvm.cli.summary import summarise
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset, FileSchema, Schema
@@ -28,9 +27,9 @@ from jaxsvm.io.libsvm_model import is_libsvm_model, read_indexed_model
 from jaxsvm.io.libsvm_rows import read_rows
 from jaxsvm.io.onnx import write_onnx
 from jaxsvm.io.saving import load, write_model
-from jaxsvm.models.multiclass import MAX_CLASSES
+from jaxsvm.models.pairs import MAX_CLASSES
 from jaxsvm.preprocessing.remarks import Remarks
-from jaxsvm.rows.matrix import stacked_rows
+from jaxsvm.rows.matrix import Table, stacked_rows
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 _FORMULA = re.compile(r'(?:^|[,;])"*(?=[=+@-].| +[=@].)')
@@ -76,12 +75,17 @@ def _train(options: Namespace) -> None:
     arrays = {name: _arguments(options, schema, part) for name, part in parts.items()}
 
     X, y, *_ = arrays["train"]
-    estimator = FOR_COMMAND[options.command](options, X, y).fit(*arrays["train"])
+    estimator = FOR_COMMAND[options.command](options, y).fit(*arrays["train"])
     svm = getattr(estimator, "best_estimator_", estimator)
     if options.probability and not svm.probability:
         svm.set_params(probability=True, warm_start=True).fit(X, y)
-    result = summarise(options, estimator, arrays)
-    result["importances"] = importances(svm, X, schema.sources, options.seed)
+    scoring = getattr(options, "scoring", None) or (
+        "balanced_accuracy" if options.balanced else None
+    )
+    result = {"type": options.type} | evaluation.report(
+        estimator, *arrays.values(), scoring=scoring
+    )
+    result["importances"] = evaluation.importances(svm, X, schema.sources, options.seed)
     if options.refit:
         svm = _refitted(estimator, *zip(*arrays.values(), strict=True))
         result["n_refit"] = result["n_train"] + result["n_test"]
@@ -94,7 +98,7 @@ def _train(options: Namespace) -> None:
             from jaxsvm.cli.figures import draw
 
             image = drafts.enter_context(replacing(options.plot))
-            draw(options, getattr(estimator, "tuner", estimator), X, y, schema.feature_names, image)
+            draw(options, estimator, X, y, schema.feature_names, image)
         print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
     if result.get("beats_baseline") is False:
         _tell((_no_better(options),))
@@ -106,12 +110,17 @@ def _arguments(options: Namespace, schema: Schema, part: Dataset) -> tuple[Any, 
     return X, part.labels, *[part.queries] * (options.type == "rank")
 
 
-def _refitted(estimator: Any, matrices: Any, labels: Any, queries: Any = ()) -> Any:
+def _refitted(
+    estimator: BaseEstimator,
+    matrices: Sequence[Table],
+    labels: Sequence[Any],
+    queries: Sequence[np.ndarray] = (),
+) -> BaseEstimator:
     """On all the rows, with the tested model's preprocessing, parameters and threshold."""
     X = stacked_rows(matrices)
     y = None if any(part is None for part in labels) else np.concatenate(labels)
-    if hasattr(estimator, "_refitted"):
-        return estimator._refitted(X, y)
+    if hasattr(estimator, "refitted"):
+        return estimator.refitted(X, y)
     svm = clone(getattr(estimator, "best_estimator_", estimator))
     if not queries:
         return svm.fit(X, y)
@@ -175,17 +184,13 @@ def _with_checked_labels(options: Namespace, data: Dataset, path: str) -> Datase
 def _split(options: Namespace, data: Dataset) -> dict[str, Dataset]:
     if options.test:
         return {"train": data}
-    # Whole queries are held out, or else rows.
-    units = np.arange(data.features.shape[0])
-    units = pd.factorize(data.queries)[0] if options.type == "rank" else units
-    count, is_stratified = units.max() + 1, options.type.endswith("svc")
-    strata: Any = data.labels if is_stratified else np.zeros(count)
-    order, held = np.random.default_rng(options.seed).permutation(count), np.zeros(count, bool)
-    for stratum in np.unique(strata):
-        members = order[strata[order] == stratum]
-        # Rounded down, so that every class keeps a row to train on.
-        held[members[: int(options.test_fraction * len(members))]] = True
-    held = held[units]
+    held = evaluation.hold_out(
+        data.features.shape[0],
+        options.test_fraction,
+        classes=data.labels if options.type.endswith("svc") else None,
+        groups=data.queries if options.type == "rank" else None,
+        seed=options.seed,
+    )
     return {"train": data.take(~held)} | ({"test": data.take(held)} if held.any() else {})
 
 
@@ -198,7 +203,7 @@ def _export(options: Namespace) -> None:
     )
 
 
-def _model_and_rows(options: Namespace) -> tuple[Any, Any, dict[str, str]]:
+def _model_and_rows(options: Namespace) -> tuple[BaseEstimator, Table, dict[str, str]]:
     """The estimator, its input, and how its classes were typed."""
     if is_libsvm_model(options.model):
         svm, first_index = read_indexed_model(options.model)

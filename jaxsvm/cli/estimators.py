@@ -4,11 +4,10 @@ from argparse import Namespace
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import jaxsvm
-from jaxsvm.cli.landmarks import OnSample
-from jaxsvm.cli.ranking import RankSearch
 
 CLASSES = {
     "svc": "SVC",
@@ -47,7 +46,7 @@ def _gammas(options: Namespace) -> Any:
         )
 
 
-def _in_targets_units(options: Namespace, y: Any) -> dict[str, float]:
+def _in_targets_units(options: Namespace, y: np.ndarray) -> dict[str, float]:
     """LIBSVM's defaults, as if a regression's targets were standardised."""
     if not options.type.endswith("svr"):
         return {}
@@ -55,20 +54,25 @@ def _in_targets_units(options: Namespace, y: Any) -> dict[str, float]:
     return {"C": spread} | ({"epsilon": 0.1 * spread} if options.type == "svr" else {})
 
 
-def _in_primal(options: Namespace, y: Any) -> Any:
+def _landmarks(options: Namespace) -> dict[str, Any]:
+    return {"n_landmarks": options.landmarks} if options.landmarks else {}
+
+
+def _in_primal(options: Namespace, y: np.ndarray) -> BaseEstimator:
     """A ranking, or a model on landmarks. Their losses are squared, so C has no unit."""
     kind = {"svc": jaxsvm.NystromSVC, "svr": jaxsvm.NystromSVR, "rank": jaxsvm.RankSVM}[
         options.type
     ]
-    arguments = (
+    arguments: dict[str, Any] = (
         _in_targets_units(options, y) | {"C": 1.0} | _given(options, "C", "epsilon", "coef0")
     )
     del arguments["solver"]
-    arguments |= {"n_landmarks": options.landmarks} if options.landmarks else {}
-    return kind(kernel=options.kernel, random_state=options.seed, **arguments)
+    return kind(
+        kernel=options.kernel, random_state=options.seed, **arguments, **_landmarks(options)
+    )
 
 
-def for_fit(options: Namespace, X: Any, y: Any) -> Any:
+def for_fit(options: Namespace, y: np.ndarray) -> BaseEstimator:
     kernel = _kernel(options.kernel, _gammas(options))
     if options.type == "rank" or options.landmarks:
         return _in_primal(options, y).set_params(**kernel)
@@ -78,18 +82,15 @@ def for_fit(options: Namespace, X: Any, y: Any) -> Any:
     return getattr(jaxsvm, CLASSES[options.type])(**arguments)
 
 
-def for_tune(options: Namespace, X: Any, y: Any) -> Any:
+def for_tune(options: Namespace, y: np.ndarray) -> BaseEstimator:
+    arguments = _given(options, "cv", "per_feature", "scoring") | _landmarks(options)
     if options.type == "rank":
-        return RankSearch(
-            _in_primal(options, y).set_params(max_time=None), options.cv, options.max_time
-        )
-    tuned = jaxsvm.TunedSVC if options.type == "svc" else jaxsvm.TunedSVR
-    arguments = _given(options, "cv", "per_feature", "scoring")
-    tuner = tuned(options.kernel, random_state=options.seed, **arguments)
-    return OnSample(tuner, options.landmarks) if options.landmarks else tuner
+        del arguments["solver"]
+    tuned = {"svc": "TunedSVC", "svr": "TunedSVR", "rank": "TunedRankSVM"}[options.type]
+    return getattr(jaxsvm, tuned)(options.kernel, random_state=options.seed, **arguments)
 
 
-def axes_of_sweep(options: Namespace, y: Any) -> tuple[str, list[float], list[Any]]:
+def axes_of_sweep(options: Namespace, y: np.ndarray) -> tuple[str, list[float], list[Any]]:
     """The name and values of C or ν, and the values of γ."""
     gammas = [None] if options.kernel == "linear" else sorted(_gammas(options) or GAMMA_GRID)
     if options.type == "nu-svc":
@@ -100,7 +101,7 @@ def axes_of_sweep(options: Namespace, y: Any) -> tuple[str, list[float], list[An
     return "C", options.C or [unit * C for C in C_GRID], gammas
 
 
-def for_sweep(options: Namespace, X: Any, y: Any) -> Any:
+def for_sweep(options: Namespace, y: np.ndarray) -> BaseEstimator:
     name, values, gammas = axes_of_sweep(options, y)
     shared = {name: values} | ({"nu": options.nu} if options.nu else {})
     kernel_grids = (_kernel(options.kernel, gamma) for gamma in gammas)

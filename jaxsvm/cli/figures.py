@@ -6,15 +6,19 @@ from typing import Any, BinaryIO
 
 import jax
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from sklearn.base import BaseEstimator
 
 import jaxsvm
 from jaxsvm import kernels, plot
 from jaxsvm.cli.estimators import axes_of_sweep
-from jaxsvm.estimators.labels import encode
-from jaxsvm.estimators.search import FIRST_SAMPLE
-from jaxsvm.estimators.training import Training
+from jaxsvm.estimators.inputs import encode_labels
+from jaxsvm.fitting.training import Training
+from jaxsvm.rows.matrix import Table
+from jaxsvm.rows.sampling import Shuffle
+from jaxsvm.selection.search import FIRST_SAMPLE
 
 # Points on each side of the surface behind a descent.
 SURFACE_POINTS = 7
@@ -28,7 +32,12 @@ def image_format(path: str) -> str:
 
 
 def draw(
-    options: Namespace, estimator: Any, X: Any, y: Any, feature_names: list[str], file: BinaryIO
+    options: Namespace,
+    estimator: BaseEstimator,
+    X: Table,
+    y: np.ndarray,
+    feature_names: list[str],
+    file: BinaryIO,
 ) -> None:
     has_surface = options.command == "tune" and options.kernel == "rbf" and not options.scoring
     has_widths = hasattr(estimator, "feature_importances_")
@@ -52,7 +61,7 @@ def draw(
     figure.savefig(file, format=image_format(options.plot), dpi=130)
 
 
-def _draw_sweep(options: Namespace, search: Any, y: Any, ax: Any) -> None:
+def _draw_sweep(options: Namespace, search: BaseEstimator, y: np.ndarray, ax: Axes) -> None:
     name, values, gammas = axes_of_sweep(options, y)
     scores = search.cv_results_["mean_test_score"].reshape(len(gammas), len(values), -1)
     errors, rows = 1 - scores.max(axis=2), [gamma or 1 for gamma in gammas]
@@ -65,15 +74,19 @@ def _draw_sweep(options: Namespace, search: Any, y: Any, ax: Any) -> None:
         ax.tick_params(axis="y", which="both", left=False, labelleft=False)
 
 
-def _surface(options: Namespace, tuned: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
+def _surface(
+    options: Namespace, tuned: BaseEstimator, X: Table, y: np.ndarray
+) -> tuple[Any, Any, Any]:
     """The tuner's loss on a grid about the points that it tried, on a sample of the rows."""
     tried = np.array([(r["C"], r["sigma"]) for r in tuned.history_ if np.ndim(r["sigma"]) == 0])
     C, sigmas = np.geomspace(tried.min(axis=0) / 2, tried.max(axis=0) * 2, SURFACE_POINTS).T
     weights = np.zeros(len(y))
-    weights[np.random.default_rng(options.seed).permutation(len(y))[:FIRST_SAMPLE]] = 1
+    weights[
+        Shuffle.of(y if options.type == "svc" else weights, options.seed).first(FIRST_SAMPLE)
+    ] = 1
     problem: dict[str, Any] = {"epsilon": tuned.best_params_.get("epsilon")}
     if options.type == "svc":
-        classes, _, y, weights = encode(y, weights, tuned.class_weight)
+        classes, _, y, weights = encode_labels(y, weights, tuned.class_weight)
         problem["n_classes"] = len(classes)
     _, X, y, weights, _ = Training.of(kernels.RBF(1.0), X, y, weights)
     with jax.enable_x64(True):

@@ -1,55 +1,31 @@
 """`LinearSVC` and `LinearSVR`, on the primal solver."""
 
-from typing import Any, ClassVar, Self
+from typing import Self
 
 from scipy import sparse
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm.estimators.base import POSITIVE
-from jaxsvm.estimators.primal import Classifier, Primal, Regressor
-from jaxsvm.estimators.training import keep_arguments, tidy
-
-_SHARED = {
-    **Primal._parameter_constraints,
-    "fit_intercept": ["boolean"],
-    "intercept_scaling": POSITIVE,
-    # These choose among LIBLINEAR's routes to one optimum, so they do nothing here.
-    "dual": ["boolean", StrOptions({"auto"})],
-    "random_state": ["random_state"],
-}
+from jaxsvm.estimators.arguments import POSITIVE, among, argument
+from jaxsvm.estimators.primal import Primal, PrimalClassifier, PrimalRegressor
+from jaxsvm.primal.linear import CLASS_LOSSES
+from jaxsvm.rows.matrix import tidy
 
 
-class LinearSVC(Classifier):
+class _Liblinear(Primal):
+    tol: float = argument(1e-4, POSITIVE)
+    verbose: int = argument(0, "verbose")
+    fit_intercept: bool = argument(True, "boolean")
+    intercept_scaling: float = argument(1, POSITIVE)
+    # This and `random_state` choose among LIBLINEAR's routes to one optimum, so are not needed.
+    dual: bool | str = argument("auto", "boolean", among("auto"))
+
+
+class LinearSVC(_Liblinear, PrimalClassifier):
     """A linear classifier, in place of scikit-learn's `LinearSVC`."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_SHARED,
-        **Classifier._parameter_constraints,
-        "penalty": [StrOptions({"l1", "l2"})],
-        "multi_class": [StrOptions({"ovr", "crammer_singer"})],
-    }
-
-    def __init__(
-        self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        *,
-        dual: bool | str = "auto",
-        tol: float = 1e-4,
-        C: float = 1.0,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int = 1000,
-        max_time: float | None = None,
-        device: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_arguments(self, locals())
+    penalty: str = argument("l2", among("l1", "l2"), kw_only=False)
+    loss: str = argument("squared_hinge", among(*CLASS_LOSSES), kw_only=False)
+    multi_class: str = argument("ovr", among("ovr", "crammer_singer"))
 
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix."""
@@ -64,26 +40,5 @@ class LinearSVC(Classifier):
         return self
 
 
-class LinearSVR(Regressor):
+class LinearSVR(_Liblinear, PrimalRegressor):
     """A linear regression, in place of scikit-learn's `LinearSVR`."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = _SHARED | Regressor._parameter_constraints
-
-    def __init__(
-        self,
-        *,
-        epsilon: float = 0.0,
-        tol: float = 1e-4,
-        C: float = 1.0,
-        loss: str = "epsilon_insensitive",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-        dual: bool | str = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int = 1000,
-        max_time: float | None = None,
-        device: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_arguments(self, locals())

@@ -1,61 +1,32 @@
 """Novelty and outlier detection."""
 
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
+from jax.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from jaxsvm.estimators.base import FRACTION, BaseSVM
-from jaxsvm.estimators.training import Training, keep_arguments
-from jaxsvm.models.fit import fit_one_class
-from jaxsvm.models.model import Model, OutlierDetector
+from jaxsvm.estimators.arguments import FRACTION, argument
+from jaxsvm.estimators.svm import BaseSVM, from_record
 from jaxsvm.problem.formulations import OneClass
+from jaxsvm.rows.matrix import MatrixLike
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):
     """The one-class SVM, in place of scikit-learn's `OneClassSVM`."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **BaseSVM._parameter_constraints,
-        "nu": FRACTION,
-    }
+    nu: float = argument(0.5, FRACTION)
+
     _formulation_class = OneClass
-    _model_class = OutlierDetector
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        nu: float = 0.5,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-        solver: str = "auto",
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_arguments(self, locals())
+    offset_ = from_record(lambda fitted: -fitted.bias)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the region that holds most of X. `y` is ignored."""
         return super().fit(X, None, sample_weight)
 
-    def _targets(self, y: None, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _targets(self, y: object, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.ones_like(weights), weights
-
-    def _solve(self, training: Training, **options: Any) -> Model:
-        kernel, X, _, weights, _ = training
-        return fit_one_class(kernel, X, self.nu, sample_weight=weights, **options)
-
-    def _finish(self, model: Model, training: Training) -> None:
-        self.offset_ = -self.intercept_
 
     def _decisions(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0]
@@ -63,14 +34,14 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         return np.where(scores[:, 0] >= 0, 1, -1)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """A score that is negative for an outlier."""
         return self._evaluate(X, self._decisions)
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: MatrixLike) -> np.ndarray:
         """`decision_function` without its offset."""
         return self.decision_function(X) + self.offset_
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
         return self._evaluate(X, self._predictions)

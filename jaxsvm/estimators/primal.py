@@ -2,36 +2,39 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import RegressorMixin
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm.estimators.base import POSITIVE
-from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
-from jaxsvm.estimators.labels import encode
-from jaxsvm.estimators.outcome import raise_or_warn
-from jaxsvm.estimators.scoring import ScoredByAccuracy
-from jaxsvm.estimators.shares import Share
-from jaxsvm.estimators.training import all_or_nothing, as_targets, check_weights, tidy
-from jaxsvm.models.linear import (
-    CLASS_LOSSES,
-    REGRESSION_LOSSES,
-    in_solvers_form,
-    minimise,
-    solving_on,
-    tube_loss,
+from jaxsvm.estimators.arguments import (
+    CLASS_WEIGHTS,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    among,
+    argument,
 )
+from jaxsvm.estimators.base import Estimator, ScoredByAccuracy
+from jaxsvm.estimators.inputs import ClassWeight, as_targets, check_weights, encode_labels
+from jaxsvm.fitting.outcome import raise_or_warn
+from jaxsvm.kernels import Linear
+from jaxsvm.models.fitted import Fitted
+from jaxsvm.primal.host_rows import HostRows
+from jaxsvm.primal.linear import CLASS_LOSSES, REGRESSION_LOSSES, solve_primal, tube_loss
 from jaxsvm.primal.newton import Loss, Start
 from jaxsvm.primal.terms import CrammerSinger
+from jaxsvm.rows.matrix import MatrixLike, Table, tidy
+from jaxsvm.rows.sampling import Seed
 from jaxsvm.runtime import meshes, threads
-from jaxsvm.solvers.settings import Settings, settings_and_watch
-from jaxsvm.solvers.watch import Watch
+from jaxsvm.runtime.sizes import work_of
+from jaxsvm.solvers.report import Report
+from jaxsvm.solvers.settings import Settings
 
 # Products with Φ that a fit takes, roughly.
 PASSES = 30
@@ -50,47 +53,41 @@ class Problems(NamedTuple):
     penalty: str = "l2"
 
 
-class Primal(OnDevice):
+class Primal(Estimator):
     """f(x) = ⟨coef_, x⟩ + intercept_, unless a subclass has other features."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "C": POSITIVE,
-        "tol": POSITIVE,
-        "verbose": ["verbose"],
-        "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "max_time": [*POSITIVE, None],
-        **PLACEMENT,
-    }
+    C: float = argument(1.0, POSITIVE)
+    max_iter: int = argument(1000, COUNT)
+    random_state: Seed = argument(None, "random_state")
 
     _is_on_path = False  # whether `SweepCV` has it go on from its last fit
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.required = True
+        tags.target_tags.required = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out."""
         return self._fit_with(X, y, sample_weight)
 
-    def _fit_with(self, X: Any, y: Any, per_row: Any) -> Self:
-        self._validate_params()
-        with self._placed(work_of(X, self._cost_of_a_row)), all_or_nothing(self) as draft:
+    def _fit_with(self, X: MatrixLike, y: ArrayLike, per_row: ArrayLike | None) -> Self:
+        self._validate_params()  # `_cost_of_a_row` reads them
+        with self._fitting(work_of(X, self._cost_of_a_row)) as draft:
             validate = partial(draft._validate_training, X, y)
             # The solver shares out its arrays itself, whatever mesh the program has set.
-            with jax.set_mesh(None), solving_on(self._mesh):
-                settings, watch = draft._controls()
-                draft._fit(*Share.read(settings.mesh, validate, per_row), watch)
+            with jax.set_mesh(None):
+                settings = draft._settings()
+                draft._fit(*HostRows.read(settings.mesh, validate, per_row), settings)
             raise_or_warn(draft.report_)
         return self
 
-    def _controls(self) -> tuple[Settings, Watch]:
-        controls: Any = {"max_iter": self.max_iter, "max_time": self.max_time, "mesh": self._mesh}
-        return settings_and_watch("newton", controls | {"verbose": True if self.verbose else None})
+    def _settings(self) -> Settings:
+        return Settings.of("newton", self._controls() | {"max_iter": self.max_iter})
 
-    def _validate_training(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        X, y = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
-        return tidy(X, dense=False), y
+    def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
+        rows, targets = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
+        return tidy(rows), targets
 
     @property
     def _has_landmarks(self) -> bool:
@@ -100,36 +97,37 @@ class Primal(OnDevice):
     def _cost_of_a_row(self) -> int:
         return PASSES * (self.n_landmarks if self._has_landmarks else 1)
 
-    def _fit(self, rows: Share, y: Any, per_row: Any, watch: Watch) -> None:
+    def _fit(
+        self, rows: HostRows, y: np.ndarray, per_row: ArrayLike | None, settings: Settings
+    ) -> None:
         raise NotImplementedError
 
-    def _solve(self, rows: Share, weights: Weights, problems: Problems, watch: Watch) -> None:
+    def _solve(
+        self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
+    ) -> None:
         features = rows.features(self._constant)
-        self.coef_: Any = self._minimise(rows, features, self._constant, problems, watch)
+        self.coef_: Table = self._minimise(features, self._constant, problems, settings)
 
     @property
     def _constant(self) -> float:
         return self.intercept_scaling * self.fit_intercept
 
     def _minimise(
-        self, rows: Share, features: Any, constant: float, problems: Problems, watch: Watch
+        self, features: Any, constant: float, problems: Problems, settings: Settings
     ) -> np.ndarray:
         """The weights of the features. `constant` is the intercept's feature."""
         loss_of, count, penalty = problems
-        goal = Settings("newton", self.max_iter).goal(np.float64(self.tol), 0, np.True_)
-        features, layout = in_solvers_form(features), rows.layout
+        rule = settings.stopping_rule(np.asarray(self.tol, float), 0)
 
-        def solve(number: int) -> Any:
-            loss = (
-                loss_of(number) if layout is None else meshes.by_rows(loss_of(number), layout.mesh)
-            )
-            start = self._start(number)
-            _, point, report = minimise(features, loss, goal, start, penalty=penalty, watch=watch)
+        def solve(number: int) -> tuple[np.ndarray, Report]:
+            loss, start = loss_of(number), self._start(number)
+            loss = loss if settings.mesh is None else meshes.by_rows(loss, settings.mesh)
+            _, point, report = solve_primal(features, loss, penalty, rule, settings, start)
             return jax.device_get((point.answer, report))
 
         # Solves that share devices must take them in one order.
-        most = threads.POOL_SIZE if layout is None else 1
-        with watch.open("fitting", count or 1, traced=False):
+        most = threads.POOL_SIZE if settings.mesh is None else 1
+        with settings.running("fitting", count or 1):
             results = threads.side_by_side(solve, range(count or 1), most)
         answers, reports = zip(*results, strict=True)
         self.report_ = max(reports, key=lambda report: (report.status.code, report.duality_gap))
@@ -144,29 +142,38 @@ class Primal(OnDevice):
         bias = np.ravel(self.intercept_)[number] / self._constant if self.fit_intercept else 0
         return Start(np.append(np.atleast_2d(self.coef_)[number], bias))
 
-    def _products(self, X: Any) -> np.ndarray:
-        return safe_sparse_dot(X, self.coef_.T, dense_output=True)
+    @property
+    def _fitted(self) -> Fitted:
+        """Made from the attributes, which a program may set, as it may scikit-learn's."""
+        coef = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
+        return Fitted(Linear(), None, coef, self.intercept_)
 
-    def _validate_rows(self, X: Any) -> Any:
-        return validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr")
-
-    def _evaluate(self, X: Any, function: Callable[[np.ndarray], Any]) -> np.ndarray:
-        return function(self._scores(X))
-
-    def _scores(self, X: Any) -> np.ndarray:
+    def _evaluate(self, X: MatrixLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`function` of the model's scores, over X."""
         check_is_fitted(self)
-        return self._products(self._validate_rows(X)) + self.intercept_
+        fitted, rows = self._fitted, self._validate_rows(X)
+        if fitted.vectors is None:  # which starts no device
+            return function(fitted.scores(rows))
+        with self._placed(work_of(rows, fitted.vectors.shape[0])):
+            return function(fitted.scores(rows))
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0]
+
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Each row's class, target or ranking score."""
+        return self._evaluate(X, self._predictions)
 
 
-class Classifier(ScoredByAccuracy, Primal):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "loss": [StrOptions(set(CLASS_LOSSES))],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-    }
+class PrimalClassifier(ScoredByAccuracy, Primal):
+    loss: str = argument("squared_hinge", among(*CLASS_LOSSES))
+    class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)
 
-    def _fit(self, rows: Share, y: Any, sample_weight: Any, watch: Watch) -> None:
+    def _fit(
+        self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
+    ) -> None:
         weights = check_weights(sample_weight, len(y))
-        self.classes_, _, codes, weighted = encode(y, weights, self.class_weight)
+        self.classes_, _, codes, weighted = encode_labels(y, weights, self.class_weight)
         n_classes, both = len(self.classes_), Weights(np.where(weighted > 0, weights, 0), weighted)
         # In LIBLINEAR, the rest do not have their classes' weights.
         of_rest = weighted if n_classes == 2 or self._has_landmarks else both.own
@@ -175,26 +182,22 @@ class Classifier(ScoredByAccuracy, Primal):
             is_own = codes == (1 if n_classes == 2 else number)
             own = np.where(is_own, weighted, of_rest)
             signs, prices = map(rows.padded, (np.where(is_own, 1.0, -1.0), self.C * own))
-            return tube_loss(self.loss, signs, prices, np.float64(0))
+            return tube_loss(self.loss, signs, prices, np.zeros(()))
 
         if self.multi_class == "ovr":
             count = 1 if n_classes == 2 else n_classes
-            self._solve(rows, both, Problems(one_against_rest, count, self.penalty), watch)
+            self._solve(rows, both, Problems(one_against_rest, count, self.penalty), settings)
             return
         indicators, prices = np.eye(n_classes)[codes], self.C * weighted[:, None]
         joint = CrammerSinger(rows.padded(indicators), rows.padded(prices))
-        self._solve(rows, both, Problems(lambda _: joint, 1), watch)
+        self._solve(rows, both, Problems(lambda _: joint, 1), settings)
         if n_classes == 2:
             self.coef_ = np.diff(self.coef_, axis=0)
             self.intercept_ = np.diff(self.intercept_) if self.fit_intercept else 0.0
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """A score for `classes_[1]`; for more classes, one for each."""
-        return self._decisions(self._scores(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The class of each row."""
-        return self._predictions(self._scores(X))
+        return self._evaluate(X, self._decisions)
 
     def _decisions(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0] if scores.shape[1] == 1 else scores
@@ -204,21 +207,14 @@ class Classifier(ScoredByAccuracy, Primal):
         return self.classes_[codes]
 
 
-class Regressor(RegressorMixin, Primal):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "epsilon": [Interval(Real, 0, None, closed="left")],
-        "loss": [StrOptions(set(REGRESSION_LOSSES))],
-    }
+class PrimalRegressor(RegressorMixin, Primal):
+    epsilon: float = argument(0.0, NOT_NEGATIVE)
+    loss: str = argument("epsilon_insensitive", among(*REGRESSION_LOSSES))
 
-    def _fit(self, rows: Share, y: Any, sample_weight: Any, watch: Watch) -> None:
+    def _fit(
+        self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
+    ) -> None:
         weights = check_weights(sample_weight, len(y))
         targets, prices = map(rows.padded, (as_targets(y), self.C * weights))
-        loss = tube_loss(self.loss, targets, prices, np.float64(self.epsilon))
-        self._solve(rows, Weights(weights, weights), Problems(lambda _: loss), watch)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The predicted target of each row."""
-        return self._scores(X)
-
-    def _predictions(self, scores: np.ndarray) -> np.ndarray:
-        return scores
+        loss = tube_loss(self.loss, targets, prices, np.asarray(self.epsilon, float))
+        self._solve(rows, Weights(weights, weights), Problems(lambda _: loss), settings)

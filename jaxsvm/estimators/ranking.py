@@ -1,23 +1,32 @@
 """The ranking SVM, as in SVMlight."""
 
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxsvm.estimators.arguments import COUNT, LANDMARK_COUNT, POSITIVE, among, argument
+from jaxsvm.estimators.base import Estimator
+from jaxsvm.estimators.inputs import as_targets
 from jaxsvm.estimators.nystrom import OnLandmarks
 from jaxsvm.estimators.primal import Problems, Weights
-from jaxsvm.estimators.shares import Share
-from jaxsvm.estimators.training import as_targets, keep_arguments
-from jaxsvm.models.linear import CLASS_LOSSES
-from jaxsvm.primal.pairs import PairLoss, levels_of, pairwise_accuracy
-from jaxsvm.runtime.control import on_host
-from jaxsvm.solvers.watch import Watch
+from jaxsvm.kernel_names import COMPUTED
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.primal.host_rows import HostRows
+from jaxsvm.primal.linear import CLASS_LOSSES
+from jaxsvm.primal.pair_loss import PairLoss, levels_of, pairwise_accuracy
+from jaxsvm.rows.matrix import MatrixLike
+from jaxsvm.runtime.sizes import work_of
+from jaxsvm.selection.rank_search import search_ranking
+from jaxsvm.solvers.settings import Settings
 
 
-def _required(groups: Any) -> Any:
+def _required(groups: ArrayLike | None) -> ArrayLike:
     if groups is None:
         raise ValueError(
             "RankSVM needs groups, the query of each row; for one query, pass np.zeros(len(y)). "
@@ -27,73 +36,92 @@ def _required(groups: Any) -> Any:
     return groups
 
 
-def _queries(groups: Any, y: np.ndarray) -> np.ndarray:
+def _queries(groups: ArrayLike | None, y: np.ndarray) -> np.ndarray:
     """Numbered from 0."""
-    groups = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
-    check_consistent_length(groups, y)
-    if groups.ndim != 1 or ((queries := pd.factorize(groups)[0]) < 0).any():
+    names = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
+    check_consistent_length(names, y)
+    if names.ndim != 1 or ((queries := pd.factorize(names)[0]) < 0).any():
         raise ValueError("groups must name one query for each row.")
     return queries
 
 
 class RankSVM(OnLandmarks):
-    """Scores that put each query's rows in the order of y.
+    """Scores that put each query's rows in the order of y; higher is earlier.
 
     Each pair in a query with yᵢ > yⱼ costs C · loss(f(xᵢ) − f(xⱼ)). Any kernel but "linear" is
     taken on landmarks.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **OnLandmarks._parameter_constraints,
-        "loss": [StrOptions(set(CLASS_LOSSES))],
-    }
+    C: float = argument(1.0, POSITIVE, kw_only=False)
+    kernel: str | Kernel = argument("linear", among(*COMPUTED), Kernel, kw_only=False)
+    loss: str = argument("squared_hinge", among(*CLASS_LOSSES), kw_only=False)
+    tol: float = argument(1e-4, POSITIVE, kw_only=False)
+
     fit_intercept = False  # it would cancel in every pair
     # Under metadata routing, it asks for the queries unbidden.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
     # Up to scikit-learn 1.9, a pipeline's `score` fails unless its last step knows of weights.
     __metadata_request__score: ClassVar[dict[str, Any]] = {"groups": True, "sample_weight": None}
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        kernel: Any = "linear",
-        loss: str = "squared_hinge",
-        tol: float = 1e-4,
-        *,
-        gamma: str | float = "scale",
-        n_landmarks: int = 1000,
-        degree: int = 3,
-        coef0: float = 0.0,
-        max_iter: int = 1000,
-        max_time: float | None = None,
-        verbose: bool = False,
-        random_state: Any = None,
-        device: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_arguments(self, locals())
-
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """`groups` names each row's query, and is required. The rows may be in any order."""
         return self._fit_with(X, y, _required(groups))
 
-    def _fit(self, rows: Share, y: Any, groups: Any, watch: Watch) -> None:
+    def _fit(
+        self, rows: HostRows, y: np.ndarray, groups: ArrayLike | None, settings: Settings
+    ) -> None:
         # Any padding is a query of its own, with no pairs.
         grades, queries = map(rows.padded, (as_targets(y), 1 + _queries(groups, y)))
         if not (levels := levels_of(grades, queries)):
             raise ValueError("No query has two different values of y: 1 sample or class in each.")
-        loss = PairLoss(levels, np.float64(self.C), self.loss == "squared_hinge")
-        self._solve(rows, Weights(*np.ones((2, len(y)))), Problems(lambda _: loss), watch)
+        loss = PairLoss(levels, np.array(self.C, float), self.loss == "squared_hinge")
+        self._solve(rows, Weights(*np.ones((2, len(y)))), Problems(lambda _: loss), settings)
 
     @property
     def _has_landmarks(self) -> bool:
         return self.kernel != "linear"
 
-    def predict(self, X: Any) -> np.ndarray:
-        """A score for each row; higher is earlier."""
-        return self._scores(X)
-
-    def score(self, X: Any, y: Any, groups: Any = None) -> float:
+    def score(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> float:
         """The share of pairs that are put in order, where a tie counts half."""
         check_consistent_length(scores := self.predict(X), y := as_targets(y))
-        return on_host(pairwise_accuracy, y, scores, _queries(_required(groups), y))
+        return pairwise_accuracy(y, scores, _queries(_required(groups), y))
+
+
+class TunedRankSVM(Estimator):
+    """A `RankSVM` whose C, and any γ, are chosen on whole queries that are held out."""
+
+    kernel: str = argument("linear", among(*COMPUTED), kw_only=False)
+    cv: int = argument(5, Interval(Integral, 2, None, closed="left"))
+    degree: int = argument(3, COUNT)
+    n_landmarks: int = argument(1000, LANDMARK_COUNT)
+    random_state: int | None = argument(None, COUNT, None)
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__score: ClassVar[dict[str, Any]] = {"groups": True, "sample_weight": None}
+
+    def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """`groups` names each row's query, and is required. `max_time` bounds the search."""
+        with self._fitting(work_of(X)) as draft:
+            settings = Settings.of("newton", self._controls())
+            rows, grades = validate_data(draft, X, y, dtype=np.float64, accept_sparse="csr")
+            queries = _queries(_required(groups), grades := as_targets(grades))
+            shared = ("kernel", "degree", "n_landmarks", "tol", "random_state")
+            svm = RankSVM(**{name: getattr(self, name) for name in shared})
+            draft.history_ = search_ranking(svm, rows, grades, queries, self.cv, settings)
+            draft.best_params_ = dict(min(draft.history_, key=lambda record: record["loss"]))
+            draft.best_loss_ = draft.best_params_.pop("loss")
+            placement = {"verbose": self.verbose, "device": self.device, "n_jobs": self.n_jobs}
+            draft.best_estimator_ = svm.set_params(**draft.best_params_, **placement).fit(
+                rows, grades, queries
+            )
+        return self
+
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """`best_estimator_`'s scores."""
+        check_is_fitted(self)
+        return self.best_estimator_.predict(self._validate_rows(X))
+
+    def score(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> float:
+        """`best_estimator_`'s pairwise accuracy."""
+        check_is_fitted(self)
+        return self.best_estimator_.score(self._validate_rows(X), y, groups)

@@ -1,35 +1,52 @@
 """A grid search whose fits share their Gram matrices and start from one another."""
 
 import contextlib
+import dataclasses
 import inspect
 import itertools
 import operator
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 import sklearn
-from sklearn.base import clone, is_classifier
+from jax.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import _num_samples
 
-from jaxsvm.estimators.devices import thread_count, work_of
-from jaxsvm.estimators.families import Data, Family, families_of, scores_of, svm_of
-from jaxsvm.estimators.prediction import on_padded
+from jaxsvm.batch.runner import runs_at_once
+from jaxsvm.estimators.base import all_or_nothing, thread_count
+from jaxsvm.estimators.candidates import (
+    CandidateGroup,
+    Data,
+    NotSharedError,
+    groups_of,
+    left_to_grid_search,
+    scores_of,
+    svm_of,
+)
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.ranking import RankSVM
-from jaxsvm.estimators.training import all_or_nothing, keep_arguments
-from jaxsvm.models.runner import runs_at_once
+from jaxsvm.estimators.svm import BaseSVM
+from jaxsvm.models.prediction import on_padded
+from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.runtime import hosts, process, threads
-from jaxsvm.solvers.watch import Watch
+from jaxsvm.runtime.progress import Progress
+from jaxsvm.runtime.sizes import work_of
+from jaxsvm.selection.folds import CV
+from jaxsvm.solvers.settings import Settings
+from jaxsvm.storage.pickles import Stored
 
-# The most coefficients, of all its models, that one run of a family's fits may return.
+# The most coefficients, of all its models, that one run of a group's fits may return.
 RUN_COEFFICIENTS = 2**21
 # A fit that shares its matrix and starts from another takes about this share of one's own work.
 SHARED_WORK = 0.25
@@ -38,22 +55,19 @@ SHARED_WORK = 0.25
 Results = dict[tuple[int, int], dict[str, Any]]
 
 
-class SweepCV(GridSearchCV):
+class SweepCV(Stored, GridSearchCV):
     """`GridSearchCV`'s arguments and results, sooner for an SVM, alone or at the end of a pipeline.
 
     Candidates share their work only where that cannot change a score. `GridSearchCV` itself takes
     the rest, and every candidate that fails.
     """
 
-    # For a search that was pickled without these arguments.
-    n_jobs, pre_dispatch, error_score, return_train_score = None, "2*n_jobs", np.nan, False
-
     def __init__(
         self,
-        estimator: Any,
-        param_grid: Any,
+        estimator: BaseEstimator,
+        param_grid: Mapping[str, object] | Sequence[Mapping[str, object]],
         *,
-        cv: Any = 5,
+        cv: CV | None = 5,
         scoring: Any = None,
         n_jobs: int | None = None,
         refit: Any = True,
@@ -62,18 +76,25 @@ class SweepCV(GridSearchCV):
         error_score: float | str = np.nan,
         return_train_score: bool = False,
     ) -> None:
-        keep_arguments(self, locals())
+        self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
+        self.n_jobs, self.refit, self.verbose, self.pre_dispatch = (
+            n_jobs,
+            refit,
+            verbose,
+            pre_dispatch,
+        )
+        self.error_score, self.return_train_score = error_score, return_train_score
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike | None = None, **params: object) -> Self:
         """Score every candidate on every split, and refit the best."""
         self._validate_params()
         process.enter()
-        with all_or_nothing(self) as draft, self._routing_queries():
+        with all_or_nothing(self) as draft, jax.enable_x64(True), self._routing_queries():
             if y is None or not draft._is_plain() or not draft._sweep(X, y, params):
                 GridSearchCV.fit(draft, X, y, **params)
         return self
 
-    def score(self, X: Any, y: Any = None, **params: Any) -> float:
+    def score(self, X: MatrixLike, y: ArrayLike | None = None, **params: object) -> float:
         """That of `best_estimator_`, by `scoring`."""
         with self._routing_queries():
             return super().score(X, y, **params)
@@ -94,25 +115,27 @@ class SweepCV(GridSearchCV):
         scorers = scorings.values() if scorings else [self.scoring]
         return not has_callbacks and all(isinstance(scorer, simple) for scorer in scorers)
 
-    def _sweep(self, X: Any, y: Any, params: dict[str, Any]) -> bool:
+    def _sweep(self, X: MatrixLike, y: ArrayLike, params: dict[str, Any]) -> bool:
         """False if no work could be shared, and nothing was done."""
         candidates = list(ParameterGrid(self.param_grid))
-        if not (families := families_of(self.estimator, candidates)):
+        if not (groups := groups_of(self.estimator, candidates)):
             return False
         X, y = indexable(X, y)
         # Before the jobs, of which hosts with other rows could have other numbers.
-        hosts.require_same(families[0].svm._mesh, (X, y))
+        hosts.require_same(groups[0].svm._mesh, (X, y))
         routed = self._get_routed_params_for_fit(params)
-        weights = _weights_in(self.estimator, routed.estimator.fit, routed.scorer.score, len(y))
+        weights = _weights_in(
+            self.estimator, routed.estimator.fit, routed.scorer.score, _num_samples(y)
+        )
         if weights is None:
             return False
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits, rows = list(cv.split(X, y, **routed.splitter.split)), np.arange(len(y))
+        splits, rows = list(cv.split(X, y, **routed.splitter.split)), np.arange(_num_samples(y))
         sets = [
             (rows[train], [rows[test], *[rows[train]] * self.return_train_score])
             for train, test in ((np.asarray(train), np.asarray(test)) for train, test in splits)
         ]
-        results = self._share(families, Data(X, y, weights[0], sets), weights[1])
+        results = self._share(groups, Data(X, y, weights[0], sets), weights[1])
 
         numbers = range(len(candidates))
         done = [k for k in numbers if all((k, s) in results for s in range(len(splits)))]
@@ -124,24 +147,39 @@ class SweepCV(GridSearchCV):
                 results |= {(k, s): self._read(search, place, s) for s in range(len(splits))}
 
         self.n_splits_, self.multimetric_ = len(splits), bool(_named(self.scoring))
-        self.scorer_ = scorers_of(self)
+        self._set_scorers()
         records = [results[key] for key in np.ndindex(len(candidates), len(splits))]
         self.cv_results_ = self._format_results(candidates, len(splits), records)
         self._choose(X, y, routed.estimator.fit)
         return True
 
-    def _share(self, families: list[Family], data: Data, score_weights: Any) -> Results:
-        """The results of the families' fits, less those that failed."""
+    def _set_scorers(self) -> None:
+        """A scorer, or a dictionary of them. They are code, so a model file does not hold them."""
+        named = {name: check_scoring(self.estimator, s) for name, s in _named(self.scoring).items()}
+        self.scorer_ = named or check_scoring(self.estimator, self.scoring)
+
+    def _share(
+        self, groups: list[CandidateGroup], data: Data, score_weights: np.ndarray | None
+    ) -> Results:
+        """The results of the groups' fits, less those that failed."""
         scorer, config = check_scoring(self.estimator, self.scoring), sklearn.get_config()
-        watch, results, unconverged = Watch(None, True if self.verbose else None), {}, []
+        whole = Settings("auto", progress=Progress(True if self.verbose else None))
+        results: Results = {}
+        unconverged = []
 
-        def score(svm: Any, scores: np.ndarray, rows: np.ndarray) -> Any:
+        def score(svm: BaseSVM | Primal, scores: np.ndarray, rows: np.ndarray) -> Any:
             weighted = {} if score_weights is None else {"sample_weight": score_weights[rows]}
-            return scorer(_Answers(svm), scores, _safe_indexing(data.y, rows), **weighted)
+            with left_to_grid_search(Exception):  # a user's metric may raise anything
+                return scorer(_Answers(svm), scores, _safe_indexing(data.y, rows), **weighted)
 
-        def run(family: Family, splits: list[int]) -> None:
+        def run(group: CandidateGroup, splits: list[int]) -> None:
             started = time.perf_counter()
-            for candidate, split, svm, scores, converged in scores_of(family, splits, data, watch):
+            settings = dataclasses.replace(
+                group.svm._settings(), deadline=whole.deadline, progress=whole.progress
+            )
+            for candidate, split, svm, scores, converged in scores_of(
+                group, splits, data, settings
+            ):
                 fitted, sets = time.perf_counter(), data.splits[split][1]
                 if all(np.isfinite(part).all() for part in scores):
                     values = [score(svm, *part) for part in zip(scores, sets, strict=True)]
@@ -149,36 +187,38 @@ class SweepCV(GridSearchCV):
                     record["score_time"] = time.perf_counter() - fitted
                     results[candidate, split] = record
                     unconverged.append(not converged)
-            seconds = (time.perf_counter() - started) / (family.candidates.size * len(splits))
-            for key in itertools.product(family.candidates.flat, splits):
+            seconds = (time.perf_counter() - started) / (group.candidates.size * len(splits))
+            for key in itertools.product(group.candidates.flat, splits):
                 results.get(key, {})["fit_time"] = seconds
 
-        def attempt(job: tuple[Family, list[int]]) -> None:
+        def attempt(job: tuple[CandidateGroup, list[int]]) -> None:
             try:
                 with sklearn.config_context(**config), job[0].svm._placed(work, keeps_threads=True):
                     run(*job)
-            except Exception:  # `GridSearchCV` will meet it again, and report it in its own way
+            except NotSharedError:
                 for key in itertools.product(job[0].candidates.flat, job[1]):
                     results.pop(key, None)
 
-        svm, n_rows = families[0].svm, len(data.y)
+        svm, n_rows = groups[0].svm, _num_samples(data.y)
         has_pairs = is_classifier(svm) and not isinstance(svm, Primal)
         n_classes = len(np.unique(data.y)) if has_pairs else 2
-        jobs = [job for family in families for job in _jobs(family, data, n_classes)]
-        n_fits = sum(family.candidates.size for family in families) * len(data.splits)
+        jobs = [job for group in groups for job in _jobs(group, data, n_classes)]
+        n_fits = sum(group.candidates.size for group in groups) * len(data.splits)
         work = SHARED_WORK * n_fits * work_of(data.X, getattr(svm, "_cost_of_a_row", None))
         with (
             threads.limit(thread_count(self.n_jobs or svm.n_jobs)),
-            watch.open("sweeping", n_fits * n_classes * (n_classes - 1) // 2, traced=False),
+            whole.running("sweeping", n_fits * n_classes * (n_classes - 1) // 2),
         ):
-            most = min(runs_at_once(job[0].settings, n_rows, len(job[0].gammas)) for job in jobs)
+            most = min(
+                runs_at_once(job[0].svm._settings(), n_rows, len(job[0].gammas)) for job in jobs
+            )
             threads.side_by_side(attempt, jobs, most)
         if any(unconverged):
             message = f"{sum(unconverged)} of the {n_fits} fits did not converge."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return results
 
-    def _one_at_a_time(self, candidates: list[dict[str, Any]], cv: Any) -> GridSearchCV:
+    def _one_at_a_time(self, candidates: list[dict[str, Any]], cv: CV) -> GridSearchCV:
         grid = [{name: [value] for name, value in candidate.items()} for candidate in candidates]
         own = {name: getattr(self, name) for name in inspect.signature(GridSearchCV).parameters}
         return GridSearchCV(**own | {"param_grid": grid, "cv": cv, "refit": False})
@@ -191,7 +231,7 @@ class SweepCV(GridSearchCV):
             record[f"{part}_scores"] = scores if names else scores["score"]
         return record
 
-    def _choose(self, X: Any, y: Any, fit_params: dict[str, Any]) -> None:
+    def _choose(self, X: MatrixLike, y: ArrayLike, fit_params: dict[str, Any]) -> None:
         if self.multimetric_ and not self.refit:
             return
         table = self.cv_results_
@@ -214,12 +254,6 @@ class SweepCV(GridSearchCV):
                 self.feature_names_in_ = best.feature_names_in_
 
 
-def scorers_of(search: SweepCV) -> Any:
-    """Its `scorer_`: a scorer, or a dictionary of them."""
-    named = {name: check_scoring(search.estimator, s) for name, s in _named(search.scoring).items()}
-    return named or check_scoring(search.estimator, search.scoring)
-
-
 def _named(scoring: Any) -> dict[str, Any]:
     """Several scorings by name; empty for a single one."""
     if isinstance(scoring, list | tuple | set):
@@ -227,7 +261,9 @@ def _named(scoring: Any) -> dict[str, Any]:
     return scoring if isinstance(scoring, dict) else {}
 
 
-def _weights_in(estimator: Any, to_fit: Any, to_score: Any, n_rows: int) -> list[Any] | None:
+def _weights_in(
+    estimator: BaseEstimator, to_fit: Mapping[str, Any], to_score: Mapping[str, Any], n_rows: int
+) -> list[np.ndarray | None] | None:
     """The weights for the SVM's fit and for the scorer, unless either gets anything else."""
     name = "sample_weight"
     if svm_of(estimator) is not estimator:
@@ -241,31 +277,33 @@ def _weights_in(estimator: Any, to_fit: Any, to_score: Any, n_rows: int) -> list
     return [None if given is None else np.asarray(given) for given in weights]
 
 
-def _jobs(family: Family, data: Data, n_classes: int) -> Iterator[tuple[Family, list[int]]]:
-    """The family's kernels and splits, in parts whose results take a bounded memory."""
-    n_rows, n_splits = len(data.y), len(data.splits)
-    per_path = n_rows * (n_classes - 1) * (len(family.path) if n_classes > 2 else 2)
+def _jobs(
+    group: CandidateGroup, data: Data, n_classes: int
+) -> Iterator[tuple[CandidateGroup, list[int]]]:
+    """The group's kernels and splits, in parts whose results take a bounded memory."""
+    n_rows, n_splits = _num_samples(data.y), len(data.splits)
+    per_path = n_rows * (n_classes - 1) * (len(group.path) if n_classes > 2 else 2)
     n_paths = max(RUN_COEFFICIENTS // per_path, 1)
-    step = min(n_paths, n_splits) if family.shares_rows else 1
+    step = min(n_paths, n_splits) if group.shares_rows else 1
     n_kernels = n_paths // step
     for start, first in itertools.product(
-        range(0, len(family.gammas), n_kernels), range(0, n_splits, step)
+        range(0, len(group.gammas), n_kernels), range(0, n_splits, step)
     ):
         some = slice(start, start + n_kernels)
-        part = family._replace(gammas=family.gammas[some], candidates=family.candidates[some])
+        part = group._replace(gammas=group.gammas[some], candidates=group.candidates[some])
         yield part, list(range(n_splits)[first : first + step])
 
 
 class _Fixed:
     """Splits that were already drawn from `cv`, which still says what metadata is meant for it."""
 
-    def __init__(self, splits: list[Any], cv: Any) -> None:
+    def __init__(self, splits: list[tuple[ArrayLike, ArrayLike]], cv: CV | None) -> None:
         self.splits, self.cv = splits, cv
 
-    def split(self, *_: Any, **__: Any) -> Iterator[Any]:
+    def split(self, *_: object, **__: object) -> Iterator[tuple[ArrayLike, ArrayLike]]:
         return iter(self.splits)
 
-    def get_n_splits(self, *_: Any, **__: Any) -> int:
+    def get_n_splits(self, *_: object, **__: object) -> int:
         return len(self.splits)
 
     def get_metadata_routing(self) -> Any:
@@ -275,7 +313,7 @@ class _Fixed:
 class _Answers:
     """Stands in for a fitted SVM before a scorer, which passes it that SVM's scores as X."""
 
-    def __init__(self, svm: Any) -> None:
+    def __init__(self, svm: BaseSVM | Primal) -> None:
         self.svm = svm
         if hasattr(svm, "classes_"):
             self.classes_ = svm.classes_
@@ -290,7 +328,9 @@ class _Answers:
     def decision_function(self, scores: np.ndarray) -> np.ndarray:
         return on_padded(self.svm._decisions, scores)
 
-    def score(self, scores: np.ndarray, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, scores: np.ndarray, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         if not hasattr(self, "classes_") or np.ndim(y) != 1:
             return type(self.svm).score(self, scores, y, sample_weight)
         # The same accuracy, without checking the labels again for each of hundreds of fits.

@@ -1,93 +1,109 @@
 """Estimators that tune their own hyperparameters by gradient descent."""
 
 import math
-import time
 import warnings
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
-from sklearn.base import RegressorMixin, clone
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.metadata_routing import get_routing_for_object
+from jax.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm import kernels
-from jaxsvm.estimators.base import POSITIVE
-from jaxsvm.estimators.classifiers import SVC
-from jaxsvm.estimators.devices import PLACEMENT, OnDevice, work_of
-from jaxsvm.estimators.held_out import Verdict, judge
-from jaxsvm.estimators.kernel_choice import NAME_OF, WITH_WIDTHS, is_precomputed
-from jaxsvm.estimators.regressors import SVR
-from jaxsvm.estimators.scoring import (
-    CLASSIFICATION,
-    REGRESSION,
-    Metric,
-    ScoredByAccuracy,
-    positive_class,
+from jaxsvm.estimators.arguments import (
+    CLASS_WEIGHTS,
+    COUNT,
+    LANDMARK_COUNT,
+    among,
+    argument,
 )
-from jaxsvm.estimators.search import PRICES, Search, Stage
-from jaxsvm.estimators.starts import FAMILIES, opening
-from jaxsvm.estimators.training import all_or_nothing, keep_arguments, seed_of
+from jaxsvm.estimators.base import Estimator, ScoredByAccuracy
+from jaxsvm.estimators.classifiers import SVC
+from jaxsvm.estimators.inputs import ClassWeight
+from jaxsvm.estimators.linear import LinearSVC, LinearSVR
+from jaxsvm.estimators.nystrom import NystromSVC, NystromSVR, OnLandmarks
+from jaxsvm.estimators.primal import Primal
+from jaxsvm.estimators.regressors import SVR
+from jaxsvm.estimators.svm import BaseSVM
+from jaxsvm.fitting.kernel_choice import arguments_of, is_precomputed
+from jaxsvm.fitting.training import folds_by_content
+from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
-from jaxsvm.selection.folds import deal, fingerprints, splits_of
-from jaxsvm.solvers.settings import SOLVERS
-
-
-class _Aim(NamedTuple):
-    """How much each row counts."""
-
-    fit_weights: np.ndarray
-    loss_weights: np.ndarray
-    metric_weights: np.ndarray
-    class_ratio: float | None = None  # of the first class to the second, to start from
-    balances_fit: bool = False
-    positive: int = 1
+from jaxsvm.rows.matrix import MatrixLike, Table
+from jaxsvm.rows.sampling import Seed, seed_of
+from jaxsvm.runtime.sizes import work_of
+from jaxsvm.selection.aim import Aim
+from jaxsvm.selection.folds import CV, splits_of
+from jaxsvm.selection.held_out import Verdict, judge
+from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments, threshold_for
+from jaxsvm.selection.losses import Loss
+from jaxsvm.selection.metrics import CLASSIFICATION, REGRESSION, Metric
+from jaxsvm.selection.search import PRICES, Search, Stage
+from jaxsvm.selection.starts import search_start
+from jaxsvm.solvers.settings import SOLVERS, Settings
 
 
 def _of_best(name: str) -> property:
-    def get(tuner: Any) -> Any:
+    def get(tuner: BaseEstimator) -> object:
         check_is_fitted(tuner)
         return getattr(tuner.best_estimator_, name)
 
     return property(get, doc="That of `best_estimator_`.")
 
 
-class _Tuned(OnDevice):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "kernel": [StrOptions({*FAMILIES, "auto"}), Kernel, list, tuple],
-        "degree": [Interval(Integral, 1, None, closed="left"), list, tuple],
-        "per_feature": ["boolean"],
-        "cv": ["cv_object"],
-        "loss": [str, callable, None],
-        "max_steps": [Interval(Integral, 0, None, closed="left")],
-        "max_time": [*POSITIVE, None],
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "solver": [StrOptions(set(SOLVERS))],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-        **PLACEMENT,
-    }
+class _Tuned(Estimator):
+    kernel: str | Kernel | Sequence[str | Kernel] = argument(
+        "rbf", among(*KERNELS, "auto"), Kernel, list, tuple, kw_only=False
+    )
+    degree: int | Sequence[int] = argument(
+        3, Interval(Integral, 1, None, closed="left"), list, tuple
+    )
+    per_feature: bool = argument(False, "boolean")
+    cv: CV | None = argument(5, "cv_object")
+    loss: str | Loss | None = argument(None, str, callable, None)
+    scoring: str | None = argument(None, None)
+    max_steps: int = argument(12, COUNT)
+    n_landmarks: int | None = argument(None, LANDMARK_COUNT, None)
+    solver: str = argument("auto", among(*SOLVERS))
+    random_state: Seed = argument(None, "random_state")
+
     _metrics: ClassVar[dict[str, Metric]]
     _estimator_class: ClassVar[type[SVC | SVR]]
-    scoring = None  # for a pickle that is older than the argument
+    _in_primal: ClassVar[tuple[type[Primal], type[OnLandmarks]]]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = is_precomputed(self.kernel)
-        tags.input_tags.sparse = True
-        return tags
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Tune on held-out rows, and refit on all. `groups` goes to a splitter given as `cv`."""
-        self._validate_params()
-        with self._placed(work_of(X)), all_or_nothing(self) as draft:
-            draft._fit(X, y, sample_weight, groups)
+        with self._fitting(work_of(X)) as draft:
+            (draft._fit if self.n_landmarks is None else draft._fit_on_landmarks)(
+                X, y, sample_weight, groups
+            )
         return self
 
-    def get_metadata_routing(self) -> Any:
+    def refitted(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> BaseSVM | Primal:
+        """A `best_estimator_` of other rows, with the same parameters and threshold."""
+        check_is_fitted(self)
+        return self._with_threshold(clone(self.best_estimator_).fit(X, y, sample_weight))
+
+    def _with_threshold(self, svm: BaseSVM | Primal) -> BaseSVM | Primal:
+        if isinstance(svm, Primal):  # an `SVC` has it among its arguments
+            svm.intercept_ -= getattr(self, "threshold_", None) or 0.0
+        return svm
+
+    def get_metadata_routing(self) -> MetadataRequest:
         """It asks for `groups` if its splitter does."""
         request = super().get_metadata_routing()
         wanted = get_routing_for_object(self.cv).split.requests.get("groups")
@@ -99,56 +115,63 @@ class _Tuned(OnDevice):
         """Its own arguments that the estimator takes too, and that shape the model."""
         return {"solver": self.solver, "tol": self.tol}
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        deadline = time.monotonic() + (self.max_time or math.inf)
+    def _read(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Table, np.ndarray, np.ndarray, np.ndarray]:
+        kernel = "precomputed" if is_precomputed(self.kernel) else "rbf"
+        reader = self._estimator_class(kernel=kernel, **self._given())
+        checked = reader._read(X, y, sample_weight)
+        validate_data(self, X, y, skip_check_array=True)
+        if is_classifier(self):
+            self.classes_ = reader.classes_
+        return checked
+
+    def _fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> None:
+        settings = Settings.of(self.solver, self._controls() | {"mesh": None})
         if self.scoring is not None and self.loss is not None:
             raise ValueError("scoring chooses the loss, so give only one of scoring and loss.")
-        given, takes_matrix = (X, y), is_precomputed(self.kernel)
-        reader = self._estimator_class(
-            kernel="precomputed" if takes_matrix else "rbf", **self._given()
+        rows, targets, own, weights = self._read(X, y, sample_weight)
+        n_classes, seed = (
+            len(self.classes_) if is_classifier(self) else None,
+            seed_of(self.random_state),
         )
-        X, targets, sample_weight, weights = reader._read(X, y, sample_weight)
-        validate_data(self, *given, skip_check_array=True)
-        if n_classes := len(getattr(reader, "classes_", ())) or None:
-            self.classes_ = reader.classes_
-        metric = self._metrics[self._scoring]
-        aim = self._aim(metric, targets, np.where(weights > 0, sample_weight, 0), weights)
-        seed = seed_of(self.random_state)
-        openings = [
-            opening(kernel, degree, X, targets, aim.fit_weights, not n_classes, aim.class_ratio)
+        metric, aim = self._metric, self._aim(targets, own, weights)
+        starts = [
+            search_start(
+                kernel, degree, rows, targets, aim.fit_weights, not n_classes, aim.class_ratio
+            )
             for kernel, degree in self._choices()
         ]
-
-        def dealt(n_folds: int) -> np.ndarray:
-            keys = fingerprints(openings[0].point.kernel, X, weights, seed)
-            return deal(
-                keys, targets if n_classes else np.zeros(len(targets)), weights > 0, n_folds
-            )
-
+        strata = targets if n_classes else np.zeros(len(targets))
+        folds = partial(folds_by_content, starts[0].point.kernel, rows, strata, weights, seed)
         search = Search(
-            X,
+            rows,
             targets,
             aim.fit_weights,
             aim.loss_weights,
-            splits_of(5 if self.cv is None else self.cv, *given, groups, dealt),
+            splits_of(5 if self.cv is None else self.cv, X, y, groups, folds),
             n_classes,
             loss=self.loss if self.scoring is None else metric.loss,
             is_shifted=self.scoring is not None and n_classes == 2,
             seed=seed,
-            deadline=deadline,
-            solver=self.solver,
             tol=self.tol,
-            verbose=True if self.verbose else None,
+            settings=settings,
         )
-        best = search.run(openings, self.max_steps, self.per_feature, self.kernel == "auto")
-        self._record(search, best)
+        best = search.run(starts, self.max_steps, self.per_feature, bool(self.kernel == "auto"))
+        self.history_, self.best_loss_ = search.history(), best.loss
+        self.candidates_ = search.candidate_records()
+        self.__dict__.pop("feature_importances_", None)
+        if best.per_feature:
+            self.feature_importances_ = search.importances(best)
+
         params = self._params_at(best, aim, seed)
-        placement = {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}
-        svm = self._estimator_class(**params, **placement)
+        svm = self._estimator_class(**params, **self._placement())
         verdict = judge(search, best, metric, aim.metric_weights, aim.positive, svm)
         self.best_score_, self.best_params_ = verdict.score, params | self._cut(metric, verdict)
         svm.set_params(**self.best_params_)
-        self.best_estimator_ = svm.fit(X, np.asarray(y).ravel(), sample_weight)
+        self.best_estimator_: BaseSVM | Primal = svm.fit(rows, np.asarray(y).ravel(), sample_weight)
         if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
             warnings.warn(
                 f"The tuned model does no better than a constant: its cross-validated "
@@ -157,17 +180,57 @@ class _Tuned(OnDevice):
                 stacklevel=3,
             )
 
-    def _refitted(self, X: Any, y: Any) -> Any:
-        """A `best_estimator_` of other rows, with the same parameters and threshold."""
-        return clone(self.best_estimator_).fit(X, y)
+    def _fit_on_landmarks(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> None:
+        if is_precomputed(self.kernel) or hasattr(self, "predict_proba"):
+            raise ValueError("A model on landmarks has no precomputed kernel and no probabilities.")
+        if not (self.cv is None or isinstance(self.cv, Integral) or hasattr(self.cv, "split")):
+            raise ValueError(
+                "With n_landmarks, a sample is split: give cv as a number or a splitter."
+            )
+        rows, targets, own, weights = self._read(X, y, sample_weight)
+        y, seed = np.asarray(y).ravel(), self.random_state
+        seed = seed if isinstance(seed, int) else seed_of(seed)
+        some = sample_to_tune_on(targets * is_classifier(self), weights, seed)
+        self._fit(
+            rows[some], y[some], own[some], None if groups is None else np.asarray(groups)[some]
+        )
+        validate_data(self, X, y, skip_check_array=True)
+
+        exact, (linear, on_landmarks) = self.best_estimator_, self._in_primal
+        is_squared = self._metric.loss != "absolute_error"
+        params = squared_loss_arguments(exact.get_params(), targets, self.best_loss_, is_squared)
+        params |= {"tol": self.tol, "random_state": self.random_state}
+        if not isinstance(kernel := exact._fitted.kernel, kernels.Linear):
+            params |= {"kernel": kernel, "n_landmarks": self.n_landmarks}
+        svm = (on_landmarks if "kernel" in params else linear)(**params, **self._placement())
+        svm.fit(rows, y, sample_weight)
+        if is_classifier(self):
+            self.threshold_ = None
+        if self.scoring is not None and len(getattr(self, "classes_", ())) == 2:
+            scores, positive = (
+                svm.decision_function(rows[some]),
+                self._aim(targets, own, weights).positive,
+            )
+            self.threshold_ = threshold_for(
+                self._metric, scores, targets[some], own[some], positive
+            )
+        self.best_params_, self.best_estimator_ = params, self._with_threshold(svm)
+
+    def _placement(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}
+
+    @property
+    def _metric(self) -> Metric:
+        return self._metrics[self._scoring]
 
     @property
     def _scoring(self) -> str:
         return self.scoring or next(iter(self._metrics))
 
-    def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> _Aim:
-        """`own` are the sample weights, and `weights` those times any class weights."""
-        return _Aim(weights, weights, weights)
+    def _aim(self, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
+        return Aim(weights, weights, weights)
 
     def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
         """The arguments that say how scores become predictions."""
@@ -176,23 +239,7 @@ class _Tuned(OnDevice):
     def _remedy(self) -> str:
         return "Scale the features, try kernel='auto', or find features that tell more."
 
-    def _record(self, search: Search, best: Stage) -> None:
-        self.history_, self.best_loss_ = search.history(), best.loss
-        self.candidates_ = [
-            {
-                "kernel": stage.opening.family,
-                "per_feature": stage.per_feature,
-                "loss": stage.loss,
-                "points": len(stage.found.history.loss),
-                "chosen": stage is search.winner,
-            }
-            for stage in search.candidates
-        ]
-        self.__dict__.pop("feature_importances_", None)
-        if best.per_feature:
-            self.feature_importances_ = _importances(_kernel_of(best), search.X, search.weights)
-
-    def _params_at(self, best: Stage, aim: _Aim, seed: int) -> dict[str, Any]:
+    def _params_at(self, best: Stage, aim: Aim, seed: int) -> dict[str, Any]:
         """The estimator's arguments: those that were tuned, and given ones that are no defaults."""
         C, epsilon, _, ratio = best.found.point
         params = {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
@@ -205,19 +252,22 @@ class _Tuned(OnDevice):
             given["class_weight"] = dict(zip(self.classes_.tolist(), (root, 1 / root), strict=True))
         elif aim.balances_fit:
             given["class_weight"] = "balanced"
-        return params | _kernel_arguments(_kernel_of(best), best.opening.family) | given
+        # In scikit-learn's terms, unless it is a user's object of a kind that scikit-learn lacks.
+        named = arguments_of(best.kernel)
+        is_named = named and (isinstance(best.start.family, str) or KERNELS[named["kernel"]].libsvm)
+        return params | (named if named and is_named else {"kernel": best.kernel}) | given
 
-    def _choices(self) -> list[tuple[Any, int]]:
+    def _choices(self) -> list[tuple[str | Kernel, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
-        listed = [
+        listed: list[list[Any]] = [
             list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)
         ]
         if self.kernel == "auto":
             listed[0] = [name for name in PRICES if name in WITH_WIDTHS or not self.per_feature]
         for kernel in listed[0]:
-            if not isinstance(kernel, Kernel) and kernel not in FAMILIES:
+            if not isinstance(kernel, Kernel) and kernel not in KERNELS:
                 raise ValueError(
-                    f"kernel must be a kernel object or one of {FAMILIES}, got {kernel!r}."
+                    f"kernel must be a kernel object or one of {tuple(KERNELS)}, got {kernel!r}."
                 )
             if self.per_feature and kernel not in WITH_WIDTHS:
                 raise ValueError(f"per_feature=True needs a kernel among {WITH_WIDTHS}, or 'auto'.")
@@ -229,39 +279,14 @@ class _Tuned(OnDevice):
     support_, n_support_ = map(_of_best, ("support_", "n_support_"))
     support_vectors_ = _of_best("support_vectors_")
 
-    def _checked(self, X: Any) -> Any:
+    def _checked(self, X: MatrixLike) -> Table:
         check_is_fitted(self)
         return validate_data(self, X, reset=False, accept_sparse="csr")
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s predictions."""
         X = self._checked(X)
         return self.best_estimator_.predict(X)
-
-
-def _kernel_of(stage: Stage) -> Kernel:
-    """With plain numbers."""
-    return jax.tree.map(
-        lambda leaf: np.asarray(leaf) if np.ndim(leaf) else float(leaf), stage.found.point.kernel
-    )
-
-
-def _kernel_arguments(kernel: Kernel, family: str | Kernel) -> dict[str, Any]:
-    """In scikit-learn's terms, unless it is a user's object of a kind that scikit-learn lacks."""
-    name = family if isinstance(family, str) else NAME_OF.get(type(kernel))
-    if name is None:
-        return {"kernel": kernel}
-    has_sigma = isinstance(kernel, kernels.RBF | kernels.Exponential)
-    return {"kernel": name} | ({"gamma": kernel.gamma} if has_sigma else vars(kernel))  # type: ignore[attr-defined]
-
-
-def _importances(kernel: Any, X: Any, weights: np.ndarray) -> np.ndarray:
-    """Each feature's share of the distances that the kernel sees, squared if they are Euclidean."""
-    X = X if isinstance(X, np.ndarray) else X.toarray()
-    deviations = abs(X - np.average(X, axis=0, weights=weights)) * np.asarray(kernel.scale)[None]
-    power = 1 if isinstance(kernel, kernels.Laplacian) else 2
-    shares = np.average(deviations**power, axis=0, weights=weights)
-    return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
 
 
 class TunedSVC(ScoredByAccuracy, _Tuned):
@@ -270,35 +295,11 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
     `kernel="auto"` also chooses the family, and `scoring` names the metric to aim at.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_Tuned._parameter_constraints,
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-        "probability": ["boolean"],
-        "scoring": [StrOptions(set(CLASSIFICATION)), None],
-    }
-    _metrics, _estimator_class = CLASSIFICATION, SVC
+    scoring: str | None = argument(None, among(*CLASSIFICATION), None)
+    class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)
+    probability: bool = argument(False, "boolean")
 
-    def __init__(
-        self,
-        kernel: Any = "rbf",
-        *,
-        per_feature: bool = False,
-        cv: Any = 5,
-        random_state: Any = None,
-        degree: Any = 3,
-        scoring: Any = None,
-        loss: Any = None,
-        class_weight: Any = None,
-        probability: bool = False,
-        max_steps: int = 12,
-        max_time: float | None = None,
-        tol: float = 1e-3,
-        solver: str = "auto",
-        verbose: bool = False,
-        device: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_arguments(self, locals())
+    _metrics, _estimator_class, _in_primal = CLASSIFICATION, SVC, (LinearSVC, NystromSVC)
 
     def _given(self) -> dict[str, Any]:
         given = super()._given() | {"class_weight": self.class_weight}
@@ -309,25 +310,17 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
     def _has_probabilities(self) -> bool:
         return self.probability or self.scoring == "neg_log_loss"
 
-    def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> _Aim:
+    def _aim(self, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
         if self.scoring is None:
-            return super()._aim(metric, y, own, weights)
-        totals = np.bincount(y, own)
-        if metric.is_binary and len(totals) > 2:
+            return super()._aim(y, own, weights)
+        if self._metric.is_binary and len(self.classes_) > 2:
             raise ValueError(
-                f"scoring={self.scoring!r} needs two classes, and y has {len(totals)}. "
+                f"scoring={self.scoring!r} needs two classes, and y has {len(self.classes_)}. "
                 "Use 'balanced_accuracy', 'f1_macro' or 'neg_log_loss'."
             )
-        balanced = own * (totals.mean() / totals)[y]
-        aim = _Aim(weights, balanced if metric.is_balanced else own, own)
-        sets_weights = metric.weighs_classes and self.class_weight is None
-        if len(totals) == 2:
-            ratio = totals[1] / totals[0] if sets_weights else None
-            return aim._replace(class_ratio=ratio, positive=positive_class(self.classes_, totals))
-        # Pairs have no one threshold to tune, so the class weights alone place the boundaries.
-        if sets_weights and metric.reads == "predictions":
-            return _Aim(balanced, balanced, own, balances_fit=True)
-        return aim
+        return Aim.of_classes(
+            self._metric, self.classes_, y, own, weights, self.class_weight is None
+        )
 
     def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
         is_binary = len(self.classes_) == 2
@@ -342,19 +335,19 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
         metrics = "'balanced_accuracy', 'f1' or 'roc_auc'"
         return f"If a class is rare, give scoring={metrics}. {super()._remedy()}"
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s scores."""
         X = self._checked(X)
         return self.best_estimator_.decision_function(X)
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s probabilities."""
         X = self._checked(X)
         return self.best_estimator_.predict_proba(X)
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s log probabilities."""
         X = self._checked(X)
         return self.best_estimator_.predict_log_proba(X)
@@ -363,28 +356,6 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
 class TunedSVR(RegressorMixin, _Tuned):
     """An `SVR` whose C, ε and kernel parameters are found by descent on a cross-validated loss."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_Tuned._parameter_constraints,
-        "scoring": [StrOptions(set(REGRESSION)), None],
-    }
-    _metrics, _estimator_class = REGRESSION, SVR
+    scoring: str | None = argument(None, among(*REGRESSION), None)
 
-    def __init__(
-        self,
-        kernel: Any = "rbf",
-        *,
-        per_feature: bool = False,
-        cv: Any = 5,
-        random_state: Any = None,
-        degree: Any = 3,
-        scoring: Any = None,
-        loss: Any = None,
-        max_steps: int = 12,
-        max_time: float | None = None,
-        tol: float = 1e-3,
-        solver: str = "auto",
-        verbose: bool = False,
-        device: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_arguments(self, locals())
+    _metrics, _estimator_class, _in_primal = REGRESSION, SVR, (LinearSVR, NystromSVR)

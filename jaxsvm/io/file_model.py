@@ -3,29 +3,26 @@
 import dataclasses
 import os
 import warnings
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset, Schema
-from jaxsvm.io.migration import upgraded_model
 from jaxsvm.preprocessing.matrix import Matrix
 from jaxsvm.preprocessing.remarks import Remarks, TableWarning
+from jaxsvm.storage.pickles import Stored
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class FileModel:
+class FileModel(Stored):
     """Its methods take a data file's path, a frame, or a matrix of the unscaled features."""
 
-    estimator: Any
+    estimator: BaseEstimator
     schema: Schema
     importances: dict[str, float] | None = None  # by column, as the command reported them
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(upgraded_model(state))
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)

@@ -7,21 +7,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.datasets import load_svmlight_file
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.classifiers import SVC, NuSVC
-from jaxsvm.estimators.kernel_choice import NAME_OF, named_kernel
 from jaxsvm.estimators.one_class import OneClassSVM
 from jaxsvm.estimators.regressors import SVR, NuSVR
-from jaxsvm.estimators.training import tidy
+from jaxsvm.estimators.svm import BaseSVM
+from jaxsvm.fitting.kernel_choice import arguments_of, named_kernel
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.libsvm_data import MAX_INDEX
-from jaxsvm.models.multiclass import MAX_CLASSES
-from jaxsvm.models.tasks import class_pairs, pair_numbers
-from jaxsvm.rows.matrix import suits_dense
+from jaxsvm.kernel_names import KERNELS
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.models.fitted import FittedSVM
+from jaxsvm.models.pairs import MAX_CLASSES, class_pairs, pair_numbers
+from jaxsvm.models.votes import Votes
+from jaxsvm.rows.matrix import Table, suits_dense, tidy
 from jaxsvm.solvers.report import imported_report
 
 TYPES = {
@@ -31,14 +35,7 @@ TYPES = {
     "nu_svr": NuSVR,
     "one_class": OneClassSVM,
 }
-# Each kernel's name here, and the parameters that its file must give.
-KERNELS = {
-    "linear": ("linear", ()),
-    "polynomial": ("poly", ("degree", "gamma", "coef0")),
-    "rbf": ("rbf", ("gamma",)),
-    "sigmoid": ("sigmoid", ("gamma", "coef0")),
-    "precomputed": ("precomputed", ()),
-}
+LIBSVM_KERNELS = {named.libsvm: name for name, named in KERNELS.items() if named.libsvm}
 
 
 class _Pairs(NamedTuple):
@@ -68,7 +65,7 @@ class _Pairs(NamedTuple):
         return _Pairs(self.counts[order], vectors, np.hstack(blocks), sign * self.rho[source], A, B)
 
 
-def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
+def write_libsvm_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator as `svm-train` would, at full precision. Column j is index j + 1."""
     check_is_fitted(estimator)
     svm = getattr(estimator, "best_estimator_", estimator)
@@ -77,32 +74,32 @@ def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
         raise TypeError(
             f"A LIBSVM file holds one SVM and no preprocessing, not a {type(svm).__name__}."
         )
-    header = {"svm_type": svm_type, **_kernel_header(svm._kernel)}
-    coef, none = svm._sign * tidy(svm.dual_coef_, dense=True), np.empty(0)
-    places, rho = np.arange(len(svm.support_)), -svm._sign * svm.intercept_
-    pairs, of_classes = _Pairs(svm.n_support_, places, coef, rho, none, none), {}
-    if is_classifier(svm):
-        labels = svm.classes_
+    fitted, none, of_classes = svm._fitted, np.empty(0), {}
+    header = {"svm_type": svm_type, **_kernel_header(fitted.kernel)}
+    coef, places = fitted.coef, np.arange(len(fitted.support))
+    pairs = _Pairs(fitted.counts, places, coef, -fitted.bias, none, none)
+    if votes := fitted.votes:
+        labels = votes.classes
         if labels.dtype.kind not in "biuf" or (np.abs(labels.astype(float)) >= 2**31).any():
             raise ValueError("LIBSVM's class labels are 32-bit integers; encode the labels first.")
-        pairs = pairs._replace(A=svm.probA_, B=svm.probB_).reordered(svm._vote_order)
-        of_classes = {"label": labels[svm._vote_order].astype(int)}
+        pairs = pairs._replace(A=votes.A, B=votes.B).reordered(votes.order)
+        of_classes = {"label": labels[votes.order].astype(int)}
         of_classes |= {"probA": pairs.A, "probB": pairs.B} if len(pairs.A) else {}
         of_classes["nr_sv"] = pairs.counts
-        if difference := _difference_in_votes(svm):
+        if svm.break_ties and (difference := _difference_in_votes(votes)):
             warnings.warn(f"{difference} With break_ties=False, both agree.", stacklevel=2)
     header |= {"nr_class": len(coef) + 1, "total_sv": len(places), "rho": pairs.rho, **of_classes}
 
-    def words(values: Any) -> str:
+    def words(values: ArrayLike) -> str:
         return " ".join(map(str, np.ravel(values).tolist()))
 
-    vectors = sparse.csr_array(svm.support_vectors_)
+    vectors = sparse.csr_array(fitted.vectors)
     with replacing(path) as file:
         file.writelines(f"{key} {words(value)}\n".encode() for key, value in header.items())
         file.write(b"SV\n")
         for row, column in zip(pairs.vectors, pairs.coef.T, strict=True):
             if header["kernel_type"] == "precomputed":
-                entries = [(0, svm.support_[row] + 1)]
+                entries = [(0, fitted.support[row] + 1)]
             else:
                 part = slice(*vectors.indptr[row : row + 2])
                 entries = list(
@@ -111,13 +108,13 @@ def write_libsvm_model(estimator: Any, path: str | os.PathLike[str]) -> None:
             file.write(f"{words(column)} {' '.join(f'{k}:{v}' for k, v in entries)}\n".encode())
 
 
-def _difference_in_votes(svm: Any) -> str | None:
-    if svm.break_ties and len(svm.probA_):
+def _difference_in_votes(votes: Votes) -> str | None:
+    if votes.is_calibrated:
         return (
             "LIBSVM predicts by a vote, or with -b 1 by probabilities without class weights, and "
             "this model by probabilities with any class weights, so some predictions will differ."
         )
-    if svm.break_ties and len(svm.classes_) > 2:
+    if len(votes.classes) > 2:
         return (
             "LIBSVM gives a tied vote to the first class, and this model to the class of the "
             "largest scores, so a few predictions will differ."
@@ -125,17 +122,17 @@ def _difference_in_votes(svm: Any) -> str | None:
     return None
 
 
-def _kernel_header(kernel: Any) -> dict[str, Any]:
-    own = NAME_OF.get(type(kernel))
-    name = next((name for name, (ours, _) in KERNELS.items() if ours == own), None)
-    if name is None or np.ndim(getattr(kernel, "gamma", 0)):
+def _kernel_header(kernel: Kernel) -> dict[str, Any]:
+    arguments = arguments_of(kernel) or {}
+    name = KERNELS[arguments.pop("kernel")].libsvm if arguments else None
+    if name is None or np.ndim(arguments.get("gamma", 0)):
         raise ValueError(
             f"LIBSVM has no kernel like this {type(kernel).__name__}; use jaxsvm.save."
         )
-    return {"kernel_type": name} | {key: getattr(kernel, key) for key in KERNELS[name][1]}
+    return {"kernel_type": name} | arguments
 
 
-def read_libsvm_model(path: str | os.PathLike[str]) -> Any:
+def read_libsvm_model(path: str | os.PathLike[str]) -> BaseSVM:
     """The estimator that predicts as LIBSVM does with this file.
 
     Index j + 1 is column j, unless the file uses index 0. The file does not record the width of
@@ -150,7 +147,7 @@ def is_libsvm_model(path: str | os.PathLike[str]) -> bool:
     return not start.startswith(b"PK") and b"svm_type" in start
 
 
-def read_indexed_model(path: str | os.PathLike[str]) -> tuple[Any, int]:
+def read_indexed_model(path: str | os.PathLike[str]) -> tuple[BaseSVM, int]:
     """The estimator, and the index of its first column."""
     content = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
     lines = [line.strip() for line in content.splitlines()]
@@ -168,7 +165,7 @@ def read_indexed_model(path: str | os.PathLike[str]) -> tuple[Any, int]:
         raise ValueError(f"{os.fspath(path)} is not a whole LIBSVM model file: {error}") from error
 
 
-def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[Any, int]:
+def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[BaseSVM, int]:
     def numbers(key: str, count: int, kind: type = float) -> np.ndarray:
         if len(header.get(key, [])) != count:
             raise ValueError(f"{key} must have {count} value{'s' * (count != 1)}")
@@ -182,7 +179,7 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[Any, i
             raise ValueError(f"{key} must be one of {', '.join(choices)}")
         return choices[word]
 
-    name, keys = choice("kernel_type", KERNELS)
+    keys = KERNELS[name := choice("kernel_type", LIBSVM_KERNELS)].arguments
     arguments = {key: numbers(key, 1, int if key == "degree" else float).item() for key in keys}
     svm = choice("svm_type", TYPES)(kernel=name, **arguments)
     svm._validate_params()
@@ -195,6 +192,7 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[Any, i
     coef, vectors = _support_vectors(lines, k - 1)
     pairs = _Pairs(np.array([total]), np.arange(total), coef, numbers("rho", n_pairs), none, none)
 
+    votes = None
     if is_classifier(svm):
         labels, counts = numbers("label", k, int), numbers("nr_sv", k, int)
         if len(set(labels)) < k or (counts < 0).any() or counts.sum() != total:
@@ -204,26 +202,29 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[Any, i
         order = np.argsort(labels)
         pairs = pairs._replace(counts=counts).reordered(order)
         svm.set_params(break_ties=False, probability="probA" in header)
-        svm.classes_, svm._vote_order, svm._costs = labels[order], np.argsort(order), 1.0
-        svm.probA_, svm.probB_, svm._pair_reports = pairs.A, pairs.B, imported_report((n_pairs,))
+        votes = Votes(labels[order], np.argsort(order), pairs.A, pairs.B, 1.0)
+        svm.classes_ = votes.classes
+
     first_index = int(name == "precomputed" or not (vectors.indices == 0).any())
-    _set_vectors(svm, vectors[pairs.vectors], first_index)
-    svm.dual_coef_, svm.intercept_ = svm._sign * pairs.coef, -svm._sign * pairs.rho
-    svm.n_support_, svm.report_, svm.fit_status_ = (
-        pairs.counts.astype(np.int32),
-        imported_report(()),
-        0,
+    vectors, support, training_shape = _placed(vectors[pairs.vectors], name, first_index)
+    svm._gamma, shape = arguments.get("gamma", 0.0), (n_pairs,) if votes else ()
+    svm._fitted = FittedSVM(
+        kernel=named_kernel(name, svm._gamma, svm.degree, svm.coef0),
+        vectors=vectors,
+        coef=pairs.coef,
+        bias=-pairs.rho,
+        support=support,
+        counts=pairs.counts.astype(np.int32),
+        training_shape=training_shape,
+        coef_unit=np.ones(shape),
+        reports=imported_report(shape),
+        votes=votes,
+        finds_outliers=isinstance(svm, OneClassSVM),
     )
-    if isinstance(svm, OneClassSVM):
-        svm.offset_ = -svm.intercept_
-    svm._gamma, svm._function, svm._function_rows = arguments.get("gamma", 0.0), None, None
-    svm._kernel = named_kernel(name, svm._gamma, svm.degree, svm.coef0)
-    svm._coef_unit = np.ones(n_pairs if is_classifier(svm) else ())
-    svm._rebuild()
     return svm, first_index
 
 
-def _support_vectors(lines: list[bytes], n_coef: int) -> tuple[np.ndarray, Any]:
+def _support_vectors(lines: list[bytes], n_coef: int) -> tuple[np.ndarray, sparse.csr_matrix]:
     """The coefficients, and the vectors with a column for each index from 0."""
     parts = [line.split(maxsplit=n_coef) for line in lines]
     if any(len(part) < n_coef for part in parts):
@@ -238,16 +239,17 @@ def _support_vectors(lines: list[bytes], n_coef: int) -> tuple[np.ndarray, Any]:
     return coef.T, vectors
 
 
-def _set_vectors(svm: Any, vectors: Any, first_index: int) -> None:
-    if svm.kernel == "precomputed":
+def _placed(
+    vectors: sparse.csr_matrix, kernel: str, first_index: int
+) -> tuple[Table, np.ndarray, tuple[int, ...]]:
+    """The support vectors, their rows' numbers, and the shape of X as far as the file shows it."""
+    if kernel == "precomputed":
         numbers = vectors[:, 0].toarray().ravel()
         if ((numbers < 1) | (numbers > MAX_INDEX)).any():
             raise ValueError("with a precomputed kernel, each support vector is 0:ROW")
-        svm.support_, svm.support_vectors_ = numbers.astype(np.int32) - 1, np.empty((0, 0))
-        svm.shape_fit_ = (int(numbers.max(initial=1)),) * 2
-        return
+        return np.empty((0, 0)), numbers.astype(np.int32) - 1, (int(numbers.max(initial=1)),) * 2
     if first_index:
         shape = (vectors.shape[0], max(vectors.shape[1] - 1, 1))
         vectors = type(vectors)((vectors.data, vectors.indices - 1, vectors.indptr), shape)
-    svm.support_vectors_ = tidy(vectors, dense=suits_dense(vectors))
-    svm.support_, svm.shape_fit_ = np.arange(vectors.shape[0], dtype=np.int32), vectors.shape
+    support = np.arange(vectors.shape[0], dtype=np.int32)
+    return tidy(vectors, dense=suits_dense(vectors)), support, vectors.shape

@@ -7,15 +7,17 @@ import zlib
 from typing import Any, BinaryIO
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm import __version__
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.compression import TooLargeError, check_archive
 from jaxsvm.io.file_model import FileModel
-from jaxsvm.io.serialiser import ESTIMATORS, decode, encode
+from jaxsvm.storage.classes import ESTIMATORS, is_among
+from jaxsvm.storage.serialiser import VERSION, decode, encode
 
-FORMAT, VERSION, DESCRIPTION = "jaxsvm model", 4, "model.json"
+FORMAT, DESCRIPTION = "jaxsvm model", "model.json"
 # As Python's objects, JSON takes up to 30 times its size. Fifty thousand words take 2 MiB of it.
 MAX_PACKED_DESCRIPTION = 2**26
 # What a damaged archive or description can raise on the way to being an estimator.
@@ -25,20 +27,20 @@ _DAMAGE = (
 )
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save(estimator: BaseEstimator | FileModel, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator. An existing file is replaced only once the new one is complete."""
     _check_whole(estimator)
     with replacing(path) as file:
         write_model(estimator, file)
 
 
-def _check_whole(estimator: Any) -> None:
-    if type(estimator) not in (FileModel, *ESTIMATORS.values()):
+def _check_whole(estimator: BaseEstimator | FileModel) -> None:
+    if type(estimator) is not FileModel and not is_among(ESTIMATORS, estimator):
         raise TypeError(f"save takes a jaxsvm estimator, got {type(estimator).__name__}.")
     check_is_fitted(estimator.estimator if isinstance(estimator, FileModel) else estimator)
 
 
-def write_model(estimator: Any, file: BinaryIO) -> None:
+def write_model(estimator: BaseEstimator | FileModel, file: BinaryIO) -> None:
     arrays: dict[str, np.ndarray] = {}
     model = encode(estimator, arrays)
     description = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": model}
@@ -66,7 +68,9 @@ def load(path: str | os.PathLike[str]) -> Any:
                 else:
                     # Each is read once, however often the description names it.
                     arrays = {name: archive[name] for name in archive if name != DESCRIPTION}
-                    _check_whole(model := decode(_migrated(description), arrays))
+                    _check_whole(
+                        model := decode(description["model"], arrays, description["version"])
+                    )
                     return model
         except TooLargeError as error:
             raise ValueError(f"{os.fspath(path)}: {error}.") from error
@@ -85,16 +89,3 @@ def _check_size(archive: zipfile.ZipFile) -> None:
         if member.compress_type and not is_array and member.file_size > MAX_PACKED_DESCRIPTION:
             limit = f"{MAX_PACKED_DESCRIPTION // 2**20} MiB"
             raise TooLargeError(f"its description unpacks to more than the limit of {limit}")
-
-
-def _migrated(description: dict[str, Any]) -> Any:
-    def add_costs(node: dict[str, Any]) -> dict[str, Any]:
-        """In version 1, class weights were inside the probabilities."""
-        return node | {"_costs": 1.0} if "probA_" in node else node
-
-    model = description["model"]
-    return (
-        json.loads(json.dumps(model), object_hook=add_costs)
-        if description["version"] < 2
-        else model
-    )

@@ -7,13 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxsvm.rows.matrix import Matrix, as_matrix, centre_of, lengths_of
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, centre_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process
-from jaxsvm.runtime.control import compiled, is_traced
+from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.runtime.compiling import compiled
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
 Prepared = Any
@@ -25,11 +26,11 @@ def positive(**field_options: Any) -> Any:
 
 
 class _Shown:
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __repr__(self) -> str:
-        if is_traced(self.value) or not isinstance(self.value, Array | np.ndarray | np.generic):
+        if is_traced(self.value) or not isinstance(self.value, Array | np.generic):
             return repr(self.value)
         return np.array2string(np.asarray(self.value), separator=", ")
 
@@ -47,7 +48,7 @@ class Kernel(eqx.Module):
             raise NotImplementedError(f"{type(self).__name__} must define evaluate(self, x, z).")
         return self(x[None], z[None])[0, 0]
 
-    def __call__(self, X: ArrayLike, Z: ArrayLike) -> Array:
+    def __call__(self, X: MatrixLike, Z: MatrixLike) -> Array:
         """The matrix of k(X[i], Z[j])."""
         process.enter()
         columns = as_matrix(Z, "Z")
@@ -89,7 +90,8 @@ class Kernel(eqx.Module):
 
     def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
         """`between(rows, columns) @ coef`."""
-        if coef.ndim == 1 and backends.current().pairs_vectors:
+        # On a CPU, a tile times two vectors is quicker than times one: up to 7 times on JAX 0.12.
+        if coef.ndim == 1 and backends.current().is_cpu:
             return self.apply_each(rows, columns, jnp.stack([coef, jnp.zeros_like(coef)]))[0]
         return self.apply_each(rows, columns, coef.T).T
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from jax import Array
 
 from jaxsvm.kernels.base import Kernel
+from jaxsvm.native import Array
 
 
 class Custom(Kernel):

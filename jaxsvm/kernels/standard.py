@@ -6,11 +6,12 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels.base import Kernel, positive
-from jaxsvm.kernels.decay import halvings
+from jaxsvm.kernels.exp2 import exp2
+from jaxsvm.native import Array
 from jaxsvm.rows.distances import pairwise_distances
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.rows.points import Guard, Points, capped
@@ -71,7 +72,7 @@ class Sigmoid(_InnerProductKernel):
         return jnp.tanh(inner * self.gamma + self.coef0)
 
 
-class _DistanceKernel(Kernel):
+class DistanceKernel(Kernel):
     """A function of (x − z) · scale that is 1 at x = z. The scale may differ by feature."""
 
     @property
@@ -96,7 +97,7 @@ class _DistanceKernel(Kernel):
         return jnp.ones(rows.shape[0], rows.dtype)
 
 
-class RBF(_DistanceKernel):
+class RBF(DistanceKernel):
     """exp(−‖x − z‖² / 2σ²), with σ a scalar or one per feature."""
 
     sigma: ArrayLike = positive(converter=_parameter)
@@ -134,14 +135,14 @@ class RBF(_DistanceKernel):
 
 
 def _by_expansion(kernel: RBF, rows: Points, columns: Points) -> Array:
-    return halvings(rows.squared_distances(columns) * (-(kernel.shared_scale**2) / math.log(4)))
+    return exp2(rows.squared_distances(columns) * (-(kernel.shared_scale**2) / math.log(4)))
 
 
 def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
-    return halvings(kernel.distances(rows.given, columns.given, 2) / -math.log(4))
+    return exp2(kernel.distances(rows.given, columns.given, 2) / -math.log(4))
 
 
-class Exponential(_DistanceKernel):
+class Exponential(DistanceKernel):
     """exp(−‖x − z‖ / 2σ²), the norm not squared, with σ a scalar or one per feature."""
 
     sigma: ArrayLike = positive(converter=_parameter)
@@ -160,10 +161,10 @@ class Exponential(_DistanceKernel):
         squared = self.distances(rows, columns, 2)
         # The root has no derivative at 0, which is on every Gram diagonal.
         apart = squared != 0
-        return halvings(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0) / -math.log(2))
+        return exp2(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0) / -math.log(2))
 
 
-class Laplacian(_DistanceKernel):
+class Laplacian(DistanceKernel):
     """exp(−γ‖x − z‖₁), with γ a scalar or one per feature."""
 
     gamma: ArrayLike = positive(converter=_parameter)
@@ -173,7 +174,7 @@ class Laplacian(_DistanceKernel):
         return jnp.asarray(self.gamma)
 
     def between(self, rows: Matrix, columns: Matrix) -> Array:
-        return halvings(self.distances(rows, columns, 1) / -math.log(2))
+        return exp2(self.distances(rows, columns, 1) / -math.log(2))
 
 
 class Precomputed(Kernel):

@@ -1,1 +1,1 @@
-"""The functions that fit an SVM, and the models that they return."""
+"""Fitted models, and their prediction."""

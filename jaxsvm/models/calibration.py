@@ -1,16 +1,15 @@
 """Probabilities from scores: Platt's sigmoid for each pair of classes, coupled into one answer."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.typing import ArrayLike
+from jax import lax
 
-from jaxsvm.models.multiclass import MulticlassModel, against_each
-from jaxsvm.models.tasks import class_pairs
-from jaxsvm.runtime.control import compiled
+from jaxsvm.models.multiclass import MulticlassModel
+from jaxsvm.models.pairs import against_each, class_pairs
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import MatrixLike
+from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.bordered import solve_small
 
 MAX_NEWTON_STEPS = 50
@@ -71,13 +70,13 @@ class Calibrated(eqx.Module):
     slope: Array
     offset: Array
 
-    def predict_log_proba(self, X: ArrayLike) -> Array:
+    def predict_log_proba(self, X: MatrixLike) -> Array:
         """Rows × classes of log probabilities."""
         return couple(
             self.model.decision_function(X, "ovo"), self.slope, self.offset, self.model.n_classes
         )
 
-    def predict_proba(self, X: ArrayLike) -> Array:
+    def predict_proba(self, X: MatrixLike) -> Array:
         """Rows × classes of probabilities."""
         return jnp.exp(self.predict_log_proba(X))
 
@@ -113,7 +112,7 @@ def fit_pair_sigmoids(scores: Array, labels: Array, weights: Array) -> tuple[Arr
 
 
 @compiled("k")
-def couple(scores: Any, slope: Any, offset: Any, k: int) -> Array:
+def couple(scores: Array, slope: Array, offset: Array, k: int) -> Array:
     """The log of the p with Σp = 1 that minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² (Wu, Lin and Weng, 2004)."""
     logits = scores * slope[None] + offset[None]
     if k == 2:

@@ -1,19 +1,21 @@
 """Fitted models: immutable pytrees that pass through `jit`, `vmap` and `grad`."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, Self, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+import numpy as np
 
+from jaxsvm.gram.offsets import without_offset
+from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel, Linear, Precomputed
-from jaxsvm.models.offsets import without_offset
-from jaxsvm.problem.gram import kernel_expansion
-from jaxsvm.rows.matrix import Matrix, as_matrix, combine_rows
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows
 from jaxsvm.runtime import process, sizes
-from jaxsvm.runtime.control import as_arrays, bookkeeping, compiled, xp
+from jaxsvm.runtime.arrays import in_jax, in_numpy, in_one_library, is_known, namespace
+from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.report import Report
 
 
@@ -36,6 +38,10 @@ class KernelMachine(eqx.Module):
         """The Lagrange multipliers, one for each entry of `dual_coef`."""
         return jnp.sign(self.dual_coef) * self.dual_coef
 
+    def without_rows(self) -> Self:
+        """For work on its other arrays, since the rows may be large."""
+        return dataclasses.replace(self, X=np.empty((0, 0)))
+
     def _expand(self, X: Matrix, coef: Array, columns: Array) -> Array:
         """Σᵢ coef[i] k(self.X[i], x) over the mask `columns`."""
         if len(self.X.shape) != 2 or columns.ndim != 1:
@@ -51,10 +57,13 @@ class KernelMachine(eqx.Module):
     def _hyperplane(self, coef: Array) -> Array:
         if not isinstance(self.kernel, Linear):
             raise AttributeError("Only a model with kernels.Linear() has weights.")
-        return _combine_rows(coef, self._vectors(self.X))
+        return _combine_rows(coef, self._vectors(in_one_library(self.X)))
 
 
-def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
+M = TypeVar("M", bound=KernelMachine)
+
+
+def rows_for(model: KernelMachine, X: MatrixLike) -> Matrix:
     """New rows, in the form of the training rows."""
     process.enter()
     rows = as_matrix(X, "X", like=model.X)
@@ -66,17 +75,18 @@ def rows_for(model: KernelMachine, X: ArrayLike) -> Matrix:
     return rows
 
 
-def scoring(function: Callable[[Any, Matrix], Array]) -> Callable[[Any, Matrix], Array]:
-    """A function of a model and rows, as `bookkeeping`.
+def scoring(function: Callable[[M, Matrix], Array]) -> Callable[[M, Matrix], Array]:
+    """A function of a model and rows. The host walks the tiles of many known rows.
 
     A few rows, as a service gets them, take one compiled call: it is several times quicker.
     """
-    whole, in_tiles = compiled()(function), bookkeeping()(function)
+    whole = compiled()(function)
 
-    def scores(model: KernelMachine, X: Matrix) -> Array:
-        if X.shape[0] <= sizes.FEWEST_PREDICTED:
+    def scores(model: M, X: Matrix) -> Array:
+        if X.shape[0] <= sizes.FEWEST_PREDICTED or not is_known((model, X)):
             return whole(model, X)
-        return as_arrays(in_tiles(model, X))
+        with np.errstate(all="ignore"):
+            return in_jax(function(*in_numpy((model, X))))
 
     return scores
 
@@ -101,11 +111,11 @@ class Model(KernelMachine):
         """1 / ‖w‖, the distance in feature space from the hyperplane to where f = ±1."""
         return _margin(self)
 
-    def decision_function(self, X: ArrayLike) -> Array:
+    def decision_function(self, X: MatrixLike) -> Array:
         """f(x) for each row of X."""
         return _scores(self, rows_for(self, X))
 
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """f(x) for each row of X."""
         return self.decision_function(X)
 
@@ -113,9 +123,9 @@ class Model(KernelMachine):
 class Classifier(Model):
     """A model of two classes."""
 
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """+1 where f > 0, and −1 elsewhere; NaN where f is."""
-        return as_arrays(signs_of(self.decision_function(X), at_zero=-1))
+        return in_jax(_signs(in_one_library(self.decision_function(X)), -1))
 
 
 class OutlierDetector(Model):
@@ -123,13 +133,13 @@ class OutlierDetector(Model):
 
     IGNORES_OFFSET: ClassVar[bool] = False
 
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """+1 for an inlier, where f ≥ 0, and −1 for an outlier; NaN where f is."""
-        return as_arrays(signs_of(self.decision_function(X), at_zero=1))
+        return in_jax(_signs(in_one_library(self.decision_function(X)), 1))
 
 
-@bookkeeping("at_zero")
-def signs_of(scores: Array, at_zero: int) -> Array:
+def _signs(scores: Array, at_zero: int) -> Array:
+    xp = namespace(scores)
     return xp.where(scores == 0, at_zero, xp.sign(scores))
 
 

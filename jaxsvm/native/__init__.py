@@ -8,21 +8,23 @@ import functools
 import importlib.util
 import threading
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxsvm.native import platforms
 
+Array = jax.Array | np.ndarray
 LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
+
+T = TypeVar("T")
 
 _loading = threading.Lock()
 
 
-class Layout(NamedTuple):
+class KernelLayout(NamedTuple):
     """Where the kernel values of a batch of problems are. Their vectors are the rows of arrays.
 
     With no `widths`, `values` is a stack of matrices, and `starts` has each problem's number in it.
@@ -30,35 +32,27 @@ class Layout(NamedTuple):
     `widths[problem, side]` numbers from `values[starts[problem, side, i]]` on.
     """
 
-    values: Any
-    starts: Any = np.int32(0)
-    widths: Any = np.zeros(0, np.int32)
-    counts: Any = np.ones(2, np.int32)  # of the problems, and of the threads that may take them
+    values: Array
+    starts: Array | np.int32 = np.int32(0)
+    widths: Array = np.zeros(0, np.int32)
+    counts: Array = np.ones(2, np.int32)  # of the problems, and of the threads that may take them
 
 
 def product(K: Array, coef: Array) -> Array:
     """K @ coef for a symmetric K, at a cost that follows the non-zeros of coef."""
-    return products(Layout(K), coef)
+    return products(KernelLayout(K), coef)
 
 
-def products(layout: Layout, coef: Array) -> Array:
+def products(layout: KernelLayout, coef: Array) -> Array:
     return _call("product", [_like(coef)], *layout, coef)[0]
 
 
-def solve(method: str, block: Any, *limits: Array) -> tuple[Array, Array]:
-    """The block's new β and the steps taken, by "smo", "interior_point" or "newton_step".
+def solve(method: str, layout: KernelLayout, *arguments: Array) -> tuple[Array, Array]:
+    """The blocks' new β and the steps taken, by "smo", "interior_point" or "newton_step".
 
-    The limits are the violation to reach, the most steps to take, and whether to shrink.
+    The arguments are a block's vectors, in the order of `block.h`, and then the violation to reach,
+    the most steps to take, and whether to shrink.
     """
-    return solves(method, Layout(block.gram.matrix), *vectors_of(block), *limits)
-
-
-def vectors_of(block: Any) -> tuple[Array, ...]:
-    lower, upper, groups, _ = block.constraints
-    return block.ridge, lower, upper, block.beta, block.residual, groups[0]
-
-
-def solves(method: str, layout: Layout, *arguments: Array) -> tuple[Array, Array]:
     _, _, _, beta, *_, max_steps, _ = arguments
     beta, steps = _call(method, [_like(beta), _like(max_steps)], *layout, *arguments)
     return beta, steps
@@ -76,22 +70,24 @@ def feature_shares(X: Array, Z: Array, scale: Array, weights: Array, power: int)
 
 
 def on_cpu(
-    in_native: Callable[..., Any],
-    in_jax: Callable[..., Any],
-    *args: Any,
+    in_native: Callable[..., T],
+    in_jax: Callable[..., T],
+    *args: object,
     transposed: Callable[..., Array] | None = None,
-) -> Any:
+) -> T:
     """`platforms.on`, for traced arguments."""
     if not _xla_accepts():
         return in_jax(*args)
     return platforms.on("cpu", in_native, in_jax, *args, transposed=transposed)
 
 
-def _call(method: str, results: list[jax.ShapeDtypeStruct], *arguments: Any) -> Any:
-    if any(isinstance(argument, Array) for argument in arguments):
+def _call(
+    method: str, results: list[jax.ShapeDtypeStruct], *arguments: Array | np.generic
+) -> Sequence[Array]:
+    if any(isinstance(argument, jax.Array) for argument in arguments):
         call = jax.ffi.ffi_call("jaxsvm_from_xla", results, vmap_method="sequential")
         return call(*arguments, method=method)
-    arrays = [np.asarray(argument, order="C") for argument in arguments]
+    arrays: list[np.ndarray] = [np.asarray(argument, order="C") for argument in arguments]
     arrays += [np.empty(result.shape, result.dtype) for result in results]
     rows = [
         (a.ctypes.data, a.size, a.shape[-1] if a.ndim else 0, ord(a.dtype.char)) for a in arrays

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsvm import native
 from jaxsvm.native.argmax import best
 
 # Each thread holds the same number of variables.
@@ -26,7 +27,7 @@ SWITCH = "JAXSVM_GPU_KERNEL"
 _checking = threading.Lock()
 
 
-class Problem(NamedTuple):
+class BlockVectors(NamedTuple):
     """The vectors of a block, as in `block.h`."""
 
     in_first_group: Any
@@ -38,7 +39,7 @@ class Problem(NamedTuple):
     excess: Any  # the residual less any bias, in the precision of Q
 
 
-class _Point(NamedTuple):
+class _Registers(NamedTuple):
     excess: Array
     may_rise: Array
     may_fall: Array
@@ -48,7 +49,12 @@ class _Point(NamedTuple):
 
 
 def smo(
-    K: Array, problem: Problem, units: Array, max_steps: Array, n_groups: int, interpret: bool
+    K: native.Array,
+    problem: BlockVectors,
+    units: native.Array,
+    max_steps: native.Array,
+    n_groups: int,
+    interpret: bool,
 ) -> tuple[Array, Array]:
     """The new β, and the steps taken.
 
@@ -83,7 +89,7 @@ def smo(
 def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any) -> None:
     """A register cannot be indexed, so `beta` and `excess_at` are in shared memory."""
     *vectors, final_beta, final_steps, beta, excess_at = references
-    problem, (n_rows, size), dtype = Problem(*vectors), K.shape, K.dtype
+    problem, (n_rows, size), dtype = BlockVectors(*vectors), K.shape, K.dtype
     lower, upper, diagonal = problem.lower, problem.upper, problem.diagonal[...]
     position, in_first_group = lax.iota(jnp.int32, size), problem.in_first_group[...]
     target, per_violation, scale, max_steps = units[0], units[1], units[2], budget[0]
@@ -93,7 +99,7 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
     def row(i: Array) -> Array:
         return i if size == n_rows else lax.rem(i, jnp.int32(n_rows))
 
-    def step(point: _Point) -> _Point:
+    def step(point: _Registers) -> _Registers:
         excess, may_rise, may_fall, steps, turn, idle = point
         rising, falling = may_rise, may_fall
         if n_groups > 1:
@@ -126,7 +132,7 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
         # This store waits for all the threads, so none is still reading the β that changes next.
         excess_at[...] = excess
         beta[i], beta[j] = raised, lowered
-        return _Point(
+        return _Registers(
             excess,
             jnp.where(is_i, raised < top, jnp.where(is_j, lowered < upper[j], may_rise)),
             jnp.where(is_j, lowered > bottom, jnp.where(is_i, raised > lower[i], may_fall)),
@@ -137,7 +143,7 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
 
     start, excess, zero = problem.beta[...], problem.excess[...], jnp.int32(0)
     beta[...], excess_at[...] = start, excess
-    first = _Point(excess, start < upper[...], start > lower[...], zero, zero, zero)
+    first = _Registers(excess, start < upper[...], start > lower[...], zero, zero, zero)
     last = lax.while_loop(lambda at: (at.idle < n_groups) & (at.steps < max_steps), step, first)
     final_beta[...], final_steps[0] = beta[...], last.steps
 
@@ -171,7 +177,7 @@ def check(device: Any, interpret: bool = False) -> None:
     """With K = I and a linear term that sums to zero, β is that term clipped to its bounds."""
     ones = np.ones(2 * THREADS, np.float32)
     linear = np.linspace(-2, 2, len(ones), dtype=np.float32)
-    problem = Problem(ones.astype(np.int32), ones, 0 * ones, -ones, ones, 0 * ones, linear)
+    problem = BlockVectors(ones.astype(np.int32), ones, 0 * ones, -ones, ones, 0 * ones, linear)
     arguments = (np.diag(ones), problem, np.array([1e-4, 1, 1], np.float32), np.int32(10_000))
     solve = jax.jit(functools.partial(smo, n_groups=1, interpret=interpret))
     beta, _ = solve(*jax.device_put(arguments, device))

@@ -1,21 +1,23 @@
 """The choice between native code and its JAX version, made when a program is compiled."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+T = TypeVar("T")
+
 
 def on(
     platform: str,
-    in_native: Callable[..., Any],
-    in_jax: Callable[..., Any],
-    *args: Any,
-    transposed: Callable[..., Array] | None = None,
-) -> Any:
+    in_native: Callable[..., T],
+    in_jax: Callable[..., T],
+    *args: object,
+    transposed: Callable[..., object] | None = None,
+) -> T:
     """`in_native(*args)` where the program is compiled for this platform, and else `in_jax`.
 
     Unlike `lax.platform_dependent`, this traces `in_jax` only if it is needed, and leaves native

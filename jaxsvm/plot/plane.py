@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxsvm.models.model import KernelMachine, Model
+from jaxsvm.native import Array
 from jaxsvm.plot.axes import add_legend, axes_or_new, label_axes
-from jaxsvm.runtime.control import compiled
+from jaxsvm.runtime.compiling import compiled
 
 LEVELS = ((-1, "dotted", "f = −1"), (0, "solid", "f = 0"), (1, "dashed", "f = +1"))
 MARKERS = "os^vDP<>Xp"
@@ -156,7 +157,7 @@ def panel(
     plane, shape = _Plane.of(X, y, feature_names, resolution), (1, *map(len, grid.values()))[-2:]
     values: Any = np.array(list(itertools.product(*grid.values())), float)
 
-    def evaluate(point: jax.Array) -> tuple[jax.Array, ...]:
+    def evaluate(point: jax.Array) -> tuple[Array, ...]:
         model = fit(**dict(zip(grid, point, strict=True)))
         errors = (model.predict(plane.X) != y).sum()
         return model.decision_function(plane.points), model.support, errors

@@ -100,7 +100,9 @@ def feature_widths(
     tuned: Any, ax: Axes | None = None, *, feature_names: Sequence[Any] | None = None
 ) -> Axes:
     """Each feature's width, narrowest and so most used first. Of many, the rest are left out."""
-    params = vars(tuned.best_estimator_._kernel if hasattr(tuned, "history_") else tuned.kernel)
+    params = vars(
+        tuned.best_estimator_._fitted.kernel if hasattr(tuned, "history_") else tuned.kernel
+    )
     symbol = "σ" if "sigma" in params else "1/γ"
     widths = np.asarray(params["sigma"] if "sigma" in params else 1 / params.get("gamma", 1))
     if widths.ndim != 1:

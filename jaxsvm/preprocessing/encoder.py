@@ -17,9 +17,10 @@ from jaxsvm.preprocessing.kinds import Choices, read_columns, usual_decimal
 from jaxsvm.preprocessing.matrix import MAX_DENSE_CELLS, Matrix
 from jaxsvm.preprocessing.remarks import Remarks, TableError, listing
 from jaxsvm.preprocessing.schema import TableSchema
+from jaxsvm.storage.pickles import Stored
 
 
-class TableEncoder(TransformerMixin, BaseEstimator):
+class TableEncoder(Stored, TransformerMixin, BaseEstimator):
     """Turns a raw table of numbers, categories, dates, durations and free text into features.
 
     The table is a pandas, polars or Arrow frame, or an array. `categorical` names columns to take

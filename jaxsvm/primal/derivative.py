@@ -15,37 +15,42 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxsvm.implicit import partial_jvp
+from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian
-from jaxsvm.primal.newton import Point, Problem, hessian_at
+from jaxsvm.primal.newton import PrimalPoint, PrimalProblem, hessian_at
 from jaxsvm.primal.terms import L2, Penalty, TubeLoss
-from jaxsvm.runtime.control import compiled, in_float64, is_traced, xp
+from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.control import in_float64
 from jaxsvm.solvers.report import Report
-from jaxsvm.solvers.settings import Goal
+from jaxsvm.solvers.settings import StoppingRule
 
 MAX_STEPS, MAX_REFINEMENTS = 5000, 20
 ROUGH_WIDTH, ROUGH_REDUCTION = 0.05, 0.03
 
 Linear = Callable[[Array], Array]
-Solved = tuple[Penalty, Point, Report]
-Solve = Callable[[Features, TubeLoss, Goal], Solved]
+Solved = tuple[Penalty, PrimalPoint, Report]
+Solve = Callable[[Features, TubeLoss, StoppingRule], Solved]
 
 
 def differentiable(
-    solve: Solve, features: Features, loss: TubeLoss, goal: Goal
+    solve: Solve, features: Features, loss: TubeLoss, rule: StoppingRule
 ) -> tuple[Array, Report]:
     """The weights that `solve` finds, with their derivative in all that the two terms hold."""
     if is_traced((features, loss)):
-        return _with_derivative(solve, features, loss, goal)
-    return _weights(solve, features, loss, goal)
+        return _with_derivative(solve, features, loss, rule)
+    return _weights(solve, features, loss, rule)
 
 
-def _weights(solve: Solve, features: Features, loss: TubeLoss, goal: Goal) -> tuple[Array, Report]:
-    _, point, report = solve(features, loss, goal)
+def _weights(
+    solve: Solve, features: Features, loss: TubeLoss, rule: StoppingRule
+) -> tuple[Array, Report]:
+    _, point, report = solve(features, loss, rule)
     return point.answer, report
 
 
@@ -54,15 +59,17 @@ _with_derivative = jax.custom_jvp(_weights, nondiff_argnums=(0,))
 
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Solve, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    features, loss, goal = primals
+    features, loss, rule = primals
     terms = (features, loss)
     # One row on the wrong side of its kink gives the slope of another smooth piece. Float32 cannot
     # tell the sides apart, which matters less where the loss has a slope there.
     settle = solve if loss.is_squared else functools.partial(in_float64, solve)
-    penalty, point, report = settle(*lax.stop_gradient(terms), goal._replace(settles=np.True_))
+    penalty, point, report = settle(
+        *lax.stop_gradient(terms), rule._replace(settles=np.array(True))
+    )
 
     def weights(terms: tuple[Features, TubeLoss]) -> Array:
-        return _at_solution(Problem(*terms, penalty), point, report.has_derivative)
+        return _at_solution(PrimalProblem(*terms, penalty), point, report.has_derivative)
 
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[:2])]
     w, change = partial_jvp(weights, terms, changes)
@@ -71,7 +78,7 @@ def _jvp(solve: Solve, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 @compiled()
-def _at_solution(problem: Problem, point: Point, is_solution: Array) -> Array:
+def _at_solution(problem: PrimalProblem, point: PrimalPoint, is_solution: Array) -> Array:
     """`point.answer`, with the derivative that keeps the optimality conditions."""
     features, loss, _ = problem
     assert isinstance(loss, TubeLoss)
@@ -103,7 +110,7 @@ def _at_solution(problem: Problem, point: Point, is_solution: Array) -> Array:
     return jnp.where(point.answer == point.w, root[:size], 0)
 
 
-def _stiff_hessian(problem: Problem, point: Point) -> Hessian:
+def _stiff_hessian(problem: PrimalProblem, point: PrimalPoint) -> Hessian:
     """With each kink smoothed as narrowly as conjugate gradients can bear."""
     features, loss, _ = problem
     assert isinstance(loss, TubeLoss)
@@ -159,15 +166,19 @@ def _refined(hessian: Hessian, at_kink: Array, times: Linear, right: Array) -> A
     return jnp.where(jnp.linalg.norm(error) <= eps**0.2 * jnp.linalg.norm(scale), found, jnp.nan)
 
 
-def rough_slopes(features: Features, loss: TubeLoss, coef: Any, cotangent: Any) -> tuple[Any, Any]:
+def rough_slopes(
+    features: Features, loss: TubeLoss, coef: Array, cotangent: Array
+) -> tuple[Array, Array]:
     """Of Σ cotangent · scores, in each row's log price and its ε, at an L2 solution's β.
 
     It is the same derivative in reverse and in NumPy, and only as exact as a descent needs.
     """
-    multipliers = coef / xp.where(loss.prices > 0, loss.prices, 1)
-    w = xp.zeros_like(pull := features.transposed_times(cotangent))
-    hessian = hessian_at(Problem(features, loss, L2()), multipliers, w, ROUGH_WIDTH)
+    multipliers = coef / np.where(loss.prices > 0, loss.prices, 1)
+    w = np.zeros_like(pull := features.transposed_times(cotangent))
+    hessian = hessian_at(
+        PrimalProblem(features, loss, L2()), multipliers, w, np.array(ROUGH_WIDTH, w.dtype)
+    )
     lighter = hessian.lighter()
     step, _ = lighter.solve(pull, lighter.preconditioner(), ROUGH_REDUCTION, MAX_STEPS)
     adjoint = features.times(step)
-    return adjoint * coef, -adjoint * hessian.of_loss.diagonal * xp.sign(coef)
+    return adjoint * coef, -adjoint * hessian.of_loss.diagonal * np.sign(coef)

@@ -1,15 +1,17 @@
 """Φ: the rows, with a last column of one constant for the intercept."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
+from jaxsvm.native import Array
 from jaxsvm.primal.landmarks import Landmarks
-from jaxsvm.rows.matrix import DENSE_ENOUGH, is_scipy_sparse
+from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.control import in_numpy, xp
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.deadline import Deadline
 
 # The most features for a dense preconditioner.
 NARROW = 1024
@@ -27,8 +29,9 @@ class Features(NamedTuple):
     """Weights and scores are vectors, or matrices with a column for each class."""
 
     X: Any  # dense or `Landmarks`; or else `SparseRows` in XLA, and CSR in NumPy
-    constant: Any  # 0 for no intercept
-    transposed: Any = None  # SciPy takes longer to make it than to multiply a small one
+    constant: Array  # 0 for no intercept
+    transposed: "Table | None" = None  # SciPy takes longer to make it than to multiply a small one
+    deadline: Deadline | None = None
 
     @property
     def width(self) -> int:
@@ -38,12 +41,20 @@ class Features(NamedTuple):
     def dtype(self) -> np.dtype:
         return self.X.dtype
 
+    def until(self, deadline: Deadline) -> "Features":
+        """The same, for a solve in NumPy whose steps raise `OutOfTimeError` once time is up."""
+        X = self.X
+        if isinstance(X, Landmarks):
+            X = Landmarks(X.gram.until(deadline), X.basis)
+        return self._replace(X=X, deadline=deadline)
+
     def times(self, w: Array) -> Array:
         has_own = isinstance(self.X, SparseRows | Landmarks)
         scores = _by_column(self.X.times, w[:-1]) if has_own else self.X @ w[:-1]
         return scores + self.constant * w[-1:]
 
     def transposed_times(self, coef: Array) -> Array:
+        xp = namespace(coef)
         has_own = isinstance(self.X, SparseRows | Landmarks)
         if has_own:
             sums = _by_column(self.X.combine_rows, coef)
@@ -53,7 +64,7 @@ class Features(NamedTuple):
 
     def gram_diagonal(self, weights: Array) -> Array:
         """Of Φᵀ diag(weights) Φ."""
-        X: Any = self.X
+        X = self.X
         if is_scipy_sparse(X):
             squares = type(X)((X.data**2, X.indices, X.indptr), X.shape)
         else:
@@ -72,27 +83,29 @@ class Features(NamedTuple):
         """Fewer rows and their weights, where that saves time."""
         if isinstance(self.X, Landmarks):
             return self._sample(weights, max(ROWS_PER_LANDMARK * self.width, LEAST_SAMPLE))
-        if not in_numpy():
+        if isinstance(weights, jax.Array):
             return self, weights
         X, rows = self.X, np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
         if 0 < len(rows) <= WORTH_COPYING * len(weights):
             X, weights = X[rows], weights[rows]
-        return Features(X, self.constant, X.T), weights
+        return self._replace(X=X, transposed=X.T), weights
 
     def _sample(self, weights: Array, most: int) -> tuple["Features", Array]:
         """Evenly from the rows that have weights, and weighted to make up for the rest."""
+        xp = namespace(weights)
         counts, most = xp.cumsum(weights != 0), min(most, len(weights))
         step = counts[-1] // (most + 1) + 1
-        size = max(-(-int(counts[-1]) // int(step)), 1) if in_numpy() else most
+        size = max(-(-int(counts[-1]) // int(step)), 1) if xp is np else most
         wanted = 1 + step * xp.arange(size)
         rows = xp.minimum(xp.searchsorted(counts, wanted), len(weights) - 1)
         weights = xp.where(wanted <= counts[-1], step.astype(weights.dtype) * weights[rows], 0)
-        return Features(self.X[rows], self.constant), weights
+        return self._replace(X=self.X[rows], transposed=None), weights
 
     def gram(self, weights: Array) -> Array:
         """About Φᵀ diag(weights) Φ, for a narrow Φ."""
+        xp = namespace(weights)
         X, width, basis = self.X, self.width, None
-        if in_numpy() or isinstance(X, Landmarks):
+        if xp is np or isinstance(X, Landmarks):
             most = max(min(max(SAMPLE_NUMBERS // width, 2 * width), 8 * width), LEAST_SAMPLE)
             (X, *_), weights = self._sample(weights, most)
         if isinstance(X, Landmarks):
@@ -106,5 +119,5 @@ class Features(NamedTuple):
         return gram if basis is None else basis.T @ gram @ basis
 
 
-def _by_column(product: Any, operand: Array) -> Array:
+def _by_column(product: Callable[[Array], Array], operand: Array) -> Array:
     return product(operand) if operand.ndim == 1 else jax.vmap(product, 1, 1)(operand)

@@ -1,13 +1,13 @@
 """Newton's system, by preconditioned conjugate gradients."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jax import Array
-
+from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
+from jaxsvm.primal.pair_loss import PairCurvature
 from jaxsvm.primal.terms import Curvature
-from jaxsvm.runtime import deadline
-from jaxsvm.runtime.control import in_numpy, repeat, xp
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.control import repeat
 
 MAX_STEPS = 200
 # The share of the loss's diagonal in a diagonal preconditioner. All of it was slower on w8a.
@@ -18,12 +18,12 @@ class Hessian(NamedTuple):
     """diag(of_penalty) + Φᵀ H Φ, for the loss's curvature H."""
 
     features: Features
-    of_loss: Any
+    of_loss: Curvature | PairCurvature
     of_penalty: Array
 
     def times(self, step: Array) -> Array:
-        if in_numpy():
-            deadline.check(deadline.current())
+        if self.features.deadline is not None:
+            self.features.deadline.check()
         bent = self.of_loss.times(self.features.times(step))
         return self.of_penalty * step + self.features.transposed_times(bent)
 
@@ -35,12 +35,14 @@ class Hessian(NamedTuple):
         return Hessian(features, type(self.of_loss)(diagonal), self.of_penalty)
 
     def solve(
-        self, right: Array, preconditioner: Array, reduction: Any, max_steps: int = MAX_STEPS
+        self, right: Array, preconditioner: Array, reduction: float, max_steps: int = MAX_STEPS
     ) -> tuple[Array, Array]:
         """The step with `times(step)` = `right`, and the products that it took.
 
         It ends once the residual has fallen by `reduction`.
         """
+
+        xp = namespace(right)
 
         def precondition(residual: Array) -> Array:
             if not self.features.suits_gram:
@@ -58,14 +60,14 @@ class Hessian(NamedTuple):
             return step + length * direction, residual, turned, new_size, count + 1
 
         first_size = _inner(right, direction := precondition(right))
-        start: Any = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
+        start: tuple[Array, ...] = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
         enough = reduction**2 * first_size
         step, *_, count = repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)
         return step, count
 
     def preconditioner(self) -> Array:
         """About the inverse: a matrix for each class, or else a diagonal."""
-        features, weights = self.features, self.of_loss.diagonal
+        xp, features, weights = namespace(self.of_penalty), self.features, self.of_loss.diagonal
         if not features.suits_gram:
             return 1 / (self.of_penalty + DIAGONAL_SHARE * features.gram_diagonal(weights))
         of_loss, of_penalty = (xp.atleast_2d(part.T) for part in (weights, self.of_penalty))
@@ -76,15 +78,16 @@ class Hessian(NamedTuple):
 def blank_preconditioner(features: Features, w: Array) -> Array:
     """Only of the right shape."""
     shape = (w.size // len(w), len(w), len(w)) if features.suits_gram else w.shape
-    return xp.zeros(shape, w.dtype)
+    return namespace(w).zeros(shape, w.dtype)
 
 
 def _inner(a: Array, b: Array) -> Array:
-    return xp.einsum("i,i->", a.ravel(), b.ravel())
+    return namespace(a).einsum("i,i->", a.ravel(), b.ravel())
 
 
 def _inverse(matrix: Array) -> Array:
     """Scaled to a unit diagonal, with a ridge that keeps it positive definite under rounding."""
+    xp = namespace(matrix)
     scales = xp.diagonal(matrix) ** -0.5
     scales, identity = scales[:, None] * scales[None], xp.eye(len(matrix), dtype=matrix.dtype)
     ridge = float(xp.finfo(matrix.dtype).eps) ** 0.75

@@ -1,17 +1,15 @@
 """Nyström's features Φ = K(X, Z) K(Z, Z)^−½, whose inner products approximate the kernel."""
 
-import math
-import time
-from typing import Any
-
 import numpy as np
-from jax import Array
 
+from jaxsvm.gram.matrices import KernelGram, gram_of
+from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
-from jaxsvm.problem.gram import KernelGram, gram_of
-from jaxsvm.problem.operator import kernel_values
-from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.control import Record, xp
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, Table
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.runtime.records import Record
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
 LEAST_EIGENVALUE = 1e-10
@@ -22,14 +20,15 @@ FEWEST_TIMED = 256
 
 
 class Landmarks(Record):
-    """Φ as a matrix that is computed in tiles for each product. Use it from `bookkeeping`."""
+    """Φ as a matrix that is computed in tiles for each product."""
 
     gram: KernelGram  # of Z and then X
     basis: Array  # K(Z, Z)^−½, less its null space
 
     @staticmethod
-    def of(kernel: Kernel, Z_and_X: Matrix, basis: Any) -> "Landmarks":
-        gram: Any = gram_of(kernel, Z_and_X)
+    def of(kernel: Kernel, Z_and_X: Matrix, basis: Array) -> "Landmarks":
+        gram = gram_of(kernel, Z_and_X)
+        assert isinstance(gram, KernelGram)
         return Landmarks(gram, basis)
 
     @property
@@ -45,46 +44,49 @@ class Landmarks(Record):
         return self.basis.dtype
 
     def __getitem__(self, rows: Array) -> "Landmarks":
-        gram: Any = self.gram.take(xp.concatenate([xp.arange(self.count), self.count + rows]))
+        xp = namespace(rows)
+        gram = self.gram.take(xp.concatenate([xp.arange(self.count), self.count + rows]))
         return Landmarks(gram, self.basis)
 
     def times(self, w: Array) -> Array:
+        xp = namespace(w)
         coef = xp.pad(self.basis @ w, (0, self.shape[0]))
         return self.gram.quick_product(coef, xp.arange(len(coef)) >= self.count)[self.count :]
 
     def combine_rows(self, coef: Array) -> Array:
+        xp = namespace(coef)
         coef = xp.pad(coef, (self.count, 0))
         sums = self.gram.quick_product(coef, xp.arange(len(coef)) < self.count)
         return sums[: self.count] @ self.basis
 
     def kernel_values(self) -> Array:
         """K(X, Z), held whole."""
+        xp = namespace(self.basis)
         rows = xp.arange(self.count, self.count + self.shape[0])
-        return self.gram.operator.block(rows, xp.arange(self.count))
+        return self.gram.block(rows, xp.arange(self.count))
 
 
-def basis_for(kernel: Kernel, Z: Any) -> tuple[np.ndarray, float]:
+def basis_for(kernel: Kernel, Z: Table) -> tuple[np.ndarray, float]:
     """K(Z, Z)^−½, and the typical length of a row of Φ."""
     if not np.isfinite(K := kernel_values(kernel, Z, Z)).all():
         raise ValueError("The kernel overflows on this data. Scale the features.")
     values, vectors = np.linalg.eigh(K)
     kept = values > LEAST_EIGENVALUE * np.abs(values).max()
-    return vectors[:, kept] * values[kept] ** -0.5, float(
-        np.median(abs(K.diagonal()))
-    ) ** 0.5 or 1.0
+    length = float(np.median(abs(K.diagonal()))) ** 0.5
+    return vectors[:, kept] * values[kept] ** -0.5, length or 1.0
 
 
-def affordable(count: int, deadline: float) -> int:
+def affordable(count: int, deadline: Deadline) -> int:
     """As many of `count` landmarks as there is time to factorise, which cannot be interrupted.
 
     The time goes as the cube of their number, so it is foretold from ever larger trials.
     """
     size = min(count, FEWEST_TIMED)
-    while size < count and deadline < math.inf:
-        trial, started = np.random.default_rng(0).random((size, size)), time.monotonic()
+    while size < count and deadline.max_time is not None:
+        trial, left = np.random.default_rng(0).random((size, size)), deadline.seconds_left
         np.linalg.eigh(trial)
-        pace = (time.monotonic() - started) / size**3
-        allowed = SET_UP_SHARE * (deadline - time.monotonic())
+        pace = (left - deadline.seconds_left) / size**3
+        allowed = SET_UP_SHARE * deadline.seconds_left
         if pace * count**3 <= allowed:
             break
         if pace * (2 * size) ** 3 > allowed:

@@ -10,18 +10,20 @@ A squared loss with the L2 penalty needs no smoothing, which leaves Newton's met
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
+from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian, blank_preconditioner
-from jaxsvm.primal.pairs import PairLoss
+from jaxsvm.primal.pair_loss import PairLoss
 from jaxsvm.primal.scale import Scale, scale_of
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
-from jaxsvm.runtime import deadline
-from jaxsvm.runtime.control import bookkeeping, choose, repeat, xp
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.compiling import compiled_unless_numpy
+from jaxsvm.runtime.control import choose, repeat
+from jaxsvm.runtime.deadline import OutOfTimeError
+from jaxsvm.solvers.monitor import Monitor
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status, first_status
-from jaxsvm.solvers.settings import Goal
-from jaxsvm.solvers.watch import Follower, Watch
+from jaxsvm.solvers.settings import Settings, StoppingRule
 
 # How far conjugate gradients reduce their residual, and the line search its slope.
 STEP_REDUCTION, SLOPE_REDUCTION = 0.2, 0.1
@@ -43,15 +45,15 @@ SETTLED_GAP = 1e-12
 Loss = TubeLoss | CrammerSinger | PairLoss
 
 
-class Problem(NamedTuple):
+class PrimalProblem(NamedTuple):
     features: Features
     loss: Loss
     penalty: Penalty
 
 
 class Start(NamedTuple):
-    w: Any
-    multipliers: Any = None  # of a loss with a kink, from a problem much like this one
+    w: Array
+    multipliers: Array | None = None  # of a loss with a kink, from a problem much like this one
 
 
 class Smoothing(NamedTuple):
@@ -61,7 +63,7 @@ class Smoothing(NamedTuple):
     since: Array  # the step at which the anchors last moved
 
 
-class Point(NamedTuple):
+class PrimalPoint(NamedTuple):
     w: Array
     scores: Array
     multipliers: Any
@@ -73,8 +75,8 @@ class Point(NamedTuple):
     scale: Scale
 
 
-class State(NamedTuple):
-    point: Point
+class NewtonState(NamedTuple):
+    point: PrimalPoint
     smoothing: Smoothing
     preconditioner: Array
     is_stale: Array  # whether the preconditioner is
@@ -84,49 +86,54 @@ class State(NamedTuple):
     status: Array
 
 
-def solve(problem: Problem, start: Start, goal: Goal, watch: Watch) -> tuple[Point, Report]:
-    follower = Follower(watch, goal.tol, 1, "duality gap")
+def solve(
+    problem: PrimalProblem, start: Start, rule: StoppingRule, settings: Settings
+) -> tuple[PrimalPoint, Report]:
+    monitor = Monitor(settings, rule.tol, 1, "duality gap")
+    if namespace(problem) is np:
+        problem = problem._replace(features=problem.features.until(settings.deadline))
 
-    def going(state: State) -> Any:
-        return follower(_relative_gap(state.point)) and state.status == Status.RUNNING.code
+    def going(state: NewtonState) -> Array | bool:
+        return monitor(_relative_gap(state.point)) and state.status == Status.RUNNING.code
 
-    def step(state: State) -> State:
+    def step(state: NewtonState) -> NewtonState:
         try:
-            with deadline.until(watch.last_moment):
-                return _step(problem, goal, state)
-        except deadline.OutOfTimeError:
+            return _step(problem, rule, state)
+        except OutOfTimeError:
             return state
 
     try:
-        with deadline.until(watch.last_moment):
-            state = _begin(problem, start, goal)
-    except deadline.OutOfTimeError:
+        state = _begin(problem, start, rule)
+    except OutOfTimeError:
         return _unstarted(start.w)
     state = repeat(going, step, state)
     return state.point, _last_report(state)
 
 
-def _unstarted(w: Array) -> tuple[Point, Report]:
+def _unstarted(w: Array) -> tuple[PrimalPoint, Report]:
     """If there is no time even for one pass over the rows."""
     unknown: Any = np.float64(np.nan)
-    point = Point(*[unknown] * len(Point._fields))._replace(w=w, answer=w)
-    return point, _report(Status.TIME_LIMIT.code, np.int32(0), unknown, unknown)
+    point = PrimalPoint(*[unknown] * len(PrimalPoint._fields))._replace(w=w, answer=w)
+    return point, _report(
+        np.asarray(Status.TIME_LIMIT.code), np.zeros((), np.int32), unknown, unknown
+    )
 
 
-def _slopes(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> tuple[Any, Array]:
+def _slopes(problem: PrimalProblem, smoothing: Smoothing, w: Array, z: Array) -> tuple[Any, Array]:
     (_, loss, penalty), (loss_anchor, penalty_anchor, width, _) = problem, smoothing
     multipliers = loss.multipliers(z, loss_anchor, width * loss.unit)
     return multipliers, penalty.slope(w, penalty_anchor, width)
 
 
-def hessian_at(problem: Problem, multipliers: Any, slope: Array, width: Any) -> Hessian:
+def hessian_at(problem: PrimalProblem, multipliers: Any, slope: Array, width: Array) -> Hessian:
     features, loss, penalty = problem
     of_loss = loss.curvature(multipliers, width * loss.unit)
     return Hessian(features, of_loss, penalty.curvature(slope, width))
 
 
-def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Point:
+def _certified(problem: PrimalProblem, smoothing: Smoothing, w: Array, z: Array) -> PrimalPoint:
     """The multipliers are feasible for the dual, so its objective there bounds the optimum."""
+    xp = namespace(w)
     features, loss, penalty = problem
     multipliers, slope = _slopes(problem, smoothing, w, z)
     pull = features.transposed_times(coef := loss.coefficients(multipliers))
@@ -134,7 +141,7 @@ def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Po
     if isinstance(penalty, L1):
         answer, smooth = xp.where(xp.abs(slope) < 1, 0, w), objective
         scores, feasible = features.times(answer), 1 / xp.maximum(xp.abs(pull).max(), 1)
-        objective = penalty.value(answer) + loss.value(scores, None)
+        objective = penalty.value(answer) + loss.value(scores, multipliers)
         gap = loss.gap(scores, feasible * multipliers) + penalty.gap(answer, feasible * pull)
         smoothing_gap = penalty.gap(w, slope) + xp.abs(objective - smooth)
     else:
@@ -142,24 +149,26 @@ def _certified(problem: Problem, smoothing: Smoothing, w: Array, z: Array) -> Po
         gap = smoothing_gap + penalty.gap(w, pull)
     # Crammer and Singer's kinks lie between the classes' scores plus 1, which rounds them.
     scale = scale_of(objective, coef, z, offset=isinstance(loss, CrammerSinger))
-    return Point(w, z, multipliers, slope, slope - pull, answer, gap, smoothing_gap, scale)
+    return PrimalPoint(w, z, multipliers, slope, slope - pull, answer, gap, smoothing_gap, scale)
 
 
-def _relative_gap(point: Point) -> Array:
+def _relative_gap(point: PrimalPoint) -> Array:
     return point.scale.relative(point.gap)
 
 
-def _aim(goal: Goal) -> Array:
-    return xp.where(goal.settles, xp.minimum(goal.tol, SETTLED_GAP), goal.tol)
+def _aim(rule: StoppingRule) -> Array:
+    xp = namespace(rule)
+    return xp.where(rule.settles, xp.minimum(rule.tol, SETTLED_GAP), rule.tol)
 
 
-def _judged(goal: Goal, state: State) -> State:
+def _judged(rule: StoppingRule, state: NewtonState) -> NewtonState:
+    xp = namespace(state.status)
     gap, eps = _relative_gap(state.point), xp.finfo(state.point.w.dtype).eps
-    stalled, spent = state.stalls >= MAX_STALLS, state.steps >= goal.max_iter
+    stalled, spent = state.stalls >= MAX_STALLS, state.steps >= rule.max_iter
     verdicts = {
-        Status.INVALID_INPUT: ~goal.valid_input,
+        Status.INVALID_INPUT: ~rule.valid_input,
         Status.OVERFLOW: ~xp.isfinite(state.point.gap + state.point.scale.stake),
-        Status.SOLVED: gap <= xp.where(stalled | spent, goal.tol, _aim(goal)),
+        Status.SOLVED: gap <= xp.where(stalled | spent, rule.tol, _aim(rule)),
         Status.PRECISION_LIMIT: stalled & (gap <= eps**0.5),
         Status.STALLED: stalled,
         Status.ITERATION_LIMIT: spent,
@@ -167,20 +176,23 @@ def _judged(goal: Goal, state: State) -> State:
     return state._replace(status=first_status(verdicts))
 
 
-@bookkeeping()
-def _begin(problem: Problem, start: Start, goal: Goal) -> State:
+@compiled_unless_numpy
+def _begin(problem: PrimalProblem, start: Start, rule: StoppingRule) -> NewtonState:
+    xp = namespace(start)
     (w, anchor), zero = start, xp.int32(0)
     z, width = problem.features.times(w), FIRST_WIDTH if anchor is None else WARM_WIDTH
     anchor = xp.zeros_like(z) if anchor is None else anchor
     smoothing = Smoothing(anchor, xp.zeros_like(w), xp.asarray(width, w.dtype), zero)
     point = _certified(problem, smoothing, w, z)
     blank = blank_preconditioner(problem.features, w)
-    return _judged(goal, State(point, smoothing, blank, xp.array(True), point.gap, *[zero] * 3))
+    return _judged(
+        rule, NewtonState(point, smoothing, blank, xp.array(True), point.gap, *[zero] * 3)
+    )
 
 
-@bookkeeping()
-def _step(problem: Problem, goal: Goal, state: State) -> State:
-    last, smoothing = state.point, state.smoothing
+@compiled_unless_numpy
+def _step(problem: PrimalProblem, rule: StoppingRule, state: NewtonState) -> NewtonState:
+    xp, last, smoothing = namespace(state.status), state.point, state.smoothing
     hessian = hessian_at(problem, last.multipliers, last.slope, smoothing.width).lighter()
     preconditioner = choose(state.is_stale, [lambda: state.preconditioner, hessian.preconditioner])
     direction, n_products = hessian.solve(-last.gradient, preconditioner, STEP_REDUCTION)
@@ -200,23 +212,32 @@ def _step(problem: Problem, goal: Goal, state: State) -> State:
     is_settled = (promise <= SETTLED * last.smoothing_gap) & (length >= NEARLY_WHOLE)
     is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.scale.stake
     is_settled = (is_settled & (last.gap <= MOST_GAP * last.smoothing_gap)) | ~is_real
-    is_too_smooth = last.scale.relative(last.smoothing_gap / 0.3) > _aim(goal)
+    is_too_smooth = last.scale.relative(last.smoothing_gap / 0.3) > _aim(rule)
     smoothing = choose(is_settled & is_too_smooth, [lambda: smoothing, moved_anchors])
     point = _certified(problem, smoothing, w, z)
     stalls = xp.where(is_real | (point.gap < 0.9 * state.least_gap), 0, state.stalls + 1)
     least_gap = xp.minimum(state.least_gap, point.gap)
     counts = (state.steps + 1, stalls, state.status)
     is_stale = (n_products > FEW_PRODUCTS) | (len(w) < MANY_FEATURES)
-    return _judged(goal, State(point, smoothing, preconditioner, is_stale, least_gap, *counts))
+    return _judged(
+        rule, NewtonState(point, smoothing, preconditioner, is_stale, least_gap, *counts)
+    )
 
 
 def _line_search(
-    problem: Problem, smoothing: Smoothing, at: Point, direction: Array, change: Array, fall: Array
+    problem: PrimalProblem,
+    smoothing: Smoothing,
+    at: PrimalPoint,
+    direction: Array,
+    change: Array,
+    fall: Array,
 ) -> Array:
     """Where the slope along `direction`, which starts at −`fall`, is nearly zero.
 
     The slope is piecewise linear, so Newton's method soon finds it. No trial multiplies by Φ.
     """
+
+    xp = namespace(direction)
 
     def trial(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         length, low, high, _, count = carry
@@ -240,18 +261,19 @@ def _line_search(
         return choose(is_found, [following, lambda: length]), low, high, is_found, count + 1
 
     one = xp.ones_like(fall)
-    start: Any = (one, 0 * one, xp.inf * one, ~(fall > 0), xp.int32(0))
+    start: tuple[Array, ...] = (one, 0 * one, xp.inf * one, ~(fall > 0), xp.int32(0))
     length, low, _, is_found, _ = repeat(lambda c: ~c[3] & (c[4] < MAX_TRIALS), trial, start)
     return xp.where(is_found & (fall > 0), length, low)
 
 
-@bookkeeping()
-def _last_report(state: State) -> Report:
+@compiled_unless_numpy
+def _last_report(state: NewtonState) -> Report:
+    xp = namespace(state.status)
     status = xp.where(state.status == Status.RUNNING.code, Status.TIME_LIMIT.code, state.status)
     violation = xp.abs(state.point.gradient).max()
     return _report(status, state.steps, violation, _relative_gap(state.point))
 
 
-def _report(status: Any, steps: Any, violation: Array, gap: Array) -> Report:
-    solver = Name(xp.int32(SOLVER_NAMES.index("newton")), SOLVER_NAMES)
+def _report(status: Array, steps: Array, violation: Array, gap: Array) -> Report:
+    solver = Name(namespace(steps).int32(SOLVER_NAMES.index("newton")), SOLVER_NAMES)
     return Report(Name(status, STATUS_NAMES), solver, steps, violation, gap)

@@ -10,9 +10,8 @@ scores right to about √tol of their spread.
 
 from typing import NamedTuple
 
-from jax import Array
-
-from jaxsvm.runtime.control import xp
+from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import namespace
 
 # The rows that are sampled, and those at each end of their order that may be far out.
 SAMPLE, TAIL = 128, 8
@@ -27,12 +26,14 @@ class Scale(NamedTuple):
 
     def relative(self, gap: Array) -> Array:
         """From 0 to 1."""
+        xp = namespace(gap)
         excess = xp.maximum(gap - self.rounding, 0)
         return excess / xp.where(excess > 0, xp.maximum(self.stake, excess), 1)
 
 
 def scale_of(objective: Array, coef: Array, z: Array, offset: float) -> Scale:
     """From quantiles over the rows that have a β. `offset` is what the loss adds to a score."""
+    xp = namespace(objective)
     sizes, z = xp.abs(coef).reshape(len(z), -1).sum(axis=1), z.reshape(len(z), -1)
     counts = xp.cumsum(sizes > 0, dtype=xp.int32)
     count = counts[-1].astype(z.dtype)

@@ -4,15 +4,18 @@
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
-from jaxsvm.runtime.control import Record, static
+from jaxsvm.runtime.records import Record, static
+
+T = TypeVar("T")
 
 
 class Sharded(Record):
@@ -20,6 +23,7 @@ class Sharded(Record):
 
     parts: Features  # each device's, along a first axis
     mesh: Mesh = static()
+    deadline = None  # XLA's steps cannot be stopped
 
     @property
     def width(self) -> int:
@@ -53,10 +57,10 @@ class Sharded(Record):
         parts, weights = self._each(of_part, weights, given=self._by_row, found=self._by_row)
         return Sharded(parts, self.mesh), weights
 
-    def map(self, function: Callable[[Features, Any], Features], shared: Any) -> "Sharded":
+    def map(self, function: Callable[[Features, T], Features], shared: T) -> "Sharded":
         """With `function(part, shared)` in each part's place."""
 
-        def of_part(part: Features, shared: Any) -> Features:
+        def of_part(part: Features, shared: T) -> Features:
             return _as_stack(function(part, shared))
 
         parts = self._each(of_part, shared, given=PartitionSpec(), found=self._by_row)
@@ -72,12 +76,16 @@ class Sharded(Record):
 
         return self._each(summed, per_row, given=self._by_row, found=PartitionSpec())
 
-    def _each(self, function: Callable[..., Any], operand: Any, given: Any, found: Any) -> Any:
+    def _each(
+        self, function: Callable[..., Any], operand: Any, given: PartitionSpec, found: PartitionSpec
+    ) -> Any:
         def on_device(parts: Features, operand: Any) -> Any:
             return function(jax.tree.map(lambda leaf: leaf[0], parts), operand)
 
-        specs: Any = {"in_specs": (self._by_row, given), "out_specs": found}
-        mapped = jax.shard_map(on_device, mesh=self.mesh, **specs, check_vma=False)
+        specs = (self._by_row, given)
+        mapped = jax.shard_map(
+            on_device, mesh=self.mesh, in_specs=specs, out_specs=found, check_vma=False
+        )
         return mapped(self.parts, operand)
 
 

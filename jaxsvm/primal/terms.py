@@ -7,11 +7,9 @@ Each term's `gap` is its share of the duality gap, as a sum of parts that are ne
 difference of the two objectives would lose it in the rounding of one far target.
 """
 
-from typing import Any
-
-from jax import Array
-
-from jaxsvm.runtime.control import Record, static, xp
+from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.records import Record, static
 
 
 class Curvature(Record):
@@ -27,6 +25,7 @@ class TiedCurvature(Curvature):
     """With a column for each class, where a change of all a row's scores alike does nothing."""
 
     def times(self, change: Array) -> Array:
+        xp = namespace(change)
         total = self.diagonal.sum(axis=1, keepdims=True)
         mean = (self.diagonal * change).sum(axis=1, keepdims=True) / xp.where(total > 0, total, 1)
         return self.diagonal * (change - mean)
@@ -53,25 +52,27 @@ class TubeLoss(_RowLoss):
     epsilon: Array
     lower: Array
     upper: Array
-    unit: Any  # the size of the residuals
+    unit: Array  # the size of the residuals
     is_squared: bool = static()
 
     def _slack(self, residual: Array) -> Array:
         """With the residual's sign."""
+        xp = namespace(residual)
         beyond = residual - xp.clip(residual, -self.epsilon, self.epsilon)
         return xp.where(beyond > 0, beyond * self.upper, -beyond * self.lower)
 
-    def value(self, z: Array, multipliers: Any) -> Array:
+    def value(self, z: Array, multipliers: Array | None) -> Array:
         slack = self._slack(self.y - z)
-        return (self.prices * (slack * slack if self.is_squared else xp.abs(slack))).sum()
+        return (self.prices * (slack * slack if self.is_squared else namespace(z).abs(slack))).sum()
 
     def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
         """Minus the slope of the smoothed loss, for a price of 1."""
         if self.is_squared:
             return 2 * self._slack(self.y - z)
-        return xp.clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
+        return namespace(z).clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
 
     def gap(self, z: Array, multipliers: Array) -> Array:
+        xp = namespace(z)
         slack = self._slack(residual := self.y - z)
         within = xp.where(slack != 0, xp.clip(residual, -self.epsilon, self.epsilon), residual)
         of_tube = self.epsilon * xp.abs(multipliers) - multipliers * within
@@ -80,16 +81,18 @@ class TubeLoss(_RowLoss):
         return (self.prices * (slack * (xp.sign(slack) - multipliers) + of_tube)).sum()
 
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
+        xp = namespace(multipliers)
         if self.is_squared:
             return Curvature(xp.where(multipliers != 0, 2 * self.prices, 0))
         return Curvature(xp.where(self.at_kink(multipliers), self.prices / width, 0))
 
     def at_kink(self, multipliers: Array) -> Array:
-        is_between = (multipliers != 0) & (xp.abs(multipliers) < 1)
+        is_between = (multipliers != 0) & (namespace(multipliers).abs(multipliers) < 1)
         return is_between & (self.prices > 0) & (not self.is_squared)
 
     def change_in_slack(self, change: Array, known: "TubeLoss", multipliers: Array) -> Array:
         """From that of a `known` loss, if the scores `change` and no row crosses a kink."""
+        xp = namespace(change)
         return (self.y - known.y) - change - xp.sign(multipliers) * (self.epsilon - known.epsilon)
 
 
@@ -101,7 +104,7 @@ class CrammerSinger(_RowLoss):
 
     unit = 1.0
 
-    def value(self, z: Array, multipliers: Any) -> Array:
+    def value(self, z: Array, multipliers: Array | None) -> Array:
         worst = (z + 1 - self.y).max(axis=1, keepdims=True)
         return (self.prices * (worst - (self.y * z).sum(axis=1, keepdims=True))).sum()
 
@@ -115,11 +118,12 @@ class CrammerSinger(_RowLoss):
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
         is_used = multipliers < self.y
         is_tied = is_used & (is_used.sum(axis=1, keepdims=True) > 1)
-        return TiedCurvature(xp.where(is_tied, self.prices / width, 0))
+        return TiedCurvature(namespace(multipliers).where(is_tied, self.prices / width, 0))
 
 
 def _onto_simplex(points: Array) -> Array:
     """The nearest rows that are not negative and sum to 1."""
+    xp = namespace(points)
     points = points - points.max(axis=1, keepdims=True)
     counts = xp.arange(1, points.shape[1] + 1, dtype=points.dtype)[None]
     levels = (xp.cumsum(-xp.sort(-points, axis=1), axis=1) - 1) / counts
@@ -136,7 +140,7 @@ class L2(Record):
         return w
 
     def curvature(self, slope: Array, width: Array) -> Array:
-        return xp.ones_like(slope)
+        return namespace(slope).ones_like(slope)
 
     def gap(self, w: Array, pull: Array) -> Array:
         """`pull` is Φᵀβ."""
@@ -149,18 +153,19 @@ class L1(Record):
     units: Array
 
     def value(self, w: Array) -> Array:
-        return xp.abs(w).sum()
+        return namespace(w).abs(w).sum()
 
     def slope(self, w: Array, anchor: Array, width: Array) -> Array:
-        return xp.clip(anchor + w / (width * self.units), -1, 1)
+        return namespace(w).clip(anchor + w / (width * self.units), -1, 1)
 
     def curvature(self, slope: Array, width: Array) -> Array:
         """Off the kink it has none, and a little keeps Newton's system solvable."""
+        xp = namespace(slope)
         return xp.where(xp.abs(slope) < 1, 1 / width, width) / self.units
 
     def gap(self, w: Array, pull: Array) -> Array:
         """For a `pull` within ±1."""
-        return (w * (xp.sign(w) - pull)).sum()
+        return (w * (namespace(w).sign(w) - pull)).sum()
 
 
 Penalty = L1 | L2

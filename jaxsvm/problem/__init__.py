@@ -1,1 +1,1 @@
-"""The quadratic programme, its kernel matrix, and each formulation's reduction to it."""
+"""The quadratic programme, and each formulation's reduction to it."""

@@ -10,9 +10,10 @@ each group has a bias b with
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jax import Array
+import numpy as np
 
-from jaxsvm.runtime.control import pick, surely, xp
+from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import namespace, pick
 
 
 class Constraints(NamedTuple):
@@ -34,16 +35,17 @@ class Constraints(NamedTuple):
     def group_sums(self, values: Array) -> Array:
         if len(self.groups) == 1:
             return values.sum(axis=0, keepdims=True)
-        return xp.where(self.groups, values[None], 0).sum(axis=1)
+        return namespace(values).where(self.groups, values[None], 0).sum(axis=1)
 
     def spread(self, per_group: Array | Sequence[Array]) -> Array:
         """Each variable's group's value, or the only group's."""
         if len(per_group) == 1:
             return per_group[0]
-        return xp.where(self.groups[0], per_group[0], per_group[1])
+        return namespace(self.groups).where(self.groups[0], per_group[0], per_group[1])
 
     def bias_bounds(self, beta: Array, residual: Array) -> tuple[Array, Array]:
         """Per group and variable, the floor and the ceiling that it puts on the bias."""
+        xp = namespace(beta)
         floors = xp.where(self.groups & (beta < self.upper)[None], residual[None], -xp.inf)
         ceilings = xp.where(self.groups & (beta > self.lower)[None], residual[None], xp.inf)
         return floors, ceilings
@@ -51,7 +53,7 @@ class Constraints(NamedTuple):
     def violation(self, beta: Array, residual: Array) -> Array:
         """How far the highest floor is above the lowest ceiling: LIBSVM's stopping measure."""
         floors, ceilings = self.bias_bounds(beta, residual)
-        return xp.maximum((floors.max(axis=1) - ceilings.min(axis=1)).max(axis=0), 0)
+        return namespace(beta).maximum((floors.max(axis=1) - ceilings.min(axis=1)).max(axis=0), 0)
 
     def bias_weights(self, beta: Array, residual: Array) -> Array:
         """Weights whose group sums with the residual give the biases.
@@ -60,13 +62,15 @@ class Constraints(NamedTuple):
         the interval's finite end.
         """
 
+        xp = namespace(beta)
+
         def shares(weights: Array) -> Array:
             weights = weights.astype(beta.dtype)
             return weights / xp.maximum(weights.sum(axis=1, keepdims=True), 1)
 
         free = self.groups & self.free(beta)[None]
         has_free = free.any(axis=1, keepdims=True)
-        if surely(has_free):
+        if xp is np and has_free.all():
             return shares(free).sum(axis=0)
         floors, ceilings = self.bias_bounds(beta, residual)
         highest = xp.isfinite(floors) & (floors == floors.max(axis=1, keepdims=True))
@@ -79,11 +83,13 @@ class Constraints(NamedTuple):
 
     def own_violations(self, beta: Array, excess: Array) -> Array:
         """Each variable's violation, given its excess g − b; below zero where a bound holds it."""
+        xp = namespace(beta)
         rise = xp.where(beta < self.upper, excess, -xp.inf)
         return xp.maximum(rise, xp.where(beta > self.lower, -excess, -xp.inf))
 
     def pinned(self, moving: Array, beta: Array) -> "Constraints":
         """With all but the `moving` variables held at β, and each group's sum as it is there."""
+        xp = namespace(moving)
         lower, upper = (xp.where(moving, bound, beta) for bound in (self.lower, self.upper))
         return Constraints(lower, upper, self.groups, self.group_sums(beta))
 
@@ -95,12 +101,14 @@ class Constraints(NamedTuple):
 
     def _shortfall(self, beta: Array) -> tuple[Array, Array]:
         """What each variable's group lacks, and how much of that the variable could take."""
+        xp = namespace(beta)
         lacking = self.spread(self.totals - self.group_sums(beta))
         room = xp.where(lacking > 0, self.upper - beta, beta - self.lower)
         return lacking, xp.minimum(room, xp.abs(lacking))
 
     def rebalance(self, beta: Array) -> Array:
         """Restore the totals as far as the free variables can, leaving the others exact."""
+        xp = namespace(beta)
         # After rescaling, rounding can leave a variable just inside its bound.
         nudged = beta * (1 + 4 * xp.finfo(beta.dtype).eps)
         beta = xp.clip(xp.where(self.free(nudged), beta, nudged), self.lower, self.upper)
@@ -117,11 +125,12 @@ class Constraints(NamedTuple):
 
     def project(self, beta: Array) -> Array:
         """A feasible point near β that moves few variables off their bounds."""
-        if surely(self.totals == 0) and surely(beta == 0):
+        xp = namespace(beta)
+        if xp is np and not self.totals.any() and not beta.any():
             return beta
         beta = self.rebalance(beta)
         is_balanced = xp.abs(self.totals - self.group_sums(beta)) <= self._rounding(beta)
-        if surely(is_balanced):
+        if xp is np and is_balanced.all():
             return beta
         lacking, room = self._shortfall(beta)
         room = xp.where(self.spread(is_balanced), 0, room)
@@ -131,4 +140,5 @@ class Constraints(NamedTuple):
         return xp.clip(beta + xp.sign(lacking) * share, self.lower, self.upper)
 
     def _rounding(self, beta: Array) -> Array:
+        xp = namespace(beta)
         return xp.finfo(beta.dtype).eps * self.group_sums(xp.abs(beta))

@@ -4,12 +4,12 @@ import abc
 import dataclasses
 from typing import NamedTuple
 
-from jax import Array
-
+from jaxsvm.gram.matrices import Gram
+from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.problem.gram import Gram
 from jaxsvm.problem.qp import QP, dot
-from jaxsvm.runtime.control import Record, constant, static, xp
+from jaxsvm.runtime.arrays import constant, namespace
+from jaxsvm.runtime.records import Record, static
 
 LOSSES = ("hinge", "squared_hinge")
 
@@ -44,6 +44,7 @@ class Formulation(Record, abc.ABC):
 
     def start(self, qp: QP, previous: Expansion) -> Array:
         """A starting β from an earlier fit's coefficients."""
+        xp = namespace(qp.linear)
         lower, upper, _, totals = qp.constraints
         coef = qp.per_variable(previous.coef)
         scaled = xp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
@@ -59,22 +60,23 @@ class Formulation(Record, abc.ABC):
         return xp.where(follows, scaled, xp.clip(coef, lower, upper))
 
     def coef_unit(self, qp: QP) -> Array:
-        return xp.ones((), qp.linear.dtype)
+        return namespace(qp.linear).ones((), qp.linear.dtype)
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         return Expansion(qp.per_row(beta), bias.mean(axis=0), self.coef_unit(qp))
 
     def margin(self, qp: QP, bias: Array) -> Array:
         """What `expansion` divides β by."""
-        return xp.ones((), bias.dtype)
+        return namespace(qp.linear).ones((), bias.dtype)
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
         """Whether the solution has no margin to scale by."""
-        return xp.array(False)
+        return namespace(qp.linear).array(False)
 
 
 def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constraints:
     """β = sign · α with 0 ≤ α ≤ limit, and Σβ = total."""
+    xp = namespace(sign)
     lower, upper = xp.where(sign > 0, 0, -limit), xp.where(sign > 0, limit, 0)
     totals = xp.zeros_like(limit[:1]) + total
     return Constraints(lower, upper, xp.ones_like(sign, bool)[None], totals)
@@ -82,22 +84,25 @@ def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constra
 
 def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
     """β = sign · α with 0 ≤ α ≤ limit, and Σα = total for each sign."""
+    xp = namespace(sign)
     groups, totals = xp.stack([sign > 0, sign <= 0]), xp.stack([total, -total])
     return _one_group(sign, limit)._replace(groups=groups, totals=totals)
 
 
 def _qp(gram: Gram, linear: Array, constraints: Constraints, unit: Array | float = 1.0) -> QP:
+    xp = namespace(linear)
     unit = constant(xp.asarray(unit, linear.dtype))
     no_ridge = xp.zeros_like(linear)
     return QP(gram, linear, no_ridge, constraints, unit, xp.zeros_like(constraints.totals))
 
 
 def _twice(values: Array) -> Array:
-    return xp.concatenate([values, values])
+    return namespace(values).concatenate([values, values])
 
 
 def slack_prices(C: Array, weights: Array, loss: str) -> tuple[Array, Array]:
     """The upper limit on α, and the ridge, that pricing slack at C · weight gives."""
+    xp = namespace(C)
     included, hard = weights > 0, xp.isinf(C)
     # Kept finite where it is not used, or its derivative would be NaN.
     price = xp.where(hard, 1, C) * xp.where(included, weights, 1)
@@ -120,6 +125,7 @@ class CSVC(Formulation):
         return weights
 
     def coef_unit(self, qp: QP) -> Array:
+        xp = namespace(qp.linear)
         return xp.where(xp.isfinite(self.C) & (self.loss == "hinge"), self.C, 1)
 
 
@@ -133,11 +139,12 @@ class CostSensitiveSVC(CSVC):
         return dataclasses.replace(self, sign=sign)
 
     def slack_weights(self, y: Array, weights: Array) -> Array:
+        xp = namespace(y)
         root, original = xp.sqrt(self.class_ratio), y if self.sign is None else self.sign * y
         return weights * xp.where(original > 0, root, 1 / root)
 
 
-class NuSVC(Formulation):
+class NuClassification(Formulation):
     """min ½‖w‖² − νρW + Σ weightᵢ ξᵢ  subject to  yᵢ f(xᵢ) ≥ ρ − ξᵢ,  with W the total weight.
 
     The two classes' biases are b − ρ and b + ρ. Dividing f by ρ puts the margins back at ±1.
@@ -146,6 +153,7 @@ class NuSVC(Formulation):
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        xp = namespace(y)
         constraints = _two_groups(y, weights, 0.5 * self.nu * weights.sum(axis=0))
         qp = _qp(gram, xp.zeros_like(y), constraints, unit=0.0)
         return qp._replace(
@@ -153,6 +161,7 @@ class NuSVC(Formulation):
         )
 
     def margin(self, qp: QP, bias: Array) -> Array:
+        xp = namespace(qp.linear)
         # ρ can be negative only short of the solution.
         rho = xp.abs(dot(qp.unit_per_bias, bias))
         return xp.where(rho > 0, rho, 1)
@@ -172,10 +181,12 @@ class _Regression(Formulation):
     C: Array
 
     def coef_unit(self, qp: QP) -> Array:
+        xp = namespace(qp.linear)
         return xp.where(xp.isfinite(self.C), self.C, 1)
 
     def _sides(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Each variable's sign and limit, and the spread of the targets."""
+        xp = namespace(y)
         sign = xp.concatenate([xp.ones_like(y), -xp.ones_like(y)])
         y, share = constant((y, weights / weights.sum(axis=0)))
         mean = dot(share, y)
@@ -194,7 +205,7 @@ class EpsilonSVR(_Regression):
         return _qp(gram, _twice(y) - sign * self.epsilon, _one_group(sign, limit), spread)
 
 
-class NuSVR(_Regression):
+class NuRegression(_Regression):
     """ε-SVR with ε a variable, priced at CνW. The two sides' biases are b + ε and b − ε."""
 
     nu: Array
@@ -211,6 +222,7 @@ class OneClass(Formulation):
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        xp = namespace(y)
         constraints = _one_group(xp.ones_like(weights), weights, self.nu * weights.sum(axis=0))
         # The tolerance scales with ρ. Where ρ is zero, it scales with one row's term in f.
         own_share = (
@@ -222,6 +234,7 @@ class OneClass(Formulation):
         return qp._replace(unit_per_bias=xp.ones_like(y[:1]))
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
+        xp = namespace(qp.linear)
         # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
         beta_, bias_, qp_ = constant((beta, bias[0], qp))
         floors, _ = qp_.constraints.bias_bounds(beta_, residual)

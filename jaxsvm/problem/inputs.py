@@ -5,21 +5,24 @@ then ends with the status "invalid input".
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.rows.matrix import Matrix, as_matrix, shared_copy, stored_values
-from jaxsvm.runtime import hosts, meshes, process
-from jaxsvm.runtime.control import in_numpy, is_traced, library_for, sums_at
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, MatrixLike, aligned, as_matrix, shared_copy, stored_values
+from jaxsvm.runtime import hosts, process
+from jaxsvm.runtime.arrays import is_traced, namespace, sums_at
+
+T = TypeVar("T")
 
 
-def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
@@ -27,7 +30,7 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
 class Inputs:
     """The training rows and their weights, and a record of whether traced values were valid."""
 
-    def __init__(self, kernel: Kernel, X: Any, sample_weight: Any) -> None:
+    def __init__(self, kernel: Kernel, X: MatrixLike, sample_weight: ArrayLike | None) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(
                 f"kernel must be a jaxsvm kernel such as kernels.RBF(1.0), got {kernel!r}. "
@@ -36,8 +39,9 @@ class Inputs:
         process.enter()
         self.traced_checks: list[Array] = []
         self.given: list[object] = [kernel]  # every argument but X that has been checked
-        self.kernel, self.X = jax.tree.map(_own, kernel), as_matrix(X, "X")
-        self.n_rows, n_features = self.X.shape
+        self.kernel, self.X = own_copy(kernel), as_matrix(X, "X")
+        self.n_rows: int = self.X.shape[0]
+        n_features = self.X.shape[1]
         if isinstance(kernel, Precomputed) and self.n_rows != n_features:
             raise ValueError(f"A precomputed kernel matrix must be square, got {self.X.shape}.")
         self.check_kernel(kernel)
@@ -55,13 +59,13 @@ class Inputs:
             if is_traced(leaf):
                 self.traced_checks.append(_finite(leaf) & jnp.all((leaf > 0) | (not positive)))
 
-    def require(self, message: str, holds: Callable[..., Any], *values: Any) -> None:
+    def require(self, message: str, holds: Callable[..., Array], *values: Array) -> None:
         if is_traced(values):
             self.traced_checks.append(holds(*values))
         elif not holds(*map(np.asarray, values)):
             raise ValueError(message)
 
-    def _numbers(self, name: str, value: Any) -> Any:
+    def _numbers(self, name: str, value: ArrayLike) -> Array:
         """In the data's precision. A known value stays in NumPy, and so stays known in `jit`."""
         if is_traced(value):
             return jnp.asarray(value, self.X.dtype)
@@ -71,7 +75,7 @@ class Inputs:
         self.given.append(array := array.astype(self.X.dtype))
         return array
 
-    def per_row(self, name: str, value: Any) -> Array:
+    def per_row(self, name: str, value: ArrayLike) -> Array:
         vector = self._numbers(name, value)
         if vector.shape != (self.n_rows,):
             raise ValueError(
@@ -81,7 +85,9 @@ class Inputs:
         self.require(f"{name} contains NaN or infinity.", _finite, vector)
         return vector
 
-    def scalar(self, name: str, value: Any, condition: str, holds: Callable[[Any], Any]) -> Array:
+    def scalar(
+        self, name: str, value: ArrayLike, condition: str, holds: Callable[[Array], Array]
+    ) -> Array:
         number = self._numbers(name, value)
         if number.shape != ():
             raise ValueError(f"{name} must be a scalar, got shape {number.shape}; batch by vmap.")
@@ -89,23 +95,23 @@ class Inputs:
         self.require(f"{name} must be {condition}{shown}.", holds, number)
         return number
 
-    def positive(self, name: str, value: Any) -> Array:
+    def positive(self, name: str, value: ArrayLike) -> Array:
         return self.scalar(name, value, "positive", lambda value: value > 0)
 
-    def positive_and_finite(self, name: str, value: Any) -> Array:
+    def positive_and_finite(self, name: str, value: ArrayLike) -> Array:
         return self.scalar(
             name, value, "positive and finite", lambda value: (value > 0) & (value < np.inf)
         )
 
-    def not_negative(self, name: str, value: Any) -> Array:
+    def not_negative(self, name: str, value: ArrayLike) -> Array:
         return self.scalar(
             name, value, "finite and ≥ 0", lambda value: (value >= 0) & (value < np.inf)
         )
 
-    def fraction(self, name: str, value: Any) -> Array:
+    def fraction(self, name: str, value: ArrayLike) -> Array:
         return self.scalar(name, value, "in (0, 1]", lambda value: (value > 0) & (value <= 1))
 
-    def signs(self, y: Any) -> Array:
+    def signs(self, y: ArrayLike) -> Array:
         """Labels of two classes."""
         y = self.per_row("y", y)
         self.require(
@@ -121,33 +127,28 @@ class Inputs:
         )
         return y
 
-    def class_weights(self, labels: Any, n_classes: int) -> Array:
+    def class_weights(self, labels: Array, n_classes: int) -> Array:
         """The total weight of each class."""
-        labels = labels.astype(np.int32)
-        if is_traced((labels, self.weights)):
-            return sums_at(labels, self.weights, n_classes)
-        totals: Any = np.bincount(labels, self.weights, minlength=n_classes)
-        return totals
+        return sums_at(labels.astype(np.int32), self.weights, n_classes)
 
-    def on_device(self, mesh: Mesh | None = None) -> Matrix:
-        """X, moved once. Every host of a mesh must have been given the same."""
+    def rows(self, mesh: Mesh | None = None) -> Matrix:
+        """X, once every host of a mesh is known to have been given the same."""
         hosts.require_same(mesh, (self.X, self.given))
-        if not in_numpy():
-            return meshes.replicate(_own(self.X), mesh)
         # XLA reads a kernel matrix many times, and would copy one that is not aligned each time.
-        is_matrix = isinstance(self.kernel, Precomputed)
-        return jax.device_get(jax.device_put(self.X)) if is_matrix else self.X
+        if isinstance(self.kernel, Precomputed) and isinstance(self.X, np.ndarray):
+            return aligned(self.X)
+        return self.X
 
     @property
-    def valid(self) -> Any:
+    def valid(self) -> Array:
         """Whether every check of a traced value holds."""
-        return jnp.stack(self.traced_checks).all() if self.traced_checks else np.True_
+        return jnp.stack(self.traced_checks).all() if self.traced_checks else np.array(True)
 
 
-def _own(array: Any) -> Any:
-    """A model outlives its call, and JAX may read the caller's NumPy array in place."""
-    return shared_copy(array, array.dtype) if isinstance(array, np.ndarray) else array
+def own_copy(tree: T) -> T:
+    """A model outlives its call, and JAX may read the caller's NumPy arrays in place."""
+    return jax.tree.map(lambda a: shared_copy(a, a.dtype) if isinstance(a, np.ndarray) else a, tree)
 
 
-def _finite(array: Any) -> Any:
-    return library_for(array).isfinite(array).all()
+def _finite(array: Array) -> Array:
+    return namespace(array).isfinite(array).all()

@@ -7,15 +7,15 @@ they can check one.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
 
+from jaxsvm.gram.matrices import gram_of
 from jaxsvm.kernels import Kernel
+from jaxsvm.native import Array
 from jaxsvm.problem.formulations import LOSSES, slack_prices
-from jaxsvm.problem.gram import gram_of
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.control import compiled
+from jaxsvm.runtime.compiling import compiled
 
 
 class KKTResiduals(NamedTuple):

@@ -9,13 +9,15 @@ In NumPy a `QP` may be a batch of problems. Every array then has one more axis, 
 why sums over the variables name their axis, here and in the solvers.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jax import Array
+import numpy as np
 
+from jaxsvm.gram.matrices import Gram, StoredGram, stored
+from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.problem.gram import Gram, stored, stored_part
-from jaxsvm.runtime.control import pick, surely, xp
+from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.engines import PLAIN, Engine
 
 # Up to residuals of this size, `tol` is absolute, as in LIBSVM.
 LARGE_UNIT = 1e6
@@ -26,20 +28,22 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def norm(vector: Array) -> Array:
-    return xp.sqrt(dot(vector, vector))
+    return namespace(vector).sqrt(dot(vector, vector))
 
 
 class Block(NamedTuple):
     """A dense part of the QP, at the current point, with every other variable held fixed."""
 
-    gram: Any  # stored
+    gram: StoredGram
     ridge: Array
     constraints: Constraints
     beta: Array
     residual: Array
+    engine: Engine
 
     def matrix(self) -> Array:
         """Q, with zeros for the variables that are pinned."""
+        xp = namespace(self.beta)
         n_rows, movable = len(self.gram.diagonal), self.constraints.movable
         copies = len(self.beta) // n_rows
         K = xp.tile(self.gram.matrix.astype(self.beta.dtype), (copies, copies))
@@ -54,6 +58,7 @@ class QP(NamedTuple):
     # See `margin`.
     unit: Array
     unit_per_bias: Array
+    engine: Engine = PLAIN
 
     @property
     def size(self) -> int:
@@ -62,6 +67,9 @@ class QP(NamedTuple):
     @property
     def n_rows(self) -> int:
         return len(self.gram.diagonal)
+
+    def without_gram(self) -> "QP":
+        return self._replace(gram=None)  # type: ignore[arg-type]
 
     def row_of(self, variables: Array) -> Array:
         return variables if self.size == self.n_rows else variables % self.n_rows
@@ -79,7 +87,7 @@ class QP(NamedTuple):
     def per_variable(self, values: Array) -> Array:
         """Each variable's kernel row's value."""
         copies = self.size // self.n_rows
-        return values if copies == 1 else xp.concatenate([values] * copies)
+        return values if copies == 1 else namespace(values).concatenate([values] * copies)
 
     def product(self, beta: Array, rows: Array, columns: Array) -> Array:
         """Qβ, right at least on the mask `rows`, for a β that is 0 off `columns`."""
@@ -87,24 +95,23 @@ class QP(NamedTuple):
         return self.per_variable(kernel_part) + self.ridge * beta
 
     def quick_product(self, beta: Array, rows: Array) -> Array:
-        """`product` for `bookkeeping`, at a cost that follows β's non-zeros. No derivative."""
+        """`product`, at a cost that follows β's non-zeros. No derivative."""
         kernel_part = self.gram.quick_product(self.per_row(beta), self.rows_in(rows))
         return self.per_variable(kernel_part) + self.ridge * beta
 
     def whole_block(self, beta: Array, residual: Array) -> Block:
-        return Block(stored(self.gram), self.ridge, self.constraints, beta, residual)
+        return Block(stored(self.gram), self.ridge, self.constraints, beta, residual, self.engine)
 
     def block(self, indices: Array, valid: Array, beta: Array, residual: Array) -> Block:
         """Of the variables at `indices`. Those that are not `valid` are pinned."""
         ridge, beta, residual = (pick(vector, indices) for vector in (self.ridge, beta, residual))
         constraints = self.constraints.take(indices).pinned(valid, beta)
-        return Block(
-            stored_part(self.gram, self.row_of(indices)), ridge, constraints, beta, residual
-        )
+        gram = self.gram.stored_part(self.row_of(indices))
+        return Block(gram, ridge, constraints, beta, residual, self.engine)
 
     def margin(self, bias: Array) -> Array:
         """The size of the residuals that matter."""
-        return self.unit + xp.abs(dot(self.unit_per_bias, bias))
+        return self.unit + namespace(bias).abs(dot(self.unit_per_bias, bias))
 
     def tolerances(self, tol: Array, residual: Array, bias: Array) -> tuple[Array, Array]:
         """The violation to aim for, and the most that counts as solved if rounding forbids that.
@@ -112,8 +119,9 @@ class QP(NamedTuple):
         Both shrink with the problem, so that a tiny one is not solved by being tiny. They grow only
         as far as the fitted values spread, since one far target must not excuse the other rows.
         """
+        xp = namespace(tol)
         size = self.margin(bias)
-        if surely(size <= 1):
+        if xp is np and (size <= 1).all():
             return tol * size, tol * size
         movable = self.constraints.movable
         fitted = xp.where(movable, self.linear - residual, 0)
@@ -124,13 +132,15 @@ class QP(NamedTuple):
 
     def rounding(self, beta: Array) -> Array:
         """The rounding error to expect in Kβ, from |Kᵢⱼ| ≤ √(KᵢᵢKⱼⱼ) and independent errors."""
-        if surely(beta == 0):
+        xp = namespace(beta)
+        if xp is np and not beta.any():
             return xp.zeros_like(beta[0])
         norms = xp.where(beta != 0, self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal))), 0)
         return xp.finfo(beta.dtype).eps * norms.max(axis=0) * norm(norms * beta)
 
     def duality_gap(self, beta: Array, residual: Array, bias: Array) -> Array:
         """(primal − dual) / primal, as the sum of each variable's complementary slackness."""
+        xp = namespace(beta)
         lower, upper = self.constraints.lower, self.constraints.upper
         excess = residual - self.constraints.spread(bias)
         # Each variable's best move on its own, if the kernel term stood still.

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 
 from jaxsvm import native
 from jaxsvm.rows.matrix import Matrix, dense, take
@@ -44,11 +45,12 @@ size.defjvps(lambda change, _, difference: jnp.sign(difference) * change)
 TERMS: dict[int, Term] = {1: size, 2: squared_size}
 
 
-def pairwise_distances(X: Matrix, Z: Matrix, scale: Array, power: int) -> Array:
+def pairwise_distances(X: Matrix, Z: Matrix, scale: ArrayLike, power: int) -> Array:
     """Σₖ |(xₖ − zₖ) · scaleₖ|^power, with no rows × rows × features array.
 
     The power is 1 or 2. Dense rows may have a scale for each feature.
     """
+    scale = jnp.asarray(scale)
     # A factor of 1 carries the scale's derivative. The distances are linear in its power.
     fixed, term = lax.stop_gradient(scale), TERMS[power]
     factor = term(1 + (scale - fixed) / jnp.where(fixed > 0, fixed, 1))
@@ -57,8 +59,10 @@ def pairwise_distances(X: Matrix, Z: Matrix, scale: Array, power: int) -> Array:
     else:
         factors = factor if scale.ndim else jnp.ones(X.shape[1], X.dtype)
         scales = jnp.broadcast_to(fixed, X.shape[1:]).astype(X.dtype)
-        weighted = _in_native if backends.current().is_native else _in_jax
-        total = weighted(power, X, dense(Z), scales, factors.astype(X.dtype))
+        weighted = _in_native if backends.current().xla.is_native else _in_jax
+        total = weighted(
+            power, jnp.asarray(X), jnp.asarray(dense(Z)), scales, factors.astype(X.dtype)
+        )
     return capped(total, 0.5) if scale.ndim else capped(total, 0.5) * factor
 
 

@@ -3,18 +3,25 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
+from jaxsvm.native import Array
 from jaxsvm.rows.sparse import FEW_COLUMNS, Segments, SparseRows
-from jaxsvm.runtime.control import constant, is_traced, pick, xp
+from jaxsvm.runtime.arrays import constant, is_traced, namespace, pick
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 T = TypeVar("T")
 Matrix = Array | SparseRows
+# Rows as a caller gives them, and known ones as scikit-learn has checked them.
+MatrixLike: TypeAlias = "ArrayLike | csr_array | SparseRows"
+Table: TypeAlias = "np.ndarray | csr_array"
 
 # Dense products are some 50 times faster per cell, so sparse data is made dense while that is
 # cheap: when it is narrow and under 1 GiB, or when the zeros add little to its memory.
@@ -26,12 +33,12 @@ CENTRE_SAMPLE = 31
 FAR_OFFSET = 4
 
 
-def is_scipy_sparse(X: Any) -> bool:
+def is_scipy_sparse(X: object) -> "TypeGuard[csr_array]":
     # Whoever holds a sparse matrix has imported SciPy, and nobody else need wait for it.
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
 
-def canonical_csr(X: Any) -> Any:
+def canonical_csr(X: "csr_array") -> "csr_array":
     """A CSR form with sorted indices and no repeats, leaving the caller's matrix as it is."""
     X = X.tocsr()
     if not X.has_canonical_format:
@@ -40,7 +47,7 @@ def canonical_csr(X: Any) -> Any:
     return X
 
 
-def csr_of(X: Any) -> Any:
+def csr_of(X: MatrixLike) -> "csr_array":
     """X as a canonical CSR matrix. Dense rows take a quarter of the time of `csr_array(X)`."""
     from scipy import sparse
 
@@ -52,27 +59,48 @@ def csr_of(X: Any) -> Any:
     return sparse.csr_array((X.ravel()[places], places % width, starts), X.shape)
 
 
-def shareable(shape: tuple[int, ...], dtype: Any, make: Any = np.empty) -> np.ndarray:
+def tidy(X: Table, dense: bool = False) -> Table:
+    """A validated matrix, with a sparse one made canonical or, if asked, dense."""
+    if not is_scipy_sparse(X):
+        return X
+    return X.toarray() if dense else canonical_csr(X)
+
+
+def widened(X: Table, width: int) -> Table:
+    """With columns of zeros added."""
+    if is_scipy_sparse(X):
+        return type(X)((X.data, X.indices, X.indptr), (X.shape[0], width))
+    return np.pad(X, ((0, 0), (0, width - X.shape[1])))
+
+
+def shareable(
+    shape: tuple[int, ...], dtype: DTypeLike, make: Callable[..., np.ndarray] = np.empty
+) -> np.ndarray:
     """A new array that XLA reads in place on a CPU. It copies one that is not so aligned."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = make(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def shared_copy(array: Any, dtype: Any) -> Any:
+def shared_copy(array: Array, dtype: DTypeLike) -> np.ndarray:
     copy = shareable(array.shape, dtype)
     copy[...] = array
     return copy
 
 
-def gathered(X: Any, indices: np.ndarray) -> Any:
+def aligned(array: np.ndarray) -> np.ndarray:
+    is_aligned = array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0
+    return array if is_aligned else shared_copy(array, array.dtype)
+
+
+def gathered(X: Table, indices: np.ndarray) -> Table:
     """`X[indices]` of a NumPy or SciPy matrix, for indices that are in range."""
     if not isinstance(X, np.ndarray) or not X.flags.c_contiguous:
         return X[indices]
     return X.take(indices, 0, shareable((len(indices), *X.shape[1:]), X.dtype), mode="clip")
 
 
-def stacked_rows(matrices: Sequence[Any]) -> Any:
+def stacked_rows(matrices: Sequence[Table]) -> Table:
     """NumPy or SciPy matrices, one under another; as CSR if any is sparse."""
     if not any(map(is_scipy_sparse, matrices)):
         return np.concatenate(matrices)
@@ -81,18 +109,18 @@ def stacked_rows(matrices: Sequence[Any]) -> Any:
     return sparse.vstack(list(map(csr_of, matrices)), "csr")
 
 
-def suits_dense(X: Any) -> bool:
+def suits_dense(X: "csr_array") -> bool:
     """Whether a SciPy sparse matrix is better handled as a dense one."""
     cells = X.shape[0] * X.shape[1]
     narrow = X.shape[1] <= NARROW_FEATURES and cells <= NARROW_CELLS
     return bool(narrow or X.nnz >= DENSE_ENOUGH * cells)
 
 
-def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
+def as_matrix(X: MatrixLike, name: str, like: Matrix | None = None) -> Matrix:
     """X in float32 or float64, in the form of `like`. Integers take JAX's default precision."""
     if isinstance(X, SparseRows):
         return X
-    if not is_scipy_sparse(X) and not isinstance(X, Array):
+    if not is_scipy_sparse(X) and not isinstance(X, jax.Array):
         X = jnp.asarray(X) if is_traced(X) else np.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"{name} must be a matrix of rows × features, got shape {X.shape}.")
@@ -115,8 +143,9 @@ def as_matrix(X: Any, name: str, like: Matrix | None = None) -> Matrix:
 
 
 def dense(X: Matrix) -> Array:
-    """Rows that are known not to be sparse."""
-    assert not isinstance(X, SparseRows)
+    """Rows that are known not to be sparse, or a precomputed matrix."""
+    if isinstance(X, SparseRows):
+        raise TypeError("A precomputed kernel matrix must be dense.")
     return X
 
 
@@ -126,6 +155,7 @@ def stored_values(X: Matrix) -> Array:
 
 def _quartiles(X: Array) -> Array:
     """Of each feature in a few rows. They change no kernel value, so they have no derivative."""
+    xp = namespace(X)
     sample = xp.sort(constant(X[:: -(-len(X) // CENTRE_SAMPLE)]), axis=0)
     return xp.stack([sample[len(sample) * k // 4] for k in (1, 2, 3)])
 
@@ -133,13 +163,13 @@ def _quartiles(X: Array) -> Array:
 def centre_of(X: Matrix) -> Array:
     """A point amid the rows: their median, since one far value would drag the mean with it."""
     if isinstance(X, SparseRows):
-        return xp.zeros((), X.dtype)  # centring would fill in the zeros
+        return namespace(X).zeros((), X.dtype)  # centring would fill in the zeros
     return _quartiles(X)[1]
 
 
 def offset_of(X: Array) -> Array:
     """The centre of each feature that is far from 0 for its spread, and 0 for the others."""
-    low, centre, high = _quartiles(X)
+    xp, (low, centre, high) = namespace(X), _quartiles(X)
     return xp.where(xp.abs(centre) > FAR_OFFSET * (high - low), centre, 0)
 
 
@@ -155,31 +185,31 @@ def map_rows(function: Callable[[Array], Array], rows: T) -> T:
     )
 
 
-def _is_shared(node: Any) -> bool:
+def _is_shared(node: object) -> bool:
     return isinstance(node, Segments)
 
 
-def _matrices(rows: Any) -> list[Matrix]:
+def _matrices(rows: object) -> list[Matrix]:
     return jax.tree.leaves(rows, is_leaf=lambda node: isinstance(node, SparseRows))
 
 
-def count_of(rows: Any) -> int:
+def count_of(rows: object) -> int:
     return _matrices(rows)[0].shape[0]
 
 
-def lengths_of(rows: Any) -> Array | None:
+def lengths_of(rows: object) -> Array | None:
     """The length of each row in a pytree, if they differ."""
     return next((part.count for part in _matrices(rows) if isinstance(part, SparseRows)), None)
 
 
-def has_many_sparse_columns(rows: Any) -> bool:
+def has_many_sparse_columns(rows: object) -> bool:
     return any(
         isinstance(part, SparseRows) and len(part.segments.vocabulary) > FEW_COLUMNS
         for part in _matrices(rows)
     )
 
 
-def width_of(rows: Any) -> int:
+def width_of(rows: object) -> int:
     """The numbers that each row of a pytree takes up in a tile."""
     return sum(
         part.tile_width if isinstance(part, SparseRows) else math.prod(part.shape[1:])

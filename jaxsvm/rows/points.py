@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
+from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
 

@@ -11,10 +11,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.typing import DTypeLike
 
-from jaxsvm.runtime.control import as_arrays, pick
+from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import pick
 from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.sizes import bucket
 
@@ -64,7 +65,7 @@ class SparseRows(eqx.Module):
         values.ravel()[places] = X.data
         columns.ravel()[places] = np.where(known, position, len(vocabulary))
         parts: Any = (first.astype(np.int32), count.astype(np.int32), values, columns, vocabulary)
-        first, count, *segments = as_arrays(parts)
+        first, count, *segments = parts
         return SparseRows(first, count, Segments(*segments), X.shape[1])
 
     @property
@@ -87,7 +88,7 @@ class SparseRows(eqx.Module):
 
     def scale_columns(self, factors: Array) -> "SparseRows":
         segments = self.segments
-        in_use = factors.at[segments.vocabulary].get(mode="fill", fill_value=0)
+        in_use = jnp.asarray(factors).at[segments.vocabulary].get(mode="fill", fill_value=0)
         return self._with_values(segments.values * in_use[segments.columns])
 
     def _with_values(self, values: Array) -> "SparseRows":
@@ -106,10 +107,12 @@ class SparseRows(eqx.Module):
 
     def times(self, w: Array) -> Array:
         """X @ w of a whole matrix."""
-        return self._times_in_use(w.at[self.segments.vocabulary].get(mode="fill", fill_value=0))
+        return self._times_in_use(
+            jnp.asarray(w).at[self.segments.vocabulary].get(mode="fill", fill_value=0)
+        )
 
     def _times_in_use(self, w: Array) -> Array:
-        factors = w.at[self.segments.columns].get(mode="fill", fill_value=0)
+        factors = jnp.asarray(w).at[self.segments.columns].get(mode="fill", fill_value=0)
         sums = (self.segments.values * factors).sum(axis=1)
         return add_at(jnp.zeros(len(self.first), self.dtype), self._owners(), sums, is_sorted=True)
 
@@ -140,7 +143,10 @@ class SparseRows(eqx.Module):
 
     def _combine_in_use(self, coef: Array) -> Array:
         segments = self.segments
-        weighted = segments.values * coef.at[self._owners()].get(mode="fill", fill_value=0)[:, None]
+        weighted = (
+            segments.values
+            * jnp.asarray(coef).at[self._owners()].get(mode="fill", fill_value=0)[:, None]
+        )
         zeros = jnp.zeros(len(segments.vocabulary), self.dtype)
         return add_at(zeros, segments.columns.ravel(), weighted.ravel())
 
@@ -163,7 +169,7 @@ class SparseRows(eqx.Module):
             slot_of = slot_of.at[n_columns].set(capacity)
             table = jnp.zeros((capacity + 1, other.shape[0]), self.dtype)
             known = jnp.where(columns < n_columns, values, 0)
-            table = table.at[slot_of[columns], owners[:, None]].add(known)
+            table = jnp.asarray(table).at[slot_of[columns], owners[:, None]].add(known)
 
             def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
                 sums = _sum_terms(term, values, slot_of[columns], table)
@@ -179,7 +185,7 @@ class SparseRows(eqx.Module):
 
         def add_to_table(table: Array, values: Array, columns: Array) -> Array:
             known = jnp.where(columns < n_columns, values, 0)
-            return table.at[columns, owners].add(known, wrap_negative_indices=False)
+            return jnp.asarray(table).at[columns, owners].add(known, wrap_negative_indices=False)
 
         table = other._fold_rows(add_to_table, jnp.zeros((n_columns + 1, len(owners)), self.dtype))
         return self._fold_rows(

@@ -1,1 +1,1 @@
-"""Where and how work runs: sizes, devices, threads, and control flow in NumPy or XLA."""
+"""Where and how work runs: arrays, devices, threads, the deadline and progress."""

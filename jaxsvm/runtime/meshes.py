@@ -1,13 +1,15 @@
-"""Work and rows dealt out over the devices of a mesh. Each gets every result."""
+"""Work and rows shared out over the devices of a mesh. Each gets every result."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import namespace
 
 T = TypeVar("T")
 
@@ -29,12 +31,11 @@ def replicate(tree: T, mesh: Mesh | None) -> T:
 def by_rows(tree: T, mesh: Mesh) -> T:
     """Each array's rows shared out, with rows of zeros added to make the shares equal."""
 
-    def of_leaf(leaf: Any) -> Any:
+    def of_leaf(leaf: Array) -> Array:
         if not np.ndim(leaf):
             return leaf
         if lacking := -len(leaf) % mesh.size:
-            library = np if isinstance(leaf, np.ndarray) else jnp
-            leaf = library.pad(leaf, [(0, lacking)] + [(0, 0)] * (leaf.ndim - 1))
+            leaf = namespace(leaf).pad(leaf, [(0, lacking)] + [(0, 0)] * (leaf.ndim - 1))
         return jax.device_put(leaf, row_sharding(mesh))
 
     return jax.tree.map(of_leaf, tree)
@@ -44,7 +45,7 @@ def row_sharding(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(mesh.axis_names))
 
 
-def deal(function: Callable[..., T], mesh: Mesh | None, items: Any, *shared: Any) -> T:
+def shard(function: Callable[..., T], mesh: Mesh | None, items: object, *shared: object) -> T:
     """`function(items, *shared)`, with item i on device i mod their number, which divides theirs.
 
     The function must give a result for each item that it gets, along the leading axis.
@@ -54,7 +55,7 @@ def deal(function: Callable[..., T], mesh: Mesh | None, items: Any, *shared: Any
 
     axes = mesh.axis_names
 
-    def on_device(items: Any, *shared: Any) -> T:
+    def on_device(items: object, *shared: object) -> T:
         def own(leaf: jax.Array) -> jax.Array:
             return leaf.reshape(-1, mesh.size, *leaf.shape[1:])[:, lax.axis_index(axes)]
 

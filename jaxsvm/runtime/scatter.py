@@ -5,13 +5,17 @@ A GPU's own scatter adds in whatever order its threads arrive, and rounding foll
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxsvm.runtime import backends
 
 
-def add_at(total: Array, places: Array, values: Array, is_sorted: bool = False) -> Array:
+def add_at(
+    total: ArrayLike, places: ArrayLike, values: ArrayLike, is_sorted: bool = False
+) -> Array:
     """`total` with each of `values` added at its place. Places past the end are ignored."""
-    if not backends.current().scatters_in_order:
+    total, places, values = map(jnp.asarray, (total, places, values))
+    if not backends.current().is_cpu:
         if not is_sorted:
             order = jnp.argsort(places, stable=True)
             places, values, is_sorted = places[order], values[order], True

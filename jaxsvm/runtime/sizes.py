@@ -1,4 +1,7 @@
-"""Sizes and limits that hold on every device. `backends` has those that do not."""
+"""Sizes and limits that hold on every device. `engines` and `backends` have those that do not."""
+
+import math
+import operator
 
 import numpy as np
 
@@ -25,6 +28,19 @@ MAX_LANDMARKS = 10_000
 
 # Estimators predict in tiles of at most this many bytes. Up to so many rows take one compiled call.
 PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
+# A kernel value's own cost, in features.
+VALUE_COST = 20
+
+
+def work_of(X: object, n_others: int | None = None) -> float:
+    """Multiplications for the kernel between X's rows and so many others, or else themselves.
+
+    X need not be valid yet.
+    """
+    shape = getattr(X, "shape", None) or [operator.length_hint(X)]
+    n_rows, n_features = shape[0], math.prod(shape[1:])
+    n_numbers = getattr(X, "nnz", n_rows * n_features)
+    return float(n_numbers + VALUE_COST * n_rows) * (n_rows if n_others is None else n_others)
 
 
 def rounded_up(size: int) -> int:

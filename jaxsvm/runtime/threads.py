@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jaxsvm.runtime import backends
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # The pool starts a thread only when it has no idle one.
 POOL_SIZE = 1024
@@ -44,16 +46,17 @@ def limit(count: int | None) -> Iterator[None]:
 
 
 def side_by_side(
-    function: Callable[[Any], T], items: Sequence[Any], most: int = POOL_SIZE
+    function: Callable[[Item], T], items: Sequence[Item], most: int = POOL_SIZE
 ) -> list[T]:
     """`function` of each item, at `most` so many at a time. Spare threads go to nested calls."""
     n_workers = min(len(items), n_threads(), most)
     if n_workers <= 1:
         return [function(item) for item in items]
-    results: list[Any] = [None] * len(items)
+    results: dict[int, T] = {}
     waiting, failed = iter(range(len(items))), threading.Event()
     share = n_threads() // n_workers
     x64, device, backend = jax.enable_x64.value, jax.default_device.value, backends.imposed()
+    errors = np.geterr()
 
     def work() -> None:
         # These settings are per thread.
@@ -61,6 +64,7 @@ def side_by_side(
             jax.enable_x64(x64),
             jax.default_device(device),
             backends.impose(backend),
+            np.errstate(**errors),
             limit(share),
         ):
             try:
@@ -82,7 +86,7 @@ def side_by_side(
                     helper.result()
     finally:
         failed.set()
-    return results
+    return [results[number] for number in range(len(items))]
 
 
 @functools.cache

@@ -1,1 +1,1 @@
-"""Choosing hyperparameters: folds, validation losses, descent and sweeps."""
+"""Choosing hyperparameters: splits, losses, descent, sweeps and the choice of a kernel."""

@@ -4,49 +4,58 @@ It is `implicit`'s derivative in reverse. One solve for each fit gives the cotan
 optimality conditions. The prices and ε enter those plainly, and the kernel through one product.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxsvm import implicit
-from jaxsvm.models.runner import Cell, Runner
-from jaxsvm.models.solve import pose
-from jaxsvm.models.tasks import Tasks
+from jaxsvm.batch.path import Fits, Problem
+from jaxsvm.batch.runner import Runner
+from jaxsvm.batch.tasks import Tasks
+from jaxsvm.gram.operator import kernel_slope
+from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.problem.operator import kernel_slope
-from jaxsvm.runtime.control import bookkeeping, sums_at, xp
-from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.selection.space import Hyperparameters
+from jaxsvm.solve import pose
+from jaxsvm.solvers.settings import Settings, StoppingRule
 
 
 class _Adjoint(NamedTuple):
-    """A cell's slopes, of which the kernel's is that of left · K right."""
+    """A problem's slopes, of which the kernel's is that of left · K right."""
 
     of_prices: Hyperparameters
     left: Array
     right: Array
 
 
-def pull_back(
-    runner: Runner, space: Space, coordinates: Coordinates, fits: Expansion, cotangents: Array
-) -> Coordinates:
-    """The gradient of Σ cotangents · held-out scores."""
-    tasks, point = runner.tasks, space.decode(coordinates)
-    items = (fits, on_all_rows(tasks, cotangents))
-    slopes, left, right = _in_all(runner.map(_of_cell, [point.kernel], items, point.formulation))
-    if set(coordinates) - set(slopes._fields):
-        slopes = slopes._replace(
-            kernel=kernel_slope(point.kernel, runner.X, _rows(tasks), left, right)
+class DualFits:
+    """The fits of a search, by the runner of QPs."""
+
+    def __init__(self, X: Matrix, tasks: Tasks, rule: StoppingRule, settings: Settings) -> None:
+        self.runner, self.rule = Runner(X, tasks, settings), rule
+
+    def fit(self, point: Hyperparameters, starts: Expansion) -> Fits:
+        """Tasks × splits of them."""
+        path = jax.tree.map(lambda leaf: leaf[None], point.formulation)
+        fits = self.runner.fit([point.kernel], path, self.rule, starts)
+        return jax.tree.map(lambda leaf: leaf[0, :, :, 0], fits)
+
+    def slopes(
+        self, point: Hyperparameters, fits: Expansion, cotangents: Array, of_kernel: bool
+    ) -> Hyperparameters:
+        """Of Σ cotangents · scores, as `Space.in_coordinates` takes them."""
+        runner = self.runner
+        found = runner.run(
+            runner.job(_adjoint, [point.kernel], (fits, cotangents), point.formulation)
         )
-    return space.in_coordinates(point, slopes)
-
-
-@bookkeeping()
-def on_all_rows(tasks: Tasks, held: Array) -> Array:
-    cells = xp.arange(tasks.splits.size, dtype=xp.int32).reshape(*tasks.splits.shape, 1)
-    places = (cells * tasks.size + tasks.held).ravel()
-    return sums_at(places, held.ravel(), cells.size * tasks.size).reshape(*cells.shape[:2], -1)
+        slopes = jax.tree.map(lambda leaf: leaf.sum(), found.of_prices)
+        if not of_kernel:
+            return slopes
+        sides = (_rows(runner.tasks), found.left[0], found.right[0])
+        return slopes._replace(kernel=kernel_slope(point.kernel, runner.X, *sides))
 
 
 def slopes_of_prices(by_log_price: Array, y: Array, by_epsilon: Array) -> Hyperparameters:
@@ -55,13 +64,11 @@ def slopes_of_prices(by_log_price: Array, y: Array, by_epsilon: Array) -> Hyperp
     return Hyperparameters(by_log_price.sum(axis=0), by_epsilon.sum(axis=0), None, by_ratio)  # type: ignore[arg-type]
 
 
-def _of_cell(cell: Cell, item: Any, formulation: Formulation, **_: Any) -> _Adjoint:
-    return _adjoint(formulation, cell, *item)
-
-
-@bookkeeping()
-def _adjoint(formulation: Formulation, cell: Cell, fit: Expansion, cotangent: Array) -> _Adjoint:
-    qp, beta = pose(formulation, cell.gram, cell.y, cell.weights, fit)
+def _adjoint(
+    problem: Problem, item: tuple[Expansion, Array], formulation: Formulation, settings: Settings
+) -> _Adjoint:
+    (gram, y, weights, _), (fit, cotangent), xp = problem, item, namespace(item)
+    qp, beta = pose(formulation, gram, y, weights, fit, settings.engine(item))
     constraints = qp.constraints
     # The residual matters only if no variable is free to set the bias.
     needed = xp.where(constraints.free(beta).any(axis=0), 0, beta)
@@ -69,8 +76,8 @@ def _adjoint(formulation: Formulation, cell: Cell, fit: Expansion, cotangent: Ar
     active = implicit.active_set(constraints, beta, residual)
     # A held-out score is Kβ + b, so these are the cotangents of β and b.
     of_beta = qp.per_variable(qp.gram.quick_product(cotangent, qp.rows_in(active.sets_bias)))
-    of_bias, rungs = cotangent.sum(axis=0)[None], implicit.rungs_for(qp, active.free)
-    of_residual, of_totals = implicit.restore(qp, active, of_beta, of_bias, rungs=rungs)
+    of_bias, capacities = cotangent.sum(axis=0)[None], implicit.capacities_for(qp, active.free)
+    of_residual, of_totals = implicit.restore(qp, active, of_beta, of_bias, capacities=capacities)
 
     # The residual is p − Kβ, so Kβ enters both it and the scores.
     left, is_held = cotangent - qp.per_row(of_residual), active.support & ~active.free
@@ -78,18 +85,12 @@ def _adjoint(formulation: Formulation, cell: Cell, fit: Expansion, cotangent: Ar
     # A β at its bound grows with its price, and ε moves p towards 0 on either side.
     by_log_price = xp.where(is_held, beta * (of_held - constraints.spread(of_totals)), 0)
     by_epsilon = xp.where(constraints.upper > 0, -of_residual, of_residual)
-    slopes = slopes_of_prices(qp.per_row(by_log_price), cell.y, by_epsilon)
+    slopes = slopes_of_prices(qp.per_row(by_log_price), y, by_epsilon)
     return _Adjoint(slopes, left, qp.per_row(beta))
 
 
-@bookkeeping()
-def _in_all(adjoints: _Adjoint) -> _Adjoint:
-    """From arrays that begin with one kernel × tasks × cells."""
-    return _Adjoint(jax.tree.map(xp.sum, adjoints.of_prices), adjoints.left[0], adjoints.right[0])
-
-
-@bookkeeping()
 def _rows(tasks: Tasks) -> Array:
+    xp = namespace(tasks)
     if tasks.pairs is None:
         return xp.arange(tasks.size, dtype=np.int32)[None]
     return tasks.rows(xp.arange(len(tasks.splits), dtype=np.int32))[0].T

@@ -1,5 +1,6 @@
 """Gradient descent on the validation loss."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -7,25 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+from jax.typing import ArrayLike
 
-from jaxsvm.models.offsets import without_offset
+from jaxsvm.gram.offsets import without_offset
+from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.control import (
-    as_arrays,
-    bookkeeping,
-    choose,
-    compiled,
-    is_traced,
-    one_at_a_time,
-    repeat,
-    xp,
-)
-from jaxsvm.selection import in_primal, quasi_newton
+from jaxsvm.runtime.arrays import in_jax, in_library_of, in_one_library, is_traced, namespace
+from jaxsvm.runtime.compiling import compiled, full_precision
+from jaxsvm.runtime.control import choose, one_at_a_time, repeat
+from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.selection import quasi_newton
 from jaxsvm.selection.objective import Evaluation, Objective
 from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
-from jaxsvm.solvers.watch import Watch, progress_bar
+from jaxsvm.solvers.settings import Settings
 
 if TYPE_CHECKING:
     import optax
@@ -54,7 +51,7 @@ class Descent(NamedTuple):
     history: History
     loss: Array
     value: Array  # the loss with its penalty
-    scores: Array  # held out, in the order of the study's `y`
+    scores: Array  # held out, in the order of the cross-validation's `y`
 
 
 class _Search(NamedTuple):
@@ -65,34 +62,34 @@ class _Search(NamedTuple):
     idle: Array  # steps since the last real gain
     tried: Coordinates
     losses: Array
-    going: Any
+    going: Array
 
 
 def descend(
     objective: Objective,
     X: Matrix,
-    starts: Sequence[Mapping[str, Any]],
+    starts: Sequence[Mapping[str, ArrayLike]],
     max_steps: int,
-    watch: Watch,
-    verbose: bool | None,
+    settings: Settings,
     optimizer: "optax.GradientTransformation | None" = None,
     rival: float | None = None,
 ) -> Descent:
     """From the best of the space's own start and `starts`. It gives up on a `rival` loss."""
     points = [objective.space.encode(changes) for changes in ({}, *starts)]
+    objective, X, points = in_one_library(lax.stop_gradient((objective, X, points)))
 
-    def run(objective: Objective, X: Matrix, points: list[Coordinates]) -> _Search:
-        return _descend(objective, X, points, optimizer, max_steps, watch, verbose, rival)
+    def run(objective: Objective, X: Matrix, points: list[Coordinates]) -> tuple[Descent, Array]:
+        n_points = len(points) + max_steps
+        with settings.running("tuning", n_points, namespace(X) is np), full_precision():
+            X = without_offset(objective.space.start.kernel, X)
+            search = _descend(objective, X, points, optimizer, max_steps, settings, rival)
+            return _results(objective, search), search.n_tried
 
-    X = without_offset(objective.space.start.kernel, X)
-    if optimizer is None:  # any other is compiled with the objective
-        objective = in_primal.if_quicker(objective, X)
-    search = one_at_a_time(run, *lax.stop_gradient((objective, X, points)))
-    found = as_arrays(_results(objective, search))
-    if is_traced(search):
-        history = jax.tree.map(partial(_blanked_from, search.n_tried), found.history)
+    found, n_tried = one_at_a_time(run, objective, X, points)
+    if is_traced(n_tried):
+        history = jax.tree.map(partial(_blanked_from, n_tried), found.history)
     else:
-        history = jax.tree.map(lambda leaf: np.asarray(leaf)[: int(search.n_tried)], found.history)
+        history = jax.tree.map(lambda leaf: leaf[:n_tried], found.history)
     return found._replace(history=history)
 
 
@@ -102,16 +99,14 @@ def _descend(
     points: list[Coordinates],
     optimizer: "optax.GradientTransformation | None",
     max_steps: int,
-    watch: Watch,
-    verbose: bool | None,
+    settings: Settings,
     rival: float | None,
 ) -> _Search:
     """Try each of `points`, and then take steps from the best of them."""
     starts, search = _begin(objective, points, length=len(points) + max_steps)
     if optimizer is not None:
-        search = search._replace(optimizer_state=optimizer.init(as_arrays(points[0])))
-    runner, traced = objective.runner(X, watch), is_traced(search)
-    bar = None if traced else progress_bar("tuning", len(search.losses), verbose)
+        search = search._replace(optimizer_state=optimizer.init(in_jax(points[0])))
+    fitter = objective.fitter(X, settings.quiet())
 
     def is_beaten(search: _Search) -> bool:
         if rival is None or (n_steps := int(search.n_tried) - len(points)) < 0:
@@ -119,40 +114,36 @@ def _descend(
         return bool(search.best.loss * (1 - HOPED_GAIN / 2**n_steps) > rival)
 
     def step(search: _Search) -> _Search:
-        point = objective.evaluate(runner, search.next, search.best.fits)
+        point = objective.evaluate(fitter, search.next, search.best.fits)
         search, point, action = _record(search, point, starts, may_stop=optimizer is None)
-        if bar is not None:
-            bar.set_postfix_str(f"validation loss {search.best.loss:.4g}", refresh=False)
-            bar.update()
-        if not watch.in_time or is_beaten(search):
-            return search._replace(going=np.False_)
+        if settings.progress.bar is not None:
+            settings.progress.advance(note=f"validation loss {search.best.loss:.4g}")
+        if not settings.deadline.in_time or is_beaten(search):
+            return search._replace(going=np.array(False))
 
         def move() -> _Search:
-            slope = objective.gradient(runner, point)
+            slope = objective.gradient(fitter, point)
             if optimizer is None:
                 return _move(objective.space, search, point, slope)
-            return _move_by_optax(objective, X, search, point, slope, optimizer)
+            # Its own evaluations are compiled, and have no clock.
+            within = dataclasses.replace(settings.quiet(), deadline=Deadline())
+            moved = _move_by_optax(objective, X, search, point, slope, optimizer, within)
+            return in_library_of(point.value, moved)
 
         return choose(action, [lambda: search, move])
 
-    try:
-        with watch.open("", 0, traced):
-            return repeat(lambda search: search.going, step, search)
-    finally:
-        if bar is not None:
-            bar.close()
+    return repeat(lambda search: search.going, step, search)
 
 
-@bookkeeping("length")
 def _begin(
     objective: Objective, points: list[Coordinates], length: int
 ) -> tuple[Coordinates, _Search]:
-    first, dtype = points[0], objective.study.y.dtype
+    xp, first, dtype = namespace(points), points[0], objective.validation.y.dtype
     worst = xp.asarray(xp.inf, dtype)
-    tasks = objective.study.tasks
+    tasks = objective.validation.tasks
     zeros = xp.zeros((*tasks.splits.shape, tasks.size), dtype)
     fits = Expansion(zeros, zeros[..., 0], zeros[..., 0] + 1)
-    scores = xp.zeros(tasks.held.shape, dtype)
+    scores = xp.zeros(tasks.scored.shape, dtype)
     search = _Search(
         n_tried=xp.int32(0),
         next=first,
@@ -167,13 +158,14 @@ def _begin(
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *clipped), search
 
 
-@bookkeeping("may_stop")
 def _record(
     search: _Search, point: Evaluation, starts: Coordinates, may_stop: bool
 ) -> tuple[_Search, Evaluation, Array]:
     """The search after an evaluation, the point to move on from, and 1 if a move is due."""
 
-    def either(condition: Array, this: Any, that: Any) -> Any:
+    xp = namespace(point.value)
+
+    def either(condition: Array, this: Evaluation, that: Evaluation) -> Evaluation:
         return choose(condition, [lambda: that, lambda: this])
 
     def append(record: Array, new: Array) -> Array:
@@ -199,8 +191,8 @@ def _record(
     return search, either(count == n_starts, best, point), action
 
 
-@bookkeeping()
 def _move(space: Space, search: _Search, point: Evaluation, slope: Coordinates) -> _Search:
+    xp = namespace(point.value)
     updates, state = quasi_newton.update(
         slope, search.optimizer_state, point.coordinates, value=point.value
     )
@@ -210,14 +202,15 @@ def _move(space: Space, search: _Search, point: Evaluation, slope: Coordinates) 
     return search._replace(next=following, optimizer_state=state, going=going)
 
 
-@compiled("optimizer")
+@compiled("optimizer", "settings")
 def _move_by_optax(
     objective: Objective,
     X: Matrix,
     search: _Search,
     point: Evaluation,
     slope: Coordinates,
-    optimizer: Any,
+    optimizer: "optax.GradientTransformation",
+    settings: Settings,
 ) -> _Search:
     """It never stops for a short step, since a schedule may begin with steps of zero."""
     import optax  # slow to import, and the default optimiser does without it
@@ -225,7 +218,7 @@ def _move_by_optax(
     extras = {
         "value": point.value,
         "grad": slope,
-        "value_fn": objective.as_function(X, search.best.fits),
+        "value_fn": objective.as_function(X, search.best.fits, settings),
     }
     updates, state = optax.with_extra_args_support(optimizer).update(
         slope, search.optimizer_state, point.coordinates, **extras
@@ -234,12 +227,11 @@ def _move_by_optax(
     return search._replace(next=following, optimizer_state=state)
 
 
-@bookkeeping()
 def _results(objective: Objective, search: _Search) -> Descent:
     space, best = objective.space, search.best
     tried = space.decode(search.tried).by_name()
     history = History({name: tried[name] for name in search.tried}, search.losses)
-    scores = best.scores.ravel()[objective.study.places]
+    scores = best.scores.ravel()[objective.validation.places]
     return Descent(space.decode(best.coordinates), history, best.loss, best.value, scores)
 
 

@@ -2,42 +2,20 @@
 
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-
-from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.rows.matrix import is_scipy_sparse
+from jax.typing import ArrayLike
 
 
-def fingerprints(kernel: Kernel, X: Any, weights: np.ndarray, seed: int) -> np.ndarray:
-    """A number for each row that depends on its content alone, so that copies stay together."""
-    if isinstance(kernel, Precomputed):
-        return (X * weights[None]).sum(axis=1)
-    # A direction given by a formula, since wide sparse data could not afford a stored one.
-    frequency = np.random.default_rng(seed).uniform(1, 2)
-    if is_scipy_sparse(X):
-        projected = X.copy()
-        projected.data *= np.sin(frequency * (X.indices + 1.0) ** 1.5)
-        return np.asarray(projected.sum(axis=1)).ravel()
-    return (X * np.sin(frequency * np.arange(1.0, X.shape[1] + 1) ** 1.5)[None]).sum(axis=1)
+@runtime_checkable
+class Splitter(Protocol):
+    def split(
+        self, X: object, y: object, groups: object
+    ) -> Iterable[tuple[ArrayLike, ArrayLike]]: ...
 
 
-def deal(
-    keys: np.ndarray, strata: np.ndarray, included: np.ndarray, n_folds: int, least: int = 2
-) -> np.ndarray:
-    """Each row's fold, dealing each stratum's distinct keys out in order.
-
-    The fold is −1, for never held out, where a row is not included or its stratum has fewer than
-    `least` distinct keys.
-    """
-    folds = np.full(len(keys), -1)
-    for stratum in np.unique(strata[included]):
-        rows = np.flatnonzero(included & (strata == stratum))
-        distinct, ranks = np.unique(keys[rows], return_inverse=True)
-        if len(distinct) >= least:
-            folds[rows] = ranks % n_folds
-    return folds
+CV = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 
 
 class Splits(NamedTuple):
@@ -57,11 +35,11 @@ class Splits(NamedTuple):
         return Splits((~held).astype(np.uint8), held.astype(np.uint8))
 
     @staticmethod
-    def of_indices(pairs: Iterable[tuple[Any, Any]], n_rows: int) -> "Splits":
+    def of_indices(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> "Splits":
         """From (training rows, held-out rows), each as indices or a mask."""
         rows = np.arange(n_rows)
 
-        def count(part: Any) -> np.ndarray:
+        def count(part: ArrayLike) -> np.ndarray:
             times = np.bincount(rows[np.asarray(part)], minlength=n_rows)
             # Leave-one-out has as many splits as rows.
             return times.astype(np.min_scalar_type(times.max()))
@@ -78,14 +56,17 @@ class Splits(NamedTuple):
         return Splits(self.train[:, rows], self.held[:, rows])
 
 
-def splits_of(cv: Any, X: Any, y: Any, groups: Any, dealt: Callable[[int], np.ndarray]) -> Splits:
-    """From a scikit-learn splitter, pairs of indices, or a number of folds to be `dealt`."""
+def splits_of(
+    cv: CV, X: object, y: ArrayLike, groups: object, assigned: Callable[[int], np.ndarray]
+) -> Splits:
+    """From a scikit-learn splitter, pairs of indices, or a number of folds to be `assigned`."""
     if isinstance(cv, numbers.Integral):
         if cv < 2:
             raise ValueError(f"cv must be at least 2 folds, got {cv}.")
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
-        return Splits.of_folds(dealt(int(cv)))
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        return Splits.of_folds(assigned(int(cv)))
+    if isinstance(cv, str) or not isinstance(cv, Splitter | Iterable):
         raise ValueError(f"cv must be a number of folds, a splitter or index pairs, got {cv!r}.")
-    return Splits.of_indices(cv.split(X, y, groups) if hasattr(cv, "split") else cv, len(y))
+    pairs = cv.split(X, y, groups) if isinstance(cv, Splitter) else cv
+    return Splits.of_indices(pairs, np.shape(y)[0])

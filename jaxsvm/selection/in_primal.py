@@ -1,93 +1,84 @@
-"""The validation loss of a wide linear model, with its fits and its gradient in the primal.
+"""The fits of a wide linear model's search, and their gradient, in the primal.
 
 A task's splits are the columns of one problem, so that each pass over its rows serves them all.
+Through their QPs, 12,000 documents took over ten times as long.
 """
 
-import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import numpy as np
 
-from jaxsvm.models import wide
-from jaxsvm.models.path import Fits
+from jaxsvm.batch.path import Fits
+from jaxsvm.batch.tasks import Tasks
+from jaxsvm.native import Array
+from jaxsvm.primal import wide
 from jaxsvm.primal.derivative import rough_slopes
 from jaxsvm.primal.features import Features
+from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.formulations import Expansion
-from jaxsvm.rows.matrix import Matrix
+from jaxsvm.rows.matrix import Matrix, MatrixLike
 from jaxsvm.runtime import threads
-from jaxsvm.runtime.control import is_traced, on_host, under_jit, xp
-from jaxsvm.selection.adjoint import on_all_rows, slopes_of_prices
-from jaxsvm.selection.objective import Objective
-from jaxsvm.selection.space import Coordinates, Hyperparameters
-from jaxsvm.solvers.watch import Watch
+from jaxsvm.runtime.control import stacked
+from jaxsvm.selection.adjoint import slopes_of_prices
+from jaxsvm.selection.space import Hyperparameters
+from jaxsvm.solvers.settings import Settings, StoppingRule
 
 # Each split holds a few copies of w.
 MOST_SPLITS = 32
 
-
-def if_quicker(objective: Objective, X: Matrix) -> Objective:
-    """The same function."""
-    tasks, start = objective.study.tasks, objective.space.start
-    suits = wide.suits_primal(start.kernel, X, tasks.size, objective.settings)
-    if not suits or tasks.splits.shape[1] > MOST_SPLITS or under_jit() or is_traced((objective, X)):
-        return objective
-    if np.isinf(start.C):
-        return objective
-    return InPrimal(
-        objective.study, objective.space, objective.goal, objective.pooling, objective.settings
-    )
+T = TypeVar("T")
 
 
-@dataclasses.dataclass
-class Rows:
-    features: Features
-    watch: Watch
+def suits_primal_fits(
+    start: Hyperparameters, X: MatrixLike, n_rows: int, n_splits: int, settings: Settings
+) -> bool:
+    """For known values."""
+    is_wide = wide.suits_primal(start.kernel, X, n_rows, settings)
+    return is_wide and n_splits <= MOST_SPLITS and bool(np.isfinite(start.C))
 
 
-class InPrimal(Objective):
-    def runner(self, X: Matrix, watch: Watch) -> Any:
-        return Rows(wide.features_of(jax.device_get(X)), watch)
+class PrimalFits:
+    """It has the methods of `DualFits`, in NumPy."""
 
-    def _problem(self, rows: Rows, point: Hyperparameters, task: int) -> tuple[Features, Any]:
-        tasks, features = self.study.tasks, rows.features
-        if tasks.pairs is not None:
-            features = features._replace(X=features.X[tasks.rows(task)[0]])
-        cells = np.arange(tasks.splits.shape[1])
-        y, weights = map(np.ascontiguousarray, tasks.problem(np.full_like(cells, task), cells))
-        return features, wide.loss_of(point.formulation, y, weights)
+    def __init__(self, X: Matrix, tasks: Tasks, rule: StoppingRule, settings: Settings) -> None:
+        self.features, self.tasks = wide.features_of(X), tasks
+        self.rule, self.settings = rule, settings
 
-    def _each_task(self, function: Any, *arguments: Any) -> Any:
-        own, arguments = jax.device_get((self, arguments))
-
-        def of_task(task: int) -> Any:
-            with np.errstate(all="ignore"):
-                return on_host(function, own, task, *arguments)
-
-        results = threads.side_by_side(of_task, range(len(self.study.tasks.splits)))
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
-
-    def fits(self, runner: Any, coordinates: Coordinates, starts: Expansion) -> Fits:
-        def of_task(own: InPrimal, task: int, point: Hyperparameters, starts: Expansion) -> Fits:
-            features, loss = own._problem(runner, point, task)
+    def fit(self, point: Hyperparameters, starts: Expansion) -> Fits:
+        def of_task(task: int, features: Features, loss: TubeLoss) -> Fits:
             previous = jax.tree.map(lambda leaf: leaf[task].T, starts)
-            found, report = wide.solve(features, loss, point.C, previous, own.goal, runner.watch)
+            found, report = wide.solve(features, loss, point.C, previous, self.rule, self.settings)
             coef, bias = loss.coefficients(found.multipliers).T, found.w[-1] * features.constant
-            scores = xp.take_along_axis(found.scores.T, own.study.tasks.held[task], axis=1)
+            scores = np.take_along_axis(found.scores.T, np.asarray(self.tasks.scored)[task], axis=1)
             return Fits(Expansion(coef, bias, np.full_like(bias, point.C)), scores, report)
 
-        return self._each_task(of_task, self.space.decode(coordinates), starts)
+        return self._each_task(of_task, point)
 
-    def slopes(self, runner: Any, coordinates: Coordinates, fits: Expansion, held: Any) -> Any:
-        def of_task(own: InPrimal, task: int, point: Any, coef: Any, cotangents: Any) -> Any:
-            features, loss = own._problem(runner, point, task)
+    def slopes(
+        self, point: Hyperparameters, fits: Expansion, cotangents: Array, of_kernel: bool
+    ) -> Hyperparameters:
+        def of_task(task: int, features: Features, loss: TubeLoss) -> Hyperparameters:
             by_log_price, by_epsilon = rough_slopes(
-                features, loss, coef[task].T, cotangents[task].T
+                features, loss, fits.coef[task].T, cotangents[task].T
             )
             return slopes_of_prices(by_log_price, loss.y, by_epsilon)
 
-        cotangents = on_all_rows(self.study.tasks, held)
-        by_cell = self._each_task(
-            of_task, point := self.space.decode(coordinates), fits.coef, cotangents
-        )
-        return self.space.in_coordinates(point, jax.tree.map(np.sum, by_cell))
+        return jax.tree.map(np.sum, self._each_task(of_task, point))
+
+    def _each_task(
+        self, function: Callable[[int, Features, TubeLoss], T], point: Hyperparameters
+    ) -> T:
+        tasks, splits = self.tasks, np.arange(self.tasks.splits.shape[1])
+
+        def of_task(task: int) -> T:
+            features, numbers = self.features, np.full_like(splits, task)
+            if tasks.pairs is not None:
+                features = features._replace(X=features.X[tasks.rows(np.array(task))[0]])
+            y, weights = map(np.ascontiguousarray, tasks.problem(numbers, splits))
+            loss = wide.loss_of(point.formulation, y, weights)
+            assert loss is not None
+            return function(task, features, loss)
+
+        return stacked(threads.side_by_side(of_task, range(len(tasks.splits))))

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from jaxsvm.models.calibration import fit_sigmoid
+from jaxsvm.native import Array
 from jaxsvm.problem.inputs import one_of
 
 Loss = Callable[[Array, Array, Array], Array]

@@ -1,29 +1,32 @@
 """The validation loss as a function of the tuned coordinates, and its gradient."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxsvm.kernels import Kernel
-from jaxsvm.models.runner import Fits, Runner
-from jaxsvm.problem.formulations import Expansion, Formulation
+from jaxsvm.batch.path import Fits
+from jaxsvm.native import Array
+from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.control import Record, bookkeeping, static, sums_at, xp
-from jaxsvm.selection.adjoint import pull_back
+from jaxsvm.runtime.arrays import in_library_of, namespace, sums_at
+from jaxsvm.runtime.records import Record
+from jaxsvm.selection.adjoint import DualFits
+from jaxsvm.selection.in_primal import PrimalFits, suits_primal_fits
 from jaxsvm.selection.space import Coordinates, Space
-from jaxsvm.selection.study import Study, loss_and_slope
-from jaxsvm.solvers.settings import Goal, Settings
-from jaxsvm.solvers.watch import Watch
+from jaxsvm.selection.validation import CrossValidation, loss_and_slope
+from jaxsvm.solvers.settings import Settings, StoppingRule
+
+Fitter = DualFits | PrimalFits
 
 
 class Evaluation(NamedTuple):
     """The losses are infinite if a fit did not converge."""
 
     coordinates: Coordinates
-    fits: Expansion  # tasks × cells
-    scores: Array  # tasks × cells × held
+    fits: Expansion  # tasks × splits
+    scores: Array  # tasks × splits × held
     loss: Array  # on all the held-out rows
     value: Array  # what is descended: the loss with the penalty
     slopes: tuple[Coordinates, Array]  # of `value`, in the coordinates and in the held-out scores
@@ -32,70 +35,54 @@ class Evaluation(NamedTuple):
 class Objective(Record):
     """Fitting comes apart from differentiating, so that an eager descent compiles no outer loop."""
 
-    study: Study
+    validation: CrossValidation
     space: Space
-    goal: Goal
+    rule: StoppingRule
     pooling: Array
-    settings: Settings = static()
 
-    def runner(self, X: Matrix, watch: Watch) -> Runner:
-        return Runner(X, self.study.tasks, self.settings, watch)
+    def fitter(self, X: Matrix, settings: Settings) -> Fitter:
+        tasks = self.validation.tasks
+        sizes = (tasks.size, tasks.splits.shape[1])
+        in_primal = namespace(X) is np and suits_primal_fits(self.space.start, X, *sizes, settings)
+        return (PrimalFits if in_primal else DualFits)(X, tasks, self.rule, settings)
 
-    def fits(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Fits:
-        """Tasks × cells of them."""
-        kernel, path = _decode(self.space, coordinates)
-        return _only(runner.fit([kernel], path, self.goal, starts))
+    def evaluate(self, fitter: Fitter, coordinates: Coordinates, starts: Expansion) -> Evaluation:
+        return _evaluation(self, coordinates, fitter.fit(self.space.decode(coordinates), starts))
 
-    def slopes(self, runner: Runner, coordinates: Coordinates, fits: Expansion, held: Any) -> Any:
-        """The gradient of Σ `held` · held-out scores."""
-        return pull_back(runner, self.space, coordinates, fits, held)
+    def gradient(self, fitter: Fitter, at: Evaluation) -> Coordinates:
+        """Of `at.value`, along the bounds; zero where that is infinite."""
+        point, (direct, of_held) = self.space.decode(at.coordinates), at.slopes
+        of_kernel = bool(set(at.coordinates) - set(point._fields))
+        slopes = fitter.slopes(point, at.fits, self.validation.on_all_rows(of_held), of_kernel)
+        return _total_slope(self.space, at, direct, self.space.in_coordinates(point, slopes))
 
-    def evaluate(self, runner: Runner, coordinates: Coordinates, starts: Expansion) -> Evaluation:
-        return _evaluation(self, coordinates, self.fits(runner, coordinates, starts))
-
-    def gradient(self, runner: Runner, point: Evaluation) -> Coordinates:
-        """Of `point.value`, along the bounds; zero where that is infinite."""
-        direct, cotangents = point.slopes
-        through_fits = self.slopes(runner, point.coordinates, point.fits, cotangents)
-        return _total_slope(self.space, point, direct, through_fits)
-
-    def as_function(self, X: Matrix, starts: Expansion) -> jax.custom_jvp:
+    def as_function(self, X: Matrix, starts: Expansion, settings: Settings) -> jax.custom_jvp:
         """The value alone, for optimisers that make their own evaluations."""
-        runner = self.runner(X, Watch())
+        fitter = self.fitter(X, settings)
 
         @jax.custom_jvp
         def value(coordinates: Coordinates) -> Array:
-            return self.evaluate(runner, self.space.clip(coordinates), starts).value
+            return self.evaluate(fitter, self.space.clip(coordinates), starts).value
 
         @value.defjvp
         def with_slope(
             primals: tuple[Coordinates], tangents: tuple[Coordinates]
         ) -> tuple[Array, Array]:
-            point = self.evaluate(runner, self.space.clip(*primals), starts)
-            slopes = jax.tree.map(jnp.vdot, self.gradient(runner, point), *tangents)
+            point = self.evaluate(fitter, self.space.clip(*primals), starts)
+            slopes = jax.tree.map(jnp.vdot, self.gradient(fitter, point), *tangents)
             return point.value, jnp.stack(jax.tree.leaves(slopes)).sum()
 
         return value
 
 
-@bookkeeping()
-def _decode(space: Space, coordinates: Coordinates) -> tuple[Kernel, Formulation]:
-    point = space.decode(coordinates)
-    return point.kernel, jax.tree.map(lambda leaf: leaf[None], point.formulation)
-
-
-@bookkeeping()
-def _only(along_path: Fits) -> Fits:
-    return jax.tree.map(lambda leaf: leaf[0, :, :, 0], along_path)
-
-
-@bookkeeping()
 def _evaluation(objective: Objective, coordinates: Coordinates, fits: Fits) -> Evaluation:
-    study, start = objective.study, objective.space.encode({})
-    loss, of_held = loss_and_slope(
-        fits.scores.ravel()[study.places], study.y, study.weights, loss=study.loss
-    )
-    of_scores = sums_at(study.places, of_held, fits.scores.size).reshape(fits.scores.shape)
+    validation, start = objective.validation, objective.space.encode({})
+    assert fits.scores is not None
+    assert fits.expansion is not None
+    xp, held = namespace(fits.scores), fits.scores.ravel()[validation.places]
+    found = loss_and_slope(held, validation.y, validation.weights, validation.loss)
+    loss, of_held = in_library_of(held, found)
+    of_scores = sums_at(validation.places, of_held, fits.scores.size).reshape(fits.scores.shape)
     # The penalty is how far the entries of each vector have spread apart since the start. It is a
     # factor of the loss, so that `pooling` does not depend on the loss's unit.
     moves = jax.tree.map(lambda now, then: now - then - (now - then).mean(), coordinates, start)
@@ -109,11 +96,11 @@ def _evaluation(objective: Objective, coordinates: Coordinates, fits: Fits) -> E
     return Evaluation(coordinates, fits.expansion, fits.scores, loss, value, slopes)
 
 
-@bookkeeping()
 def _total_slope(
     space: Space, point: Evaluation, direct: Coordinates, through_fits: Coordinates
 ) -> Coordinates:
     def add(own: Array, other: Array) -> Array:
+        xp = namespace(point.value)
         return xp.where(xp.isfinite(own + other) & xp.isfinite(point.value), own + other, 0)
 
     return space.along_bounds(point.coordinates, jax.tree.map(add, direct, through_fits))

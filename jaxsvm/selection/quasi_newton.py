@@ -6,13 +6,14 @@ still teaches the curvature.
 """
 
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-from jax import Array
 
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import dot, norm
-from jaxsvm.runtime.control import xp
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.selection.space import Coordinates
 
 MEMORY = 8
 # The most that any coordinate may change in the first step, and in any step.
@@ -21,7 +22,7 @@ FIRST_RADIUS, MAX_RADIUS = 0.7, 2.0
 GROWTH, RETREAT = 2.0, 0.4
 
 
-class State(NamedTuple):
+class LbfgsState(NamedTuple):
     best: Array
     value: Array
     gradient: Array
@@ -30,24 +31,28 @@ class State(NamedTuple):
     gradient_changes: Array
 
 
-def flattened(params: Any) -> Array:
+def flattened(params: Coordinates) -> Array:
+    xp = namespace(params)
     return xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(params)])
 
 
-def _shaped_like(params: Any, flat: Array) -> Any:
+def _shaped_like(params: Coordinates, flat: Array) -> Coordinates:
     leaves, structure = jax.tree.flatten(params)
-    parts = xp.split(flat, list(accumulate(leaf.size for leaf in leaves[:-1])))
+    parts = namespace(flat).split(flat, list(accumulate(leaf.size for leaf in leaves[:-1])))
     shaped = [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
     return jax.tree.unflatten(structure, shaped)
 
 
-def init(params: Any) -> State:
-    flat = flattened(params)
+def init(params: Coordinates) -> LbfgsState:
+    xp, flat = namespace(params), flattened(params)
     empty = xp.zeros((MEMORY, len(flat)), flat.dtype)
-    return State(flat, xp.asarray(xp.inf, flat.dtype), xp.zeros_like(flat), empty, empty)
+    return LbfgsState(flat, xp.asarray(xp.inf, flat.dtype), xp.zeros_like(flat), empty, empty)
 
 
-def update(slopes: Any, state: State, params: Any, *, value: Array) -> tuple[Any, State]:
+def update(
+    slopes: Coordinates, state: LbfgsState, params: Coordinates, *, value: Array
+) -> tuple[Coordinates, LbfgsState]:
+    xp = namespace(slopes)
     point, gradient = flattened(params), flattened(slopes)
     step, change = point - state.best, gradient - state.gradient
     first, better = xp.isinf(state.value), value < state.value
@@ -60,7 +65,7 @@ def update(slopes: Any, state: State, params: Any, *, value: Array) -> tuple[Any
     best, least, slope = jax.tree.map(
         lambda new, old: xp.where(better, new, old), (point, value, gradient), tuple(state[:3])
     )
-    state = State(
+    state = LbfgsState(
         best, least, slope, remember(state.steps, step), remember(state.gradient_changes, change)
     )
     last = xp.abs(step).max()
@@ -75,8 +80,9 @@ def update(slopes: Any, state: State, params: Any, *, value: Array) -> tuple[Any
     return _shaped_like(params, state.best + move - point), state
 
 
-def _inverse_hessian_times(state: State, vector: Array) -> Array:
+def _inverse_hessian_times(state: LbfgsState, vector: Array) -> Array:
     """The two-loop recursion of L-BFGS."""
+    xp = namespace(vector)
     products = (state.steps * state.gradient_changes).sum(axis=1)
     weights, shares = xp.where(products > 0, 1 / products, 0), {}
     for k in reversed(range(MEMORY)):

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel
+from jaxsvm.native import Array
 from jaxsvm.problem.formulations import CSVC, CostSensitiveSVC, EpsilonSVR, Formulation
-from jaxsvm.runtime.control import bookkeeping, is_traced, library_for, xp
+from jaxsvm.runtime.arrays import is_traced, namespace
 
 Coordinates = dict[str, Array]
+Bounds = Mapping[str, tuple[ArrayLike | None, ArrayLike | None]]
 
 # How far a positive parameter may move unless it has bounds. Past that, a loss is only flat.
 DEFAULT_RANGE = 1e6
@@ -30,7 +32,7 @@ class Hyperparameters(NamedTuple):
             return CostSensitiveSVC(self.C, class_ratio=self.class_ratio)
         return CSVC(self.C, "hinge") if self.epsilon is None else EpsilonSVR(self.C, self.epsilon)
 
-    def by_name(self) -> dict[str, Any]:
+    def by_name(self) -> dict[str, Array]:
         """Each leaf: "C", "epsilon", and the kernel's by their paths, such as "left.sigma"."""
         own = {"C": self.C} | ({} if self.epsilon is None else {"epsilon": self.epsilon})
         for path, leaf in jax.tree.leaves_with_path(self.kernel):
@@ -51,10 +53,10 @@ class Space(eqx.Module):
         self,
         start: Hyperparameters,
         dtype: np.dtype,
-        bounds: Mapping[str, tuple[Any, Any]],
+        bounds: Bounds,
         fixed: Sequence[str],
     ) -> None:
-        self.start = jax.tree.map(lambda leaf: library_for(leaf).asarray(leaf, dtype), start)
+        self.start = jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, dtype), start)
         values, flags = self.start.by_name(), start.kernel.positive_leaves()
         flags = jax.tree.leaves(jax.tree.map(lambda _: True, start)._replace(kernel=flags))
         self.logarithmic = tuple(name for name, flag in zip(values, flags, strict=True) if flag)
@@ -79,27 +81,25 @@ class Space(eqx.Module):
             raise ValueError(f"{name} starts at {value}, outside its bounds ({low}, {high}).")
         return low, high
 
-    def _coordinate(self, name: str, value: Any, like: Any) -> Array:
-        library = library_for(value)
-        value = library.broadcast_to(library.asarray(value, like.dtype), like.shape)
+    def _coordinate(self, name: str, value: ArrayLike, like: Array) -> Array:
+        xp = namespace(value)
+        value = xp.broadcast_to(xp.asarray(value, like.dtype), like.shape)
         with np.errstate(divide="ignore"):
-            return library.log(library.maximum(value, 0)) if name in self.logarithmic else value
+            return xp.log(xp.maximum(value, 0)) if name in self.logarithmic else value
 
-    def encode(self, changes: Mapping[str, Any]) -> Coordinates:
+    def encode(self, changes: Mapping[str, ArrayLike]) -> Coordinates:
         """The coordinates of the start with some of its tuned parameters changed."""
         _require_known(list(changes), list(self.lower))
         start = self.start.by_name()
         values = {**start, **changes}
         return {name: self._coordinate(name, values[name], start[name]) for name in self.lower}
 
-    @bookkeeping()
     def decode(self, coordinates: Coordinates) -> Hyperparameters:
-        values = self.start.by_name()
+        xp, values = namespace(coordinates), self.start.by_name()
         for name, coordinate in coordinates.items():
             values[name] = xp.exp(coordinate) if name in self.logarithmic else coordinate
         return jax.tree.unflatten(jax.tree.structure(self.start), values.values())
 
-    @bookkeeping()
     def in_coordinates(self, point: Hyperparameters, slopes: Hyperparameters) -> Coordinates:
         """A gradient at `point`, from one in log C, the ratio's log, and the other parameters."""
         values = point.by_name()
@@ -108,20 +108,22 @@ class Space(eqx.Module):
         linear = [name for name in values if name not in self.logarithmic] + ["C", "class_ratio"]
         return {name: found[name] * (1 if name in linear else values[name]) for name in self.lower}
 
-    @bookkeeping()
     def clip(self, coordinates: Coordinates) -> Coordinates:
-        return jax.tree.map(xp.clip, coordinates, self.lower, self.upper)
+        return jax.tree.map(
+            namespace(coordinates, self.lower).clip, coordinates, self.lower, self.upper
+        )
 
     def along_bounds(self, coordinates: Coordinates, gradient: Coordinates) -> Coordinates:
         """The gradient without the parts that a bound stands in the way of."""
 
         def project(value: Array, slope: Array, low: Array, high: Array) -> Array:
+            xp = namespace(slope)
             return xp.where(xp.where(slope > 0, value <= low, value >= high), 0, slope)
 
         return jax.tree.map(project, coordinates, gradient, self.lower, self.upper)
 
 
-def _within(value: Any, low: Any, high: Any) -> bool:
+def _within(value: Array, low: Array, high: Array) -> bool:
     slack = 100 * np.finfo(value.dtype).eps * np.abs(value)  # a tuned value has been through exp
     return bool(np.all((low <= value + slack) & (value - slack <= high)))
 

@@ -1,23 +1,26 @@
 """The validation loss over a grid."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
 
+from jaxsvm.batch.runner import Runner
+from jaxsvm.gram.offsets import without_offset
 from jaxsvm.kernels import Kernel
-from jaxsvm.models.fit import settings_for
-from jaxsvm.models.offsets import without_offset
-from jaxsvm.models.runner import Runner
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.runtime import hosts
-from jaxsvm.runtime.control import compiled, is_traced, library_for, under_jit
+from jaxsvm.runtime.arrays import in_one_library, is_known, namespace
+from jaxsvm.runtime.compiling import compiled
+from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
-from jaxsvm.selection.study import Study, study_of
-from jaxsvm.solvers.settings import Controls
+from jaxsvm.selection.validation import CrossValidation, cross_validation_of
+from jaxsvm.solvers.settings import Controls, settings_for
 
 
 class Sweep(NamedTuple):
@@ -34,11 +37,11 @@ class Sweep(NamedTuple):
 
 def sweep(
     kernels: Sequence[Kernel],
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     C: ArrayLike,
     *,
-    cv: Any = 5,
+    cv: CV = 5,
     validation: tuple[ArrayLike, ...] | None = None,
     loss: str | Loss | None = None,
     epsilon: ArrayLike | None = None,
@@ -57,8 +60,8 @@ def sweep(
     """
     if isinstance(kernels, Kernel) or len({jax.tree.structure(k) for k in kernels}) != 1:
         raise ValueError("kernels must be a list of kernels that differ only in their leaves.")
-    settings, watch = settings_for(solver, controls)
-    study, inputs = study_of(
+    settings = settings_for(solver, controls)
+    cross_validation, inputs = cross_validation_of(
         kernels[0],
         X,
         y,
@@ -73,29 +76,33 @@ def sweep(
     )
     for kernel in kernels[1:]:
         inputs.check_kernel(kernel)
-    xp = library_for((C, kernels, epsilon))
+    xp = namespace((C, kernels, epsilon))
     values = xp.asarray(C, inputs.X.dtype)
     if values.ndim != 1 or not len(values):
         raise ValueError(f"C must be a vector of values, got shape {values.shape}.")
     inputs.require("Every C must be positive.", lambda C: (C > 0).all(), values)
     if epsilon is not None:
         epsilon = xp.full_like(values, inputs.not_negative("epsilon", epsilon))
-    goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True)
+    rule = settings.stopping_rule(
+        inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True
+    )
 
     # Rising, since a small C is quick and leads to the next.
     order = xp.argsort(values)
     path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
-    hosts.require_same(settings.mesh, (inputs.X, study.tasks, kernels, path))
-    runner = Runner(without_offset(kernels[0], inputs.on_device()), study.tasks, settings, watch)
-    traced = under_jit() or is_traced((study, runner.X, kernels, path, goal))
-    with watch.open("sweeping", len(kernels) * len(values) * study.tasks.splits.size, traced):
-        fits = runner.fit(list(kernels), path, goal, keeps_models=False)
-    result = _judge(study, fits.scores, fits.report.usable)
+    hosts.require_same(settings.mesh, (inputs.X, cross_validation.tasks, kernels, path))
+    X, tasks = in_one_library(inputs.rows()), cross_validation.tasks
+    n_fits = len(kernels) * len(values) * tasks.splits.size
+    with settings.running("sweeping", n_fits, is_known((tasks, X, kernels, path, rule))):
+        runner = Runner(without_offset(kernels[0], X), tasks, settings)
+        fits = runner.fit(kernels, path, rule, keeps_models=False)
+    assert fits.scores is not None
+    result = _judge(cross_validation, fits.scores, fits.report.usable)
     return jax.tree.map(lambda table: table[:, xp.argsort(order)], result)
 
 
 @compiled()
-def _judge(study: Study, scores: Array, converged: Array) -> Sweep:
+def _judge(cross_validation: CrossValidation, scores: Array, converged: Array) -> Sweep:
     converged = converged.all(axis=(1, 2))
-    losses = lax.map(lambda path: lax.map(study.judge, path), jnp.moveaxis(scores, 3, 1))
+    losses = lax.map(lambda path: lax.map(cross_validation.judge, path), jnp.moveaxis(scores, 3, 1))
     return Sweep(jnp.where(converged, losses, jnp.nan), converged)

@@ -6,18 +6,22 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jax import Array
 from jax.typing import ArrayLike
 
+from jaxsvm.fitting.functions import fit_svc, fit_svr
+from jaxsvm.fitting.multiclass import fit_multiclass
 from jaxsvm.kernels import Kernel
-from jaxsvm.models.fit import fit_svc, fit_svr, settings_for
-from jaxsvm.models.multiclass import fit_multiclass
-from jaxsvm.runtime.control import is_traced
+from jaxsvm.models.model import KernelMachine
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import MatrixLike
+from jaxsvm.runtime.arrays import in_jax, is_traced
 from jaxsvm.selection.descent import History, descend
+from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.objective import Objective
-from jaxsvm.selection.space import Hyperparameters, Space
-from jaxsvm.selection.study import study_of
+from jaxsvm.selection.space import Bounds, Hyperparameters, Space
+from jaxsvm.selection.validation import cross_validation_of
+from jaxsvm.solvers.settings import Controls, settings_for
 
 if TYPE_CHECKING:
     import optax
@@ -28,7 +32,7 @@ class Tuned(NamedTuple):
 
     kernel: Kernel
     C: Array
-    model: Any
+    model: KernelMachine | None
     history: History
     loss: Array
     epsilon: Array | None
@@ -36,11 +40,11 @@ class Tuned(NamedTuple):
 
 def tune(
     kernel: Kernel,
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     C: ArrayLike = 1.0,
     *,
-    cv: Any = 5,
+    cv: CV = 5,
     validation: tuple[ArrayLike, ...] | None = None,
     loss: str | Loss | None = None,
     optimizer: "optax.GradientTransformation | None" = None,
@@ -48,7 +52,7 @@ def tune(
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
-    bounds: Mapping[str, tuple[Any, Any]] | None = None,
+    bounds: Bounds | None = None,
     fixed: Sequence[str] = (),
     starts: Sequence[Mapping[str, ArrayLike]] = (),
     pooling: float = 0.0,
@@ -69,10 +73,9 @@ def tune(
     """
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number, got {max_steps!r}.")
-    settings, watch = settings_for(
-        solver, {"max_time": max_time, "cache_size": cache_size, "verbose": False}
-    )
-    study, inputs = study_of(
+    controls = Controls(cache_size=cache_size, verbose=verbose)
+    settings = settings_for(solver, controls | {"max_time": max_time})
+    cross_validation, inputs = cross_validation_of(
         kernel,
         X,
         y,
@@ -90,27 +93,22 @@ def tune(
     start = Hyperparameters(inputs.positive("C", C), epsilon, kernel)
     space = Space(start, inputs.X.dtype, bounds or {}, [fixed] if isinstance(fixed, str) else fixed)
     strength = inputs.not_negative("pooling", pooling)
-    goal = settings.goal(inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True)
-    objective = Objective(study, space, goal, strength, settings)
-    # The search has no derivative; the refitted model has its own, at the point found.
-    best, history, least, *_ = descend(
-        objective, inputs.on_device(), starts, int(max_steps), watch, verbose, optimizer
+    rule = settings.stopping_rule(
+        inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True
     )
+    objective = Objective(cross_validation, space, rule, strength)
+    # The search has no derivative; the refitted model has its own, at the point found.
+    found = descend(objective, inputs.rows(), starts, int(max_steps), settings, optimizer)
+    best, history, least = in_jax(found.point), found.history, in_jax(found.loss)
     if not is_traced(least) and math.isinf(least):
         warnings.warn(
             "No point's fits converged with a finite loss, so tune returns its start. "
             "Allow more max_time, or start from a smaller C.",
             stacklevel=2,
         )
-    model = None
+    model: KernelMachine | None = None
     if refit:
-        options: Any = {
-            "sample_weight": sample_weight,
-            "solver": solver,
-            "tol": tol,
-            "cache_size": cache_size,
-            "verbose": verbose,
-        }
+        options: Any = {"sample_weight": sample_weight, "solver": solver, "tol": tol, **controls}
         if epsilon is not None:
             model = fit_svr(best.kernel, X, y, best.C, best.epsilon, **options)
         elif n_classes is not None:

@@ -5,16 +5,18 @@ leave that variable there. If not, free the variables that their bounds no longe
 """
 
 import jax.numpy as jnp
-from jax import Array, lax, named_scope
+from jax import lax, named_scope
 
+from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime.control import xp
+from jaxsvm.runtime.arrays import namespace
 from jaxsvm.solvers.bordered import solve_bordered
 
 
 def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array) -> Array:
     """A feasible point with the given variables exactly on their bounds."""
+    xp = namespace(beta)
     beta = xp.where(at_lower, constraints.lower, xp.where(at_upper, constraints.upper, beta))
     return constraints.project(beta)
 

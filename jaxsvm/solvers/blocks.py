@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
-
-from jax import Array
 
 from jaxsvm import native
-from jaxsvm.problem.batches import GramBatch
-from jaxsvm.problem.gram import StoredGram
+from jaxsvm.gram.batches import GramBatch
+from jaxsvm.gram.matrices import StoredGram
+from jaxsvm.gram.scan_tiles import Subset
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, Block
-from jaxsvm.problem.scan_tiles import Subset
-from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import compiled, in_numpy, put
+from jaxsvm.runtime.arrays import in_numpy, put
+from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.engines import PLAIN
 
 # From a block, a target for its violation, a budget of steps and whether to shrink, to the new β
 # and the steps taken.
@@ -22,21 +21,25 @@ BlockSolver = Callable[[Block, Array, Array, Array], tuple[Array, Array]]
 def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
     """A solver that is written in JAX, with the C++ `method` in its place on a CPU."""
 
-    def decorate(in_jax: BlockSolver) -> BlockSolver:
-        in_native = functools.partial(native.solve, method)
+    def in_native(block: Block, *limits: Array) -> tuple[Array, Array]:
+        lower, upper, groups, _ = block.constraints
+        vectors = (block.ridge, lower, upper, block.beta, block.residual, groups[0])
+        if isinstance(block.gram, GramBatch):
+            return block.gram.solve(method, block.constraints.movable, vectors, limits)
+        return native.solve(method, native.KernelLayout(block.gram.matrix), *vectors, *limits)
 
+    def decorate(in_jax: BlockSolver) -> BlockSolver:
         @compiled()
         @functools.wraps(in_jax)
-        def solve_one(*arguments: Any) -> Any:
-            if backends.current().is_native:
-                return native.on_cpu(in_native, in_jax, *arguments)
-            return in_jax(*arguments)
+        def in_xla(block: Block, *limits: Array) -> tuple[Array, Array]:
+            if block.engine.is_native:
+                return native.on_cpu(in_native, in_jax, block, *limits)
+            return in_jax(block, *limits)
 
-        def solve(block: Block, *limits: Array) -> Any:
-            if isinstance(block.gram, GramBatch):
-                return block.gram.solve(method, block, *limits)
-            is_direct = in_numpy() and backends.current().is_native
-            return (in_native if is_direct else solve_one)(block, *limits)
+        def solve(block: Block, *limits: Array) -> tuple[Array, Array]:
+            if not block.engine.on_host:
+                return in_xla(block, *limits)
+            return in_numpy((in_native if block.engine.is_native else in_xla)(block, *limits))
 
         return solve
 
@@ -44,7 +47,7 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
 
 
 def _is_read_in_place(qp: QP) -> bool:
-    return backends.current().is_native and isinstance(qp.gram, StoredGram | GramBatch)
+    return qp.engine.is_native and isinstance(qp.gram, StoredGram | GramBatch)
 
 
 def capacities(qp: QP) -> tuple[int, ...]:
@@ -52,16 +55,14 @@ def capacities(qp: QP) -> tuple[int, ...]:
 
     C++ skips pinned variables, so it needs a shape only for the kernel's tile, if there is one.
     """
-    ladder = backends.current().ladder(qp.size)
+    sizes = qp.engine.block_sizes(qp.size)
     if isinstance(qp.gram, GramBatch):
         return (qp.size,)
     if _is_read_in_place(qp):
-        return ladder[-1:]
-    if in_numpy() and backends.current().is_native:  # where no shape is compiled
-        return ladder
-    return (
-        backends.CPU.ladder(ladder[-1])[::-2][:3][::-1] if backends.current().is_native else ladder
-    )
+        return sizes[-1:]
+    if qp.engine.is_native and not qp.engine.on_host:
+        return PLAIN.block_sizes(sizes[-1])[::-2][:3][::-1]
+    return sizes
 
 
 def solve_part(

@@ -8,11 +8,13 @@ refinement removes, so it gives a solution wherever one exists and a finite valu
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime.control import one_at_a_time, xp
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.control import one_at_a_time
 from jaxsvm.solvers.blocks import native_on_cpu
 
 REFINEMENTS = 3
@@ -20,6 +22,7 @@ REFINEMENTS = 3
 
 def rounding_ridge(diagonal: Array) -> Array:
     """A ridge just above the rounding in the eigenvalues of a matrix with this diagonal."""
+    xp = namespace(diagonal)
     eps, diagonal = xp.finfo(diagonal.dtype).eps, xp.abs(diagonal)
     scale = xp.where(diagonal.max() > 0, diagonal.max(), 1)
     return 4 * eps * len(diagonal) ** 0.5 * xp.maximum(diagonal, eps**0.5 * scale)
@@ -29,8 +32,8 @@ def solve_small(matrix: Array, vector: Array) -> Array:
     """For one unknown or two. By Cramer's rule, since a factorisation is slow to compile."""
     if len(vector) == 1:
         return vector / matrix[0]
-    (a, b), (c, d), (u, v) = *matrix, vector
-    return xp.stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)
+    (a, b, c, d), (u, v) = matrix.ravel(), vector
+    return namespace(matrix).stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)
 
 
 @native_on_cpu("newton_step")

@@ -6,17 +6,17 @@ status follows from that.
 """
 
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
-from jaxsvm.problem.gram import Gram
+from jaxsvm.gram.matrices import Gram
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, dot, norm
-from jaxsvm.runtime.control import bookkeeping, in_numpy, surely, xp
+from jaxsvm.runtime.arrays import namespace
 from jaxsvm.solvers import clearing
 from jaxsvm.solvers.report import Status, first_status
-from jaxsvm.solvers.settings import Goal
+from jaxsvm.solvers.settings import StoppingRule
 
 # Rounds in a row without progress after which a solve is given up.
 MAX_STALLS = 6
@@ -44,6 +44,7 @@ class Proposal(NamedTuple):
 
     @staticmethod
     def of(beta: Array, steps: Array | int) -> "Proposal":
+        xp = namespace(beta)
         return Proposal(beta, xp.asarray(steps, xp.int32), xp.full_like(beta, xp.inf))
 
 
@@ -63,11 +64,12 @@ class State(NamedTuple):
     least_violation: Array
     drift: Array  # rounding that updates have left in the residual
     single_suffices: Array  # whether float32 tiles have been accurate enough so far
-    is_bound: Any = None  # the mask on which the residual is only a bound, if there is one
+    is_bound: Array | None = None  # the mask on which the residual is only a bound, if there is one
 
 
 def blank_state(qp: QP) -> State:
     """The state at β = 0, which is not yet known to be feasible."""
+    xp = namespace(qp.linear)
     zero = xp.zeros_like(qp.linear[0])
     count = zero.astype(xp.int32)
     return State(
@@ -87,13 +89,16 @@ def blank_state(qp: QP) -> State:
     )
 
 
-def _move_to(qp: QP, rounded: Gram | None, state: State, beta: Array) -> tuple[Array, Array, Any]:
+def _move_to(
+    qp: QP, rounded: Gram | None, state: State, beta: Array
+) -> tuple[Array, Array, Array | None]:
     """The residual at β, its drift, and where it is a bound.
 
     It comes from only the variables that moved, if they are few and rounding allows.
     """
+    xp = namespace(qp.linear)
     # A start is seldom so near the solution that its rows are clear.
-    if rounded is not None and in_numpy() and state.rounds > 0:
+    if rounded is not None and qp.engine.on_host and state.rounds > 0:
         is_far = 2 * np.count_nonzero(beta - state.beta) > np.count_nonzero(beta)
         if is_far and (bounded := clearing.bounded_residual(qp, rounded, beta, state.bias)):
             return bounded[0], qp.rounding(beta), bounded[1]
@@ -106,14 +111,14 @@ def _move_to(qp: QP, rounded: Gram | None, state: State, beta: Array) -> tuple[A
     return residual, xp.where(afresh, qp.rounding(beta), drift), is_bound
 
 
-@bookkeeping()
 def certify(
-    qp: QP, goal: Goal, state: State, proposal: Proposal, rounded: Gram | None = None
+    qp: QP, rule: StoppingRule, state: State, proposal: Proposal, rounded: Gram | None = None
 ) -> State:
     """Move to the proposed point unless it is worse, and decide whether the solve is over.
 
     A float32 `rounded` matrix may clear the rows that are far from their margin.
     """
+    xp = namespace(qp.linear)
     constraints = qp.constraints
     beta = constraints.project(proposal.beta)
     residual, drift, is_bound = _move_to(qp, rounded, state, beta)
@@ -139,9 +144,9 @@ def certify(
 
     bias = constraints.bias(beta, residual)
     violation = constraints.violation(beta, residual)
-    tol, relative_tol = qp.tolerances(goal.tol, residual, bias)
+    tol, relative_tol = qp.tolerances(rule.tol, residual, bias)
     rounding = qp.rounding(beta) + _rounding_of(qp.linear)
-    aim = xp.where(_settles(qp, goal), _settled_tol(tol / goal.tol, tol, rounding), tol)
+    aim = xp.where(_settles(qp, rule), _settled_tol(tol / rule.tol, tol, rounding), tol)
     near_rounding = violation <= ROUNDING_MARGIN * rounding
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
     futile = near_rounding & ((tol < rounding) | (state.level_rounds >= MAX_LEVEL_ROUNDS))
@@ -154,7 +159,7 @@ def certify(
         # A residual with more drift than this is computed afresh in the next round.
         return (violation <= xp.maximum(tol, rounding)) & (drift <= xp.maximum(0.1 * tol, rounding))
 
-    stalled, spent = stalls >= MAX_STALLS, iterations >= goal.max_iter
+    stalled, spent = stalls >= MAX_STALLS, iterations >= rule.max_iter
     # Past `tol` the point is solved already, so settling is given up sooner.
     gives_up = spent | (stalls >= MAX_SETTLING_STALLS)
     ended = reaches(aim) | (reaches(tol) & gives_up) | (stalled & near_rounding)
@@ -184,22 +189,23 @@ def certify(
     )
 
 
-def _settles(qp: QP, goal: Goal) -> Array:
-    return goal.settles | (qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS)
+def _settles(qp: QP, rule: StoppingRule) -> Array:
+    return rule.settles | (qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS)
 
 
 def _settled_tol(unit: Array, tol: Array, rounding: Array) -> Array:
+    xp = namespace(unit)
     return xp.minimum(tol, xp.maximum(SETTLED_TOL * unit, SETTLED_ROUNDINGS * rounding))
 
 
 def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
     """The last state of a solve in NumPy that has no time for `certify`."""
-    out_of_time = state._replace(status=np.asarray(Status.TIME_LIMIT.code))  # type: ignore[arg-type]
+    out_of_time = state._replace(status=np.asarray(Status.TIME_LIMIT.code))
     # Only SMO, which tracks its residual, is sure to have improved on the last point.
-    if state.rounds > 0 and xp.isinf(proposal.residual).all():
+    if state.rounds > 0 and (proposal.residual == np.inf).all():
         return out_of_time
     constraints = qp.constraints
-    beta, sampled = constraints.project(proposal.beta), xp.zeros(qp.size, bool)
+    beta, sampled = constraints.project(proposal.beta), np.zeros(qp.size, bool)
     for group, kind in product(constraints.groups, (constraints.free(beta), constraints.movable)):
         members = np.flatnonzero(group & kind)
         sampled[members[:: len(members) // BIAS_SAMPLE + 1]] = True
@@ -207,14 +213,15 @@ def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
     bias = constraints._replace(groups=constraints.groups & sampled).bias(beta, residual)
     return out_of_time._replace(
         beta=beta,
-        residual=xp.where(sampled, residual, constraints.spread(bias)),
+        residual=np.where(sampled, residual, constraints.spread(bias)),
         bias=bias,
-        violation=xp.full_like(state.violation, xp.nan),
+        violation=np.full_like(state.violation, np.nan),
         iterations=state.iterations + proposal.steps,
     )
 
 
 def _rounding_of(values: Array) -> Array:
+    xp = namespace(values)
     return xp.finfo(values.dtype).eps * xp.abs(values).max(axis=0)
 
 
@@ -225,12 +232,13 @@ def _stretch(qp: QP, beta: Array, residual: Array, drift: Array) -> tuple[Array,
     is ‖w‖. So βᵀQβ = ‖w‖² vanishing beside (Σα)² shows that the hulls touch. Stretching makes β
     grow geometrically towards that proof, where single steps would only add to it.
     """
+    xp = namespace(qp.linear)
     constraints = qp.constraints
     slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - residual)
     bound = xp.where(beta > 0, constraints.upper, constraints.lower)
     longest = xp.where(beta != 0, bound / beta, xp.inf).min(axis=0)
     on_ray = (constraints.totals == 0).all(axis=0) & (slope > 0) & (longest > 2)
-    if surely(~on_ray):
+    if qp.engine.on_host and not on_ray.any():
         return beta, residual, drift, on_ray
 
     scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max(axis=0)

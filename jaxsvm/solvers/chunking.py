@@ -8,27 +8,32 @@
 A pair computes little more than the rows of its support vectors, and none of them twice.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from jaxsvm.problem.batches import select, with_part
-from jaxsvm.runtime.control import top
+from jaxsvm.gram.batches import GramBatch, select, with_part
+from jaxsvm.native import Array
+from jaxsvm.problem.qp import QP
+from jaxsvm.runtime.arrays import top
 from jaxsvm.solvers import blocks, smo, smo_steps
 from jaxsvm.solvers.certificate import Proposal, State
-from jaxsvm.solvers.settings import Goal
+from jaxsvm.solvers.monitor import Monitor
+from jaxsvm.solvers.settings import StoppingRule
 
 # In a turn, each side of a working set gains this share of its support vectors, or so many rows.
 # More would take fewer turns, and more rows that turn out to be no support vectors.
 GROWTH, LEAST_GROWTH = 0.4, 10
 
 
-def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) -> Proposal:
+def propose(
+    qp: QP, rule: StoppingRule, state: State, max_steps: Array, monitor: Monitor
+) -> Proposal:
     """One round, in NumPy. The working sets begin as the rows that are already computed."""
 
-    def grow(qp: Any, beta: Any, residual: Any, final: Any, budget: Any) -> tuple[Any, Any]:
+    def grow(
+        qp: QP, beta: Array, residual: Array, final: Array, budget: Array
+    ) -> tuple[Array, Array]:
         """The problems' β, and what is left of their budgets of steps."""
+        assert isinstance(qp.gram, GramBatch)
         constraints = qp.constraints
         chosen, going = qp.gram.loaded & constraints.movable, budget > 0
         # Any other variable is at zero, from where it can move one way.
@@ -37,7 +42,7 @@ def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) 
         while going.all():
             urgency = direction * (residual - constraints.spread(constraints.bias(beta, residual)))
             worst = urgency.max(axis=0)
-            if not watch(worst):
+            if not monitor(worst):
                 return beta, budget
             count = np.maximum(GROWTH * np.count_nonzero(beta, axis=0), LEAST_GROWTH).astype(int)
             is_short = grows = np.zeros_like(going)
@@ -53,7 +58,7 @@ def propose(qp: Any, goal: Goal, state: State, max_steps: Any, watch: Callable) 
 
             # While violators are still outside, the next turn would undo an exact solution.
             target = np.maximum(final, is_short * smo.INNER_REDUCTION * worst)
-            limits = (target, np.minimum(budget, smo.whole_budget(qp.size)), goal.shrinking)
+            limits = (target, np.minimum(budget, smo.whole_budget(qp.size)), rule.shrinking)
             improved, steps = blocks.solve_part(
                 smo_steps.improve, qp, chosen, qp.size, beta, residual, *limits
             )

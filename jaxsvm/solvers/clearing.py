@@ -5,13 +5,12 @@ place of its residual it may carry a bound, on the side of violating: the float3
 most that this can err. Exact updates keep that a bound. Once it comes near, float64 replaces it.
 """
 
-from typing import Any
-
 import numpy as np
 
+from jaxsvm.gram import host_tiles
+from jaxsvm.gram.matrices import Gram, KernelGram
 from jaxsvm.kernels.standard import RBF
-from jaxsvm.problem import host_tiles
-from jaxsvm.problem.gram import Gram, KernelGram
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.rows.sparse import SEGMENT_LENGTH
@@ -32,7 +31,7 @@ MOST_RELATIVE_ERROR, HIGHER_ORDERS = 0.05, 0.2
 RANGE = 1e10
 
 
-def bounded_residual(qp: QP, rounded: Gram, beta: Any, bias: Any) -> tuple[Any, Any] | None:
+def bounded_residual(qp: QP, rounded: Gram, beta: Array, bias: Array) -> tuple[Array, Array] | None:
     """The residual at β, and the mask on which it is a bound. None if that would not save time."""
     constraints, coef = qp.constraints, qp.per_row(beta)
     idle = constraints.movable & _idle(qp, beta)
@@ -48,13 +47,13 @@ def bounded_residual(qp: QP, rounded: Gram, beta: Any, bias: Any) -> tuple[Any, 
     return np.where(idle, bound, exact), idle
 
 
-def _idle(qp: QP, beta: Any) -> Any:
+def _idle(qp: QP, beta: Array) -> Array:
     return ~qp.per_variable(qp.rows_in(beta != 0))
 
 
 def product_and_error(
-    gram: KernelGram, rounded: Gram, coef: Any, rows: Any, most_error: Any
-) -> tuple[Any, Any] | None:
+    gram: KernelGram, rounded: Gram, coef: Array, rows: Array, most_error: Array
+) -> tuple[Array, Array] | None:
     """K @ coef by the `rounded` matrix on the mask `rows`, and the most that each entry can err.
 
     A term βⱼKᵢⱼ has a relative error of at most a + eᵢ + eⱼ, with a from the sum and e from the
@@ -77,14 +76,15 @@ def product_and_error(
     if not (holds and coef.dtype == np.float64 and weights.sum() <= min(most_error, RANGE)):
         return None
     if isinstance(rounded, KernelGram):
-        sums, spread = rounded.operator.times_two(np.stack([coef, weights], dtype=np.float32), rows)
+        pair = np.stack([coef, weights], dtype=np.float32)
+        sums, spread = rounded.on_host.times_two(pair, pair.any(axis=0), rows)
     else:
         sums, spread = (rounded.quick_product(vector, rows) for vector in (coef, weights))
     underflow = float(np.finfo(np.float32).tiny) * 4 * (n_used + np.abs(coef).sum())
     return sums, (1 + HIGHER_ORDERS) * (1 + of_exponent / usual) * (spread + underflow)
 
 
-def resolved(qp: QP, beta: Any, residual: Any, is_bound: Any) -> tuple[Any, Any]:
+def resolved(qp: QP, beta: Array, residual: Array, is_bound: Array) -> tuple[Array, Array]:
     """With the exact residual wherever a bound is not enough, and the mask of the bounds left."""
     constraints = qp.constraints
     while True:

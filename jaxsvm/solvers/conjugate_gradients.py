@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.scipy.linalg import cho_solve
 from jax.scipy.sparse.linalg import cg
 
+from jaxsvm.gram.scan_tiles import Subset
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
-from jaxsvm.problem.scan_tiles import Subset
-from jaxsvm.runtime.control import compiled, put
+from jaxsvm.runtime.arrays import put
+from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.bordered import rounding_ridge
 
 MAX_STEPS = 2000

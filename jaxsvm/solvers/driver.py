@@ -1,78 +1,67 @@
-"""The loop that every solver runs in: propose a point, certify it, and plan the next round."""
+"""A solve: where it runs, and which solver proposes the point of each round."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import jax
-from jax import Array
-
-from jaxsvm.problem.batches import GramBatch
-from jaxsvm.problem.gram import Gram, KernelGram, stored
+from jaxsvm.gram.batches import GramBatch
+from jaxsvm.gram.matrices import Gram, KernelGram, stored
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
-from jaxsvm.runtime import backends, deadline, sizes
-from jaxsvm.runtime.control import (
-    choose,
-    in_numpy,
-    is_traced,
-    one_at_a_time,
-    repeat,
-    steering,
-    under_jit,
-)
-from jaxsvm.solvers import batch, blocks, chunking, newton, smo, together
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.arrays import in_library_of, in_numpy, is_known
+from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.control import choose, one_at_a_time
+from jaxsvm.runtime.deadline import OutOfTimeError
+from jaxsvm.solvers import batched, blocks, chunking, newton, smo, vmapped
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
 from jaxsvm.solvers.interior_point import step_limit
-from jaxsvm.solvers.plan import Plan, begin, follow, propose_start, solution
+from jaxsvm.solvers.monitor import Monitor
+from jaxsvm.solvers.plan import Carry, Plan, follow, in_rounds, propose_start
 from jaxsvm.solvers.report import Solution
-from jaxsvm.solvers.settings import Goal, Settings
-from jaxsvm.solvers.watch import Follower, Watch
+from jaxsvm.solvers.settings import Settings, StoppingRule
 
 # A low-rank step's passes over its vectors take about as long as this many more features.
 PASSES_PER_STEP = 30
 
 
-def solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -> Solution:
+def solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solution:
     """Solve the QP from `start`, which need not be feasible."""
     if settings.solver in ("osqp", "primal") and qp.size > sizes.OSQP_LIMIT:
         raise ValueError(
             f"OSQP holds the whole problem in memory and takes at most {sizes.OSQP_LIMIT} "
             f"variables, not {qp.size}. Use solver='auto', with kernels.Linear() for a linear SVM."
         )
-    if under_jit():  # even if every value is known, the loops must then be XLA's
-        goal = jax.device_put(goal)
-    if is_traced((qp, start, goal)):
-        watch.refuse_budget()
-    alone = partial(_solve, settings=settings, watch=watch)
-    if is_traced((qp, start, goal)) and (
-        room := settings.batch_size(qp.n_rows, start.dtype, watch)
-    ):
-        return together.under_vmap(alone, room)(qp, start, goal)
-    return one_at_a_time(alone, qp, start, goal)
+    if qp.engine.on_host:
+        return _solve(qp, start, rule, settings)
+    if is_known((qp, start, rule)):  # as plain `grad` leaves them
+        return _solve(*in_numpy((qp._replace(engine=settings.backend.host), start, rule)), settings)
+    alone = partial(_solve_in_xla, settings=settings.for_xla())
+    if room := settings.batch_size(qp.n_rows, start.dtype):
+        return vmapped.under_vmap(alone, room)(qp, start, rule)
+    return one_at_a_time(alone, qp, start, rule)
 
 
 def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
     """For SMO's steps: in float32, and stored if the rows are wide and it has room."""
     rounded = qp.gram.single_precision()
     gram = qp.gram if rounded is None else rounded
-    if not (in_numpy() and isinstance(gram, KernelGram) and gram.mesh is None):
+    if not (qp.engine.on_host and isinstance(gram, KernelGram) and gram.mesh is None):
         return rounded
     is_wide = lengths_of(gram.rows) is None and width_of(gram.rows) >= sizes.WIDE_ROW
-    if is_wide and settings.stores(gram, reused=True) and qp.size <= backends.current().whole_set:
+    if is_wide and settings.stores(gram, reused=True) and qp.size <= qp.engine.whole_set:
         return stored(gram, qp.rows_in(qp.constraints.movable))
     return rounded
 
 
-@steering  # also under an eager `grad`, so that the rounds and their plan agree on the blocks
-def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -> Solution:
+def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solution:
     solver, source = settings.solver, qp.gram
-    features, follower = source.features(), Follower(watch, goal.tol, math.prod(start.shape[1:]))
+    features, deadline = source.features(), settings.deadline
+    monitor = Monitor(settings, rule.tol, math.prod(start.shape[1:]), "KKT violation")
     if settings.stores(source):
-        qp = qp._replace(
-            gram=stored(source, qp.rows_in(qp.constraints.movable) if in_numpy() else None)
-        )
+        needed = qp.rows_in(qp.constraints.movable) if qp.engine.on_host else None
+        qp = qp._replace(gram=stored(source, needed))
     rounded = _quicker_gram(qp, settings) if solver in ("auto", "smo") else None
 
     def rounds(qp: QP, start: Array, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
@@ -85,40 +74,40 @@ def _solve(qp: QP, start: Array, goal: Goal, settings: Settings, watch: Watch) -
                 return [first, partial(osqp.propose_primal, qp, source, state, plan.max_steps)]
             return [first, partial(osqp.propose_dual, qp, state, plan.max_steps)]
 
-        main = partial(smo.propose, qp, rounded, goal, state, plan.max_steps, follower)
+        main = partial(smo.propose, qp, rounded, rule, state, plan.max_steps, monitor)
         if isinstance(qp.gram, GramBatch) and qp.gram.is_partial:
-            main = partial(chunking.propose, qp, goal, state, plan.max_steps, follower)
+            main = partial(chunking.propose, qp, rule, state, plan.max_steps, monitor)
         if solver == "smo":
             return [first, main]
 
         def block(capacity: int) -> Proposal:
             propose = partial(newton.propose_block, qp, state, plan.block_size, capacity=capacity)
-            return follower.within_time(propose, step_limit(capacity), start.size * capacity**2)
+            return monitor.within_time(propose, step_limit(capacity), start.size * capacity**2)
 
         def low_rank(features: Array) -> Proposal:
             propose = partial(newton.propose_low_rank, qp, features, state)
             work = start.size * (features.shape[1] + PASSES_PER_STEP) ** 2
-            return follower.within_time(propose, step_limit(qp.size), work)
+            return monitor.within_time(propose, step_limit(qp.size), work)
 
         newtons = [partial(block, capacity) for capacity in blocks.capacities(qp)]
         newtons += [] if features is None else [partial(low_rank, features)]
         return [first, first if solver == "newton" else main, *newtons]
 
-    def one_round(qp: QP, start: Array, carry: tuple[State, Plan]) -> tuple[State, Plan]:
+    def one_round(qp: QP, start: Array, carry: Carry) -> Carry:
         state, plan = carry
-        proposal = choose(plan.round.max(), rounds(qp, start, state, plan))
+        proposal = in_library_of(start, choose(plan.round.max(), rounds(qp, start, state, plan)))
+        timed = qp._replace(gram=qp.gram.until(deadline))
         try:
-            with deadline.until(watch.last_moment):
-                state = certify(qp, goal, state, proposal, rounded)
-        except deadline.OutOfTimeError:
+            state = certify(timed, rule, state, proposal, rounded and rounded.until(deadline))
+        except OutOfTimeError:
             state = uncertified(qp, state, proposal)
-        how: Any = {"solver": solver, "low_rank": features is not None}
-        return follow(qp, goal, state, plan, proposal.steps, follower(state.violation), **how)
+        in_time = monitor(state.violation)
+        return follow(qp, rule, state, plan, proposal.steps, in_time, solver, features is not None)
 
-    first = begin(qp, goal)
-    if isinstance(qp.gram, GramBatch):
-        state, plan = batch.repeat_in_numpy(one_round, qp, start, first)
-    else:
-        with jax.named_scope("rounds"):
-            state, plan = repeat(lambda carry: carry[1].going, partial(one_round, qp, start), first)
-    return solution(qp, state, plan.newton_rounds, solver=solver)
+    step = partial(batched.next_round, one_round) if isinstance(qp.gram, GramBatch) else one_round
+    return in_rounds(
+        lambda function, *own: function(qp, rule, *own), partial(step, qp, start), solver
+    )
+
+
+_solve_in_xla = compiled("settings")(_solve)

@@ -10,12 +10,15 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax
-from jax import Array, lax
+import numpy as np
+from jax import lax
 from jax.scipy.linalg import cho_solve
 from scipy.linalg import get_lapack_funcs
 
+from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.runtime.control import in_numpy, repeat, xp
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.control import repeat
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge, solve_small
 
@@ -27,7 +30,7 @@ OPEN_DEPTH = 1e3
 STEP_FRACTION = 0.995
 
 
-class Curvature(Protocol):
+class Factorisable(Protocol):
     """Q, in a form that can be factorised."""
 
     def diagonal(self) -> Array: ...
@@ -40,23 +43,24 @@ class Curvature(Protocol):
 
 def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:
     """r ↦ matrix⁻¹ r, which is NaN if the matrix is not positive definite."""
-    if not in_numpy():
+    if isinstance(matrix, jax.Array):
         return partial(cho_solve, (lax.linalg.cholesky(matrix, symmetrize_input=False), True))
     factorise, solve = get_lapack_funcs(("potrf", "potrs"), (matrix,))
     factor, failed = factorise(matrix, lower=True)
-    return lambda r: r * xp.nan if failed else solve(factor, r, lower=True)[0]
+    return lambda r: r * np.nan if failed else solve(factor, r, lower=True)[0]
 
 
 class Dense(NamedTuple):
     Q: Array
 
     def diagonal(self) -> Array:
-        return xp.diagonal(self.Q)
+        return self.Q.diagonal()
 
     def times(self, vector: Array) -> Array:
         return self.Q @ vector
 
     def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
+        xp = namespace(shift)
         # Q is zero on the other variables. Its transpose is already in LAPACK's layout.
         solve = cholesky_solver((self.Q + xp.diag(xp.where(movable, shift, 1))).T)
         return lambda r: solve(xp.where(movable[:, None], r, 0))
@@ -75,6 +79,7 @@ class LowRank(NamedTuple):
         return (self.transposed @ vector) @ self.transposed + self.ridge * vector
 
     def inverse(self, shift: Array, movable: Array) -> Callable[[Array], Array]:
+        xp = namespace(shift)
         weights, features = xp.where(movable, 1 / (shift + self.ridge), 0), self.transposed
         identity, scaled = (
             xp.eye(len(features), dtype=features.dtype),
@@ -88,7 +93,7 @@ class LowRank(NamedTuple):
         return lambda r: xp.stack([of_column(column) for column in r.T], axis=1)
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     beta: Array
     bias: Array
     slacks: Array  # 2 × variables: above the lower bound, and below the upper
@@ -96,12 +101,12 @@ class Point(NamedTuple):
 
 
 def step_limit(size: int) -> Array:
-    return xp.int32(MAX_STEPS + size // VARIABLES_PER_STEP)
+    return np.array(MAX_STEPS + size // VARIABLES_PER_STEP, np.int32)
 
 
 @jax.named_scope("interior_point")
 def minimise(
-    Q: Curvature,
+    Q: Factorisable,
     constraints: Constraints,
     origin: Array,
     residual: Array,
@@ -109,6 +114,7 @@ def minimise(
     max_steps: Array,
 ) -> tuple[Array, Array]:
     """The minimiser, with exact bounds, and the steps taken. `residual` is the one at `origin`."""
+    xp = namespace(origin)
     movable, dtype = constraints.movable, origin.dtype
     bounds = xp.stack([constraints.lower, constraints.upper])
     bounded = xp.isfinite(bounds) & movable[None]
@@ -120,10 +126,10 @@ def minimise(
     def excess_at(beta: Array, bias: Array) -> Array:
         return xp.where(movable, residual - Q.times(beta - origin) - bias @ E, 0)
 
-    def mean_gap(point: Point) -> Array:
+    def mean_gap(point: Iterate) -> Array:
         return (point.slacks * point.multipliers).sum() / bounded.sum().astype(dtype)
 
-    def start() -> Point:
+    def start() -> Iterate:
         bias = (E @ residual) / xp.maximum(E.sum(axis=1), 1)
         force = xp.maximum(xp.abs(excess_at(xp.zeros_like(origin), bias)).max(), target)
         # Variables fall fast and rise slowly, so start mid-box if precision allows.
@@ -133,19 +139,19 @@ def minimise(
         beta = xp.where(from_lower, bounds[0] + depth, bounds[1] - depth)
         slacks = xp.where(bounded, sign * (beta[None] - bounds), 1)
         force = xp.maximum(force, xp.abs(excess_at(beta, bias)).mean())
-        return Point(beta, bias, slacks, xp.where(bounded, force * depth[None] / slacks, 0))
+        return Iterate(beta, bias, slacks, xp.where(bounded, force * depth[None] / slacks, 0))
 
-    def longest_step(point: Point, direction: Point) -> Array:
+    def longest_step(point: Iterate, direction: Iterate) -> Array:
         shrinkage = xp.maximum(
             -direction.slacks / point.slacks, -direction.multipliers / point.multipliers
         )
         return 1 / xp.maximum(xp.where(bounded, shrinkage, 0).max() / STEP_FRACTION, 1)
 
-    def advance(point: Point, direction: Point) -> Point:
+    def advance(point: Iterate, direction: Iterate) -> Iterate:
         length = longest_step(point, direction)
         return jax.tree.map(lambda value, change: value + length * change, point, direction)
 
-    def step(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
+    def step(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
         point, _, count = carry
         slacks, multipliers = point.slacks, point.multipliers
         inverse = Q.inverse((multipliers / slacks).sum(axis=0) + ridge, movable)
@@ -156,12 +162,12 @@ def minimise(
         response = solved[:, 1:]
         coupling = E @ response + xp.diag((E.sum(axis=1) == 0).astype(dtype))
 
-        def direction(unconstrained: Array, gaps: Array) -> Point:
+        def direction(unconstrained: Array, gaps: Array) -> Iterate:
             """Newton's direction towards slack · multiplier = gaps."""
             bias = solve_small(coupling, E @ unconstrained - lacking)
             beta = unconstrained - response @ bias
             change = xp.where(bounded, sign * beta[None], 0)
-            return Point(beta, bias, change, (gaps - multipliers * change) / slacks - multipliers)
+            return Iterate(beta, bias, change, (gaps - multipliers * change) / slacks - multipliers)
 
         predictor = direction(solved[:, 0], xp.zeros_like(slacks))
         centring = (mean_gap(advance(point, predictor)) / mean_gap(point)) ** 3

@@ -4,11 +4,9 @@ A block holds the free support vectors, the rows that violate, and then the rows
 When those cover every row that must still move, one block finishes the problem.
 """
 
-from jax import Array
-
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, Block
-from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import bookkeeping, top, xp
+from jaxsvm.runtime.arrays import namespace, top
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
@@ -25,22 +23,22 @@ def _own_violations(qp: QP, state: State) -> Array:
     )
 
 
-def rung_needed(qp: QP, state: State) -> Array:
-    """The index in the ladder of the smallest block with room for the unsettled rows."""
+def size_needed(qp: QP, state: State) -> Array:
+    """The index of the smallest block with room for the unsettled rows."""
+    xp = namespace(qp.linear)
     unsettled = (_own_violations(qp, state) >= 0).sum(axis=0)
     wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum(axis=0))
-    rungs = xp.array(backends.current().ladder(qp.size)[:-1])
-    return (rungs < xp.expand_dims(wanted, -1)).sum(axis=-1, dtype=xp.int32)
+    sizes = xp.array(qp.engine.block_sizes(qp.size)[:-1])
+    return (sizes < xp.expand_dims(wanted, -1)).sum(axis=-1, dtype=xp.int32)
 
 
-@bookkeeping("capacity")
 def propose_block(qp: QP, state: State, size: Array, max_steps: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
     urgency, free = _own_violations(qp, state) / state.violation, qp.constraints.free(state.beta)
     # Free rows go first if they leave room for others. No variable violates by more than 1 here.
     priority = urgency + 2 * (free & (10 * free.sum(axis=0) < 9 * size)).astype(urgency.dtype)
     chosen = top(priority, size, capacity)
-    limits = (0.9 * state.target, max_steps, xp.array(False))
+    limits = (0.9 * state.target, max_steps, namespace(qp.linear).array(False))
     return Proposal.of(
         *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.residual, *limits)
     )
@@ -53,7 +51,6 @@ def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[
     return active_set.finish(block, beta, target, FINISHING_STEPS), steps
 
 
-@bookkeeping()
 def propose_low_rank(qp: QP, features: Array, state: State, max_steps: Array) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
     Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, max_steps)

@@ -7,12 +7,14 @@ which variables are on their bounds, and the active-set method then makes the an
 import warnings
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.scipy.linalg import block_diag
 
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, Block
-from jaxsvm.runtime.control import compiled
+from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers import active_set
 from jaxsvm.solvers.certificate import Proposal, State
 
@@ -56,7 +58,7 @@ def _admm(programme: Programme, x: Array, y: Array, state: State, max_steps: Arr
     progress = solver.init_state(params, *data)._replace(error=jnp.asarray(jnp.inf, x.dtype))
     max_steps = jnp.minimum(max_steps, STEPS_PER_ROUND * state.rounds)
 
-    def step(carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+    def step(carry: tuple[Any, Any, jax.Array]) -> tuple[Any, Any, jax.Array]:
         params, progress, count = carry
         periods, rest = jnp.divmod(count, STEP_SIZE_PERIOD)
         adapts = (rest == 0) & (periods & (periods - 1) == 0)
@@ -136,7 +138,7 @@ def propose_primal(qp: QP, gram: Any, state: State, max_steps: Array) -> Proposa
 
     min ½‖w‖² + Σ price(ξᵢ)    subject to    yᵢ(⟨w, xᵢ⟩ + b) + ξᵢ ≥ 1,    ξ ≥ 0
     """
-    X, y, included = gram.rows.values, qp.linear, qp.constraints.movable
+    X, y, included = gram.rows.values, jnp.asarray(qp.linear), qp.constraints.movable
     n, d = X.shape
     limit = qp.constraints.upper - qp.constraints.lower
     hard = _is_hard_margin(qp)

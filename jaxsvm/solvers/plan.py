@@ -1,18 +1,21 @@
-"""Which round a solve takes next, and when it is over."""
+"""The loop that every solve runs: propose a point, certify it, and plan the next round."""
 
 from bisect import bisect_left
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
+from jax import named_scope
 
+from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import bookkeeping, pick, surely, xp
+from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.control import repeat
 from jaxsvm.solvers import blocks, newton
 from jaxsvm.solvers.certificate import Proposal, State, blank_state
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Solution, Status
-from jaxsvm.solvers.settings import Goal
+from jaxsvm.solvers.settings import StoppingRule
 
 # An ordinary problem takes SMO under this many steps, and this many more for each variable. It
 # should never need a Newton block.
@@ -37,37 +40,52 @@ class Plan(NamedTuple):
     going: Array
 
 
-@bookkeeping()
-def begin(qp: QP, goal: Goal) -> tuple[State, Plan]:
+Carry = tuple[State, Plan]
+
+
+def in_rounds(
+    each: Callable[..., Any],
+    next_round: Callable[[Carry], Carry],
+    solver: str,
+    scope: str = "rounds",
+) -> Solution:
+    """For one problem or many. `each(f, *args)` is `f(qp, rule, *its args)` for every problem."""
+    with named_scope(scope):
+        state, plan = repeat(lambda carry: carry[1].going.any(), next_round, each(_begin))
+    return each(partial(_solution, solver=solver), state, plan.newton_rounds)
+
+
+def _begin(qp: QP, rule: StoppingRule) -> Carry:
+    xp = namespace(qp.linear)
     finite = xp.isfinite(qp.gram.diagonal).all(axis=0)
     status = xp.where(finite, Status.RUNNING.code, Status.OVERFLOW.code)
-    status = xp.where(goal.valid_input, status, Status.INVALID_INPUT.code)
+    status = xp.where(rule.valid_input, status, Status.INVALID_INPUT.code)
     zero, state = xp.zeros_like(status), blank_state(qp)._replace(status=status)
     going = status == Status.RUNNING.code
     return state, Plan(zero + START, zero, zero, zero, zero, state.violation, going)
 
 
-@bookkeeping()
 def propose_start(start: Array) -> Proposal:
+    xp = namespace(start)
     return Proposal.of(xp.where(xp.isfinite(start), start, 0), 0)
 
 
-@bookkeeping("solver", "low_rank")
 def follow(
     qp: QP,
-    goal: Goal,
+    rule: StoppingRule,
     state: State,
     last: Plan,
     steps: Array,
     in_time: bool,
     solver: str,
     low_rank: bool,
-) -> tuple[State, Plan]:
+) -> Carry:
     """Choose the next round, or end the solve if its budget is spent."""
+    xp = namespace(qp.linear)
     after_newton = last.round >= FIRST_BLOCK
     plan = Plan(
         round=xp.full_like(last.round, MAIN),
-        max_steps=goal.max_iter - state.iterations,
+        max_steps=rule.max_iter - state.iterations,
         block_size=last.block_size,
         smo_steps=xp.where(after_newton, 0, last.smo_steps + steps),
         newton_rounds=last.newton_rounds + after_newton.astype(xp.int32),
@@ -75,7 +93,7 @@ def follow(
         going=last.going,
     )
     spent = xp.array(False)
-    if surely(state.status != Status.RUNNING.code):
+    if qp.engine.on_host and (state.status != Status.RUNNING.code).all():
         return state, plan._replace(going=xp.zeros_like(last.going))
     if solver in ("osqp", "primal"):
         spent = state.rounds > MAX_OSQP_ROUNDS
@@ -84,7 +102,7 @@ def follow(
         plan = plan._replace(round=newton_round, block_size=size)
         spent = plan.newton_rounds >= MAX_NEWTON_ROUNDS * (1 + qp.size // 1000)
     elif solver == "auto":
-        plan = _smo_or_newton(qp, goal, state, last, plan, low_rank)
+        plan = _smo_or_newton(qp, rule, state, last, plan, low_rank)
 
     cut_short = xp.where(spent, Status.ITERATION_LIMIT.code, Status.RUNNING.code)
     cut_short = xp.where(in_time, cut_short, Status.TIME_LIMIT.code)
@@ -93,14 +111,15 @@ def follow(
 
 
 def _smo_or_newton(
-    qp: QP, goal: Goal, state: State, last: Plan, plan: Plan, low_rank: bool
+    qp: QP, rule: StoppingRule, state: State, last: Plan, plan: Plan, low_rank: bool
 ) -> Plan:
     """Turn to Newton once SMO has spent what that would cost, or sooner if it plainly will."""
+    xp = namespace(qp.linear)
     newton_round, size, cost = _newton_round(qp, state, plan, low_rank)
-    least_steps = backends.current().least_steps
+    least_steps = qp.engine.least_steps
     per_variable = 0 if low_rank else ORDINARY_STEPS_PER_VARIABLE
     ordinary = xp.where(
-        goal.one_of_many, max(qp.size, least_steps), ORDINARY_STEPS + per_variable * qp.size
+        rule.one_of_many, max(qp.size, least_steps), ORDINARY_STEPS + per_variable * qp.size
     )
     least = xp.where(plan.newton_rounds == 0, ordinary, least_steps).astype(xp.int32)
 
@@ -122,22 +141,23 @@ def _smo_or_newton(
 
 def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Array, Array, Array]:
     """The Newton round that suits this point, its block's size, and its cost in SMO steps."""
-    backend, capacities = backends.current(), blocks.capacities(qp)
-    ladder, (fixed, cubic) = backend.ladder(qp.size), backend.block_cost
+    xp = namespace(qp.linear)
+    capacities = blocks.capacities(qp)
+    block_sizes, (fixed, cubic) = qp.engine.block_sizes(qp.size), qp.engine.block_cost
     rounds = [
         (FIRST_BLOCK + bisect_left(capacities, size), size, fixed + cubic * (size / 1000) ** 3)
-        for size in ladder
+        for size in block_sizes
     ]
     rounds.append((FIRST_BLOCK + len(capacities), 0, 0))
     # A block that made no progress was too small.
-    rung = xp.minimum(newton.rung_needed(qp, state) + 2 * state.stalls, len(ladder) - 1)
-    rung = xp.where((plan.newton_rounds == 0) & low_rank, len(ladder), rung)
-    index, size, cost = pick(np.array(rounds).astype(np.int32), rung).T
+    which = xp.minimum(newton.size_needed(qp, state) + 2 * state.stalls, len(block_sizes) - 1)
+    which = xp.where((plan.newton_rounds == 0) & low_rank, len(block_sizes), which)
+    index, size, cost = pick(np.array(rounds).astype(np.int32), which).T
     return index, size, cost
 
 
-@bookkeeping("solver")
-def solution(qp: QP, state: State, newton_rounds: Array, solver: str) -> Solution:
+def _solution(qp: QP, _: StoppingRule, state: State, newton_rounds: Array, solver: str) -> Solution:
+    xp = namespace(qp.linear)
     names, gap = SOLVER_NAMES, qp.duality_gap(state.beta, state.residual, state.bias)
     if solver == "auto":
         used = (newton_rounds > 0).astype(xp.int32)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
-from jax import Array
 
-from jaxsvm.runtime.control import is_traced, xp
+from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import is_traced, namespace
 
 # A relative duality gap far under what the default `tol` leaves.
 NEGLIGIBLE_GAP = 1e-7
@@ -32,7 +32,8 @@ class Status(enum.IntEnum):
 
 
 def first_status(verdicts: dict[Status, Array]) -> Array:
-    """The code of the first that holds, or else of RUNNING. For `bookkeeping` functions."""
+    """The code of the first that holds, or else of RUNNING."""
+    xp = namespace(list(verdicts.values()))
     status = xp.asarray(Status.RUNNING.code)
     for verdict, holds in reversed(verdicts.items()):
         status = xp.where(holds, verdict.code, status)
@@ -102,15 +103,24 @@ class Report(NamedTuple):
         """A `tol` that rounding forbids does not take it from a point that is all but exact."""
         return self.converged | (self.usable & (self.duality_gap <= NEGLIGIBLE_GAP))
 
+    def worst(self) -> "Report":
+        """Of several along the last axis: their total of iterations, and otherwise the worst."""
+        status, solver, iterations, violation, gap = self
+        return Report(
+            status=Name(status.code.max(axis=-1), status.names),
+            solver=Name(solver.code.max(axis=-1), solver.names),
+            iterations=iterations.sum(axis=-1),
+            kkt_violation=violation.max(axis=-1),
+            duality_gap=gap.max(axis=-1),
+        )
+
     def ended_by(self, status: Status) -> "Report":
-        code: Any = np.asarray(status.code)
-        return self._replace(status=Name(code, STATUS_NAMES))
+        return self._replace(status=Name(np.asarray(status.code), STATUS_NAMES))
 
 
 def imported_report(shape: tuple[int, ...]) -> Report:
     """For a model that LIBSVM fitted, and whose file says nothing of how that went."""
-    zero: Any = np.zeros(shape, np.int32)
-    unknown: Any = np.full(shape, np.nan)
+    zero, unknown = np.zeros(shape, np.int32), np.full(shape, np.nan)
     status = Name(zero + Status.SOLVED.code, STATUS_NAMES)
     return Report(status, Name(zero, ("libsvm",)), zero, unknown, unknown)
 

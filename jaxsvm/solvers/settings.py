@@ -1,16 +1,23 @@
 """What a solver is asked to do."""
 
+import contextlib
 import dataclasses
 import numbers
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh
+from jax.typing import DTypeLike
 
-from jaxsvm.problem.gram import Gram
-from jaxsvm.runtime import backends, meshes
-from jaxsvm.solvers.watch import Watch
+from jaxsvm.gram.matrices import Gram
+from jaxsvm.native import Array
+from jaxsvm.problem.inputs import one_of
+from jaxsvm.runtime import backends, hosts, meshes
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.runtime.engines import Engine
+from jaxsvm.runtime.progress import Progress
 
 SOLVERS = ("auto", "smo", "newton", "osqp")
 
@@ -33,71 +40,101 @@ class Controls(TypedDict, total=False):
     mesh: Mesh | None
 
 
-class Goal(NamedTuple):
+class StoppingRule(NamedTuple):
     """The settings that XLA reads. They are arrays, so that changing them compiles nothing."""
 
     tol: Array
-    max_iter: Any
-    shrinking: Any
-    one_of_many: Any  # whether enough solves will follow to repay compiling a Newton block
-    valid_input: Any  # false if a traced argument was bad
+    max_iter: Array
+    shrinking: Array
+    one_of_many: Array  # whether enough solves will follow to repay compiling a Newton block
+    valid_input: Array  # false if a traced argument was bad
     # Whether to go on past `tol` until rounding, so that it is settled which variables are free.
-    settles: Any = np.False_
+    settles: Array = np.array(False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """How to solve. The clock and the progress bar are a `Watch`, which travels beside these."""
+    """How to solve. An entry point makes them once, and passes them down."""
 
     solver: str
     max_iter: int | None = None
     shrinking: bool = True
     cache_size: float = 200.0
     mesh: Mesh | None = None
+    backend: backends.Backend = dataclasses.field(default_factory=lambda: backends.current())
+    # Compiled code has neither, so they must not cost a compilation.
+    deadline: Deadline = dataclasses.field(default_factory=Deadline, compare=False)
+    progress: Progress = dataclasses.field(default_factory=Progress, compare=False)
 
-    def goal(self, tol: Any, n_rows: int, valid_input: Any, one_of_many: bool = False) -> Goal:
+    @staticmethod
+    def of(solver: str, controls: Controls) -> "Settings":
+        """Check a caller's keywords, and start the clock."""
+        given: dict[str, Any] = dict(controls)
+        max_time, progress = given.pop("max_time", None), Progress(given.pop("verbose", None))
+        if given.get("mesh") is not None:
+            given["mesh"] = meshes.in_a_line(given["mesh"])
+        if max_time is not None:
+            _require_positive("max_time", max_time)
+            if hosts.is_cluster(given.get("mesh")):
+                raise ValueError("Hosts would not agree on when max_time is up; use max_iter.")
+        settings = Settings(solver, **given, deadline=Deadline(max_time), progress=progress)
+        budget = settings.max_iter
+        if budget is not None and not (isinstance(budget, numbers.Integral) and budget >= 0):
+            raise ValueError(f"max_iter must be None or a whole number, got {budget!r}.")
+        _require_positive("cache_size", settings.cache_size)
+        return settings
+
+    def engine(self, *arrays: object) -> Engine:
+        return self.backend.host if namespace(arrays) is np else self.backend.xla
+
+    def quiet(self) -> "Settings":
+        """With the same clock, for solves that the bar does not count."""
+        return dataclasses.replace(self, progress=Progress())
+
+    def for_xla(self) -> "Settings":
+        self.deadline.refuse_budget()
+        return dataclasses.replace(self, deadline=Deadline(), progress=Progress())
+
+    @contextlib.contextmanager
+    def running(self, title: str, n_solves: int, shows_bar: bool = True) -> Iterator[None]:
+        """Around a caller's solves. As in JAX, an overflow in them is no warning but a status."""
+        bar = self.progress.showing(title, n_solves) if shows_bar else contextlib.nullcontext()
+        with bar, self.deadline.stopping_threads(), np.errstate(all="ignore"):
+            yield
+
+    def stopping_rule(
+        self, tol: Array, n_rows: int, valid_input: Array | bool = True, one_of_many: bool = False
+    ) -> StoppingRule:
         default = max(MIN_BUDGET, BUDGET_PER_ROW * n_rows)
         budget = min(default if self.max_iter is None else self.max_iter, MAX_BUDGET)
-        return Goal(
-            tol, np.int32(budget), np.bool_(self.shrinking), np.bool_(one_of_many), valid_input
-        )
+        flags = (np.array(bool(self.shrinking)), np.array(one_of_many))
+        is_valid = namespace(valid_input).asarray(valid_input)
+        return StoppingRule(tol, np.array(budget, np.int32), *flags, is_valid)
 
-    def room(self, dtype: Any) -> int:
+    def room(self, dtype: DTypeLike) -> int:
         """How many kernel values fit in `cache_size` megabytes."""
         return int(min(self.cache_size, MAX_CACHE_SIZE) * 2**20) // np.dtype(dtype).itemsize
 
     def stores(self, gram: Gram, reused: bool = False) -> bool:
         """Whether to hold this whole Gram matrix, for one solve or `reused` by several."""
-        n_rows, backend = len(gram.diagonal), backends.current()
-        is_small = n_rows <= backend.stored_rows // (2 if gram.is_costly else 1)
+        n_rows = len(gram.diagonal)
+        is_small = n_rows <= self.engine(gram.diagonal).stored_rows // (2 if gram.is_costly else 1)
         return (is_small or reused) and n_rows**2 <= self.room(gram.diagonal.dtype)
 
-    def batch_size(self, n_rows: int, dtype: np.dtype, watch: Watch) -> int:
+    def batch_size(self, n_rows: int, dtype: np.dtype) -> int:
         """How many Gram matrices' problems XLA solves together; 0 if each is solved alone."""
-        backend = backends.current()
+        engine = self.backend.xla
         # Such a batch has no clock, and only "auto" is sure to end soon.
-        suits = self.solver == "auto" and watch.max_time is None and n_rows <= backend.stored_rows
-        return suits * min(self.room(dtype) // n_rows**2, backend.batch_rows // n_rows)
+        suits = self.solver == "auto" and self.deadline.max_time is None
+        count = min(self.room(dtype) // n_rows**2, engine.batch_rows // n_rows)
+        return count if suits and n_rows <= engine.stored_rows else 0
 
 
-def settings_and_watch(solver: str, controls: Controls) -> tuple[Settings, Watch]:
-    """Check a caller's keywords, and start the clock."""
-    given: Any = dict(controls)
-    max_time, verbose = given.pop("max_time", None), given.pop("verbose", None)
-    if given.get("mesh") is not None:
-        given["mesh"] = meshes.in_a_line(given["mesh"])
-    settings = Settings(solver, **given)
-    budget = settings.max_iter
-    if budget is not None and not (isinstance(budget, numbers.Integral) and budget >= 0):
-        raise ValueError(f"max_iter must be None or a whole number, got {budget!r}.")
-    _require_positive("cache_size", settings.cache_size)
-    if max_time is not None:
-        _require_positive("max_time", max_time)
-        if settings.mesh is not None and settings.mesh.is_multi_process:
-            raise ValueError("Hosts would not agree on when max_time is up; use max_iter.")
-    return settings, Watch(max_time, verbose)
+def settings_for(solver: str, controls: Controls) -> Settings:
+    one_of("solver", solver, SOLVERS)
+    return Settings.of(solver, controls)
 
 
-def _require_positive(name: str, value: Any) -> None:
+def _require_positive(name: str, value: object) -> None:
     if not (isinstance(value, numbers.Real) and float(value) > 0):
         raise ValueError(f"{name} must be a positive number, got {value!r}.")

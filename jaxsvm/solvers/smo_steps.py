@@ -8,17 +8,16 @@ native/gpu.py as a GPU kernel.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax, named_scope
+from jax import lax, named_scope
 
-from jaxsvm.native import gpu, platforms
+from jaxsvm.native import Array, gpu, platforms
 from jaxsvm.native.argmax import best
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime import backends
-from jaxsvm.runtime.control import pick
+from jaxsvm.runtime.arrays import pick
 from jaxsvm.solvers.blocks import native_on_cpu
 
 
-class Point(NamedTuple):
+class PairStep(NamedTuple):
     beta: Array
     excess: Array  # the residual less any bias, in the precision of Q
     steps: Array
@@ -38,7 +37,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
     budget = jnp.where(violation > target, max_steps, 0).astype(jnp.int32)
     arguments = (block, diagonal, ridge, excess.astype(dtype), units, budget)
 
-    kernel = backends.current().smo_kernel
+    kernel = block.engine.smo_kernel
     if kernel == "interpreted":
         return _in_kernel(*arguments, interpret=True)
     if kernel == "compiled":
@@ -57,7 +56,7 @@ def _in_kernel(
 ) -> tuple[Array, Array]:
     lower, upper, groups, _ = block.constraints
     in_first_group = groups[0].astype(jnp.int32)
-    problem = gpu.Problem(in_first_group, diagonal, ridge, lower, upper, block.beta, excess)
+    problem = gpu.BlockVectors(in_first_group, diagonal, ridge, lower, upper, block.beta, excess)
     return gpu.smo(block.gram.matrix, problem, units, max_steps, len(groups), interpret)
 
 
@@ -75,7 +74,7 @@ def _in_loop(
         row = gram.row(i if copies == 1 else i % n_rows)
         return jnp.tile(row, copies) + jnp.where(position == i, ridge, 0)
 
-    def step(point: Point) -> Point:
+    def step(point: PairStep) -> PairStep:
         beta, excess, steps, _ = point
         # A pair stays within a group, so each group has its own i.
         tops = [best(excess * per_violation, group & (beta < upper)) for group in groups]
@@ -108,14 +107,14 @@ def _in_loop(
         # Only differences matter, and `best` is most precise near zero.
         excess -= constraints.spread([pick(excess, i) for i, _ in tops])
         excess -= length.astype(dtype) * (row - row_of(j))
-        return Point(beta, excess, steps + going.astype(steps.dtype), going)
+        return PairStep(beta, excess, steps + going.astype(steps.dtype), going)
 
-    def turn(point: Point) -> Point:
-        for _ in range(backends.current().steps_per_turn - 1):
+    def turn(point: PairStep) -> PairStep:
+        for _ in range(block.engine.steps_per_turn - 1):
             point = lax.optimization_barrier(step(point))  # or each would be fused into the next
         return step(point)
 
-    start = Point(block.beta, excess, jnp.int32(0), max_steps > 0)
+    start = PairStep(block.beta, excess, jnp.int32(0), max_steps > 0)
     with named_scope("smo_steps"):
         end = lax.while_loop(lambda point: point.going, turn, start)
     return end.beta, end.steps

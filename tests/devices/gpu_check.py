@@ -152,7 +152,7 @@ def programs_of_a_first_fit():
 
         return call
 
-    with patch.object(process, "releasable", recording), backends.impose(backends.GPU_WITH_HOST):
+    with patch.object(process, "releasable", recording), backends.impose(backends.GPU):
         jaxsvm.SVC().fit(*classes(n=50_000, d=20, spread=0.6))
     return calls.values()
 
@@ -166,7 +166,7 @@ def compile_a_first_fit(on_device):
     for jitted, shapes, static in programs_of_a_first_fit():
         placed = jax.tree.map(lambda shape: shape.update(sharding=on_device), shapes)
         jax.clear_caches()  # so that tracing counts too
-        with backends.impose(backends.GPU_WITH_HOST):
+        with backends.impose(backends.GPU):
             started = time.perf_counter()
             compiled = jitted.lower(*placed, **static).compile()
         total += (seconds := time.perf_counter() - started)

@@ -1,6 +1,7 @@
-"""A GPU's tiles, batches and compiled bookkeeping, run on whatever device is at hand."""
+"""A GPU's tiles, batches and compiled loops, run on whatever device is at hand."""
 
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -12,10 +13,10 @@ from sklearn.model_selection import GridSearchCV
 
 import jaxsvm
 from jaxsvm import kernels
-from jaxsvm.estimators import shares
-from jaxsvm.models.runner import Runner
+from jaxsvm.batch import in_xla
+from jaxsvm.primal import host_rows
 from jaxsvm.runtime import backends, scatter
-from jaxsvm.solvers import ranking, together
+from jaxsvm.solvers import violators, vmapped
 from tests.devices.settings import WITH_KERNEL
 from tests.problems import central_differences, classes, kkt_violation, rbf, signs
 
@@ -39,18 +40,21 @@ def test_a_large_fit_matches_libsvm():
     ours, peer = (library.SVC(tol=1e-6).fit(MANY, MANY_Y) for library in (jaxsvm, sklearn.svm))
     assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
     assert ours.report_.solver == "smo"
+    model = jax.jit(partial(jaxsvm.fit_svc, tol=1e-6))(ours.model_.kernel, MANY, MANY_Y)
+    assert_allclose(model.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+    assert model.report.solver == "smo"
 
 
 def test_the_last_working_set_has_every_active_variable():
-    active = np.isin(np.arange(10_000), [5, 5 + ranking.SHORTLIST, 9000])
-    chosen = jax.jit(ranking.every, static_argnums=1)(active, 4)
-    assert chosen.tolist() == [5, 5 + ranking.SHORTLIST, 9000, 10_000]
+    active = np.isin(np.arange(10_000), [5, 5 + violators.SHORTLIST, 9000])
+    chosen = jax.jit(violators.every, static_argnums=1)(active, 4)
+    assert chosen.tolist() == [5, 5 + violators.SHORTLIST, 9000, 10_000]
 
 
 @pytest.mark.parametrize(("megabytes", "matrices"), [(0.3, 2), (200, 4)])
 def test_a_batch_keeps_to_cache_size_and_shares_matrices(megabytes, matrices, monkeypatch):
-    shapes, solve = [], together._solve
-    monkeypatch.setattr(together, "_solve", lambda g, p: shapes.append(p[1].shape) or solve(g, p))
+    shapes, solve = [], vmapped._solve
+    monkeypatch.setattr(vmapped, "_solve", lambda g, p: shapes.append(p[1].shape) or solve(g, p))
 
     def sweep(sigma):
         widths = [kernels.RBF(sigma * k) for k in range(1, 5)]
@@ -91,7 +95,7 @@ def test_landmarks_in_tiles_give_the_cpus_model(monkeypatch):
     svm = jaxsvm.NystromSVC(n_landmarks=20, tol=1e-10)
     with backends.impose(backends.NATIVE), jax.default_device(jax.devices("cpu")[0]):
         expected = svm.fit(MANY, MANY_Y).decision_function(NEW)
-    monkeypatch.setattr(shares, "STORED_NUMBERS", 0)
+    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0)
     assert_allclose(svm.fit(MANY, MANY_Y).decision_function(NEW), expected, atol=1e-4)
 
 
@@ -108,16 +112,25 @@ def test_a_batched_search_scores_as_libsvm_does(monkeypatch):
 def test_batched_pairs_match_libsvm():
     ours, peer = (library.SVC(tol=1e-6).fit(*classes(4)) for library in (jaxsvm, sklearn.svm))
     assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
+    model = jax.jit(lambda k: jaxsvm.fit_multiclass(k, *classes(4), tol=1e-6))(ours.model_.kernel)
+    assert_allclose(model.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
 
 
 def test_a_tuner_solves_its_folds_together(monkeypatch):
-    calls, in_xla = [], Runner._in_xla
-    monkeypatch.setattr(Runner, "_in_xla", lambda *a: calls.append(a[1]) or in_xla(*a))
-    found = jaxsvm.TunedSVC(max_steps=1, tol=1e-8).fit(X, Y).history_
-    assert len(set(calls)) == 2, "the fits, and their adjoints"
+    calls, solve = [], in_xla._solve
+    monkeypatch.setattr(
+        in_xla, "_solve", lambda *a: calls.append((a[1][1].work, a[-1])) or solve(*a)
+    )
+
+    def losses(C):
+        return jaxsvm.tune(
+            kernels.RBF(1.0), X, Y, C, max_steps=1, tol=1e-8, refit=False
+        ).history.loss
+
+    found = jax.jit(losses)(1.0)
+    assert [together for _, together in set(calls)] == [True] * 2, "the fits, and their adjoints"
     with backends.impose(None):
-        expected = jaxsvm.TunedSVC(max_steps=1, tol=1e-8).fit(X, Y).history_
-    assert_allclose(*([record["loss"] for record in h] for h in (found, expected)), rtol=1e-4)
+        assert_allclose(found, losses(1.0), rtol=1e-4)
 
 
 def test_nested_vmap_solves_each_problem_and_has_its_gradient():

@@ -15,8 +15,8 @@ from sklearn.base import clone
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.gram.matrices import gram_of
 from jaxsvm.primal import newton
-from jaxsvm.problem.gram import gram_of
 from jaxsvm.runtime import meshes
 from tests.devices import work
 from tests.devices.work import MANY, NEW, X, Y
@@ -140,9 +140,9 @@ def test_an_estimator_computes_on_its_device(tmp_path):
     seen, second = [], jax.devices("cpu")[1]
 
     class Spy(jaxsvm.SVC):
-        def _solve(self, training, **options):
-            seen.append(jax.jit(jax.numpy.sum)(training.X).devices())
-            return super()._solve(training, **options)
+        def _fit(self, X, *rest):
+            seen.append(jax.jit(jax.numpy.sum)(X).devices())
+            return super()._fit(X, *rest)
 
     expected = jaxsvm.SVC().fit(X, Y).decision_function(NEW)
     for device in (second, "cpu:1", "CPU:1"):

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import jaxsvm
-from jaxsvm.estimators import devices
-from jaxsvm.runtime import backends
+from jaxsvm.estimators import base
+from jaxsvm.runtime import backends, sizes
 from jaxsvm.solvers import driver
 from tests.problems import signs
 
@@ -19,7 +19,7 @@ X, Y = signs()
 @pytest.fixture
 def chosen(monkeypatch):
     """The device that each piece of work was sent to, or None where JAX's default was left."""
-    seen, default_for = [], devices._default_for
+    seen, default_for = [], base._default_for
 
     def as_if_on_a_gpu(work):
         with monkeypatch.context() as patch:
@@ -27,7 +27,7 @@ def chosen(monkeypatch):
             seen.append(default_for(work))
         return seen[-1]
 
-    monkeypatch.setattr(devices, "_default_for", as_if_on_a_gpu)
+    monkeypatch.setattr(base, "_default_for", as_if_on_a_gpu)
     with jax.default_device(None):
         yield seen
 
@@ -40,26 +40,27 @@ def test_a_small_problem_goes_to_the_cpu(chosen):
 
 
 def test_a_large_fit_stays_and_its_small_prediction_does_not(chosen, monkeypatch):
-    monkeypatch.setattr(devices, "GPU_WORK", len(X) ** 2 * devices.VALUE_COST)
+    monkeypatch.setattr(base, "GPU_WORK", len(X) ** 2 * sizes.VALUE_COST)
     jaxsvm.SVC(n_jobs=1).fit(X, Y).predict(X[:5])
     assert chosen == [None, jax.devices("cpu")[0]]
 
 
+@pytest.fixture
+def as_if_on_a_gpu():
+    with backends.impose(backends.GPU_LOOP):
+        yield
+
+
+@pytest.mark.usefixtures("as_if_on_a_gpu")
 def test_on_a_gpu_the_host_steers_estimators_and_tuners(monkeypatch):
-    seen, solve, current = set(), driver.solve, backends.current
-    # As if the device were one: what is not imposed is a GPU's.
-    monkeypatch.setattr(
-        backends, "current", lambda: current() if backends.imposed() else backends.GPU
-    )
-    monkeypatch.setattr(
-        driver, "solve", lambda *a, **k: seen.add(backends.current()) or solve(*a, **k)
-    )
+    seen, solve = set(), driver.solve
+    monkeypatch.setattr(driver, "solve", lambda *a, **k: seen.add(a[0].engine) or solve(*a, **k))
     rows, y = signs(n=2600)
     ours, peer = (library.SVC(tol=1e-6).fit(rows, y) for library in (jaxsvm, sklearn.svm))
     assert_allclose(ours.decision_function(rows), peer.decision_function(rows), atol=1e-4)
     assert jaxsvm.TunedSVC(max_steps=1).fit(X, Y).score(rows, y) > 0.8
     assert jaxsvm.SweepCV(jaxsvm.SVC(), {"C": [1, 2]}).fit(X, Y).best_score_ > 0.8
-    assert seen == {backends.GPU_WITH_HOST}
+    assert seen == {backends.NATIVE.host}
 
 
 def test_a_chosen_device_is_kept(chosen):
@@ -71,6 +72,6 @@ def test_a_chosen_device_is_kept(chosen):
 
 def test_work_follows_the_numbers_that_are_stored():
     dense, wide = np.ones((10, 4)), sparse.eye_array(10, 10**6, format="csr")
-    assert devices.work_of(dense) == 10 * 10 * (4 + devices.VALUE_COST)
-    assert devices.work_of(wide, 3) == 10 * 3 * (1 + devices.VALUE_COST)
-    assert devices.work_of(None) == 0
+    assert sizes.work_of(dense) == 10 * 10 * (4 + sizes.VALUE_COST)
+    assert sizes.work_of(wide, 3) == 10 * 3 * (1 + sizes.VALUE_COST)
+    assert sizes.work_of(None) == 0

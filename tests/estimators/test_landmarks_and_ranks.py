@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
-from jaxsvm.estimators import shares
+from jaxsvm.primal import host_rows
 from tests.problems import classes, curve
 
 NEW = classes(seed=1)[0]
@@ -21,7 +21,7 @@ QUERIES = np.random.default_rng(0).choice(["a", "b", "c", "d", "e"], 128)
 @pytest.mark.parametrize("in_tiles", [False, True])
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
 def test_landmarks_give_a_linear_model_of_nystroems_features(name, in_tiles, monkeypatch):
-    monkeypatch.setattr(shares, "STORED_NUMBERS", 0 if in_tiles else 2**24)
+    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0 if in_tiles else 2**24)
     X, y = classes(3) if name == "SVC" else curve()
     ours = getattr(jaxsvm, f"Nystrom{name}")(gamma=0.4, C=2, n_landmarks=25, tol=1e-12).fit(X, y)
     features = Nystroem(gamma=0.4, n_components=25).fit(ours.landmarks_).transform
@@ -38,7 +38,7 @@ def test_wide_sparse_rows_in_tiles_equal_their_dense_form(monkeypatch):
     rows, y = sparse.random(128, 2000, 0.02, "csr", random_state=0), classes()[1]
     svm = jaxsvm.NystromSVC(n_landmarks=30, tol=1e-12)
     expected = svm.fit(rows.toarray(), y).decision_function(rows)
-    monkeypatch.setattr(shares, "STORED_NUMBERS", 0)
+    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0)
     assert_allclose(svm.fit(rows, y).decision_function(rows), expected, atol=1e-5)
 
 

@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import jaxsvm
 from jaxsvm import SVC, SVR, NuSVC, OneClassSVM
+from jaxsvm.models.votes import Votes
 from jaxsvm.runtime import sizes
 from tests.estimators.test_like_scikit_learn import NAMES, NEW, data_for, scores
 from tests.problems import ROWS, classes, curve, kkt_violation, rbf
@@ -181,10 +182,10 @@ def test_prediction_memory_does_not_grow_with_rows_times_vectors():
 @pytest.mark.parametrize("room", [4, 32])
 def test_votes_of_many_pairs_are_not_padded_past_their_budget(room, monkeypatch):
     svm, heights = SVC().fit(X, Y), []
-    expected, n_pairs, vote = svm.predict(NEW), len(svm.intercept_), SVC._predictions
+    expected, n_pairs, vote = svm.predict(NEW), len(svm.intercept_), Votes.predictions
     monkeypatch.setattr(sizes, "PREDICTION_BYTES", room * 8 * (8 * n_pairs + X.shape[1]))
     monkeypatch.setattr(
-        SVC, "_predictions", lambda self, scores: heights.append(len(scores)) or vote(self, scores)
+        Votes, "predictions", lambda *a, **k: heights.append(len(a[1])) or vote(*a, **k)
     )
     assert_array_equal(svm.predict(NEW), expected)
     assert max(heights) == room

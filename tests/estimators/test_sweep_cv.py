@@ -24,7 +24,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 
 import jaxsvm
 from jaxsvm import SVC, SweepCV, kernels
-from jaxsvm.estimators.base import BaseSVM
+from jaxsvm.estimators.svm import BaseSVM
 from tests.estimators.test_rules import ctrl_c  # noqa: F401
 from tests.problems import ROWS, classes, curve, rbf
 

@@ -22,7 +22,7 @@ from jaxsvm import SVC, SVR, TableEncoder, kernels
 from jaxsvm.io import write_onnx
 from tests.problems import classes, curve, rbf, table
 
-FIXTURES = Path(__file__).parent / "models"
+FIXTURES = Path(__file__).parents[1] / "storage" / "models"
 (X, Y), NEW = classes(), np.vstack([classes(seed=1)[0][:120], classes()[0][:8]])
 WIDTHS = [1.0, 2.0, 0.5]
 KERNELS = [

@@ -2,19 +2,19 @@
 
 import importlib.util
 import os
-from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm.estimators.base import BaseSVM
 from jaxsvm.estimators.primal import Primal
+from jaxsvm.estimators.svm import BaseSVM
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.preprocessing.encoder import TableEncoder
 
 
-def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
+def write_onnx(model: BaseEstimator | FileModel, path: str | os.PathLike[str]) -> None:
     """Write an estimator, a pipeline or the command line's model, with its preprocessing.
 
     A table's model has an [n, 1] input for each column, and any other has `X`. The outputs are
@@ -33,7 +33,7 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         schema = first.schema if isinstance(first, FileModel) else first._schema
         X, steps = schema.to_onnx(graph), steps[1:]
     else:
-        width = getattr(first, "n_features_in_", 0) or svm._model.X.shape[1]
+        width = getattr(first, "n_features_in_", 0) or svm.shape_fit_[1]
         X = graph.input("X", float, width).finite()
     # Some operators fail on no rows, so an empty batch gets a row of zeros, and loses its answer.
     height = X.Shape(end=1)
@@ -49,7 +49,7 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         file.write(content)
 
 
-def _steps(model: Any) -> list[Any]:
+def _steps(model: BaseEstimator | FileModel) -> list[BaseEstimator]:
     """What the rows go through, in order."""
     if isinstance(model, Pipeline):
         steps = [step for _, step in model.steps if step not in (None, "passthrough")]

@@ -3,31 +3,28 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_classifier, is_outlier_detector
 
 from jaxsvm import kernels
-from jaxsvm.estimators.base import BaseSVM
+from jaxsvm.estimators.primal import Primal
+from jaxsvm.estimators.svm import BaseSVM
 from jaxsvm.models.calibration import LEAST_PROBABILITY
-from jaxsvm.models.tasks import class_pairs, pair_numbers
+from jaxsvm.models.fitted import Fitted, FittedSVM
+from jaxsvm.models.pairs import class_pairs, pair_numbers
+from jaxsvm.models.votes import Votes
 from jaxsvm.onnx_graph import Output, Value
+from jaxsvm.rows.matrix import Table, is_scipy_sparse
 
 # Up to this squared size, in widths, the expanded square leaves RBF's values eleven digits.
 LARGEST_EXPANDED = 1e5
 
 
-def outputs(svm: Any, X: Value) -> dict[str, Output]:
-    if isinstance(svm, BaseSVM):
-        scores = _scores(svm, X)
-    elif hasattr(svm, "landmarks_"):
-        X.graph.reserve(8 * int(np.prod(svm.landmarks_.shape)))
-        K = _kernel_matrix(svm._kernel, X, _dense(svm.landmarks_))
-        scores = K @ np.atleast_2d(svm.landmark_coef_).T + svm.intercept_
-    else:
-        scores = X @ np.atleast_2d(_dense(svm.coef_)).T + svm.intercept_
-    scores = scores.finite("a score")
+def outputs(svm: BaseSVM | Primal, X: Value) -> dict[str, Output]:
+    scores = _scores(fitted := svm._fitted, X).finite("a score")
+    if isinstance(fitted, FittedSVM) and fitted.votes:
+        return _classified(fitted.votes, scores, svm.break_ties, svm.decision_function_shape)
     if is_classifier(svm):
-        return (_classified if isinstance(svm, BaseSVM) else _one_against_rest)(svm, scores)
+        return _one_against_rest(svm.classes_, scores)
     score = Output(scores.Squeeze([1]), float, ())
     if not is_outlier_detector(svm):
         return {"label": score, "scores": score}
@@ -35,30 +32,29 @@ def outputs(svm: Any, X: Value) -> dict[str, Output]:
     return {"label": Output(label, np.int64, ()), "scores": score}
 
 
-def _dense(X: Any) -> np.ndarray:
-    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+def _dense(X: Table) -> np.ndarray:
+    return np.asarray(X.toarray() if is_scipy_sparse(X) else X, float)
 
 
-def _scores(svm: Any, X: Value) -> Value:
-    """Rows × pairs, positive for a pair's first class; or rows × 1."""
-    if svm._function is not None:
+def _scores(fitted: Fitted, X: Value) -> Value:
+    """As `fitted.scores`."""
+    coef, bias = fitted.coef, fitted.bias
+    if isinstance(fitted, FittedSVM) and fitted.function is not None:
         raise ValueError("A kernel function cannot be exported to ONNX, since it is code.")
-    coef, bias = svm._sign * _dense(svm.dual_coef_), svm._sign * svm.intercept_
-    if type(svm._kernel) is kernels.Linear:
-        X.graph.reserve(8 * len(bias) * svm.support_vectors_.shape[1])
-        return X @ (svm._sign * _dense(svm.coef_).T) + bias
-    if not len(svm.support_):
+    if fitted.vectors is None or type(fitted.kernel) is kernels.Linear:
+        X.graph.reserve(8 * int(np.prod((normals := fitted.normals()).shape)))
+        return X @ _dense(normals).T + bias
+    if not coef.size:
         return X.sum(1) * 0.0 + bias
-    if isinstance(svm._kernel, kernels.Precomputed):
-        K = X.Gather(svm.support_.astype(np.int64), axis=1)
+    if isinstance(fitted, FittedSVM) and isinstance(fitted.kernel, kernels.Precomputed):
+        K = X.Gather(fitted.support.astype(np.int64), axis=1)
     else:
-        X.graph.reserve(8 * int(np.prod(svm.support_vectors_.shape)))
-        K = _kernel_matrix(svm._kernel, X, _dense(svm.support_vectors_))
-    if len(coef) == 1:
+        X.graph.reserve(8 * int(np.prod(fitted.vectors.shape)))
+        K = _kernel_matrix(fitted.kernel, X, _dense(fitted.vectors))
+    if len(coef) == 1 or not isinstance(fitted, FittedSVM):
         return K @ coef.T + bias
-
     # Each class's support vectors add to its own pairs, as in `models.multiclass`.
-    ends, (first, second) = np.cumsum(svm.n_support_).tolist(), class_pairs(len(coef) + 1)
+    ends, (first, second) = np.cumsum(fitted.counts).tolist(), class_pairs(len(coef) + 1)
     by_class = [
         K.Slice([start], [end], [1]) @ coef[:, start:end].T
         for start, end in zip([0, *ends[:-1]], ends, strict=True)
@@ -116,7 +112,7 @@ def _squared_distances(X: Value, Z: np.ndarray, scale: np.ndarray) -> Value:
 
 
 def _against_each(pairwise: Value, n_classes: int, reverse: Value) -> Value:
-    """As in `models.multiclass`."""
+    """As in `models.pairs`."""
     numbers, above = pair_numbers(n_classes), np.triu(np.ones((n_classes, n_classes)), 1)
     return pairwise.Gather(numbers, axis=1) * above + reverse.Gather(numbers, axis=1) * above.T
 
@@ -155,43 +151,43 @@ def _log_probabilities(logits: Value, k: int) -> Value:
     return (p / p.sum(1)).Log()
 
 
-def _classified(svm: Any, scores: Value) -> dict[str, Output]:
-    """As `_decisions` and `_predictions` of the classifiers."""
-    k, (first, second), found = len(svm.classes_), class_pairs(len(svm.classes_)), {}
+def _classified(votes: Votes, scores: Value, break_ties: bool, shape: str) -> dict[str, Output]:
+    """As `Votes.decisions` and `Votes.predictions`."""
+    k, (first, second), found = len(votes.classes), class_pairs(len(votes.classes)), {}
     standings = _tally(scores, k)
-    if len(svm.probA_):
-        logs = _log_probabilities(scores * -svm.probA_ - svm.probB_, k)
+    if votes.is_calibrated:
+        logs = _log_probabilities(scores * -votes.A - votes.B, k)
         found["probabilities"] = Output(logs.Exp(), float, (k,))
-        if svm.break_ties:
-            standings = logs + np.log(svm._costs)
+        if break_ties:
+            standings = logs + np.log(votes.costs)
             scores = standings.Gather(first, axis=1) - standings.Gather(second, axis=1)
     if k == 2:
         decisions = Output(scores.Neg().Squeeze([1]), float, ())
-    elif svm.decision_function_shape == "ovr":
+    elif shape == "ovr":
         decisions = Output(standings, float, (k,))
     else:
         decisions = Output(scores, float, (len(first),))
-    if not svm.break_ties:
-        rank = np.argsort(svm._vote_order)
+    if not break_ties:
+        rank = np.argsort(votes.order)
         wins_a_tie = 0.5 * np.sign(rank[first] - rank[second])
         standings = _votes((scores.Sign() + wins_a_tie > 0.0).as_numbers(), k) - rank / k
-    return {"label": _label(svm, standings), "scores": decisions} | found
+    return {"label": _label(votes.classes, standings), "scores": decisions} | found
 
 
-def _one_against_rest(svm: Any, scores: Value) -> dict[str, Output]:
-    if (k := len(svm.classes_)) > 2:
-        return {"label": _label(svm, scores), "scores": Output(scores, float, (k,))}
+def _one_against_rest(classes: np.ndarray, scores: Value) -> dict[str, Output]:
+    if (k := len(classes)) > 2:
+        return {"label": _label(classes, scores), "scores": Output(scores, float, (k,))}
     score = Output(scores.Squeeze([1]), float, ())
-    return {"label": _label(svm, scores * [-1.0, 1.0]), "scores": score}
+    return {"label": _label(classes, scores * [-1.0, 1.0]), "scores": score}
 
 
-def _label(svm: Any, standings: Value) -> Output:
-    classes = np.array(labels := svm.classes_.tolist())
+def _label(given: np.ndarray, standings: Value) -> Output:
+    classes = np.array(labels := given.tolist())
     if isinstance(labels[0], int) and max(labels) >= 2**63:  # NumPy would make floats of them
         classes = np.array(
             labels, np.uint64 if min(labels) >= 0 and max(labels) < 2**64 else object
         )
     if classes.dtype.kind not in "Uiufb":
-        raise ValueError(f"Labels of type {svm.classes_.dtype} cannot be exported to ONNX.")
+        raise ValueError(f"Labels of type {given.dtype} cannot be exported to ONNX.")
     label = standings.graph.node("Gather", classes, standings.ArgMax(axis=1, keepdims=0))
     return Output(label, classes.dtype, ())

@@ -1,0 +1,1 @@
+"""Many related fits: tasks, paths, and the runner that takes them."""

@@ -1,0 +1,155 @@
+"""The problems that some rows pose: a task for each pair of classes, or just one, in splits."""
+
+import dataclasses
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxsvm.gram.matrices import Gram, gram_of
+from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.models.pairs import Pairs, pair_numbers
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, take
+from jaxsvm.runtime import sizes
+from jaxsvm.runtime.arrays import is_traced, namespace
+from jaxsvm.runtime.records import Record, static
+
+
+class Tasks(Record):
+    """A problem is a task in one of its splits. Nothing here grows as tasks × splits × rows.
+
+    The methods take the numbers of one problem, or vectors of them for a batch.
+    """
+
+    y: Array  # each row's target, or its class if there are `pairs`
+    weights: Array  # splits × rows, for training
+    splits: Array  # tasks × splits: the numbers of each task's own splits, in `weights`
+    held: Array | None  # tasks × splits × some: the positions in a task to be scored, if any
+    pairs: Pairs | None
+    size: int = static()  # of every task, with its padding
+    of_classes: bool = static()
+
+    @staticmethod
+    def of(
+        y: Array, weights: Array, n_classes: int | None, held_out: Array | bool = False
+    ) -> "Tasks":
+        """Every split of every task, with a pair's first class as +1.
+
+        `held_out` is a mask of the rows that tasks must have even if no split trains on them.
+        """
+        included, pairs, size = (weights > 0).any(axis=0), None, len(y)
+        if n_classes == 2:
+            y = (1 - 2 * y).astype(weights.dtype)
+        elif n_classes is not None:
+            # Known classes set the pairs' sizes, even if the weights are traced.
+            is_unknown = is_traced(included) and not is_traced(y)
+            pairs = Pairs.of(y, is_unknown or included | held_out, n_classes)
+            if not is_traced(pairs):
+                size = min(sizes.rounded_up(int(pairs.lengths.max())), size)
+        shape = (1 if pairs is None else len(pairs.classes), len(weights))
+        splits = np.broadcast_to(np.arange(len(weights), dtype=np.int32), shape)
+        return Tasks(y, weights, splits, None, pairs, size, n_classes is not None)
+
+    @property
+    def scored(self) -> Array:
+        """`held`, where there are known to be some."""
+        assert self.held is not None
+        return self.held
+
+    def by_size(self) -> list[tuple[np.ndarray, "Tasks"]]:
+        """Known pairs, with their numbers, in sets that one large class does not pad needlessly."""
+        if self.pairs is None:
+            return [(np.arange(1), self)]
+        lengths, parts = self.pairs.lengths, []
+        # Sizes within a factor of four go together.
+        levels = np.log2(self.size / np.maximum(lengths, 1)).astype(int) // 2
+        for level in np.unique(levels):
+            numbers = np.flatnonzero(levels == level)
+            pairs = self.pairs._replace(classes=self.pairs.classes[numbers])
+            size = min(sizes.rounded_up(int(lengths[numbers].max())), self.size)
+            part = dataclasses.replace(self, pairs=pairs, splits=self.splits[numbers], size=size)
+            parts.append((numbers, part))
+        return parts
+
+    def rows(self, task: Array) -> tuple[Array, Array]:
+        """A pair's rows, and which of them are not padding."""
+        assert self.pairs is not None
+        order, starts, counts, classes = self.pairs
+        xp = namespace(order, task)
+        leading, other = (classes[task, side][..., None] for side in (0, 1))
+        position = xp.arange(self.size, dtype=xp.int32).reshape(*[1] * xp.ndim(task), -1)
+        beyond = position - counts[leading]
+        is_real = beyond < counts[other]
+        place = xp.where((beyond >= 0) & is_real, starts[other] + beyond, starts[leading])
+        place = xp.where(beyond < 0, place + position, place)
+        return order[xp.minimum(place, len(order) - 1)].T, is_real.T
+
+    def problem(self, task: Array, own_split: Array) -> tuple[Array, Array]:
+        """Its y and its weights."""
+        xp, split = namespace(self.weights, task), self.splits[task, own_split]
+        if self.pairs is None:
+            weights = self.weights[split]
+            return (self.y.reshape(*[1] * xp.ndim(split), -1) + 0 * weights).T, weights.T
+        rows, is_real = self.rows(task)
+        weights = xp.where(is_real, self.weights[split, rows], 0)
+        is_first = self.y[rows] == self.pairs.classes[task].min(axis=-1)
+        return (2 * is_first.astype(weights.dtype) - 1), weights
+
+    def gram(self, kernel: Kernel, X: Matrix, task: Array, mesh: Mesh | None = None) -> Gram:
+        """Of one task."""
+        if self.pairs is None:
+            return gram_of(kernel, X, mesh)
+        rows = self.rows(task)[0]
+        if isinstance(kernel, Precomputed):
+            return gram_of(kernel, X).stored_part(rows)
+        return gram_of(kernel, take(X, rows), mesh)
+
+    def places(self) -> Array:
+        """Tasks × size: where each coefficient is in a flat (classes − 1) × rows `dual_coef`."""
+        xp = namespace(self)
+        if self.pairs is None:
+            return xp.arange(self.size, dtype=xp.int32)[None]
+        classes = self.pairs.classes
+        rows = self.rows(xp.arange(len(classes), dtype=xp.int32))[0].T
+        own = self.y[rows]
+        other = classes.sum(axis=1, keepdims=True, dtype=own.dtype) - own
+        other = xp.clip(other - (other > own).astype(own.dtype), 0, len(self.pairs.counts) - 2)
+        is_short = len(self.pairs.counts) * len(self.y) < 2**31
+        return other.astype(xp.int32 if is_short else xp.int64) * len(self.y) + rows
+
+    def holding_out(self, split: np.ndarray, row: np.ndarray) -> tuple["Tasks", Array, Array]:
+        """With only the problems that hold out any of these rows of these splits.
+
+        Also each held-out score's place in a flat tasks × splits × held, and its index in `row`.
+        """
+        task, position, source = np.zeros_like(row), row, np.arange(len(row))
+        size, n_splits = self.size, len(self.weights)
+        if self.pairs is not None:
+            order, starts, counts, classes = self.pairs
+            source, other = np.nonzero(self.y[row][:, None] != np.arange(len(counts)))
+            own = self.y[row[source]]
+            task = pair_numbers(len(counts))[own, other].astype(int)
+            position = np.argsort(order)[row[source]] - starts[own]
+            position += counts[other] * (classes[task, 0] == other)
+            # Fewer sizes, since a gradient is compiled for each.
+            size = min(sizes.bucket(size) if size > 128 else size + -size % 32, len(self.y))
+        keys = task * n_splits + split[source]
+        ordered = np.lexsort((position, keys))
+        task, position, source, keys = (a[ordered] for a in (task, position, source, keys))
+        keys, index = np.unique(keys, return_inverse=True)
+        own_split, rank = _ranks(keys // n_splits)[index], _ranks(index)
+
+        # A task with fewer splits than the rest repeats its first.
+        splits = np.zeros((len(self.splits), own_split.max() + 1), np.int32)
+        splits[task[own_split == 0]] = split[source][own_split == 0, None]
+        splits[task, own_split] = split[source]
+        width = min(sizes.bucket(int(rank.max()) + 1, smallest=8), size)
+        held = np.zeros((*splits.shape, width), np.int32)
+        held[task, own_split, rank] = position
+        tasks = dataclasses.replace(self, splits=splits, held=held, size=size)
+        return tasks, np.ravel_multi_index((task, own_split, rank), held.shape), source
+
+
+def _ranks(groups: np.ndarray) -> np.ndarray:
+    """Each entry's rank in its group, for sorted groups."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)

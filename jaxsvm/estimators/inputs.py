@@ -1,0 +1,73 @@
+"""An estimator's targets: numbers, or class labels of any type, and their weights."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+from sklearn.utils import check_array
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+# So many whole numbers are surely classes. Checking that costs a tenth of a small fit.
+FEW_CLASSES = 10
+
+ClassWeight = str | dict[Any, float] | None
+
+
+class Labels(NamedTuple):
+    classes: np.ndarray
+    class_weights: np.ndarray
+    codes: np.ndarray  # each row's index in `classes`; arbitrary where its weight is zero
+    weights: np.ndarray  # each row's own weight times its class's
+
+
+def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight) -> Labels:
+    """A class that has no weight is left out, as its rows are."""
+    is_whole = y.dtype.kind in "iub"
+    if not is_whole:
+        check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    if is_whole and len(classes) > FEW_CLASSES:
+        check_classification_targets(y)
+    present = np.bincount(codes, weights) > 0
+    counted = weights > 0
+    # A dictionary may name a class that has no weight; "balanced" must not count one.
+    known = np.ones_like(present) if isinstance(class_weight, dict) else present
+    factors = np.zeros(len(classes))
+    factors[known] = 1
+    if class_weight is not None:
+        factors[known] = compute_class_weight(
+            class_weight,
+            classes=classes[known],
+            y=y if known.all() else y[counted],
+            sample_weight=weights if known.all() else weights[counted],
+        )
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
+    present &= factors > 0
+    if present.sum() < 2:
+        raise ValueError(
+            f"y has {present.sum()} class among the rows of positive weight, and an SVM needs two."
+        )
+    renumbered = np.maximum(np.cumsum(present) - 1, 0).astype(np.int32)
+    return Labels(classes[present], factors[present], renumbered[codes], weights * factors[codes])
+
+
+def as_targets(y: ArrayLike) -> np.ndarray:
+    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, numbers.Number):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
+    if (weights < 0).any():
+        raise ValueError("Negative values in sample_weight; a weight counts copies of a row.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero; at least one must be positive.")
+    return weights

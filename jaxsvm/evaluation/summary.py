@@ -1,0 +1,105 @@
+"""A fitted model's parameters and its quality, as the object that --json prints."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.metrics import confusion_matrix, root_mean_squared_error
+from sklearn.utils.validation import check_is_fitted
+
+from jaxsvm.estimators.ranking import RankSVM
+from jaxsvm.evaluation.quality import error_of, of_ranking, on_test_rows, or_null
+from jaxsvm.fitting.kernel_choice import arguments_of
+from jaxsvm.primal.pair_loss import pairwise_accuracy
+
+# The arguments of `fit`: X, y and, for a ranking, the queries.
+Rows = Sequence[Any]
+
+
+def report(
+    estimator: BaseEstimator, train: Rows, test: Rows | None = None, *, scoring: str | None = None
+) -> dict[str, Any]:
+    """For a fitted SVM, tuner or `SweepCV`, with the rows that it was fitted on and some new ones.
+
+    The verdict is by `scoring`, or else by the metric that a tuner aimed at.
+    """
+    check_is_fitted(estimator)
+    svm = getattr(estimator, "best_estimator_", estimator)
+    parts = {"train": train} | ({} if test is None else {"test": test})
+    parts = {name: [X, *map(np.asarray, rest)] for name, (X, *rest) in parts.items()}
+    result: dict[str, Any] = {"params": _params(svm)}
+    result["n_support"] = len(svm.support_) if hasattr(svm, "support_") else None
+    if hasattr(svm, "landmarks_"):
+        result["n_landmarks"] = svm.landmarks_.shape[0]
+    result |= {"n_features": np.shape(train[0])[1], "status": str(svm.report_.status)}
+    result |= {"n_train": 0, "n_test": 0, "train_error": None, "test_error": None}
+    result |= {"test_error_interval": None, "baseline_error": None, "test_metrics": None}
+    if isinstance(svm, RankSVM):
+        return result | _ranking_quality(svm, parts) | _search(estimator)
+    scoring = scoring or (estimator.scoring if hasattr(estimator, "history_") else None)
+    return result | _quality(svm, parts, scoring) | _search(estimator)
+
+
+def _params(svm: BaseEstimator) -> dict[str, Any]:
+    own, kernel = svm.get_params(), svm._fitted.kernel
+    params = {name: own[name] for name in ("C", "nu", "epsilon") if name in own}
+    if (named := arguments_of(kernel)) is None:
+        params["kernel"] = repr(kernel)
+    else:
+        params = {"kernel": named["kernel"]} | params | vars(kernel) | named
+        if "gamma" in named:  # as it was given, where σ would round it
+            params["gamma"] = vars(svm).get("_gamma") or named["gamma"]
+    # JSON has no infinity.
+    return {
+        k: "inf" if np.all(v == math.inf) else np.asarray(v).tolist() for k, v in params.items()
+    }
+
+
+def _search(search: BaseEstimator) -> dict[str, Any]:
+    if hasattr(search, "cv_results_"):
+        n_points = len(search.cv_results_["params"])
+        return {"validation_error": 1 - float(search.best_score_), "points_tried": n_points}
+    if not hasattr(search, "history_"):
+        return {}
+    result: dict[str, Any] = {
+        "validation_loss": or_null(search.best_loss_),
+        "points_tried": len(search.history_),
+    }
+    if getattr(search, "scoring", None):
+        result |= {"scoring": search.scoring, "validation_score": or_null(search.best_score_)}
+        result["threshold"] = getattr(search, "threshold_", None)
+    if search.kernel == "auto":
+        result["candidates"] = [c | {"loss": or_null(c["loss"])} for c in search.candidates_]
+    return result
+
+
+def _quality(svm: BaseEstimator, parts: Mapping[str, Rows], scoring: str | None) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for part, (X, y) in parts.items():
+        predicted = svm.predict(X)
+        result |= {f"n_{part}": len(predicted), f"{part}_error": error_of(svm, predicted, y)}
+        if is_regressor(svm):
+            result[f"{part}_rmse"] = float(root_mean_squared_error(y, predicted))
+    if "test" in parts:
+        result |= on_test_rows(svm, X, y, predicted, parts["train"][1], scoring)
+    if is_classifier(svm):
+        classes = np.union1d(svm.classes_, y)
+        table = confusion_matrix(y, predicted, labels=classes)
+        result |= {"classes": classes.tolist(), "confusion": table.tolist()}
+    return result
+
+
+def _ranking_quality(svm: RankSVM, parts: Mapping[str, Rows]) -> dict[str, Any]:
+    """An error is the share of pairs that are out of order."""
+    result: dict[str, Any] = {}
+    for part, (X, y, groups) in parts.items():
+        scores, (queries, names) = svm.predict(X), pd.factorize(groups)
+        accuracy = pairwise_accuracy(y, scores, queries)
+        result |= {f"n_{part}": len(y), f"n_{part}_queries": len(names)}
+        result[f"{part}_error"] = or_null(1 - accuracy)
+    if result.get("test_error") is None:
+        return result
+    return result | of_ranking(y, scores, queries, accuracy)

@@ -1,0 +1,74 @@
+"""Checks on a user's kernel, or on a matrix of its values."""
+
+import math
+import warnings
+
+import numpy as np
+
+from jaxsvm import kernels
+from jaxsvm.gram.operator import kernel_values
+from jaxsvm.kernels import Precomputed
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.rows.matrix import Table, is_scipy_sparse, tidy
+
+# Rows on which a kernel is checked for Mercer's condition.
+MERCER_SAMPLE = 256
+
+
+def symmetric(K: np.ndarray) -> np.ndarray:
+    """The part of a user's matrix that the SVM's objective depends on."""
+    if np.array_equal(K, K.T):
+        return K
+    mean = 0.5 * (K + K.T)
+    # More than float32's rounding.
+    if np.abs(K - mean).max() > 1e-4 * np.abs(mean).max():
+        warnings.warn("The kernel matrix is not symmetric; (K + Kᵀ) / 2 is used.", stacklevel=2)
+    return mean
+
+
+def is_definite(kernel: Kernel, X: Table, n_rows: int) -> bool:
+    """Whether Mercer's condition holds, as far as a sample of the first `n_rows` rows shows."""
+    if _always_definite(kernel):
+        return True
+    sample = np.linspace(0, n_rows - 1, MERCER_SAMPLE).astype(int)
+    if isinstance(kernel, Precomputed):
+        K = X[np.ix_(sample, sample)]
+    else:
+        K = kernel_values(kernel, X[sample], X[sample])
+    largest = np.abs(K).max()
+    # In float32, whose tolerance forgives a matrix that was computed in it.
+    return not 0 < largest < math.inf or bool(
+        kernels.is_positive_semidefinite(Precomputed(), (K / largest).astype(np.float32))
+    )
+
+
+def check_mercer(kernel: Kernel, X: Table, n_rows: int, solver: str) -> None:
+    """Warn of an indefinite kernel, or refuse it for a solver that needs a convex problem."""
+    if is_definite(kernel, X, n_rows):
+        return
+    cause = "The kernel is not positive semidefinite on this data"
+    if solver in ("newton", "osqp"):
+        raise ValueError(f"{cause}, which solver={solver!r} needs. Use solver='smo'.")
+    warnings.warn(
+        f"{cause}, so the fit is one of several KKT points and may be poor. "
+        "An RBF kernel has no such trouble.",
+        stacklevel=2,
+    )
+
+
+def _always_definite(kernel: Kernel) -> bool:
+    if type(kernel) is kernels.Polynomial:
+        return bool(np.asarray(kernel.coef0) >= 0)
+    return type(kernel) in (kernels.Linear, kernels.RBF, kernels.Exponential, kernels.Laplacian)
+
+
+def refuse_serial_numbers(K: Table) -> None:
+    """A LIBSVM model does not say how wide K is, so a data file's extra column would pass."""
+    is_from_file = is_scipy_sparse(K)
+    first, values = tidy(K[:, [0]], dense=True).ravel(), np.asarray(K.data if is_from_file else K)
+    counts_rows = len(first) > 2 - is_from_file and (first == np.arange(len(first)) + 1).all()
+    if counts_rows or (is_from_file and not (first % 1).any() and (values % 1).any()):
+        raise ValueError(
+            "The first column of X looks like the serial numbers at index 0 of a LIBSVM file. "
+            "Give the kernel values alone, as X[:, 1:].toarray()."
+        )

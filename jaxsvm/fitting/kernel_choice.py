@@ -1,0 +1,71 @@
+"""From scikit-learn's way of naming a kernel to a kernel object."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeGuard
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxsvm import kernels
+from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
+from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.rows.moments import Moments
+
+# gamma=0 is allowed, and this gives the same kernel values.
+LEAST_GAMMA = 1e-200
+
+Gamma = float | np.ndarray
+# From two whole sets of rows, of any type, to their kernel matrix.
+KernelFunction = Callable[[Any, Any], ArrayLike]
+KernelArgument = str | Kernel | KernelFunction
+
+
+def is_function(kernel: object) -> TypeGuard[KernelFunction]:
+    return callable(kernel) and not isinstance(kernel, Kernel)
+
+
+def is_precomputed(kernel: object) -> bool:
+    return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
+
+
+def gamma_value(name: str, gamma: str | Gamma, width: int, moments: Callable[[], Moments]) -> Gamma:
+    """LIBSVM's γ, or one for each feature."""
+    if np.ndim(gamma):
+        gammas = np.array(gamma, float)
+        if name not in WITH_WIDTHS or gammas.shape != (width,) or not (gammas >= 0).all():
+            raise ValueError(
+                f"A gamma for each feature needs a kernel among {WITH_WIDTHS}, and {width} numbers "
+                f"that are not negative. Got kernel={name!r} and gamma={gamma}."
+            )
+        return gammas
+    if gamma == "auto":
+        return 1 / width
+    if not isinstance(gamma, str):
+        return float(gamma)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, variance = map(float, moments())
+    if not math.isfinite(variance):
+        raise ValueError("The variance of X overflows. Scale the features.")
+    is_constant = math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean)
+    if is_constant:
+        return 1.0
+    # γ times a typical distance is about 1, in whichever norm the kernel takes.
+    of_square = 1 / (width * variance)
+    of_norms = {"exponential": of_square**0.5, "laplacian": (of_square / width) ** 0.5}
+    return of_norms.get(name, of_square)
+
+
+def named_kernel(name: str, gamma: Gamma, degree: int, coef0: float) -> Kernel:
+    gamma = np.maximum(gamma, LEAST_GAMMA) if np.ndim(gamma) else max(float(gamma), LEAST_GAMMA)
+    named, values = KERNELS[name], {"degree": int(degree), "gamma": gamma, "coef0": float(coef0)}
+    values["gamma"] = (0.5 / gamma) ** 0.5 if named.has_sigma else gamma
+    return getattr(kernels, named.class_name)(*(values[key] for key in named.arguments))
+
+
+def arguments_of(kernel: Kernel) -> dict[str, Any] | None:
+    """The name and the estimators' arguments that give this kernel, if it has a name."""
+    for name, named in KERNELS.items():
+        if type(kernel) is getattr(kernels, named.class_name):
+            return {"kernel": name} | {key: getattr(kernel, key) for key in named.arguments}
+    return None

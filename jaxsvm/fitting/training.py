@@ -1,0 +1,49 @@
+"""The caller's rows, as the core takes them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsvm.kernels import Precomputed
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.rows.matrix import Table, gathered
+from jaxsvm.rows.sampling import assign_folds, fingerprints
+from jaxsvm.runtime import sizes
+
+
+class Training(NamedTuple):
+    """The rows of positive weight, then rows of weight zero that bring them to a common size."""
+
+    kernel: Kernel
+    X: Table
+    y: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray  # the caller's index of each row that is not padding
+
+    @staticmethod
+    def of(kernel: Kernel, X: Table, y: np.ndarray, weights: np.ndarray) -> "Training":
+        rows = np.flatnonzero(weights > 0)
+        is_matrix = isinstance(kernel, Precomputed)
+        # Padding a large kernel matrix would cost more memory than a compilation is worth.
+        padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else sizes.padded(rows)
+        if not np.array_equal(padded, np.arange(len(y))):
+            X = X[np.ix_(padded, padded)] if is_matrix else gathered(X, padded)
+        is_real = np.arange(len(padded)) < len(rows)
+        return Training(kernel, X, y[padded], np.where(is_real, weights[padded], 0), rows)
+
+
+def folds_by_content(
+    kernel: Kernel,
+    X: Table,
+    strata: np.ndarray,
+    weights: np.ndarray,
+    seed: int,
+    n_folds: int,
+    least: int = 2,
+) -> np.ndarray:
+    """`assign_folds`, with copies of a row in one fold, whatever the rows' order."""
+    if isinstance(kernel, Precomputed):
+        keys = (X * weights[None]).sum(axis=1)
+    else:
+        keys = fingerprints(X, np.random.default_rng(seed).uniform(1, 2))
+    return assign_folds(keys, strata, weights > 0, n_folds, least)

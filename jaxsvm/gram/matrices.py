@@ -1,0 +1,208 @@
+"""The Gram matrix K, behind the one interface through which solvers see it."""
+
+import abc
+import dataclasses
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxsvm import native
+from jaxsvm.gram import host_tiles
+from jaxsvm.gram.host_tiles import HostMatrix
+from jaxsvm.gram.operator import KernelMatrix
+from jaxsvm.gram.scan_tiles import ScannedMatrix, is_dense_linear
+from jaxsvm.kernels.base import Kernel, Prepared
+from jaxsvm.kernels.standard import Precomputed
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import (
+    Matrix,
+    centre_of,
+    dense,
+    has_many_sparse_columns,
+    shared_copy,
+    take,
+)
+from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.runtime.records import Record, static
+
+
+class Gram(Record, abc.ABC):
+    """A symmetric matrix, read in pieces."""
+
+    diagonal: Array
+
+    @abc.abstractmethod
+    def tile(self, indices: Array) -> Array:
+        """K[indices][:, indices]."""
+
+    def stored_part(self, indices: Array) -> "StoredGram":
+        """The Gram matrix of some of the rows, held whole."""
+        return StoredGram(pick(self.diagonal, indices), self.tile(indices))
+
+    @abc.abstractmethod
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        """K @ coef, right at least on the mask `rows`, for a coef that is 0 off `columns`."""
+
+    def quick_product(self, coef: Array, rows: Array) -> Array:
+        """`product`, at a cost that follows coef's non-zeros. No derivative."""
+        return self.product(coef, rows, coef != 0)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a kernel value costs so much that no tile should be larger than it must be."""
+        return False
+
+    def single_precision(self) -> "Gram | None":
+        """A faster, rounded view of the same matrix, where there is one."""
+        return None
+
+    def until(self, deadline: Deadline) -> "Gram":
+        """The same matrix, whose long products raise `OutOfTimeError` once time is up."""
+        return self
+
+    def features(self) -> Array | None:
+        """A narrow Φ with K = ΦΦᵀ, where there is one."""
+        return None
+
+
+class KernelGram(Gram):
+    """Computed from the data, a tile at a time."""
+
+    kernel: Kernel
+    rows: Prepared
+    mesh: Mesh | None = static(default=None)  # shares out the rows of a product
+
+    deadline: Deadline | None = static(default=None)
+
+    @property
+    def on_host(self) -> HostMatrix:
+        return HostMatrix(self.kernel, self.rows, self.rows, self.deadline)
+
+    def operator(self, vector: Array) -> KernelMatrix:
+        """For a product with this vector. Only XLA can share one over a mesh."""
+        if namespace(self.diagonal, vector) is np and self.mesh is None:
+            return self.on_host
+        return ScannedMatrix(self.kernel, self.rows, self.rows, self.mesh)
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return (self.on_host if namespace(self.diagonal) is np else self.operator(rows)).block(
+            rows, columns
+        )
+
+    def until(self, deadline: Deadline) -> "KernelGram":
+        return self if deadline.max_time is None else dataclasses.replace(self, deadline=deadline)
+
+    def tile(self, indices: Array) -> Array:
+        return self.block(indices, indices)
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        return self.operator(coef).times(coef.astype(self.diagonal.dtype), columns, rows)
+
+    def quick_product(self, coef: Array, rows: Array) -> Array:
+        return self.operator(coef).times(coef.astype(self.diagonal.dtype), coef != 0, rows, True)
+
+    def take(self, indices: Array) -> "KernelGram":
+        rows = take(self.rows, indices)
+        return dataclasses.replace(self, diagonal=self.diagonal[indices], rows=rows)
+
+    @property
+    def is_costly(self) -> bool:
+        return has_many_sparse_columns(self.rows)
+
+    def single_precision(self) -> Gram | None:
+        if self.diagonal.dtype == jnp.float32 or self.features() is not None:
+            return None
+        rounded = jax.tree.map(_rounded, self)
+        # A user's kernel may hold float64 constants, and then has no float32 form.
+        return rounded if jax.eval_shape(_first_tile, rounded).dtype == jnp.float32 else None
+
+    def features(self) -> Array | None:
+        if not is_dense_linear(self.kernel, self.rows):
+            return None
+        n_rows, n_features = self.rows.values.shape
+        return self.rows.values if n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2) else None
+
+
+class StoredGram(Gram):
+    """Held whole in memory."""
+
+    matrix: Array
+
+    def tile(self, indices: Array) -> Array:
+        return pick(self.matrix, (indices[:, None], indices[None, :]))
+
+    def row(self, index: Array) -> Array:
+        return pick(self.matrix, index)
+
+    def quick_product(self, coef: Array, rows: Array) -> Array:
+        backend = backends.current()
+        if isinstance(coef, jax.Array):
+            if not backend.xla.is_native:
+                return _matrix_product(self.matrix, coef)
+            return native.on_cpu(native.product, _matrix_product, self.matrix, coef)
+        if not coef.any():
+            return coef
+        product = native.product if backend.host.is_native else _matrix_product
+        return np.asarray(product(self.matrix, coef))
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        return self.matrix @ coef
+
+
+class OneOfSeveral(Gram):
+    """A stored matrix in a stack, which `vmap` can leave unbatched."""
+
+    matrices: Array
+    which: Array
+
+    def tile(self, indices: Array) -> Array:
+        return pick(self.matrices, (self.which, indices[:, None], indices[None, :]))
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        return pick(self.matrices, self.which) @ coef
+
+
+def _rounded(leaf: Array) -> Array:
+    if leaf.dtype.kind != "f":
+        return leaf
+    return leaf.astype(np.float32) if isinstance(leaf, jax.Array) else shared_copy(leaf, np.float32)
+
+
+def _first_tile(gram: Gram) -> Array:
+    return gram.tile(jnp.zeros(1, jnp.int32))
+
+
+_matrix_product, _all_values = compiled()(jnp.matmul), compiled()(host_tiles.between)
+
+
+def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None) -> Gram:
+    """For a kernel and rows that are `in_one_library`."""
+    if isinstance(kernel, Precomputed):
+        return StoredGram(dense(X).diagonal(), dense(X))
+    if namespace(X) is np:
+        (prepared,) = host_tiles.prepare(kernel, centre_of(X), X)
+    else:
+        prepared = _prepared_in_xla(kernel, X)
+    return KernelGram(prepared.diagonal, prepared.kernel, prepared.rows, mesh)
+
+
+@compiled()
+def _prepared_in_xla(kernel: Kernel, X: Matrix) -> host_tiles.PreparedRows:
+    return host_tiles.prepare_whole(kernel, X, centre_of(X), keeps_given=True)
+
+
+def stored(gram: Gram, needed: Array | None = None) -> StoredGram:
+    """The same matrix, held whole. Past the last `needed` row it may hold anything."""
+    if not isinstance(gram, KernelGram):
+        return cast(StoredGram, gram)  # or a batch of them
+    if isinstance(gram.diagonal, jax.Array):
+        return StoredGram(gram.diagonal, _all_values(gram.kernel, gram.rows, gram.rows))
+    size = len(gram.diagonal)
+    count = size if needed is None else int(np.flatnonzero(needed).max(initial=0)) + 1
+    return StoredGram(gram.diagonal, gram.on_host.square(np.arange(count), size))

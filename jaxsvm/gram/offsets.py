@@ -1,0 +1,38 @@
+"""A linear kernel's rows, moved to the origin.
+
+Where the coefficients sum to 0, which is in every formulation but one class, moving the rows by c
+changes only the bias, by ⟨w, c⟩. Left in place, an offset would take the inner products' digits.
+"""
+
+import numpy as np
+
+from jaxsvm.kernels import Kernel, Linear
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, dense, offset_of
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.compiling import compiled_unless_numpy
+
+
+def is_movable(kernel: Kernel, X: Matrix) -> bool:
+    return type(kernel) is Linear and not isinstance(X, SparseRows)
+
+
+def without_offset(kernel: Kernel, X: Matrix) -> Matrix:
+    return _moved(dense(X)) if is_movable(kernel, X) else X
+
+
+@compiled_unless_numpy
+def _moved(X: Array) -> Array:
+    offset = offset_of(X)
+    return X if isinstance(X, np.ndarray) and not offset.any() else X - offset[None]
+
+
+@compiled_unless_numpy
+def bias_shares(coef: Array, X: Array) -> Array:
+    """Each coefficient's share of ⟨w, c⟩, which a fit `without_offset` has too much in its bias."""
+    xp, offset = namespace(X), offset_of(X)
+    if xp is np and not offset.any():
+        return xp.zeros_like(coef)
+    along_offset = xp.einsum("ij,j->i", X - offset[None], offset)
+    return coef * xp.broadcast_to(along_offset, coef.shape)

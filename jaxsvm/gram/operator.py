@@ -1,0 +1,59 @@
+"""K(X, Z) as an operator. All kernel work is a block, a product or a product's slope.
+
+There are two schedulers, which have the same methods. For NumPy's arrays the host walks tiles of a
+few fixed shapes, so nothing is compiled for a number of rows. For JAX's, XLA walks them.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsvm.gram import host_tiles, scan_tiles
+from jaxsvm.gram.host_tiles import HostMatrix
+from jaxsvm.gram.scan_tiles import ScannedMatrix
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.kernels.standard import Linear, Precomputed
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense
+from jaxsvm.rows.points import like_sparse
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.arrays import in_numpy, namespace
+
+KernelMatrix = HostMatrix | ScannedMatrix
+
+
+def kernel_matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> KernelMatrix:
+    centre = centre_of(Z)
+    if namespace(X, Z) is np:
+        (kernel, rows, _), (_, columns, _) = host_tiles.prepare(kernel, centre, X, Z)
+        return HostMatrix(kernel, rows, columns)
+    kernel = kernel.astype(X.dtype)
+    return ScannedMatrix(kernel, kernel.prepare(X, centre), kernel.prepare(Z, centre))
+
+
+@np.errstate(all="ignore")
+def kernel_values(kernel: Kernel, X: Table, Z: Table) -> np.ndarray:
+    """K(X, Z) of a caller's known rows, held whole."""
+    kernel.check(np.shape(Z)[1])
+    columns = as_matrix(Z, "Z")
+    K = kernel_matrix(*in_numpy((kernel, as_matrix(X, "X", like=columns), columns)))
+    return np.asarray(K.block(np.arange(X.shape[0]), np.arange(Z.shape[0])))
+
+
+def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
+    """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
+    if isinstance(kernel, Precomputed):
+        return dense(X) @ coef
+    xp = namespace(X, Z)
+    if type(kernel) is Linear and isinstance(X, SparseRows) and xp is jnp:
+        return X.inner_times(like_sparse(Z), jnp.where(support, coef, 0))
+    return kernel_matrix(kernel, X, Z).times(coef, support, xp.ones(X.shape[0], bool))
+
+
+def kernel_slope(kernel: Kernel, X: Matrix, rows: Array, left: Array, right: Array) -> Kernel:
+    """The gradient in the kernel's parameters of Σ left · K right, over tasks × splits × rows.
+
+    Each task's K is the Gram matrix of its `rows` of X. Its splits take the same tiles, so that
+    each kernel value is differentiated once.
+    """
+    scheduler = host_tiles if namespace(left) is np else scan_tiles
+    return scheduler.slope(kernel, X, rows, left, right)

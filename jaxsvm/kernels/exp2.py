@@ -1,0 +1,52 @@
+"""2ᵗ for t ≤ 0, the costliest step of a narrow RBF tile.
+
+XLA's `exp` must also handle overflow and divides, so a tile takes half as long again with it.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+from numpy.polynomial import Chebyshev, Polynomial
+
+# Of the polynomial, by the bits of a float: enough for an error of one in the last place.
+DEGREES = {32: 6, 64: 11}
+
+
+@functools.cache
+def _coefficients(degree: int) -> list[float]:
+    """Of 2ᶠ on [−½, ½], highest first. The last is exactly 1."""
+
+    def beyond_the_tangent(f: np.ndarray) -> Any:
+        # (2ᶠ − 1 − f ln 2) / f², as a series since the quotient would lose digits.
+        return sum(math.log(2) ** k / math.factorial(k) * f ** (k - 2) for k in range(20, 1, -1))
+
+    fit = Chebyshev.interpolate(beyond_the_tangent, degree - 2, domain=(-0.5, 0.5))
+    return [*fit.convert(kind=Polynomial).coef[::-1].tolist(), math.log(2), 1.0]
+
+
+@jax.custom_jvp
+def exp2(t: ArrayLike) -> Array:
+    """2ᵗ, where a t above 0 is taken for rounding and gives 1."""
+    info = jnp.finfo((t := jnp.asarray(t)).dtype)
+    bias = info.maxexp - 1
+    t = jnp.clip(t, -bias, 0)
+    whole = lax.round(t, lax.RoundingMethod.TO_NEAREST_EVEN)
+    highest, *others = _coefficients(DEGREES[info.bits])
+    rest, fraction = t - whole, jnp.asarray(highest, t.dtype)
+    for coefficient in others:
+        fraction = fraction * rest + coefficient
+    # Adding 2^nmant leaves a whole number in the last bits, from where it moves to the exponent.
+    bits = lax.bitcast_convert_type(whole + (bias + 2.0**info.nmant), f"int{info.bits}")
+    return fraction * lax.bitcast_convert_type(bits << info.nmant, t.dtype)
+
+
+@exp2.defjvp
+def _slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = exp2(*primals)
+    return value, value * (math.log(2) * tangents[0])

@@ -1,0 +1,219 @@
+"""The record of a fitted estimator. Prediction, model files, LIBSVM's format and ONNX all read it.
+
+Its arrays are NumPy's and SciPy's, so that they stay in float64. Predict with float64 enabled.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils.validation import _num_samples
+
+from jaxsvm.gram.offsets import without_offset
+from jaxsvm.gram.operator import kernel_expansion
+from jaxsvm.kernels import Precomputed
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.models.model import Model, OutlierDetector
+from jaxsvm.models.multiclass import MulticlassModel
+from jaxsvm.models.pairs import pair_of_each
+from jaxsvm.models.prediction import Predictor, finite, in_tiles, on_padded
+from jaxsvm.models.votes import Votes
+from jaxsvm.native import Array
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, take, tidy, widened
+from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.solvers.report import Report
+
+# Up to so many calls for a few rows each are quicker than one that prepares the support vectors.
+SMALL_CALLS = 4
+
+
+class MatrixFunction(NamedTuple):
+    """A user's function from two sets of rows, of any type, to their kernel matrix."""
+
+    function: Callable[[Any, Any], ArrayLike]
+    training_rows: object
+
+    def __call__(self, rows: object) -> np.ndarray:
+        K, shape = (
+            self.function(rows, self.training_rows),
+            (_num_samples(rows), _num_samples(self.training_rows)),
+        )
+        K = np.asarray(tidy(K, dense=True), np.float64)
+        if K.shape != shape:
+            raise ValueError(f"The kernel function must return shape {shape}, got {K.shape}.")
+        if not np.isfinite(K).all():
+            raise ValueError("The kernel function returned NaN or infinity.")
+        return K
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fitted:
+    """A score for each row of `coef`: Σⱼ coef[j] k(vectors[j], x) + bias.
+
+    A linear model from the primal has no `vectors`, and its `coef` weighs the features themselves.
+    """
+
+    kernel: Kernel
+    vectors: "Table | None"
+    coef: Table
+    bias: np.ndarray | float
+
+    def normals(self) -> Table:
+        """Of a linear kernel's hyperplanes."""
+        return self.coef if self.vectors is None else self.coef @ self.vectors
+
+    def scores(self, X: Table) -> np.ndarray:
+        """Rows × scores."""
+        if self.vectors is None:
+            return tidy(X @ self.coef.T, dense=True) + self.bias
+        Z = as_matrix(self.vectors, "landmarks_")
+        data = in_numpy((self.kernel, as_matrix(X, "X", like=Z), Z))
+        with np.errstate(all="ignore"):
+            sums = [kernel_expansion(*data, coef, coef != 0) for coef in self.coef]
+        return finite(np.stack(sums, axis=1)) + self.bias
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FittedSVM(Fitted):
+    """An exact fit, over its support vectors.
+
+    A classifier has a score for each pair of classes, positive for the first, and LIBSVM's layout
+    of `coef`, with its support vectors class by class.
+    """
+
+    vectors: Table  # empty for a precomputed kernel
+    bias: np.ndarray
+    support: np.ndarray  # their indices among the training rows
+    counts: np.ndarray  # in each class
+    training_shape: tuple[int, ...]
+    coef_unit: Array
+    reports: Report  # of each pair, for a classifier
+    votes: Votes | None = None
+    finds_outliers: bool = False
+    function: MatrixFunction | None = None
+
+    def __post_init__(self) -> None:
+        # A record whose parts do not agree fails here, and not at its first prediction.
+        _ = self.model
+
+    @property
+    def sign(self) -> int:
+        """What turns its scores into scikit-learn's, which are positive for the second of two."""
+        return -1 if self.votes is not None and len(self.counts) == 2 else 1
+
+    @property
+    def report(self) -> Report:
+        return self.reports if self.votes is None else self.reports.worst()
+
+    @functools.cached_property
+    def model(self) -> Model | MulticlassModel:
+        """The pytree in NumPy, padded so that models of about one size share compiled code."""
+        count = len(self.support)
+        if isinstance(self.kernel, Precomputed):
+            # A column for each of the caller's rows, since that is what prediction is given.
+            places, size = self.support, self.training_shape[0]
+            X: Matrix = np.empty((0, size))
+        else:
+            places, size = np.arange(count), sizes.bucket(count)
+            blank = sparse.csr_array((size, self.vectors.shape[1])) if not count else None
+            with jax.enable_x64(True):
+                X = as_matrix(
+                    self.vectors[sizes.padded(places)] if count else blank, "support_vectors_"
+                )
+        coef, labels = np.zeros((len(self.coef), size)), np.zeros(size, np.int32)
+        coef[:, places], labels[places] = self.coef, self.labels
+        if self.votes is not None:
+            return MulticlassModel(
+                self.kernel, X, coef, self.bias, self.coef_unit, labels, self.reports
+            )
+        kind = OutlierDetector if self.finds_outliers else Model
+        return kind(self.kernel, X, coef[0], self.bias[0], self.coef_unit, self.reports)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The number of each support vector's class."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def unpadded_model(self) -> Model | MulticlassModel:
+        """In JAX's arrays, and in its current precision."""
+        model = self.model
+        if not isinstance(self.kernel, Precomputed):
+            rows = np.arange(max(len(self.support), 1))
+            per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
+            model = dataclasses.replace(model, X=take(model.X, rows), **per_row)
+        return jax.tree.map(jnp.asarray, model)
+
+    def normals(self) -> Table:
+        vectors, coef = self.vectors, self.coef
+        if len(self.support) and not self.finds_outliers and not sparse.issparse(vectors):
+            vectors = without_offset(self.kernel, vectors)
+        pairs = pair_of_each(self.labels, len(coef) + 1)
+        where = (pairs.ravel(), np.tile(np.arange(coef.shape[1]), len(coef)))
+        normals = sparse.csr_array((coef.ravel(), where), (len(self.bias), coef.shape[1])) @ vectors
+        return type(vectors)(normals) if sparse.issparse(normals) else normals
+
+    def with_threshold(self, threshold: float) -> "FittedSVM":
+        """Of two classes, with its boundary at this uncalibrated score. Probabilities stay."""
+        votes = self.votes
+        if votes is not None and votes.is_calibrated:
+            B = votes.B - votes.A * threshold
+            votes = votes._replace(B=B, costs=np.exp([0.5 * B[0], -0.5 * B[0]]))
+        return dataclasses.replace(self, bias=self.bias + threshold, votes=votes)
+
+    def as_wide_as(self, X: Table) -> tuple["FittedSVM", Table]:
+        """A LIBSVM file does not say how wide its data is, so either side may lack zero columns."""
+        width = self.model.X.shape[1]
+        if X.shape[1] <= width:
+            # Missing kernel values are not zeros, and the model refuses them.
+            is_whole = X.shape[1] == width or isinstance(self.kernel, Precomputed)
+            return self, X if is_whole else widened(X, width)
+        vectors, shape = widened(self.vectors, X.shape[1]), (X.shape[1], X.shape[1])
+        return dataclasses.replace(self, vectors=vectors, training_shape=shape), X
+
+    @functools.cached_property
+    def _predictors(self) -> dict[object, Predictor]:
+        return {}
+
+    @property
+    def predictor(self) -> Predictor:
+        """For the default device. Calls that overlap may both make one, which does no harm."""
+        key = (jax.default_device.value, backends.imposed())
+        return self._predictors.setdefault(key, Predictor(self.model))
+
+    def scores(self, X: Table, then: Callable[[np.ndarray], Array] | None = None) -> np.ndarray:
+        """Or what `then` makes of them, a tile at a time."""
+
+        def of_tile(rows: Table, _: np.ndarray) -> np.ndarray:
+            rows = rows if self.function is None else self.function(rows)
+            model = self.predictor.model_for(rows)
+            if isinstance(model, MulticlassModel):
+                # A bound method is a pytree, and making one would be a fifth of one row's time.
+                scores = np.asarray(MulticlassModel.decision_function(model, rows, "ovo"))
+            else:
+                scores = np.asarray(model.decision_function(rows))[:, None]
+            return finite(scores) if then is None else on_padded(then, finite(scores))
+
+        return in_tiles(self.model, X, of_tile)
+
+    def classify(self, X: Table, votes: Votes, break_ties: bool) -> np.ndarray:
+        exact = partial(self.scores, then=partial(votes.predictions, break_ties=break_ties))
+        is_plain = break_ties and self.function is None and not votes.is_calibrated
+        rough = self.predictor.in_float32 if is_plain and self.predictor.is_many(X) else None
+        if rough is None:
+            return exact(X)
+        # Only the rows that float32 leaves undecided need float64.
+        scores = in_tiles(self.model, X, lambda rows, _: rough.sure_scores(rows))
+        classes = votes.classes[1 * (scores > 0)]
+        undecided, few = np.flatnonzero(scores == 0), sizes.FEWEST_PREDICTED
+        step = few if len(undecided) <= SMALL_CALLS * few else len(undecided)
+        for part in (undecided[start : start + step] for start in range(0, len(undecided), step)):
+            classes[part] = exact(X[part])
+        return classes

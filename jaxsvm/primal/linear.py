@@ -1,0 +1,80 @@
+"""The primal problem of a linear model, with LIBLINEAR's losses and penalties."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jaxsvm.native import Array
+from jaxsvm.primal import newton
+from jaxsvm.primal.derivative import Solved
+from jaxsvm.primal.features import ROWS_PER_LANDMARK, Features
+from jaxsvm.primal.landmarks import Landmarks
+from jaxsvm.primal.terms import L1, L2, TubeLoss
+from jaxsvm.problem.inputs import one_of
+from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.compiling import compiled_unless_numpy
+from jaxsvm.solvers.settings import Settings, StoppingRule
+
+CLASS_LOSSES = ("squared_hinge", "hinge")
+REGRESSION_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
+# A sample gives the start if the rows are this many times more, and takes so many Newton steps.
+LEAST_THINNING, SAMPLE_STEPS = 4, 4
+
+
+def tube_loss(name: str, y: Array, prices: Array, epsilon: Array) -> TubeLoss:
+    xp, is_squared = namespace((y, prices)), name.startswith("squared")
+    if name in CLASS_LOSSES:
+        sides = (xp.minimum(y, 0), xp.maximum(y, 0))
+        return TubeLoss(y, prices, epsilon, *sides, np.ones((), y.dtype), is_squared)
+    # The targets' geometric mean, which a far one hardly moves.
+    counts, logs = prices * (y != 0), xp.log(xp.where(y != 0, abs(y), 1))
+    unit = xp.exp((counts * logs).sum() / xp.where(counts.any(), counts.sum(), 1))
+    ones = xp.ones_like(y)
+    return TubeLoss(y, prices, epsilon, -ones, ones, unit, is_squared)
+
+
+def solve_primal(
+    features: Features,
+    loss: newton.Loss,
+    penalty: str,
+    rule: StoppingRule,
+    settings: Settings,
+    start: newton.Start | None = None,
+) -> Solved:
+    """In the library of `features`. The first result is the penalty's term."""
+    one_of("penalty", penalty, ("l2", "l1"))
+    if penalty == "l1" and not (isinstance(loss, TubeLoss) and loss.is_squared):
+        raise ValueError("penalty='l1' is not supported unless the loss is a squared one.")
+    regulariser = _l1(features, loss) if isinstance(loss, TubeLoss) and penalty == "l1" else L2()
+    problem = newton.PrimalProblem(features, loss, regulariser)
+    start = start or _first(problem, rule, settings)
+    return regulariser, *newton.solve(problem, start, rule, settings)
+
+
+def _first(problem: newton.PrimalProblem, rule: StoppingRule, settings: Settings) -> newton.Start:
+    """Zero, or where a pass is costly, some steps from there on a sample of the rows."""
+    features, loss, regulariser = problem
+    shape = (features.width, *np.shape(getattr(loss, "y", ()))[1:])
+    zero = newton.Start(np.zeros(shape, features.dtype))
+    if not (
+        namespace(problem) is np
+        and isinstance(features.X, Landmarks)
+        and isinstance(loss, TubeLoss)
+    ):
+        return zero
+    if (step := len(loss.y) // (ROWS_PER_LANDMARK * features.width)) < LEAST_THINNING:
+        return zero
+    rows = np.arange(0, len(loss.y), step)
+    some = jax.tree.map(lambda leaf: leaf[rows] if np.ndim(leaf) else leaf, loss)
+    # At the whole problem's total price, a sample would overfit.
+    some = dataclasses.replace(some, prices=some.prices * step**0.5)
+    sample = newton.PrimalProblem(features._replace(X=features.X[rows]), some, regulariser)
+    brief = rule._replace(max_iter=np.array(SAMPLE_STEPS, np.int32))
+    return newton.Start(newton.solve(sample, zero, brief, settings.quiet())[0].w)
+
+
+@compiled_unless_numpy
+def _l1(features: Features, loss: TubeLoss) -> L1:
+    squares = features.gram_diagonal(loss.prices) / loss.prices.sum()
+    return L1(loss.unit * namespace(squares).where(squares > 0, squares, 1) ** -0.5)

@@ -1,0 +1,46 @@
+"""From an exact model that was tuned on a sample to one on landmarks, for all the rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxsvm.rows.sampling import Shuffle
+from jaxsvm.selection.metrics import Metric, best_threshold
+from jaxsvm.selection.search import FIRST_SAMPLE, GROWTH
+
+# As many as a search's second stage takes.
+SAMPLE = FIRST_SAMPLE * GROWTH
+
+
+def sample_to_tune_on(strata: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+    usable = np.flatnonzero(weights > 0)
+    return usable[Shuffle.of(strata[usable], seed).first(SAMPLE)]
+
+
+def squared_loss_arguments(
+    exact: Mapping[str, Any], y: np.ndarray, loss: float, is_squared: bool
+) -> dict[str, Any]:
+    """The squared loss is much the quicker. At this C it pulls as hard on a typical slack.
+
+    `exact` are the tuned model's arguments, and `loss` is its validation loss.
+    """
+    if "epsilon" not in exact:
+        return {"C": exact["C"] / 2, "class_weight": exact["class_weight"]}
+    slack = max(loss ** (0.5 if is_squared else 1), exact["epsilon"])
+    slack = min(slack, y.std() or 1.0)  # the loss is infinite if time ran out
+    return {
+        "C": exact["C"] / (2 * slack),
+        "epsilon": exact["epsilon"],
+        "loss": "squared_epsilon_insensitive",
+    }
+
+
+def threshold_for(
+    metric: Metric, scores: np.ndarray, y: np.ndarray, weights: np.ndarray, positive: int
+) -> float | None:
+    """The sample's own was for other scores. With many rows, the training scores will do."""
+    if metric.of_threshold is None:
+        return None
+    sign = 2 * positive - 1
+    return sign * best_threshold(metric.of_threshold, sign * scores, y == positive, weights)

@@ -1,0 +1,1 @@
+"""Fitted estimators as plain data, for model files and for pickles."""

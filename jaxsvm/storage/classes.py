@@ -1,0 +1,53 @@
+"""The only classes that a file ever builds, by the names under which they are stored.
+
+A name never changes. If its class moves, only its place here does. Each is imported when needed.
+"""
+
+import functools
+import importlib
+from typing import Any
+
+
+def _at(module: str, names: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), module)
+
+
+# Built from their arguments and their fitted attributes.
+ESTIMATORS = {
+    **_at("jaxsvm", "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR NystromSVC NystromSVR"),
+    **_at("jaxsvm", "RankSVM TunedSVC TunedSVR TunedRankSVM SweepCV TableEncoder"),
+    **_at("sklearn.pipeline", "Pipeline"),
+    **_at(
+        "sklearn.preprocessing", "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer"
+    ),
+}
+# Built by calling the class with its fields.
+RECORDS = {
+    **_at("jaxsvm.kernels", "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed"),
+    **_at("jaxsvm.kernels", "Sum Product Scaled"),
+    **_at("jaxsvm.solvers.report", "Report Name"),
+    **_at("jaxsvm.models.fitted", "FittedSVM MatrixFunction"),
+    **_at("jaxsvm.models.votes", "Votes"),
+    **_at("jaxsvm.preprocessing.schema", "TableSchema"),
+    **_at("jaxsvm.preprocessing.matrix", "MatrixSchema"),
+    **_at("jaxsvm.preprocessing.kinds", "Number Date Duration Category Text"),
+    **_at("jaxsvm.io.dataset", "FileSchema"),
+    **_at("jaxsvm.io.labels", "Label"),
+    **_at("jaxsvm.io", "FileModel"),
+    **_at("jaxsvm.storage.migration", "Preprocessor Categories Gap Cycle Words"),
+    **_at("sklearn.model_selection", "KFold StratifiedKFold GroupKFold StratifiedGroupKFold"),
+    **_at("sklearn.model_selection", "ShuffleSplit StratifiedShuffleSplit GroupShuffleSplit"),
+    **_at("sklearn.model_selection", "LeaveOneOut LeavePOut LeaveOneGroupOut LeavePGroupsOut"),
+    **_at("sklearn.model_selection", "TimeSeriesSplit PredefinedSplit"),
+}
+
+
+@functools.cache
+def class_named(name: str) -> Any:
+    return getattr(importlib.import_module((ESTIMATORS | RECORDS)[name]), name)
+
+
+def is_among(classes: dict[str, str], value: object) -> bool:
+    """A subclass is not, and nor is another class of the same name."""
+    name = type(value).__name__
+    return name in classes and type(value) is class_named(name)

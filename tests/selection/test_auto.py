@@ -1,0 +1,204 @@
+"""The choice of a kernel, and of a metric to aim at."""
+
+import warnings
+
+import numpy as np
+import pytest
+import sklearn.svm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, f1_score, get_scorer, pairwise
+from sklearn.model_selection import (
+    KFold,
+    LeaveOneOut,
+    PredefinedSplit,
+    cross_val_predict,
+    cross_val_score,
+)
+
+import jaxsvm
+from jaxsvm import SVC, TunedSVC, TunedSVR, kernels
+from jaxsvm.selection.metrics import Confusion, best_threshold
+from tests.problems import ROWS, classes, curve
+from tests.selection.test_search import TEST, X, Y
+
+FOLDS = KFold(5, shuffle=True, random_state=0)
+
+
+def rare(n, seed=0, spread=1.3):
+    """An eighth of the rows are of class 1."""
+    rows, y = classes(n=n * 7 // 4, seed=seed, spread=spread)
+    kept = (y == 0) | (np.arange(len(y)) % 14 == 1)
+    return rows[kept], y[kept]
+
+
+@pytest.mark.parametrize("name", ["laplacian", "exponential"])
+def test_the_rough_kernels_have_names(name):
+    rows, y = classes()
+    metric = "manhattan" if name == "laplacian" else "euclidean"
+    K = np.exp(-0.7 * pairwise.pairwise_distances(rows, metric=metric))
+    expected = sklearn.svm.SVC(kernel="precomputed", tol=1e-8).fit(K, y).decision_function(K)
+    found = SVC(kernel=name, gamma=0.7, tol=1e-8).fit(rows, y).decision_function(rows)
+    assert_allclose(found, expected, atol=1e-5)
+    small, large = (SVC(kernel=name).fit(c * rows, y).decision_function(c * rows) for c in (1, 64))
+    assert_allclose(small, large, atol=1e-9)
+
+
+def test_auto_gives_widths_where_they_pay(tmp_path):
+    widen = [1, 3.3, 3.3]
+    tuned = TunedSVC("auto").fit(X * widen, Y)
+    (chosen,) = [candidate for candidate in tuned.candidates_ if candidate["chosen"]]
+    assert (chosen["kernel"], chosen["per_feature"]) == (tuned.best_params_["kernel"], True)
+    assert chosen["loss"] == tuned.best_loss_ == min(c["loss"] for c in tuned.candidates_)
+    assert tuned.feature_importances_.argmax() == 0
+    assert tuned.score(TEST[0] * widen, TEST[1]) > 0.9
+    # The hopeless linear kernel gets no step.
+    assert [c["points"] for c in tuned.candidates_ if c["kernel"] == "linear"] == [3]
+    jaxsvm.save(tuned, tmp_path / "model")
+    loaded = jaxsvm.load(tmp_path / "model")
+    assert loaded.candidates_ == tuned.candidates_
+    assert_array_equal(loaded.decision_function(X), tuned.decision_function(X))
+
+
+def test_auto_prefers_a_plane_that_fits():
+    rows, noise = curve()[0], np.random.default_rng(1).normal(size=ROWS)
+    tuned = TunedSVR("auto").fit(rows, rows @ [1, -2, 0.5] + 0.3 * noise)
+    assert tuned.best_params_["kernel"] == "linear"
+    assert_allclose(tuned.coef_[0], [1, -2, 0.5], atol=0.1)
+    assert_array_equal(tuned.support_vectors_, rows[tuned.support_])
+    assert not hasattr(TunedSVR(), "coef_")
+
+
+def test_auto_takes_many_classes_and_wide_sparse_rows():
+    assert TunedSVC("auto", max_steps=1).fit(*classes(3)).best_score_ > 0.6
+    rows = sparse.hstack([sparse.csr_array(classes()[0]), sparse.eye_array(ROWS, 3000)]).tocsr()
+    tuned = TunedSVC("auto", max_steps=1).fit(rows, classes()[1])
+    assert tuned.best_score_ > 0.75
+    assert not any(candidate["per_feature"] for candidate in tuned.candidates_)
+
+
+def test_a_kernel_object_stays_one():
+    tuned = TunedSVC(kernels.Laplacian(1.0), max_steps=1).fit(X, Y)
+    assert isinstance(tuned.best_params_["kernel"], kernels.Laplacian)
+    assert isinstance(tuned.best_estimator_.kernel, kernels.Laplacian)
+
+
+@pytest.mark.parametrize(
+    "scoring", ["accuracy", "balanced_accuracy", "roc_auc", "average_precision", "f1", "f1_macro"]
+)
+def test_best_score_is_the_metric_of_libsvms_held_out_scores(scoring):
+    # The folds' first rows are of both classes.
+    rows, y = (np.roll(part, -1, axis=0) for part in rare(ROWS, spread=0.9))
+    tuned = TunedSVC(scoring=scoring, cv=FOLDS, tol=1e-7).fit(rows, y)
+    params = {name: value for name, value in tuned.best_params_.items() if name != "threshold"}
+    peer = sklearn.svm.SVC(**params | {"tol": 1e-8})
+    scores = cross_val_predict(peer, rows, y, cv=FOLDS, method="decision_function")
+    scorer, is_ranking = get_scorer(scoring), scoring in ("roc_auc", "average_precision")
+    output = scores if is_ranking else 1 * (scores > tuned.threshold_)
+    assert_allclose(tuned.best_score_, scorer._score_func(y, output, **scorer._kwargs), atol=2e-3)
+    expected = peer.fit(rows, y).decision_function(rows) - tuned.threshold_
+    assert_allclose(tuned.decision_function(rows), expected, atol=1e-3)
+    assert_array_equal(tuned.predict(rows), tuned.decision_function(rows) > 0)
+
+
+@pytest.mark.parametrize("scoring", [None, "r2", "neg_mean_absolute_error"])
+def test_best_score_of_a_regression(scoring):
+    rows, y = curve()
+    tuned = TunedSVR(scoring=scoring, cv=FOLDS, tol=1e-7, max_steps=2).fit(rows, y)
+    peer = sklearn.svm.SVR(**tuned.best_params_ | {"tol": 1e-8})
+    found = cross_val_predict(peer, rows, y, cv=FOLDS)
+    scorer = get_scorer(scoring or "r2")
+    assert_allclose(tuned.best_score_, scorer._sign * scorer._score_func(y, found), rtol=1e-4)
+
+
+def test_best_score_of_three_classes():
+    rows, y = classes(3)
+    tuned = TunedSVC(scoring="f1_macro", cv=FOLDS, max_steps=2).fit(rows, y)
+    weights = dict(enumerate(ROWS / (3 * np.bincount(y))))
+    peer = sklearn.svm.SVC(class_weight=weights, break_ties=True)
+    peer.set_params(C=tuned.best_params_["C"], gamma=tuned.best_params_["gamma"])
+    expected = f1_score(y, cross_val_predict(peer, rows, y, cv=FOLDS), average="macro")
+    assert_allclose(tuned.best_score_, expected)
+    assert tuned.threshold_ is None
+
+
+def test_leave_one_out_of_three_classes_is_scored_in_ten_parts():
+    rows, y = classes(3, n=40)
+    tuned = TunedSVC(cv=LeaveOneOut(), max_steps=0).fit(rows, y)
+    C, gamma = (tuned.best_params_[name] for name in ("C", "gamma"))
+    peer = sklearn.svm.SVC(C=C, gamma=gamma, break_ties=True)
+    tenths = PredefinedSplit(np.arange(40) % 10)
+    assert_allclose(tuned.best_score_, np.mean(cross_val_predict(peer, rows, y, cv=tenths) == y))
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_log_loss_brings_probabilities(k):
+    (rows, y), new = classes(k, spread=1.5), classes(k, seed=1)[0]
+    tuned = TunedSVC("linear", scoring="neg_log_loss", cv=FOLDS, max_steps=2).fit(rows, y)
+    # Logistic regression is the true model of these clouds.
+    ideal = cross_val_score(LogisticRegression(), rows, y, cv=FOLDS, scoring="neg_log_loss")
+    assert_allclose(tuned.best_score_, ideal.mean(), atol=0.04)
+    assert_array_equal(tuned.predict(new), tuned.predict_proba(new).argmax(axis=1))
+
+
+def test_a_rare_class_warns_and_the_remedy_works():
+    (rows, y), (new, truth) = rare(ROWS, seed=2, spread=2.4), rare(2000, seed=1, spread=2.4)
+    with pytest.warns(UserWarning, match="no better than a constant.*scoring="):
+        plain = TunedSVC().fit(rows, y)
+    tuned = TunedSVC(scoring="f1").fit(rows, y)
+    assert f1_score(truth, tuned.predict(new)) > f1_score(truth, plain.predict(new)) + 0.1
+    assert len({record["class_ratio"] for record in tuned.history_}) > 1
+
+
+def test_a_threshold_leaves_the_probabilities_and_ignores_the_names():
+    rows, y = rare(ROWS)
+    tuner = TunedSVC(scoring="f1", tol=1e-8)
+    plain, calibrated = (clone(tuner).set_params(probability=p).fit(rows, y) for p in (False, True))
+    assert_array_equal(calibrated.predict(rows), plain.predict(rows))
+    unmoved = clone(calibrated.best_estimator_).set_params(threshold=None).fit(rows, y)
+    assert_allclose(calibrated.predict_proba(rows), unmoved.predict_proba(rows), atol=1e-9)
+    names = np.array(["good", "bad"])
+    assert_array_equal(tuner.fit(rows, names[y]).predict(rows), names[plain.predict(rows)])
+
+
+def test_tuning_never_changes_the_warning_filters():
+    """They are the whole process's, and a change on one thread can outlast it."""
+    seen = []
+
+    def accuracy(*arguments, **keywords):
+        seen.append(list(warnings.filters))
+        return accuracy_score(*arguments, **keywords)
+
+    class Spy(TunedSVC):
+        _metrics = {"accuracy": TunedSVC._metrics["accuracy"]._replace(function=accuracy)}  # noqa: RUF012
+
+    TunedSVC(max_steps=0).fit(X, Y)  # its imports may add filters
+    Spy(max_steps=0).fit(X, Y)
+    assert seen == [warnings.filters] * len(seen) != []
+
+
+def test_the_best_threshold_of_two_normal_classes():
+    """With means 0 and 2 and odds of 1 to 4, accuracy is best at 1 + ln(4) / 2."""
+    is_positive = np.arange(20_000) % 5 == 0
+    scores = np.random.default_rng(0).normal(size=20_000) + 2 * is_positive
+    found = [
+        best_threshold(metric, scores, is_positive, np.ones(20_000))
+        for metric in (Confusion.accuracy, Confusion.balanced_accuracy)
+    ]
+    assert_allclose(found, [1 + np.log(4) / 2, 1], atol=0.08)
+
+
+@pytest.mark.parametrize(
+    ("tuner", "message"),
+    [
+        (TunedSVC(scoring="roc_auc"), "needs two classes"),
+        (TunedSVC(scoring="r2"), "balanced_accuracy"),
+        (TunedSVC(scoring="f1_macro", loss="brier"), "only one of"),
+        (TunedSVC("linear", per_feature=True), "per_feature=True needs"),
+    ],
+)
+def test_what_cannot_be_aimed_at(tuner, message):
+    with pytest.raises(ValueError, match=message):
+        tuner.fit(*classes(3))

@@ -1,0 +1,196 @@
+"""Derivatives against central differences."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxsvm
+from jaxsvm import kernels
+from jaxsvm.runtime import backends, sizes
+from tests.problems import ROWS, central_differences, classes, curve, signs
+
+pytestmark = pytest.mark.usefixtures("x64")
+X, Y = signs()
+NEW, NEW_Y = signs(seed=1)
+TIGHT = {"tol": 1e-10}
+
+
+def loss_of(model):
+    return jax.nn.softplus(-NEW_Y * model.decision_function(NEW)).mean()
+
+
+def assert_gradient(function, point):
+    expected = central_differences(function, point)
+    assert np.abs(expected).max() > 1e-6
+    assert_allclose(jax.grad(function)(np.array(point)), expected, rtol=1e-3, atol=1e-8)
+
+
+def rbf_loss(point, X=X, y=Y, **options):
+    return loss_of(jaxsvm.fit_svc(kernels.RBF(point[0]), X, y, point[1], **TIGHT | options))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("solver", ["smo", "newton", "osqp"])
+def test_width_and_C(solver, loss):
+    assert_gradient(lambda point: rbf_loss(point, solver=solver, loss=loss), [1.3, 2.0])
+
+
+def test_jit_vmap_and_forward_mode():
+    points = np.array([[1.3, 2.0], [0.7, 30.0], [1.3, -1.0]])
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(rbf_loss)))(points)
+    expected = [central_differences(rbf_loss, point) for point in points[:2]]
+    assert_allclose(gradients[:2], expected, rtol=1e-3)
+    assert_allclose(values[:2], [rbf_loss(point) for point in points[:2]], rtol=1e-8)
+    assert np.isnan([values[2], *gradients[2]]).all(), "a traced C ≤ 0 gave a plausible result"
+    _, slope = jax.jvp(rbf_loss, (points[0],), (np.array([1.0, -2.0]),))
+    assert_allclose(slope, expected[0] @ [1, -2], rtol=1e-3)
+
+
+def test_rows_and_weights():
+    generator = np.random.default_rng(0)
+    along_X, along_weights = generator.normal(size=X.shape), generator.normal(size=ROWS)
+
+    def loss(steps):
+        weights = 1 + steps[1] * along_weights
+        return rbf_loss([1.3, 2.0], X + steps[0] * along_X, sample_weight=weights)
+
+    assert_gradient(loss, [0.0, 0.0])
+
+
+def test_duplicate_rows():
+    twice = np.arange(ROWS) % (ROWS // 2)
+    assert_gradient(lambda point: rbf_loss(point, X[twice], Y[twice], solver="newton"), [1.3, 2.0])
+
+    # Moving one of two copies is a true kink.
+    def moved(steps):
+        return rbf_loss(
+            [1.3, 2.0], X[twice] + steps[0] * X, Y[twice], sample_weight=1 + steps[1] * Y
+        )
+
+    assert np.isfinite(jax.grad(moved)(np.zeros(2))).all()
+
+
+def test_no_free_support_vector():
+    alpha = jaxsvm.fit_svc(kernels.RBF(1.3), X, Y, 1e-3).alpha
+    assert (alpha == 1e-3).all()
+    assert_gradient(rbf_loss, [1.3, 1e-3])
+
+
+def test_linear_kernel_on_more_free_rows_than_features():
+    lattice = np.round(X)
+
+    def fit(C):
+        return jaxsvm.fit_svc(kernels.Linear(), lattice, Y, C, solver="newton", **TIGHT)
+
+    alpha = fit(0.011).alpha
+    assert ((alpha > 0) & (alpha < 0.011)).sum() > X.shape[1] + 1
+    assert_gradient(lambda C: loss_of(fit(C)), 0.011)
+
+
+@pytest.mark.parametrize(
+    "kernel_of",
+    [
+        lambda p: kernels.Exponential(p[0] * p[1]),
+        lambda p: p[0] * kernels.Polynomial(2, 0.3, p[1]) + kernels.RBF(jnp.array([p[0], p[1], 1])),
+    ],
+    ids=["exponential", "composite"],
+)
+def test_kernel_leaves(kernel_of):
+    assert_gradient(lambda p: loss_of(jaxsvm.fit_svc(kernel_of(p), X, Y, **TIGHT)), [1.3, 0.8])
+
+
+ROWS_TO_REGRESS, TARGETS = curve(ROWS // 2)
+FITS = {
+    "nu_svc": lambda k, a: jaxsvm.fit_nu_svc(k, X, Y, a + 0.3, **TIGHT),
+    "svr": lambda k, a: jaxsvm.fit_svr(k, ROWS_TO_REGRESS, TARGETS, 9 * a, a, **TIGHT),
+    "nu_svr": lambda k, a: jaxsvm.fit_nu_svr(k, ROWS_TO_REGRESS, TARGETS, 9 * a, a, **TIGHT),
+    "one_class": lambda k, a: jaxsvm.fit_one_class(k, X, a, **TIGHT),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_nu_and_epsilon(name):
+    assert_gradient(lambda p: loss_of(FITS[name](kernels.RBF(p[0]), p[1])), [1.3, 0.21])
+
+
+@pytest.mark.parametrize(
+    ("name", "most_factorised"), [("nu_svc", 0), ("nu_svc", 128), ("svr", 128)]
+)
+def test_conjugate_gradients_take_over_from_the_largest_block(name, most_factorised, monkeypatch):
+    monkeypatch.setattr(sizes, "MOST_FACTORISED", most_factorised)
+
+    def fit(p):
+        return FITS[name](kernels.RBF(p[0]), p[1])
+
+    point = np.array([0.6, 0.21])
+    alpha = fit(point).alpha
+    assert ((alpha > 0) & (alpha < alpha.max())).sum() > 8
+    expected = central_differences(lambda p: loss_of(fit(p)), point)
+    host, xla = (dataclasses.replace(e, stored_rows=0, blocks=(8,)) for e in backends.current()[:2])
+    with backends.impose(backends.current()._replace(host=host, xla=xla)):
+        assert_allclose(jax.grad(lambda p: loss_of(fit(p)))(point), expected, rtol=1e-3)
+
+
+def test_more_rows_than_are_stored():
+    rows, y = signs(n=2400)
+    expected = central_differences(lambda point: rbf_loss(point, rows, y), [1.3, 2.0])
+    slope = jax.jit(jax.grad(lambda point: rbf_loss(point, rows, y)))
+    assert_allclose(slope(np.array([1.3, 2.0])), expected, rtol=1e-3)
+
+
+def test_an_eager_gradient_whose_fit_takes_newton_blocks_of_a_matrix_in_tiles():
+    rows, y = signs(n=700)
+    options = {"solver": "newton", "cache_size": 0.1}
+    assert_gradient(lambda point: rbf_loss(point, rows, y, **options), [1.3, 2.0])
+
+
+def test_the_jax_solvers_give_the_same_gradient():
+    with backends.impose(backends.CPU):
+        assert_gradient(lambda point: rbf_loss(point, solver="newton"), [1.3, 2.0])
+
+
+def test_multiclass():
+    rows, y = classes(3)
+
+    def loss(point):
+        model = jaxsvm.fit_multiclass(
+            kernels.RBF(point[0]), rows, y, point[1], solver="smo", **TIGHT
+        )
+        return jnp.sin(model.decision_function(NEW, "ovo")).mean()
+
+    assert_gradient(loss, [1.3, 2.0])
+
+
+def test_an_unconverged_fit_has_no_plausible_gradient():
+    assert np.isnan(jax.grad(lambda point: rbf_loss(point, max_iter=5))(np.array([1.3, 2.0]))).all()
+
+
+def test_second_derivative():
+    def slope(C):
+        return jax.grad(lambda C: rbf_loss([1.3, C]))(C)
+
+    assert_allclose(jax.jacfwd(slope)(2.0), central_differences(slope, 2.0), rtol=1e-3)
+
+
+def test_margins_are_continuous_where_votes_jump():
+    (rows, y), (new, _) = classes(3), classes(3, seed=1)
+
+    def model_at(sigma):
+        return jaxsvm.fit_multiclass(kernels.RBF(sigma), rows, y, **TIGHT)
+
+    def margins(sigma):
+        return model_at(sigma).decision_function(new, "margin")
+
+    a, b, c = np.asarray(model_at(1.0).decision_function(new, "ovo")).T
+    assert_allclose(margins(1.0), np.minimum([a, -a, -b], [b, c, -c]).T, atol=1e-12)
+    # The derivative accounts for the whole change, also over a step that changes some votes.
+    steps = np.linspace(1, 1.2, 33)
+    slopes = [jax.jvp(margins, (sigma,), (1.0,))[1] for sigma in steps]
+    change = margins(1.2) - margins(1.0)
+    assert np.abs(np.trapezoid(slopes, steps, axis=0) - change).sum() < 0.03 * np.abs(change).sum()
+    votes = [model_at(sigma).decision_function(new).round() for sigma in (1.0, 1.2)]
+    assert (votes[0] != votes[1]).any()
