@@ -125,10 +125,11 @@ def to_dataset(
     like: FileSchema | None,
     decimal: str | None = ".",
     declared: Mapping[str, Column] = {},
+    separator: str | None = None,
 ) -> Dataset:
     """The frame's columns are positions, and its index is named "line" or "row", for messages.
 
-    `decimal` is the file's mark. `declared` has the columns that its header describes.
+    `decimal` and `separator` are the file's. `declared` has the columns whose kind is known.
     """
 
     def cells(position: int) -> Cells:
@@ -149,7 +150,7 @@ def to_dataset(
         label = None if roles.label is None else Label.infer(cells(roles.label), choices, remarks)
         query = None if roles.query is None else roles.names[roles.query]
         schema = FileSchema(
-            list(features), columns, False, roles.names, label, query, roles.has_header, None
+            list(features), columns, False, roles.names, label, query, roles.has_header, separator
         )
         remarks.notes += [f"The label is {quote(label.column.name)}."] if label else []
         remarks.notes += [f"The queries are {quote(query)}."] if query else []

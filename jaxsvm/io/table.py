@@ -39,18 +39,15 @@ def _read_first(lines: Lines, options: Options) -> Dataset:
     numbers = _plain(layout, roles, set(roles.features) - roles.categorical, decimal or ".")
     frame = _without_empty_rows(_parse(rows, layout, range(layout.width), decimal or ".", numbers))
     _refuse_total(frame[0], [])
-    dataset = to_dataset(frame, roles, options, None, decimal)
-    assert isinstance(dataset.schema, FileSchema)
-    # The columns that pandas parsed arrived as floats, which show no mark.
-    parsed = {roles.names[at]: has_fractions(frame[at].to_numpy()) for at in numbers}
-    columns = [
-        replace(column, decimal=decimal or ("." if is_shown else None), is_settled=is_shown)
-        if isinstance(column, Number) and (is_shown := parsed.get(column.name)) is not None
-        else column
-        for column in dataset.schema.columns
-    ]
-    schema = replace(dataset.schema, columns=columns, separator=layout.separator)
-    dataset = replace(dataset, schema=schema)
+    # The columns that pandas parsed are floats, in which only a fraction shows the mark.
+    parsed = {}
+    for position in numbers:
+        name, values = roles.names[position], frame[position].to_numpy()
+        if values.dtype.kind == "f":
+            is_shown = has_fractions(values)
+            mark = decimal or ("." if is_shown else None)
+            parsed[name] = Number(name, decimal=mark, is_settled=is_shown)
+    dataset = to_dataset(frame, roles, options, None, decimal, parsed, layout.separator)
     return _with_remarks(dataset, lines, layout, () if decimal else _doubts(layout))
 
 

@@ -186,6 +186,16 @@ def test_a_word_far_down_a_number_column_is_found(read):
         read("a,y\n" + "1,0\n" * 300_000 + "oops,1\n")
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"), [("-", np.nan), ("None", np.nan), ('"1,234.5"', 1234.5)]
+)
+def test_a_number_that_pandas_cannot_parse_may_lie_far_down(read, cell, value):
+    data = read("a,y\n" + "1.5,0.5\n2,1\n" * 200 + f'{cell},"1,000.5"\n')
+    np.testing.assert_array_equal(data.features["a"][-2:], [2, value])
+    assert data.labels[-2:].tolist() == [1, 1000.5]
+    assert data.schema.columns[0].decimal == "."
+
+
 def test_warnings(read):
     body = "".join(f"{i},{i % 3}.5,{'pq'[i % 2]}\n" for i in range(30))
     assert (
