@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import helper, numpy_helper
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from jaxsvm import __version__
+
+# Numbers and arrays become constants of the graph.
+Operand: TypeAlias = "Value | ArrayLike"
 
 # What onnxruntime has read since version 1.17.
 IR_VERSION, OPERATOR_SETS = 9, {"": 20, "ai.onnx.ml": 3}
@@ -15,8 +19,8 @@ IR_VERSION, OPERATOR_SETS = 9, {"": 20, "ai.onnx.ml": 3}
 MAX_BYTES = 2**31 - 2**24
 
 
-def _operator(name: str, is_reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+def _operator(name: str, is_reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
+    def apply(self: "Value", other: Operand) -> "Value":
         return self.graph.node(name, *((other, self) if is_reflected else (self, other)))
 
     return apply
@@ -62,22 +66,22 @@ class Value:
 
 class Output(NamedTuple):
     value: Value
-    dtype: Any
+    dtype: DTypeLike
     shape: tuple[int, ...]  # after the rows
 
 
 class Graph:
     def __init__(self) -> None:
-        self.inputs: list[Any] = []
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self.inputs: list[ValueInfoProto] = []
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
         self._numbers, self._bytes = itertools.count(), 0
 
     def new_name(self) -> str:
         return f"jaxsvm::{next(self._numbers)}"
 
-    def input(self, name: str, dtype: Any, width: int, meaning: str = "") -> Value:
-        shape: Any = ["rows", int(width)]
+    def input(self, name: str, dtype: DTypeLike, width: int, meaning: str = "") -> Value:
+        shape: list[str | int] = ["rows", int(width)]
         self.inputs.append(helper.make_tensor_value_info(name, _element(dtype), shape, meaning))
         return Value(self, name)
 
@@ -86,7 +90,7 @@ class Graph:
         if self._bytes + n_bytes > MAX_BYTES:
             raise ValueError("This model cannot be exported: it is over ONNX's limit of 2 GiB.")
 
-    def constant(self, values: Any) -> Value:
+    def constant(self, values: ArrayLike) -> Value:
         array = np.asarray(values)
         self.reserve(array.nbytes)
         self._bytes += array.nbytes
@@ -94,14 +98,13 @@ class Graph:
         self.constants.append(numpy_helper.from_array(array, name := self.new_name()))
         return Value(self, name)
 
-    def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+    def node(self, operator: str, *inputs: Operand, **attributes: Any) -> Value:
         names = [(v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
-        self.nodes.append(
-            helper.make_node(operator, names, [name := self.new_name()], **attributes)
-        )
+        name = self.new_name()
+        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return Value(self, name)
 
-    def scan(self, step: Callable[..., Value], items: Any, state: Value | None = None) -> Value:
+    def scan(self, step: Callable[..., Value], items: Operand, state: Value | None = None) -> Value:
         """`step(item)` of each item, stacked; or the last of `state = step(state, item)`."""
         given = [items] if state is None else [state, items]
         arguments, outer = [Value(self, self.new_name()) for _ in given], self.nodes
@@ -131,7 +134,7 @@ class Graph:
         ).SerializeToString()
 
 
-def _element(dtype: Any) -> int:
+def _element(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(
         np.dtype(object if np.dtype(dtype).kind == "U" else dtype)
     )

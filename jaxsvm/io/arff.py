@@ -6,7 +6,7 @@ SciPy's parser drops surplus cells in silence, and reads no strings, sparse rows
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -17,6 +17,9 @@ from jaxsvm.io.lines import Lines
 from jaxsvm.preprocessing.date import Date
 from jaxsvm.preprocessing.number import is_number
 from jaxsvm.preprocessing.remarks import counted, quote
+
+# A name, and either a type or the list of nominal values.
+_Attribute: TypeAlias = tuple[str, str | list[str | None]]
 
 # Sparse rows are filled with their zeros, and this many cells take about 2 GiB on the way.
 MAX_FILLED_CELLS = 50_000_000
@@ -75,7 +78,7 @@ def _date_pattern(declared: str) -> str:
     return re.sub(r"'([^']*)'|([A-Za-z])\2*", field, declared)
 
 
-def _parse(lines: Lines) -> tuple[list[tuple[str, Any]], list[str], pd.DataFrame]:
+def _parse(lines: Lines) -> tuple[list[_Attribute], list[str], pd.DataFrame]:
     """The attributes' names and types, any date format of each, and the rows by line number."""
     from sklearn.externals import _arff
 
@@ -92,7 +95,7 @@ def _parse(lines: Lines) -> tuple[list[tuple[str, Any]], list[str], pd.DataFrame
                 formats.append(kind[4:].strip() if kind.lower().startswith("date") else "")
             yield _declaration(line) if line.startswith("@") else line
 
-    attributes: list[tuple[str, Any]] = []
+    attributes: list[_Attribute] = []
     rows, filled = {}, 0
     try:
         content = _arff.load(numbered_lines(), return_type=_arff.DENSE_GEN)

@@ -4,7 +4,7 @@ import io
 import struct
 import zlib
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,12 @@ from jaxsvm.io.compression import check_archive, check_stream, check_unpacked_si
 from jaxsvm.io.dataset import Dataset, FileSchema, Options, Schema
 from jaxsvm.io.labels import as_labels
 from jaxsvm.io.layout import check_width
-from jaxsvm.io.libsvm_data import MAX_INDEX, sparse_dataset
+from jaxsvm.io.libsvm_data import MAX_INDEX
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
 from jaxsvm.preprocessing.matrix import MatrixSchema
 from jaxsvm.preprocessing.remarks import listing, quote
+
+Array: TypeAlias = np.ndarray | sparse.spmatrix | sparse.sparray
 
 # In a .mat file: the header's size, and the type of an element that is compressed.
 MAT_HEADER_BYTES, MAT_COMPRESSED = 128, 15
@@ -30,7 +32,7 @@ FEATURE_NAMES = ("x", "data", "features")
 LABEL_NAMES = ("y", "label", "labels", "target")
 
 
-def load_mat(content: bytes) -> dict[str, Any]:
+def load_mat(content: bytes) -> dict[str, Array]:
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("MATLAB's v7.3 format is not supported; save it with -v7")
     with reading(".mat"):
@@ -45,7 +47,8 @@ def _measure_mat(content: memoryview) -> None:
     start, elements = MAT_HEADER_BYTES, []
     while order and start + 8 <= len(content):
         kind, size = struct.unpack_from(f"{order}2I", content, start)
-        elements += [content[start + 8 : start + 8 + size]] * (kind == MAT_COMPRESSED)
+        if kind == MAT_COMPRESSED:
+            elements.append(content[start + 8 : start + 8 + size])
         start += 8 + size
     tags = (zlib.decompressobj().decompress(part[:PACKED_CHUNK_BYTES], 8) for part in elements)
     check_unpacked_size(sum(struct.unpack(f"{order}2I", tag)[1] for tag in tags))
@@ -58,7 +61,7 @@ def _measure_mat(content: memoryview) -> None:
             check_stream(unpacked, packed)
 
 
-def _uncell(array: Any) -> Any:
+def _uncell(array: Array) -> Array:
     """A cell array whose cells each hold text, one number or nothing, as a plain array."""
     if not isinstance(array, np.ndarray) or array.dtype != object:
         return array
@@ -70,7 +73,7 @@ def _uncell(array: Any) -> Any:
     return np.array(values, str if has_text else float).reshape(array.shape)
 
 
-def load_npz(content: bytes) -> dict[str, Any]:
+def load_npz(content: bytes) -> dict[str, Array]:
     with reading(".npz"), np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
         assert archive.zip is not None
         check_archive(archive.zip)
@@ -79,16 +82,17 @@ def load_npz(content: bytes) -> dict[str, Any]:
         return {name: np.asarray(archive[name]) for name in archive}
 
 
-def read_arrays(arrays: dict[str, Any], options: Options, like: Schema | None) -> Dataset:
+def read_arrays(arrays: dict[str, Array], options: Options, like: Schema | None) -> Dataset:
     others = {name: array for name, array in arrays.items() if array.dtype.kind not in "biufUS"}
     arrays = {name: array for name, array in arrays.items() if name not in others}
+    y: np.ndarray | None
     if "classA" in arrays and "classB" in arrays:
         X, y = _stack_classes(arrays["classA"], arrays["classB"])
         note = "Read 'classA' as class 1 and 'classB' as class -1."
     else:
         X, y, note = _find_arrays(arrays, options.label)
         if y is None and options.label is None and like is None:
-            _refuse_unread_labels(others, X)
+            _refuse_unread_labels(others, X.shape[0])
         if options.label in arrays:
             options = replace(options, label=None)
     if 0 in X.shape:
@@ -99,18 +103,17 @@ def read_arrays(arrays: dict[str, Any], options: Options, like: Schema | None) -
         dataset = _from_sparse(X, y, options, None)
     else:
         dataset = _from_dense(X, y, options, like)
-    # Labels from their own array have no column that the user would recognise.
-    notes = (
-        dataset.notes[1:] if y is not None and options.label is None and not like else dataset.notes
-    )
+    notes = dataset.notes
+    if y is not None and options.label is None and not like:
+        notes = notes[1:]  # it names the labels' column, which the user would not recognise
     return replace(dataset, notes=(note, *notes))
 
 
-def _refuse_unread_labels(others: dict[str, Any], X: Any) -> None:
+def _refuse_unread_labels(others: dict[str, Array], height: int) -> None:
     """Else the last feature would be taken for the label."""
     for name, array in others.items():
         is_object = isinstance(array, MatlabOpaque)  # such as a categorical or a string array
-        if is_object or name.lower() in LABEL_NAMES or 1 < array.size == X.shape[0]:
+        if is_object or name.lower() in LABEL_NAMES or 1 < array.size == height:
             what = "a MATLAB object" if is_object else quote(name)
             raise ValueError(
                 f"{what} may hold the labels, but not as one number or word a row; save them with "
@@ -118,7 +121,7 @@ def _refuse_unread_labels(others: dict[str, Any], X: Any) -> None:
             )
 
 
-def _stack_classes(positive: Any, negative: Any) -> tuple[np.ndarray, np.ndarray]:
+def _stack_classes(positive: Array, negative: Array) -> tuple[np.ndarray, np.ndarray]:
     if not all(isinstance(array, np.ndarray) and array.ndim == 2 for array in (positive, negative)):
         raise ValueError("'classA' and 'classB' must be dense matrices")
     # Points may be rows or columns. If the shapes allow both, points outnumber dimensions.
@@ -130,7 +133,11 @@ def _stack_classes(positive: Any, negative: Any) -> tuple[np.ndarray, np.ndarray
     return np.vstack([positive, negative]), np.repeat([1, -1], [len(positive), len(negative)])
 
 
-def _find_arrays(arrays: dict[str, Any], label: str | int | None) -> tuple[Any, Any, str]:
+def _find_arrays(
+    arrays: dict[str, Array], label: str | int | None
+) -> tuple[Array, np.ndarray | None, str]:
+    """The features, any labels, and a note of the arrays that they came from."""
+
     def pick(usual: tuple[str, ...], candidates: list[str]) -> str | None:
         named = [name for name in arrays if name.lower() in usual] or candidates
         return named[0] if len(named) == 1 else None
@@ -159,32 +166,40 @@ def _find_arrays(arrays: dict[str, Any], label: str | int | None) -> tuple[Any, 
             f"{quote(y_name)} has shape {y.shape}, but {quote(x_name)} of shape {X.shape} "
             "needs one label a row"
         )
-    y = (y.toarray() if sparse.issparse(y) else y).ravel()
+    y = _dense(y).ravel()
     note = f"Read features from {quote(x_name)} and labels from {quote(y_name)}."
     return (X if X.shape[0] == len(y) else X.T), y, note
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
+def _dense(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.toarray()
+
+
+def _as_cells(array: np.ndarray) -> np.ndarray:
     """Long integers stay as they are, since they may be codes."""
     is_long = array.dtype.kind in "iu" and array.dtype.itemsize == 8
     return array.astype(str if array.dtype.kind in "US" else array.dtype.name if is_long else float)
 
 
-def _from_dense(X: Any, y: Any, options: Options, like: FileSchema | None) -> Dataset:
+def _from_dense(
+    X: Array, y: np.ndarray | None, options: Options, like: FileSchema | None
+) -> Dataset:
     check_width(X.shape[1])
-    values = list(_plain(X.toarray() if sparse.issparse(X) else X).T)
+    values = list(_as_cells(_dense(X)).T)
     if y is not None and options.label is not False:
         if not like:
-            values.append(_plain(y))
+            values.append(_as_cells(y))
         elif like.label:
             if len(values) != (width := len(like.file_names) - 1):
                 raise ValueError(f"found {len(values)} features, but training had {width}")
-            values.insert(like.file_names.index(like.label.column.name), _plain(y))
+            values.insert(like.file_names.index(like.label.column.name), _as_cells(y))
     frame = pd.DataFrame(dict(enumerate(values)), pd.RangeIndex(1, X.shape[0] + 1, name="row"))
     return to_dataset(frame, choose_roles(None, len(values), options, like), options, like)
 
 
-def _from_sparse(X: Any, y: Any, options: Options, like: MatrixSchema | None) -> Dataset:
+def _from_sparse(
+    X: Array, y: np.ndarray | None, options: Options, like: MatrixSchema | None
+) -> Dataset:
     if y is None and not like:
         raise ValueError("a sparse matrix needs an array of labels beside it")
     if not like and options.names_columns:
@@ -195,12 +210,15 @@ def _from_sparse(X: Any, y: Any, options: Options, like: MatrixSchema | None) ->
         raise ValueError(f"there are {X.shape[1]:,} columns and the limit is {MAX_INDEX:,}")
     if like and X.shape[1] != like.width:
         raise ValueError(f"found {X.shape[1]} features, but training had {like.width}")
-    X = sparse.coo_matrix(X, dtype=np.float64)
-    if (wrong := ~(np.abs(X.data) <= MAX_MAGNITUDE)).any():
-        raise ValueError(f"row {X.row[wrong].min() + 1}: a value is missing or {OUT_OF_RANGE}")
+    entries = sparse.coo_matrix(X, dtype=np.float64)
+    if (wrong := ~(np.abs(entries.data) <= MAX_MAGNITUDE)).any():
+        row = entries.row[wrong].min() + 1
+        raise ValueError(f"row {row}: a value is missing or {OUT_OF_RANGE}")
     if y is not None:
-        if (wrong := ~(np.abs(_plain(y)) <= MAX_MAGNITUDE)).any():
+        y = _as_cells(y)
+        if (wrong := ~(np.abs(y) <= MAX_MAGNITUDE)).any():
             raise ValueError(f"row {wrong.argmax() + 1}: the label is missing or {OUT_OF_RANGE}")
-        y = as_labels(_plain(y))
-    schema = like or MatrixSchema(first_index=1, width=int(X.shape[1]))
-    return sparse_dataset(X.shape[0], X.row, X.col + schema.first_index, X.data, y, schema)
+        y = as_labels(y)
+    features = entries.tocsr()
+    features.eliminate_zeros()
+    return Dataset(features, y, like or MatrixSchema(first_index=1, width=int(X.shape[1])))

@@ -4,7 +4,6 @@ scikit-learn's reader refuses unsorted indices and names no line in its errors.
 """
 
 import re
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -29,12 +28,6 @@ _PAIR = rf"[0-9]++:{_NUMBER}"
 _QID = r"(?i:qid):(\S++)"
 _LINE = re.compile(rf"(?:({_NUMBER})(?: |$))?+(?:{_QID}(?: |$))?+((?:{_PAIR}(?: |$))*+)")
 _PAIR_LIKE = re.compile(r"((?i:qid)|-?[0-9]+):[^:,;]*(,[0-9]*)?")
-
-
-_SERIALS = (
-    "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a feature. For "
-    "SVC(kernel='precomputed') in Python, take features[:, 1:]."
-)
 
 
 class Entries(NamedTuple):
@@ -64,18 +57,34 @@ def is_libsvm(lines: Lines) -> bool:
 
 def read_libsvm(lines: Lines, like: MatrixSchema | None) -> Dataset:
     line_numbers, labels, rows, indices, values, qids = parse_entries(lines, needs_labels=not like)
-    height, queries = len(line_numbers), None
+    height, schema = len(line_numbers), like or _infer_schema(indices)
+    columns = indices - schema.first_index
+    inside = (columns >= 0) & (columns < schema.width)
+    features = sparse.csr_matrix(
+        (values[inside], (rows[inside], columns[inside])), shape=(height, schema.width)
+    )
+    features.eliminate_zeros()
+    warnings, queries = [], None
+    if (ignored := indices[~inside & (values != 0)]).size:
+        warnings.append(
+            f"Ignored {counted(ignored.size, 'value')} at indices that the training file lacks, "
+            f"such as {ignored[0]}."
+        )
+    if not like and height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1):
+        warnings.append(
+            "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a "
+            "feature. For SVC(kernel='precomputed') in Python, take features[:, 1:]."
+        )
     if any(qids):
         queries = np.array([(qid.lstrip("0") or "0") if qid else "" for qid in qids])
-    if like:
-        return replace(sparse_dataset(height, rows, indices, values, labels, like), queries=queries)
+    return Dataset(features, labels, schema, warnings=tuple(warnings), queries=queries)
+
+
+def _infer_schema(indices: np.ndarray) -> MatrixSchema:
     if not indices.size:
         raise ValueError("no line has an index:value pair")
     first = min(int(indices.min()), 1)
-    schema = MatrixSchema(first_index=first, width=int(indices.max()) + 1 - first)
-    dataset = sparse_dataset(height, rows, indices, values, labels, schema)
-    is_numbered = height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1)
-    return replace(dataset, warnings=(_SERIALS,) * is_numbered, queries=queries)
+    return MatrixSchema(first_index=first, width=int(indices.max()) + 1 - first)
 
 
 def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
@@ -117,30 +126,6 @@ def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
     indices, values = indices[order], values[order]
     refuse(np.diff(keys[order], prepend=-1) == 0, "is repeated")
     return Entries(line_numbers, labels, rows, indices, values, queries)
-
-
-def sparse_dataset(
-    height: int,
-    rows: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
-    labels: np.ndarray | None,
-    schema: MatrixSchema,
-) -> Dataset:
-    """Put each value in the column that the schema gives its index."""
-    columns = indices - schema.first_index
-    inside = (columns >= 0) & (columns < schema.width)
-    features = sparse.csr_matrix(
-        (values[inside], (rows[inside], columns[inside])), shape=(height, schema.width)
-    )
-    features.eliminate_zeros()
-    warnings = []
-    if (ignored := indices[~inside & (values != 0)]).size:
-        warnings.append(
-            f"Ignored {counted(ignored.size, 'value')} at indices that the training file lacks, "
-            f"such as {ignored[0]}."
-        )
-    return Dataset(features, labels, schema, warnings=tuple(warnings))
 
 
 def _bad_token(tokens: list[str]) -> str:

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from jaxsvm.io.data import naming, read_lines
 from jaxsvm.io.dataset import Dataset
@@ -17,7 +17,7 @@ from jaxsvm.preprocessing.matrix import MatrixSchema
 
 def read_rows(
     path: str | os.PathLike[str],
-    svm: Any,
+    svm: BaseEstimator,
     first_index: int,
     encoding: str,
     skip_lines: Sequence[int],

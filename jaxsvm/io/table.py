@@ -6,10 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.io.parsers import TextFileReader
 
 from jaxsvm.io.columns import Roles, choose_roles, to_dataset
 from jaxsvm.io.dataset import Dataset, FileSchema, Options
@@ -187,7 +188,7 @@ def _parse(
     """The wanted columns by line number. All but `numbers` stay text."""
     source, padding = rows.source, list(range(layout.width, layout.fields))
 
-    def read(columns: list[int], **arguments: Any) -> Any:
+    def read(columns: list[int], **arguments: object) -> pd.DataFrame | TextFileReader:
         return pd.read_csv(
             source if isinstance(source, Path) else io.BytesIO(source),
             skiprows=layout.start if isinstance(source, Path) else 0,

@@ -127,9 +127,10 @@ class Quantity(Column):
 
     def onnx_features(self, numbers: "Value") -> dict[Group, "Value"]:
         gap = {Group.GAP: numbers.IsNaN().as_numbers()} if self.has_gaps else {}
-        numbers = numbers.IsNaN().Where(self.median, numbers)
+        median = self.median or 0.0
+        numbers = numbers.IsNaN().Where(median, numbers)
         if self.tail:
-            deviations = (numbers - self.median) / self.tail
+            deviations = (numbers - median) / self.tail
             numbers = deviations.Sign() * (deviations.Abs() + 1.0).Log()
         return {Group.QUANTITY: (numbers - self.offset) / self.scale, **gap}
 

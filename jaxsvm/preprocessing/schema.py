@@ -1,6 +1,6 @@
 """What training decided about a table's columns, and the features that follow from it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -118,7 +118,7 @@ class TableSchema:
 def _notes(schema: TableSchema, values: Mapping[str, Values], scale: bool) -> Iterator[str]:
     """A model keeps these, so they quote no cell."""
 
-    def named(columns: list) -> str:
+    def named(columns: Sequence[Column]) -> str:
         return listing([column.name for column in columns])
 
     used = {column.name for column in schema.columns}

@@ -1,14 +1,13 @@
 """scikit-learn's scalers."""
 
-from typing import Any
-
 import numpy as np
 from sklearn import preprocessing
+from sklearn.base import BaseEstimator
 
 from jaxsvm.onnx_graph import Value
 
 
-def scaled(X: Value, step: Any) -> Value:
+def scaled(X: Value, step: BaseEstimator) -> Value:
     """What one of scikit-learn's scalers gives."""
     kind = type(step)
     if kind is preprocessing.MinMaxScaler:
