@@ -152,11 +152,13 @@ def to_dataset(
         schema = FileSchema(
             list(features), columns, False, roles.names, label, query, roles.has_header, separator
         )
-        remarks.notes += [f"The label is {quote(label.column.name)}."] if label else []
-        remarks.notes += [f"The queries are {quote(query)}."] if query else []
+        if label:
+            remarks.notes.append(f"The label is {quote(label.column.name)}.")
+        if query:
+            remarks.notes.append(f"The queries are {quote(query)}.")
     if schema.label and roles.label is not None:
         given = cells(roles.label)
-        if not like or not all(word in MISSING for word in given.words):
+        if not like or not MISSING.issuperset(given.words):
             column = _as_given(schema.label.column, options, None)
             labels = replace(schema.label, column=column).read(given, remarks)
     if roles.query is not None:

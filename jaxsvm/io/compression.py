@@ -17,7 +17,6 @@ MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_RATIO, RATIO_FREE_BYTES = 500, 2**30
 # A larger file is measured before it is held, which takes a second pass.
 MAX_UNMEASURED_BYTES = 2**28
-CHUNK_BYTES = 2**20
 
 
 class TooLargeError(ValueError):
@@ -76,7 +75,7 @@ def read_bytes(path: Path) -> bytes:
             check_unpacked_size(len(start))
             return start
         del start
-        while file.read(CHUNK_BYTES):
+        while file.read(2**20):
             check_stream(file.tell(), packed.tell())
         size = file.tell()
         file.seek(0)

@@ -20,7 +20,6 @@ from jaxsvm.preprocessing.matrix import MatrixSchema
 from jaxsvm.preprocessing.remarks import TableError
 
 _ARRAY_LOADERS = {".mat": load_mat, ".npz": load_npz}
-_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
 
@@ -65,7 +64,7 @@ def read_data(
         OSError: the file cannot be opened.
         ValueError: its content is wrong or ambiguous. The message is one line.
     """
-    with naming(path):
+    with errors_naming(path):
         separator = _SEPARATOR_NAMES.get(separator or "", separator)
         if separator is not None and not (
             len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
@@ -81,7 +80,7 @@ def read_data(
 
 
 @contextlib.contextmanager
-def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+def errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
     """Make each error one line, which names the file."""
     try:
         yield
@@ -98,7 +97,7 @@ def _read(
         raise ValueError("--skip-lines applies only to text files and workbooks")
     if suffix in _ARRAY_LOADERS:
         return read_arrays(_ARRAY_LOADERS[suffix](read_bytes(path)), options, like)
-    if suffix in _OTHER_SPREADSHEETS:
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{suffix} files are not supported; save the sheet as .xlsx or CSV")
     if isinstance(like, MatrixSchema):
         if suffix in {*ARROW_FORMATS, *WORKBOOKS}:

@@ -89,7 +89,7 @@ def _by_position(
         has_header = is_unknown or is_named or (len(words) == first.filled > 0 and not columns)
     if has_header or (has_header is None and is_unknown and found.foreign):
         doubt = f"Line {first.line} is taken for a header; if it is data, give --no-header."
-        return replace(with_header(rows, first, separator), warnings=(doubt,) * (not has_header))
+        return replace(with_header(rows, first, separator), warnings=() if has_header else (doubt,))
     title, sample = rows[: (at := rows.index(first))], rows[at:]
     return Layout(separator, fields, width, None, title, first.line - 1, sample)
 

@@ -12,12 +12,13 @@ from jaxsvm.preprocessing.category import (
     Category,
     commonest_spellings,
     spelling_key,
+    warn_of_merging,
     word_counts,
 )
 from jaxsvm.preprocessing.cells import MISSING, Cells, text_of, tidy
 from jaxsvm.preprocessing.kinds import Choices, doubt_words
 from jaxsvm.preprocessing.number import Number
-from jaxsvm.preprocessing.remarks import Remarks, Remedy, counted, listing, quote
+from jaxsvm.preprocessing.remarks import Remarks, counted, listing, quote
 
 # Distinct values of a text label. More than this means names or free text.
 MAX_LABELS = 1_000
@@ -25,9 +26,6 @@ MAX_LABELS = 1_000
 FEWEST_ROWS, LEAST_SHARE = 3, 0.1
 # In a symbol as short as this, such as Aa or mm, letter case has a meaning.
 LONGEST_SYMBOL = 2
-
-_WHOLE = "([-+]?[0-9]{{1,100}})(?:[{}]0*)?"
-_PADDED = re.compile(r"0[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -39,29 +37,18 @@ class Label:
     def infer(cls, cells: Cells, choices: Choices, remarks: Remarks) -> "Label":
         is_text = cells.name in choices.categorical or cells.is_listed
         number = None if is_text else Number.infer(cells, choices.decimal, choices.usual_decimal)
-        if number and (cells.is_typed or len(cells.words) > MAX_LABELS):
-            return cls(number, {})
+        if number and (typed := _typed_numbers(cells, number.decimal)) is not None:
+            return cls(number, typed)
         counts = word_counts(cells, choices.exact_text)
-        if number:
-            if not (wholes := _wholes(list(counts), number)):
-                return cls(number, {})
-            keys = dict(zip(counts, map(str, wholes), strict=True))
-            typed = {keys[word]: word for word in commonest_spellings(counts, keys).values()}
-            padded = (word for word in counts if _PADDED.fullmatch(word))
-            is_code = any(
-                word == typed[keys[word]] or counts[word] >= FEWEST_ROWS for word in padded
-            )
-            if not is_code and _exactly(wholes).dtype.kind in "iu":
-                return cls(number, {key: word for key, word in typed.items() if key != word})
-        elif len(counts) > MAX_LABELS:
+        if len(counts) > MAX_LABELS:
             raise ValueError(
                 f"{quote(cells.name)} has {len(counts):,} different text values and the limit is "
                 f"{MAX_LABELS:,}; choose another with --label"
             )
-        elif not is_text:
+        if not number and not is_text:
             doubt_words(cells, remarks)
         classes = list(counts) if choices.exact_text else _classes(cells.name, counts, remarks)
-        by_count = (cells.factorised[1][code] for code in np.argsort(cells.counts, kind="stable"))
+        by_count = (cells.distinct[code] for code in np.argsort(cells.counts, kind="stable"))
         typed = {tidy(text): text.strip() for text in map(text_of, by_count)}
         column = Category(cells.name, classes, is_exact=choices.exact_text)
         return cls(column, {word: typed[word] for word in classes if typed[word] != word})
@@ -76,19 +63,34 @@ class Label:
         if isinstance(values, pd.Categorical):
             return np.array([self.typed.get(w, w) for w in values.categories], str)[values.codes]
         assert isinstance(self.column, Number)
-        if np.abs(values).max() >= 2**53 and (wholes := _wholes(cells.words, self.column)):
-            return _exactly(wholes)[cells.factorised[0]]
+        if np.abs(values).max() >= 2**53:  # a float has lost digits
+            wholes = _whole_numbers(cells.words, self.column.decimal)
+            values = values if wholes is None else wholes[cells.codes]
         return as_labels(values)
 
 
-def _wholes(words: list[str], number: Number) -> list[int] | None:
-    """None unless every word is a whole number."""
-    matches = list(map(re.compile(_WHOLE.format(number.decimal or ".")).fullmatch, words))
-    return [int(match[1]) for match in matches if match] if all(matches) else None
+def _typed_numbers(cells: Cells, decimal: str | None) -> dict[str, str] | None:
+    """`Label.typed` of numbers, or None if they are codes: padded as 01 is, or beyond 64 bits."""
+    if cells.is_typed or len(cells.words) > MAX_LABELS:
+        return {}
+    counts = word_counts(cells, is_exact=False)
+    if (wholes := _whole_numbers(list(counts), decimal)) is None:
+        return {}
+    keys = dict(zip(counts, map(str, wholes), strict=True))
+    typed = {keys[word]: word for word in commonest_spellings(counts, keys).values()}
+    padded = (word for word in counts if re.fullmatch("0[0-9]+", word))
+    is_code = any(word == typed[keys[word]] or counts[word] >= FEWEST_ROWS for word in padded)
+    if is_code or wholes.dtype.kind == "f":
+        return None
+    return {key: word for key, word in typed.items() if key != word}
 
 
-def _exactly(wholes: list[int]) -> np.ndarray:
-    """In 64 bits, with or without a sign, or else as floats."""
+def _whole_numbers(words: list[str], decimal: str | None = None) -> np.ndarray | None:
+    """In 64 bits, with or without a sign, or else as floats. None unless every word is one."""
+    whole = re.compile(f"([-+]?[0-9]{{1,100}})(?:[{decimal or '.'}]0*)?")
+    wholes = [int(match[1]) for match in map(whole.fullmatch, words) if match]
+    if not wholes or len(wholes) < len(words):
+        return None
     kinds = (np.iinfo(np.int64), np.iinfo(np.uint64))
     fitting = (kind.dtype for kind in kinds if kind.min <= min(wholes) and max(wholes) <= kind.max)
     return np.array(wholes, next(fitting, float))
@@ -106,8 +108,8 @@ def as_labels(numbers: np.ndarray) -> np.ndarray:
 def labels_of(texts: list[str]) -> np.ndarray:
     """Of numbers as Python writes them. A long whole number keeps every digit."""
     numbers = np.array(texts, float)
-    wholes = np.abs(numbers).max() >= 2**53 and _wholes(texts, Number(""))
-    return as_labels(_exactly(wholes) if wholes else numbers)
+    wholes = _whole_numbers(texts) if np.abs(numbers).max() >= 2**53 else None
+    return as_labels(numbers if wholes is None else wholes)
 
 
 def _classes(name: str, counts: Counter[str], remarks: Remarks) -> list[str]:
@@ -132,16 +134,14 @@ def _classes(name: str, counts: Counter[str], remarks: Remarks) -> list[str]:
         others = listing([chosen[word] for word in apart])
         problem = f"In {quote(name)}, {listing(apart)} and {others} are different classes"
         remarks.warn(f"{problem}; if they are not, spell them in one way")
-    if merged := [word for word in counts if word not in commonest and word not in apart]:
-        into = listing([chosen[word] for word in merged])
-        remarks.warn(f"In {quote(name)}, {listing(merged)} counted as {into}", Remedy.EXACT_TEXT)
+    warn_of_merging(name, chosen | {word: word for word in apart}, remarks)
     return [*sorted(commonest), *apart]
 
 
 def read_queries(cells: Cells, is_exact: bool) -> np.ndarray:
     """Each row's query as a whole number, or else as text, which is empty where it is missing."""
-    if (wholes := _wholes(cells.words, Number(cells.name))) and cells.factorised[0].min() >= 0:
-        return _exactly(wholes)[cells.factorised[0]]
+    if (wholes := _whole_numbers(cells.words)) is not None and cells.codes.min() >= 0:
+        return wholes[cells.codes]
     keys = [
         "" if word in MISSING else word if is_exact else spelling_key(word) for word in cells.words
     ]

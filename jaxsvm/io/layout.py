@@ -19,7 +19,6 @@ from jaxsvm.preprocessing.remarks import quote
 WHITESPACE = " "
 # In order of preference: a comma or a space is the likeliest to be part of a value.
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
-COMMENT_MARKS = ("#", "```")
 
 # Room for a long preamble, while the cost of a very wide file stays bounded.
 SAMPLE_ROWS = 300
@@ -52,7 +51,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return self.cells[0].startswith(COMMENT_MARKS) and self.cells[0] not in MISSING
+        return self.cells[0].startswith(("#", "```")) and self.cells[0] not in MISSING
 
 
 @dataclass(frozen=True)

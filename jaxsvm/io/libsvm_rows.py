@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from jaxsvm.io.data import naming, read_lines
+from jaxsvm.io.data import errors_naming, read_lines
 from jaxsvm.io.dataset import Dataset
 from jaxsvm.io.libsvm_data import Entries, parse_entries
 from jaxsvm.preprocessing.matrix import MatrixSchema
@@ -23,7 +23,7 @@ def read_rows(
     skip_lines: Sequence[int],
 ) -> Dataset:
     """`first_index` is the index of the model's first column."""
-    with naming(path):
+    with errors_naming(path):
         lines = read_lines(Path(path), encoding, skip_lines)
         if b":" not in lines.content and re.search(rb"[,;|]|\S[ \t]+\S", lines.content):
             raise ValueError("a LIBSVM model names no columns, so it takes only a LIBSVM data file")

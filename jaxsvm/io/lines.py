@@ -14,9 +14,6 @@ SCAN_BYTES = 2**18
 # Lines without a value cost time and memory, and a small compressed file can hold billions.
 MAX_EMPTY_LINES = 2_000_000
 
-_FILLER = b' \t\r\n,;|#%"'
-_LONE_RETURN = re.compile(rb"\r(?!\n)")
-
 
 class Lines:
     """UTF-8 text, decoded a line at a time: a million strings cost more than parsing them."""
@@ -67,7 +64,7 @@ class Lines:
 def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None) -> Lines:
     """Decode a file. Skipped lines are emptied, so that the others keep their numbers."""
     content = _to_utf8(raw, encoding).removeprefix(codecs.BOM_UTF8)
-    if b"\r" in content and _LONE_RETURN.search(content):
+    if b"\r" in content and re.search(rb"\r(?!\n)", content):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (at := content.find(b"\0")) >= 0:
         line = content.count(b"\n", 0, at) + 1
@@ -91,7 +88,7 @@ def _refuse_emptiness(content: bytes) -> None:
     for at in range(0, len(content), SCAN_BYTES):
         block = content[at : at + SCAN_BYTES]
         if (n_lines := block.count(b"\n")) > SCAN_BYTES / 64:  # else they are too long to matter
-            empty += max(n_lines - len(block.translate(None, _FILLER)), 0)
+            empty += max(n_lines - len(block.translate(None, b' \t\r\n,;|#%"')), 0)
         if empty > MAX_EMPTY_LINES:
             raise ValueError(f"it has more empty lines than the limit of {MAX_EMPTY_LINES:,}")
 

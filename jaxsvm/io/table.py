@@ -37,7 +37,7 @@ def _read_first(lines: Lines, options: Options) -> Dataset:
     rows = _regular_rows(lines, layout)
     roles = choose_roles(layout.names, layout.width, options, None)
     decimal = options.decimal or decimal_mark(cell for row in layout.sample for cell in row.cells)
-    numbers = _plain(layout, roles, set(roles.features) - roles.categorical, decimal or ".")
+    numbers = _plain_numbers(layout, roles, set(roles.features) - roles.categorical, decimal or ".")
     frame = _without_empty_rows(_parse(rows, layout, range(layout.width), decimal or ".", numbers))
     _refuse_total(frame[0], [])
     # The columns that pandas parsed are floats, in which only a fraction shows the mark.
@@ -49,7 +49,7 @@ def _read_first(lines: Lines, options: Options) -> Dataset:
             mark = decimal or ("." if is_shown else None)
             parsed[name] = Number(name, decimal=mark, is_settled=is_shown)
     dataset = to_dataset(frame, roles, options, None, decimal, parsed, layout.separator)
-    return _with_remarks(dataset, lines, layout, () if decimal else _doubts(layout))
+    return _with_remarks(dataset, lines, layout, () if decimal else _doubt_points(layout))
 
 
 def _read_like(lines: Lines, options: Options, like: FileSchema) -> Dataset:
@@ -61,7 +61,7 @@ def _read_like(lines: Lines, options: Options, like: FileSchema) -> Dataset:
         options, marks = replace(options, decimal=shown), dict.fromkeys(marks, shown)
     # pandas takes one mark, so a column that has the other is left as text.
     decimal = next(iter(marks.values()), ".")
-    numbers = _plain(layout, roles, {at for at in marks if marks[at] == decimal}, decimal)
+    numbers = _plain_numbers(layout, roles, {at for at in marks if marks[at] == decimal}, decimal)
     frame = _parse(_regular_rows(lines, layout), layout, sorted(roles.used), decimal, numbers)
     warnings = []
     if roles.label is not None:  # rows to test on
@@ -84,7 +84,7 @@ def _with_remarks(data: Dataset, lines: Lines, layout: Layout, warnings: Sequenc
     )
 
 
-def _plain(layout: Layout, roles: Roles, numbers: set[int], decimal: str) -> set[int]:
+def _plain_numbers(layout: Layout, roles: Roles, numbers: set[int], decimal: str) -> set[int]:
     """The columns that pandas may parse as floats. Whole labels stay text, to keep their digits."""
     plain = re.compile(rf"[-+]?\d*[{decimal}]?\d*(?<![-+.,])(?:[eE][-+]?\d+)?")
     rows = [row.cells for row in layout.sample if len(row.cells) >= layout.width]
@@ -125,12 +125,12 @@ def _cell_counts(lines: Lines, separator: str) -> np.ndarray:
     return counts
 
 
-class _Rows(NamedTuple):
+class _DataRows(NamedTuple):
     source: Path | bytes
     line_numbers: np.ndarray
 
 
-def _regular_rows(lines: Lines, layout: Layout) -> _Rows:
+def _regular_rows(lines: Lines, layout: Layout) -> _DataRows:
     """The data rows, each of `layout.fields` cells.
 
     Left to itself, pandas pads a short row in silence and cannot say which line a row came from.
@@ -171,8 +171,8 @@ def _regular_rows(lines: Lines, layout: Layout) -> _Rows:
     line_numbers = np.flatnonzero(kept) + 1
     # pandas parses on several cores only when it is given a path.
     if lines.path and not edits and layout.start <= 1:
-        return _Rows(lines.path, line_numbers)
-    return _Rows(lines.edited(edits, layout.start), line_numbers)
+        return _DataRows(lines.path, line_numbers)
+    return _DataRows(lines.edited(edits, layout.start), line_numbers)
 
 
 def _ragged(line: int, count: int, layout: Layout) -> ValueError:
@@ -183,7 +183,7 @@ def _ragged(line: int, count: int, layout: Layout) -> ValueError:
 
 
 def _parse(
-    rows: _Rows, layout: Layout, wanted: Sequence[int], decimal: str, numbers: set[int]
+    rows: _DataRows, layout: Layout, wanted: Sequence[int], decimal: str, numbers: set[int]
 ) -> pd.DataFrame:
     """The wanted columns by line number. All but `numbers` stay text."""
     source, padding = rows.source, list(range(layout.width, layout.fields))
@@ -255,7 +255,7 @@ def _refuse_total(cells: pd.Series, trained: list[Column]) -> None:
         )
 
 
-def _doubts(layout: Layout) -> tuple[str, ...]:
+def _doubt_points(layout: Layout) -> tuple[str, ...]:
     # Where semicolons separate cells, points often separate thousands.
     if layout.separator == ";":
         for row in layout.sample:

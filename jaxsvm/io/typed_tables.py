@@ -83,7 +83,7 @@ def sheet_as_text(content: bytes) -> tuple[bytes, tuple[str, ...]]:
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     writer.writerows((row + [""] * (width - len(row)))[margin:] for row in rows)
     doubt = f"Read the sheet {quote(name)} and not {listing(others)}; put the one to read first."
-    return text.getvalue().encode(), (doubt,) * bool(others)
+    return text.getvalue().encode(), (doubt,) if others else ()
 
 
 def _rows(sheet: Iterable[Sequence[object]]) -> list[list[str]]:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxsvm.preprocessing.cells import MISSING, Cells, fold, text_of, tidy
-from jaxsvm.preprocessing.column import Block, Column, Group
+from jaxsvm.preprocessing.cells import MISSING, TRUTH, Cells, fold, text_of, tidy
+from jaxsvm.preprocessing.column import Column, Group, Submatrix
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, listing, quote
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ MAX_CATEGORIES = 1_000
 # Unknown values are no surprise unless training's share of rare ones makes them this unlikely.
 SURPRISE = 1e-3
 
-TRUTH = {"true": "1", "false": "0"}
 ANSWERS = TRUTH | {"yes": "1", "no": "0"}
 _CODE = re.compile(r"(?:\+|(-))?0*?(0|[1-9]\d*+)(?:\.(\d*+))?")
 _DAY = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ t]00:00:00)?")
@@ -44,6 +43,12 @@ def commonest_spellings(counts: Counter[str], keys: dict[str, str]) -> dict[str,
     for word in sorted(counts, key=lambda word: (-counts[word], word != keys[word], word)):
         chosen.setdefault(keys[word], word)
     return {word: chosen[keys[word]] for word in counts}
+
+
+def warn_of_merging(name: str, chosen: dict[str, str], remarks: Remarks) -> None:
+    if merged := [word for word in chosen if chosen[word] != word]:
+        into = listing([chosen[word] for word in merged])
+        remarks.warn(f"In {quote(name)}, {listing(merged)} counted as {into}", Remedy.EXACT_TEXT)
 
 
 def word_counts(cells: Cells, is_exact: bool) -> Counter[str]:
@@ -72,12 +77,9 @@ class Category(Column):
         counts = word_counts(cells, is_exact)
         keys = {word: word if is_exact else spelling_key(word) for word in counts}
         chosen = commonest_spellings(counts, keys)
-        if merged := [word for word in chosen if chosen[word] != word]:
-            into = listing([chosen[word] for word in merged])
-            problem = f"In {quote(cells.name)}, {listing(merged)} counted as {into}"
-            remarks.warn(problem, Remedy.EXACT_TEXT)
+        warn_of_merging(cells.name, chosen, remarks)
         words = set(chosen.values())
-        spellings = {text_of(value) for value in cells.factorised[1]} - words
+        spellings = {text_of(value) for value in cells.distinct} - words
         return cls(cells.name, sorted(words), sorted(spellings), is_exact)
 
     def _meaning(self, word: str) -> str | None:
@@ -93,24 +95,27 @@ class Category(Column):
         return dict.fromkeys(MISSING, -1) | {word: k for k, word in enumerate(self.words)}
 
     @cached_property
-    def _places_by_key(self) -> tuple[dict[str, int], dict[str, list[int]]]:
-        by_spelling: dict[str, int] = {}
-        by_meaning: dict[str, list[int]] = {}
+    def _places_by_spelling(self) -> dict[str, int]:
+        places: dict[str, int] = {}
         for place, word in enumerate(self.words):
-            if not self.is_exact:
-                by_spelling.setdefault(spelling_key(word), place)
+            places.setdefault(spelling_key(word), place)
+        return places
+
+    @cached_property
+    def _places_by_meaning(self) -> dict[str | None, list[int]]:
+        places: dict[str | None, list[int]] = {}
+        for place, word in enumerate(self.words):
             if meaning := self._meaning(word):
-                by_meaning.setdefault(meaning, []).append(place)
-        return by_spelling, by_meaning
+                places.setdefault(meaning, []).append(place)
+        return places
 
     def _place(self, word: str) -> int | None:
         """Among `words`; −1 for a missing cell, and None for an unknown one."""
         if word in self._places:
             return self._places[word]
-        by_spelling, by_meaning = self._places_by_key
-        if (key := spelling_key(word)) in by_spelling:
-            return by_spelling[key]
-        if len(places := by_meaning.get(self._meaning(word) or "", [])) == 1:
+        if not self.is_exact and (key := spelling_key(word)) in self._places_by_spelling:
+            return self._places_by_spelling[key]
+        if len(places := self._places_by_meaning.get(self._meaning(word), [])) == 1:
             return places[0]
         # Spreadsheets, and model files before version 4, round a long code to 15 digits.
         return self._places.get(f"{float(word):.15g}") if word.isdecimal() else None
@@ -136,7 +141,7 @@ class Category(Column):
     ) -> None:
         name = quote(self.name)
         for word in cells.words if cells.is_typed else ():
-            if len(alike := self._places_by_key[1].get(self._meaning(word) or "", [])) > 1:
+            if len(alike := self._places_by_meaning.get(self._meaning(word), [])) > 1:
                 codes = listing([self.words[place] for place in alike])
                 remarks.warn(f"{name} holds numbers, which cannot tell {codes} apart; give text")
                 break
@@ -179,7 +184,7 @@ class Category(Column):
         special = {None: self.other, -1: self.missing}
         return [special.get(place, place or 0) for place in map(self._place, words)]
 
-    def transform(self, values: pd.Categorical) -> dict[Group, Block]:
+    def transform(self, values: pd.Categorical) -> dict[Group, Submatrix]:
         places, codes = pd.factorize(values.codes)  # there may be far more categories than rows
         words = (values.categories[code] if code >= 0 else "" for code in codes.tolist())
         features = np.array(self._features(words))[places]

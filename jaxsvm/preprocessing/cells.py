@@ -13,9 +13,9 @@ from jaxsvm.preprocessing.remarks import Remedy, TableError, quote
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"})
 # Among words these can be categories, so they are missing only among quantities.
 _NO_QUANTITY = {marker.lower() for marker in MISSING} | {"none", "nat", "-", "–", "—", "."}
-_NUMBER_TYPES = ("floating", "integer", "mixed-integer-float", "decimal")
+TRUTH = {"true": "1", "false": "0"}
 # Enough cells to tell a column's kind.
-SAMPLE = 500
+SAMPLE_SIZE = 500
 
 
 def is_missing(word: str) -> bool:
@@ -58,12 +58,11 @@ class Cells:
         """Whether the cells are numbers already, and not text."""
         if self.values.dtype.kind != "O" or isinstance(self.values.dtype, pd.StringDtype):
             return self.values.dtype.kind in "iuf"
-        distinct = np.asarray(getattr(self.values, "categories", self.values))
-        return pd.api.types.infer_dtype(distinct) in _NUMBER_TYPES
+        kind = pd.api.types.infer_dtype(np.asarray(getattr(self.values, "categories", self.values)))
+        return kind in ("floating", "integer", "mixed-integer-float", "decimal")
 
     @cached_property
-    def factorised(self) -> tuple[np.ndarray, list[object]]:
-        """Each cell's place among the distinct values, or −1 if it is null; and those values."""
+    def _factorised(self) -> tuple[np.ndarray, list[object]]:
         is_plain = type(self.values) is pd.arrays.NumpyExtensionArray  # twice as quick unwrapped
         try:
             codes, distinct = pd.factorize(np.asarray(self.values) if is_plain else self.values)
@@ -71,23 +70,32 @@ class Cells:
             raise TableError(f"{quote(self.name)} holds lists or records, not values") from None
         return codes, distinct.tolist()
 
+    @property
+    def codes(self) -> np.ndarray:
+        """Each cell's place among the distinct values, or −1 if it is null."""
+        return self._factorised[0]
+
+    @property
+    def distinct(self) -> list[object]:
+        return self._factorised[1]
+
     @cached_property
     def words(self) -> list[str]:
-        return [tidy(text_of(value)) for value in self.factorised[1]]
+        return [tidy(text_of(value)) for value in self.distinct]
 
     @cached_property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.factorised[0] + 1, minlength=len(self.words) + 1)[1:]
+        return np.bincount(self.codes + 1, minlength=len(self.words) + 1)[1:]
 
     @cached_property
     def sample(self) -> list[str]:
         """Of the cells that are not missing, from the whole column."""
         is_present = ~self.spread(np.fromiter(map(is_missing, self.words), bool), True)
-        codes = self.factorised[0][is_present]
-        return [self.words[code] for code in codes[:: len(codes) // SAMPLE + 1]]
+        codes = self.codes[is_present]
+        return [self.words[code] for code in codes[:: len(codes) // SAMPLE_SIZE + 1]]
 
     def spread(self, by_word: ArrayLike, for_null: ArrayLike) -> np.ndarray:
-        return np.append(by_word, for_null)[self.factorised[0]]
+        return np.append(by_word, for_null)[self.codes]
 
     def error(self, is_wrong: np.ndarray, problem: str, *remedies: Remedy) -> TableError:
         """About the first row that is wrong."""
@@ -95,5 +103,4 @@ class Cells:
         return TableError(f"{place}: {problem}", *remedies)
 
     def word_error(self, code: int, problem: str, *remedies: Remedy) -> TableError:
-        is_wrong = self.factorised[0] == code
-        return self.error(is_wrong, f"{quote(self.words[code])} {problem}", *remedies)
+        return self.error(self.codes == code, f"{quote(self.words[code])} {problem}", *remedies)

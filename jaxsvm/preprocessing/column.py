@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # onnx is an optional package
     from jaxsvm.onnx_graph import Graph, Value
 
 Values: TypeAlias = np.ndarray | pd.Categorical
-Block: TypeAlias = np.ndarray | sparse.coo_matrix
+Submatrix: TypeAlias = np.ndarray | sparse.coo_matrix
 
 # Sums of squares must not overflow float64.
 MAX_MAGNITUDE = 1e100
@@ -64,7 +64,7 @@ class Column(ABC):
     def feature_names(self) -> dict[Group, list[str]]: ...
 
     @abstractmethod
-    def transform(self, values: Values) -> dict[Group, Block]: ...
+    def transform(self, values: Values) -> dict[Group, Submatrix]: ...
 
     @abstractmethod
     def to_onnx(self, graph: "Graph") -> dict[Group, "Value"]:
@@ -99,12 +99,13 @@ class Quantity(Column):
         if not scale:
             return fitted
         fitted = replace(fitted, tail=_tail(present - median))
-        tamed = fitted._tamed(numbers)
-        mean, spread = float(tamed.mean()), float(tamed.std())
-        is_constant = spread <= len(tamed) * np.finfo(float).eps * abs(mean)  # but for rounding
+        unscaled = fitted._unscaled(numbers)
+        mean, spread = float(unscaled.mean()), float(unscaled.std())
+        is_constant = spread <= len(unscaled) * np.finfo(float).eps * abs(mean)  # but for rounding
         return replace(fitted, offset=mean, scale=1.0 if is_constant else spread)
 
-    def _tamed(self, numbers: np.ndarray) -> np.ndarray:
+    def _unscaled(self, numbers: np.ndarray) -> np.ndarray:
+        """With gaps filled, and a heavy tail in logarithms."""
         numbers = np.where(np.isnan(numbers), self.median or 0.0, numbers)
         if not self.tail:
             return numbers
@@ -116,10 +117,10 @@ class Quantity(Column):
         gap = {Group.GAP: [f"{self.name} is missing"]} if self.has_gaps else {}
         return {Group.QUANTITY: [self.name], **gap}
 
-    def transform(self, values: Values) -> dict[Group, Block]:
+    def transform(self, values: Values) -> dict[Group, Submatrix]:
         numbers = self.numbers(values)[:, None]
         gap = {Group.GAP: np.isnan(numbers)} if self.has_gaps else {}
-        return {Group.QUANTITY: (self._tamed(numbers) - self.offset) / self.scale, **gap}
+        return {Group.QUANTITY: (self._unscaled(numbers) - self.offset) / self.scale, **gap}
 
     def onnx_input(self, graph: "Graph", meaning: str) -> "Value":
         given = graph.input(self.name, float, 1, f"{meaning}; NaN if missing")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsvm.preprocessing.cells import Cells, is_missing
-from jaxsvm.preprocessing.column import Block, Group, Quantity
+from jaxsvm.preprocessing.column import Group, Quantity, Submatrix
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, TableError, quote
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def _year_first(word: str, day_first: bool | None) -> str | None:
     parts = match.groupdict("")
     year, month, day = parts["year"], parts.get("month", ""), parts.get("day", "1")
     if "first" in parts:
-        day, month = (parts["first"], parts["second"])[:: 1 if day_first else -1]
+        first, second = parts["first"], parts["second"]
+        day, month = (first, second) if day_first else (second, first)
     if month.isalpha():
         month = str(_MONTHS.split().index(month.casefold()) + 1)
     if int(month) > 12:  # pandas would swap it with the day
@@ -73,7 +74,7 @@ def _moments(words: np.ndarray, pattern: str) -> np.ndarray:
     return moments.tz_localize(None).to_numpy("M8[ms]", copy=True)
 
 
-def _orders(words: list[str]) -> tuple[dict[bool, str], list[re.Match[str]]]:
+def _shown_orders(words: list[str]) -> tuple[dict[bool, str], list[re.Match[str]]]:
     """A date that shows each order, by whether the day is first; and those that fit both."""
     shown, unclear = {}, []
     for match in filter(None, map(_YEAR_LAST.fullmatch, words)):
@@ -87,7 +88,7 @@ def _orders(words: list[str]) -> tuple[dict[bool, str], list[re.Match[str]]]:
 
 def _day_first(name: str, words: list[str], otherwise: bool | None, remedy: Remedy) -> bool | None:
     """None if the order does not matter."""
-    shown, unclear = _orders(words)
+    shown, unclear = _shown_orders(words)
     if len(shown) == 2:
         raise TableError(
             f"{quote(name)} has the day first in {quote(shown[True])} and the month first "
@@ -128,7 +129,7 @@ class Date(Quantity):
         if self.pattern:
             moments = _moments(words, self.pattern)
         rest = np.isnat(moments)
-        day_first = self._order(cells, words[rest].tolist(), remarks)
+        day_first = self._settled_order(cells, words[rest].tolist(), remarks)
         words[rest] = [_year_first(word, day_first) for word in words[rest]]
         # The second is a hundred times slower, so it is only for what is left.
         for pattern in ("ISO8601", "mixed"):
@@ -139,9 +140,9 @@ class Date(Quantity):
                 raise self.unreadable(cells, code, "a date")
         return cells.spread(moments, np.datetime64("NaT", "ms"))
 
-    def _order(self, cells: Cells, words: list[str], remarks: Remarks) -> bool | None:
+    def _settled_order(self, cells: Cells, words: list[str], remarks: Remarks) -> bool | None:
         """Training's holds. Only if it had none can these dates show one."""
-        shown, unclear = _orders(words)
+        shown, unclear = _shown_orders(words)
         if self.day_first is None:
             if len(shown) == 1 and unclear:
                 problem = f"In {quote(self.name)}, the order of {quote(unclear[0][0])} is taken"
@@ -172,7 +173,7 @@ class Date(Quantity):
         names = [f"{self.name}: {c} ({part})" for c in self.cycles for part in ("sin", "cos")]
         return super().feature_names | ({Group.CYCLES: names} if names else {})
 
-    def transform(self, values: np.ndarray) -> dict[Group, Block]:
+    def transform(self, values: np.ndarray) -> dict[Group, Submatrix]:
         blocks = super().transform(values)
         if self.cycles:
             blocks[Group.CYCLES] = _on_circles(self.numbers(values), self.cycles)

@@ -59,10 +59,8 @@ def _as_pandas(column: nw.Series) -> pd.api.extensions.ExtensionArray:
     kind = column.dtype
     if kind == nw.Categorical or kind == nw.Enum:
         return pd.Categorical(column.cast(nw.String).to_numpy())
-    if kind.is_integer() and kind not in (
-        nw.Int128,
-        nw.UInt128,
-    ):  # with nulls, NumPy would get floats
+    # With nulls, NumPy would get floats.
+    if kind.is_integer() and kind not in (nw.Int128, nw.UInt128):
         return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     if isinstance(kind, nw.Datetime) and kind.time_zone:
         column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)

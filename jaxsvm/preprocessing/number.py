@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from jaxsvm.preprocessing.cells import Cells, is_missing
+from jaxsvm.preprocessing.cells import TRUTH, Cells, is_missing
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE, Group, Quantity
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, quote
 
@@ -28,7 +28,6 @@ _NUMBER = {
 _TO_PYTHON = {
     mark: str.maketrans(mark + "−", ".-", thousands) for mark, thousands in _THOUSANDS.items()
 }
-_TRUTH = {"true": 1.0, "false": 0.0}
 
 
 def is_number(word: str) -> bool:
@@ -87,7 +86,7 @@ class Number(Quantity):
         return cls(cells.name, decimal=decimal, is_settled=bool(marked), unit=unit)
 
     def recognises(self, word: str) -> bool:
-        return is_number(_without(UNIT_SIGNS, [word])[0]) or word.lower() in _TRUTH
+        return is_number(_without(UNIT_SIGNS, [word])[0]) or word.lower() in TRUTH
 
     def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
         if cells.values.dtype.kind == "m":
@@ -103,10 +102,10 @@ class Number(Quantity):
 
     def _parsed(self, cells: Cells, remarks: Remarks) -> list[float]:
         is_fitted = self.median is not None
-        words = _without(self.unit or UNIT_SIGNS * is_fitted, cells.words)
+        words = _without(self.unit or (UNIT_SIGNS if is_fitted else ""), cells.words)
         decimal = self.decimal if self.is_settled else decimal_mark(words) or self.decimal
         numbers, ambiguous, contrary = [], None, None
-        for code, (value, word) in enumerate(zip(cells.factorised[1], words, strict=True)):
+        for code, (value, word) in enumerate(zip(cells.distinct, words, strict=True)):
             marks = marks_of(word)
             mark = marks if len(marks) == 1 else decimal or "."
             if isinstance(value, float | Decimal):
@@ -120,8 +119,8 @@ class Number(Quantity):
                 contrary = word if len(marks) == 1 and mark != (self.decimal or ".") else contrary
             elif is_missing(word if self.unit else cells.words[code]):
                 numbers.append(np.nan)
-            elif is_fitted and word.lower() in _TRUTH:
-                numbers.append(_TRUTH[word.lower()])
+            elif is_fitted and word.lower() in TRUTH:
+                numbers.append(float(TRUTH[word.lower()]))
             else:
                 raise self.unreadable(cells, code, "a number")
         if ambiguous is not None and contrary:

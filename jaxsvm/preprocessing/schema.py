@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxsvm.preprocessing.category import Category
-from jaxsvm.preprocessing.column import Block, Column, Group, Quantity, Values
+from jaxsvm.preprocessing.column import Column, Group, Quantity, Submatrix, Values
 from jaxsvm.preprocessing.date import Date
 from jaxsvm.preprocessing.duration import Duration
 from jaxsvm.preprocessing.frames import Frame, find_columns
@@ -92,7 +92,7 @@ class TableSchema:
     def transform(self, X: object, remarks: Remarks) -> Matrix:
         read = list(self._read(frame := Frame(X), remarks))
 
-        def blocks(rows: slice) -> Iterator[tuple[slice, Block]]:
+        def blocks(rows: slice) -> Iterator[tuple[slice, Submatrix]]:
             for column, values in read:
                 for group, block in column.transform(values[rows]).items():
                     yield self._layout[group, column.name], block

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsvm.preprocessing.cells import MISSING, Cells
-from jaxsvm.preprocessing.column import Block, Column, Group
+from jaxsvm.preprocessing.column import Column, Group, Submatrix
 from jaxsvm.preprocessing.number import is_word
 from jaxsvm.preprocessing.remarks import Remarks
 
@@ -42,7 +42,7 @@ class Text(Column):
     def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
         texts = [None if text in MISSING else text for text in cells.words]
         if self.vocabulary:
-            split, known = self._vectoriser.build_analyzer(), self._known_words
+            split, known = self._vectoriser.build_analyzer(), self._vectoriser.vocabulary_.keys()
             is_unknown = [bool(text) and known.isdisjoint(split(text)) for text in texts]
             if cells.counts[is_unknown].sum() > cells.counts[pd.notna(texts)].sum() / 2:
                 remarks.warn(f"Most texts of {self.name!r} have no word that the model knows")
@@ -55,10 +55,6 @@ class Text(Column):
             return None
         vocabulary = fitted.get_feature_names_out().tolist()
         return replace(self, vocabulary=vocabulary, weights=fitted.idf_.tolist())
-
-    @cached_property
-    def _known_words(self) -> frozenset[str]:
-        return frozenset(self.vocabulary)
 
     @cached_property
     def _vectoriser(self) -> "TfidfVectorizer":
@@ -74,7 +70,7 @@ class Text(Column):
     def feature_names(self) -> dict[Group, list[str]]:
         return {Group.WORDS: [f"{self.name}: {word}" for word in self.vocabulary]}
 
-    def transform(self, values: np.ndarray) -> dict[Group, Block]:
+    def transform(self, values: np.ndarray) -> dict[Group, Submatrix]:
         return {Group.WORDS: self._vectoriser.transform(_filled(values)).tocoo()}
 
     def to_onnx(self, graph: "Graph") -> dict[Group, "Value"]:
