@@ -21,11 +21,10 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxsvm.gram.matrices import stored
-from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import in_library_of, in_one_library, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.control import choose, one_at_a_time, throughout_batch
 from jaxsvm.solvers import blocks, conjugate_gradients

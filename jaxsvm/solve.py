@@ -4,11 +4,10 @@ from functools import partial
 
 from jaxsvm import implicit
 from jaxsvm.gram.matrices import Gram
-from jaxsvm.native import Array
 from jaxsvm.primal import wide
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import constant, namespace
+from jaxsvm.runtime.arrays import Array, constant, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.engines import Engine
 from jaxsvm.solvers import driver

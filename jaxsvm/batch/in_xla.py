@@ -11,9 +11,8 @@ from jax.sharding import Mesh
 
 from jaxsvm.batch.job import Job, Part, for_reuse
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.native import Array
 from jaxsvm.runtime import meshes
-from jaxsvm.runtime.arrays import in_library_of, namespace
+from jaxsvm.runtime.arrays import Array, in_library_of, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_in_batches, map_over
 from jaxsvm.solvers.settings import Settings

@@ -11,9 +11,8 @@ from jaxsvm.batch.path import Problem
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.gram.matrices import Gram, gram_of, stored
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.records import Record, static
 from jaxsvm.solvers.settings import Settings
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from jaxsvm.batch.runner import Runner
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.runtime.arrays import in_numpy, is_known, namespace, pick, sums_at
+from jaxsvm.runtime.arrays import Array, in_numpy, is_known, namespace, pick, sums_at
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import StoppingRule
 

@@ -10,9 +10,8 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.gram.batches import GramBatch
 from jaxsvm.gram.matrices import Gram, StoredGram
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.runtime.arrays import namespace, put
+from jaxsvm.runtime.arrays import Array, namespace, put
 from jaxsvm.runtime.control import scan_over
 from jaxsvm.solve import solve_formulation
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status
@@ -70,7 +69,7 @@ def follow_path(
     if in_xla and length > 1:
         if settings.batch_size(len(y), y.dtype):
             return jax.vmap(partial(step, start))(path)[1]
-        start = start or Expansion(0 * y, 0 * sign, sign**2)
+        start = start or Expansion(y * 0, sign * 0, sign**2)
     return scan_over(step, start, path)
 
 
@@ -82,7 +81,7 @@ def unstarted(
     def filled(value: ArrayLike, *axes: int, dtype: DTypeLike = tasks.weights.dtype) -> Array:
         return np.broadcast_to(np.asarray(value, dtype), (*shape, *axes))
 
-    coef, bias, unit = (0, 0, 1) if starts is None else (np.expand_dims(a, 2) for a in starts)
+    coef, bias, unit = (0, 0, 1) if starts is None else (a[:, :, None] for a in starts)
     if starts is not None and tasks.pairs is not None:
         is_real = np.arange(tasks.size) < tasks.pairs.lengths[:, None]
         coef = np.where(is_real[:, None, None], coef, 0)

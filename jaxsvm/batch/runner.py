@@ -22,11 +22,10 @@ from jaxsvm.batch.tasks import Tasks
 from jaxsvm.gram.matrices import StoredGram
 from jaxsvm.kernels import Precomputed
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime import threads
-from jaxsvm.runtime.arrays import in_numpy, in_one_library, namespace
+from jaxsvm.runtime.arrays import Array, in_numpy, in_one_library, namespace
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
 

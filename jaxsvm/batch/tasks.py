@@ -8,10 +8,9 @@ from jax.sharding import Mesh
 from jaxsvm.gram.matrices import Gram, gram_of
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.pairs import Pairs, pair_numbers
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, take
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import is_traced, namespace
+from jaxsvm.runtime.arrays import Array, is_traced, namespace
 from jaxsvm.runtime.records import Record, static
 
 
@@ -39,7 +38,7 @@ class Tasks(Record):
         """
         included, pairs, size = (weights > 0).any(axis=0), None, len(y)
         if n_classes == 2:
-            y = (1 - 2 * y).astype(weights.dtype)
+            y = namespace(y).where(y == 0, 1, -1).astype(weights.dtype)
         elif n_classes is not None:
             # Known classes set the pairs' sizes, even if the weights are traced.
             is_unknown = is_traced(included) and not is_traced(y)

@@ -33,10 +33,10 @@ from jaxsvm.models.fitted import FittedSVM, MatrixFunction
 from jaxsvm.models.model import KernelMachine
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.votes import Votes
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.rows.matrix import MatrixLike, Table, is_scipy_sparse, tidy
 from jaxsvm.rows.moments import moments_of
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.sizes import work_of
 from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
 

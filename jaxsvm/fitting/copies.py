@@ -9,10 +9,10 @@ from jaxsvm import kernels
 from jaxsvm.fitting.functions import Machine
 from jaxsvm.fitting.training import Training
 from jaxsvm.models.model import KernelMachine
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Table
 from jaxsvm.rows.sampling import fingerprints
 from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.arrays import Array
 
 # Fewer copies than this share of the rows are not worth a smaller problem's own compilation.
 FEWEST_COPIES = 0.03

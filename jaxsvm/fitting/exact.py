@@ -19,11 +19,10 @@ from jaxsvm.models.model import KernelMachine, Model, OutlierDetector
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.votes import Votes
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Formulation, NuClassification, OneClass
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import Table
-from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.solvers.settings import Settings
 
 

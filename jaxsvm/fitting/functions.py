@@ -11,14 +11,13 @@ from jaxsvm.gram.matrices import gram_of
 from jaxsvm.gram.offsets import bias_shares, is_movable, without_offset
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, KernelMachine, Model, OutlierDetector
-from jaxsvm.native import Array
 from jaxsvm.problem import formulations
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.inputs import Inputs, one_of, own_copy
 from jaxsvm.rows.matrix import MatrixLike, dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import meshes
-from jaxsvm.runtime.arrays import in_jax, in_numpy, in_one_library, is_known
+from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known
 from jaxsvm.solve import solve_formulation
 from jaxsvm.solvers.settings import Controls, Settings, settings_for
 

@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Linear
 from jaxsvm.models.linear import LinearModel
-from jaxsvm.native import Array
 from jaxsvm.primal.derivative import Solved, differentiable
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.linear import CLASS_LOSSES, REGRESSION_LOSSES, solve_primal, tube_loss
@@ -15,7 +14,7 @@ from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts, meshes
-from jaxsvm.runtime.arrays import in_jax, in_numpy, is_known, namespace
+from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, is_known, namespace
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Controls, Settings, StoppingRule
 

@@ -16,11 +16,10 @@ from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.model import KernelMachine
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import MAX_CLASSES, pair_of_each
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import dense
-from jaxsvm.runtime.arrays import in_one_library, is_known, is_traced, sums_at
+from jaxsvm.runtime.arrays import Array, in_one_library, is_known, is_traced, sums_at
 from jaxsvm.solvers.settings import Controls, Settings, settings_for
 
 

@@ -64,7 +64,8 @@ class Calibration(NamedTuple):
                     Shuffle.of(y[late], self.seed),
                     max(LATE_ROWS // model.n_classes, 1),
                 )
-                counts[late] = np.where(rank < most, size / np.minimum(size, most), 0)
+                stands_for = size / size.clip(max=most)
+                counts[late] = stands_for * (rank < most)
                 scores[counts == 0] = 0
                 if model.report.converged:
                     warnings.warn(_LATE, ConvergenceWarning, stacklevel=2)

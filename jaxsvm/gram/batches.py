@@ -9,8 +9,8 @@ import numpy as np
 from jaxsvm import native
 from jaxsvm.gram import host_tiles
 from jaxsvm.gram.matrices import Gram, KernelGram, stored
-from jaxsvm.native import Array
 from jaxsvm.runtime import threads
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.records import static
 
 # Small classes share a stripe of up to this many rows, so that a kernel call has enough to do.
@@ -135,7 +135,9 @@ class GramBatch(Gram):
         self, method: str, movable: Array, vectors: Sequence[Array], limits: Sequence[Array]
     ) -> tuple[Array, Array]:
         """`native.solve` for each problem."""
-        per_problem = [np.broadcast_to(limit, self.which.shape) for limit in limits]
+        per_problem: list[np.ndarray] = [
+            np.broadcast_to(limit, self.which.shape) for limit in limits
+        ]
         arguments = [*(vector.T for vector in vectors), *per_problem]
         beta, steps = native.solve(method, self._layout(movable), *arguments)
         return beta.T, steps

@@ -16,7 +16,6 @@ from jax import lax
 
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import (
     Matrix,
     centre_of,
@@ -32,7 +31,7 @@ from jaxsvm.rows.matrix import (
 from jaxsvm.rows.points import like_sparse, map_guards, may_cancel
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.threads import n_threads, serial_lapack, side_by_side
@@ -199,10 +198,12 @@ class HostMatrix(NamedTuple):
     def times_two(self, pair: np.ndarray, columns: Array, rows: Array) -> np.ndarray:
         """`times` for both rows of `pair`, which is no slower than for one."""
         X, listed, used = self.rows, self._listed(rows), np.flatnonzero(columns)
-        sums, (tile_rows, tile_columns) = np.zeros((2, len(rows)), pair.dtype), _tile_shape(X)
+        sums = np.zeros((2, len(rows)), pair.dtype)
+        tile_rows, tile_columns = _tile_shape(X)
         if not len(listed) or not len(used):
             return sums
-        capacity = tile_rows * max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // tile_rows, 1)
+        most_rows = min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X))
+        capacity = tile_rows * max(most_rows // tile_rows, 1)
 
         def chunk_of(rows: Prepared, indices: Array, tile: int) -> tuple[Prepared, np.int32]:
             n_tiles = -(-len(indices) // tile)
@@ -228,7 +229,7 @@ class HostMatrix(NamedTuple):
         return sums
 
     def times_by_class(self, coef: Array, order: Array, counts: Array) -> np.ndarray:
-        ends, n_rows = np.cumsum(counts), count_of(self.rows)
+        ends, n_rows = counts.cumsum(), count_of(self.rows)
         starts, used = ends - counts, order[: ends[-1]]
         shares, coef = np.zeros((len(counts), n_rows, coef.shape[1]), coef.dtype), coef[used]
 

@@ -16,7 +16,6 @@ from jaxsvm.gram.operator import KernelMatrix
 from jaxsvm.gram.scan_tiles import ScannedMatrix, is_dense_linear
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Precomputed
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import (
     Matrix,
     centre_of,
@@ -26,7 +25,7 @@ from jaxsvm.rows.matrix import (
     take,
 )
 from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.arrays import Array, namespace, pick
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record, static

@@ -7,10 +7,9 @@ changes only the bias, by ⟨w, c⟩. Left in place, an offset would take the in
 import numpy as np
 
 from jaxsvm.kernels import Kernel, Linear
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, dense, offset_of
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 
 

@@ -12,11 +12,10 @@ from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.scan_tiles import ScannedMatrix
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import Linear, Precomputed
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense
 from jaxsvm.rows.points import like_sparse
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import in_numpy, namespace
+from jaxsvm.runtime.arrays import Array, in_numpy, namespace
 
 KernelMatrix = HostMatrix | ScannedMatrix
 

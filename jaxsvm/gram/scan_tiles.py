@@ -12,10 +12,9 @@ from jax.sharding import Mesh
 
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, centre_of, count_of, lengths_of, take, width_of
 from jaxsvm.runtime import backends, meshes, sizes
-from jaxsvm.runtime.arrays import in_library_of, namespace, pick
+from jaxsvm.runtime.arrays import Array, in_library_of, namespace, pick
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_over
 from jaxsvm.runtime.records import Record, static
@@ -25,7 +24,7 @@ class Subset(NamedTuple):
     """The first `count` of `indices`: a set whose size is known only at run time."""
 
     indices: Array
-    count: Array  # type: ignore[assignment]  # hides tuple.count, which nothing uses
+    count: Array  # hides tuple.count, which nothing uses
 
     @staticmethod
     def where(mask: Array, lengths: Array | None = None) -> "Subset":

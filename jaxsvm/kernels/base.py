@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, centre_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process
-from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.runtime.arrays import Array, is_traced
 from jaxsvm.runtime.compiling import compiled
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.native import Array
+from jaxsvm.runtime.arrays import Array
 
 
 class Custom(Kernel):

@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 
 from jaxsvm.kernels.base import Kernel, positive
 from jaxsvm.kernels.exp2 import exp2
-from jaxsvm.native import Array
 from jaxsvm.rows.distances import pairwise_distances
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.rows.points import Guard, Points, capped
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.control import throughout_batch
 
 

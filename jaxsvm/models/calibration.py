@@ -7,8 +7,8 @@ from jax import lax
 
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import against_each, class_pairs
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import MatrixLike
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.bordered import solve_small
 

@@ -25,10 +25,9 @@ from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.prediction import Predictor, finite, in_tiles, on_padded
 from jaxsvm.models.votes import Votes
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, Table, as_matrix, take, tidy, widened
 from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.solvers.report import Report
 
 # Up to so many calls for a few rows each are quicker than one that prepares the support vectors.

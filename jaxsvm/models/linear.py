@@ -4,9 +4,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import full_precision
 from jaxsvm.solvers.report import Report
 

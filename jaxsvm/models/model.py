@@ -11,10 +11,9 @@ import numpy as np
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel, Linear, Precomputed
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows
 from jaxsvm.runtime import process, sizes
-from jaxsvm.runtime.arrays import in_jax, in_numpy, in_one_library, is_known, namespace
+from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.report import Report
 

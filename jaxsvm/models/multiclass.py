@@ -10,10 +10,9 @@ from jaxsvm.gram.operator import kernel_matrix
 from jaxsvm.kernels import Precomputed
 from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
 from jaxsvm.models.pairs import Pairs, against_each, class_pairs
-from jaxsvm.native import Array
 from jaxsvm.problem.inputs import one_of
 from jaxsvm.rows.matrix import Matrix, MatrixLike, dense
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.report import Report
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 
 # Half a million pairs. More is a regression target, or a job for another method.
 MAX_CLASSES = 1000

@@ -14,11 +14,11 @@ from jaxsvm.gram.zeros import pays_to_skip_zeros, without_zeros
 from jaxsvm.kernels import RBF
 from jaxsvm.models.model import KernelMachine, Model
 from jaxsvm.models.multiclass import MulticlassModel
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, Table, csr_of, is_scipy_sparse, shareable
 from jaxsvm.rows.points import Points
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.sizes import work_of
 
 # The work of a call, in `work_of`'s units, from which a quicker form repays its compilation.

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxsvm.native import platforms
 
-Array = jax.Array | np.ndarray
+Buffer = jax.Array | np.ndarray
 LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
 
 T = TypeVar("T")
@@ -32,22 +32,22 @@ class KernelLayout(NamedTuple):
     `widths[problem, side]` numbers from `values[starts[problem, side, i]]` on.
     """
 
-    values: Array
-    starts: Array | np.int32 = np.int32(0)
-    widths: Array = np.zeros(0, np.int32)
-    counts: Array = np.ones(2, np.int32)  # of the problems, and of the threads that may take them
+    values: Buffer
+    starts: Buffer | np.int32 = np.int32(0)
+    widths: Buffer = np.zeros(0, np.int32)
+    counts: Buffer = np.ones(2, np.int32)  # of the problems, and of the threads that may take them
 
 
-def product(K: Array, coef: Array) -> Array:
+def product(K: Buffer, coef: Buffer) -> Buffer:
     """K @ coef for a symmetric K, at a cost that follows the non-zeros of coef."""
     return products(KernelLayout(K), coef)
 
 
-def products(layout: KernelLayout, coef: Array) -> Array:
+def products(layout: KernelLayout, coef: Buffer) -> Buffer:
     return _call("product", [_like(coef)], *layout, coef)[0]
 
 
-def solve(method: str, layout: KernelLayout, *arguments: Array) -> tuple[Array, Array]:
+def solve(method: str, layout: KernelLayout, *arguments: Buffer) -> tuple[Buffer, Buffer]:
     """The blocks' new β and the steps taken, by "smo", "interior_point" or "newton_step".
 
     The arguments are a block's vectors, in the order of `block.h`, and then the violation to reach,
@@ -58,13 +58,13 @@ def solve(method: str, layout: KernelLayout, *arguments: Array) -> tuple[Array, 
     return beta, steps
 
 
-def distances(X: Array, Z: Array, scale: Array, power: int) -> Array:
+def distances(X: Buffer, Z: Buffer, scale: Buffer, power: int) -> Buffer:
     """Σₖ |(xₖ − zₖ) · scaleₖ|^power for each row x of X and z of Z. The power is 1 or 2."""
     result = jax.ShapeDtypeStruct((len(X), len(Z)), X.dtype)
     return _call("distances", [result], X, Z, scale, np.bool_(power == 2))[0]
 
 
-def feature_shares(X: Array, Z: Array, scale: Array, weights: Array, power: int) -> Array:
+def feature_shares(X: Buffer, Z: Buffer, scale: Buffer, weights: Buffer, power: int) -> Buffer:
     """Each feature's share of Σ weights · `distances`."""
     return _call("feature_shares", [_like(scale)], X, Z, scale, np.bool_(power == 2), weights)[0]
 
@@ -73,7 +73,7 @@ def on_cpu(
     in_native: Callable[..., T],
     in_jax: Callable[..., T],
     *args: object,
-    transposed: Callable[..., Array] | None = None,
+    transposed: Callable[..., Buffer] | None = None,
 ) -> T:
     """`platforms.on`, for traced arguments."""
     if not _xla_accepts():
@@ -82,8 +82,8 @@ def on_cpu(
 
 
 def _call(
-    method: str, results: list[jax.ShapeDtypeStruct], *arguments: Array | np.generic
-) -> Sequence[Array]:
+    method: str, results: list[jax.ShapeDtypeStruct], *arguments: Buffer | np.generic
+) -> Sequence[Buffer]:
     if any(isinstance(argument, jax.Array) for argument in arguments):
         call = jax.ffi.ffi_call("jaxsvm_from_xla", results, vmap_method="sequential")
         return call(*arguments, method=method)
@@ -98,7 +98,7 @@ def _call(
     return arrays[len(arguments) :]
 
 
-def _like(array: Array) -> jax.ShapeDtypeStruct:
+def _like(array: Buffer) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype)
 
 

@@ -11,9 +11,7 @@ from jax import Array, lax
 NO_KEY = np.iinfo(np.int32).min
 
 
-def keys(
-    scores: Array | np.ndarray, eligible: Array | np.ndarray, index: Array, mask: int
-) -> Array:
+def keys(scores: Array, eligible: Array, index: Array, mask: int) -> Array:
     bits = lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
     ordered = jnp.where(bits < 0, bits ^ ~NO_KEY, bits)
     return jnp.where(eligible, ordered & ~mask | index, NO_KEY)
@@ -23,7 +21,7 @@ def index_mask(count: int) -> int:
     return (1 << (count - 1).bit_length()) - 1
 
 
-def best(scores: Array | np.ndarray, eligible: Array | np.ndarray) -> tuple[Array, Array]:
+def best(scores: Array, eligible: Array) -> tuple[Array, Array]:
     """The index of the largest eligible score, and whether there is one."""
     size, mask = len(scores), index_mask(len(scores))
     key = keys(scores, eligible, jnp.arange(size, dtype=jnp.int32), mask).max()

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm import native
 from jaxsvm.native.argmax import best
 
 # Each thread holds the same number of variables.
@@ -49,10 +48,10 @@ class _Registers(NamedTuple):
 
 
 def smo(
-    K: native.Array,
+    K: Array,
     problem: BlockVectors,
-    units: native.Array,
-    max_steps: native.Array,
+    units: Array,
+    max_steps: Array,
     n_groups: int,
     interpret: bool,
 ) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxsvm.models.model import KernelMachine, Model
-from jaxsvm.native import Array
 from jaxsvm.plot.axes import add_legend, axes_or_new, label_axes
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 
 LEVELS = ((-1, "dotted", "f = −1"), (0, "solid", "f = 0"), (1, "dashed", "f = +1"))

@@ -19,12 +19,11 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxsvm.implicit import partial_jvp
-from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian
 from jaxsvm.primal.newton import PrimalPoint, PrimalProblem, hessian_at
 from jaxsvm.primal.terms import L2, Penalty, TubeLoss
-from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.runtime.arrays import Array, is_traced
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import in_float64
 from jaxsvm.solvers.report import Report

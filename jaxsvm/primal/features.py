@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsvm.native import Array
 from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
 
 # The most features for a dense preconditioner.

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.pair_loss import PairCurvature
 from jaxsvm.primal.terms import Curvature
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.control import repeat
 
 MAX_STEPS = 200

@@ -11,7 +11,6 @@ from sklearn.utils import check_consistent_length
 
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
-from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.landmarks import Landmarks, basis_for
 from jaxsvm.primal.sharded import Sharded
@@ -20,7 +19,7 @@ from jaxsvm.rows.moments import Moments, moments_of
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts
-from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.runtime.compiling import compiled
 
 # Up to this many numbers, the features of landmarks are computed once and kept.

@@ -5,9 +5,8 @@ import numpy as np
 from jaxsvm.gram.matrices import KernelGram, gram_of
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, Table
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record
 

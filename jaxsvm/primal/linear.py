@@ -5,14 +5,13 @@ import dataclasses
 import jax
 import numpy as np
 
-from jaxsvm.native import Array
 from jaxsvm.primal import newton
 from jaxsvm.primal.derivative import Solved
 from jaxsvm.primal.features import ROWS_PER_LANDMARK, Features
 from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.primal.terms import L1, L2, TubeLoss
 from jaxsvm.problem.inputs import one_of
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.solvers.settings import Settings, StoppingRule
 

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian, blank_preconditioner
 from jaxsvm.primal.pair_loss import PairLoss
 from jaxsvm.primal.scale import Scale, scale_of
 from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.control import choose, repeat
 from jaxsvm.runtime.deadline import OutOfTimeError

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import namespace, put
+from jaxsvm.runtime.arrays import Array, namespace, put
 from jaxsvm.runtime.records import Record, static
 
 
@@ -139,7 +138,7 @@ class PairLoss(Record):
         return PairCurvature(factor, tuple(Slacks.of(self.levels, z, m) for m in margins))
 
     def anchor(self, multipliers: PairCurvature) -> Array:
-        return 0 * multipliers.sets[0].net
+        return multipliers.sets[0].net * 0
 
     def value(self, z: Array, multipliers: PairCurvature) -> Array:
         slacks = multipliers.sets[0]

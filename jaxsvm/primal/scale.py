@@ -10,8 +10,7 @@ scores right to about √tol of their spread.
 
 from typing import NamedTuple
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 
 # The rows that are sampled, and those at each end of their order that may be far out.
 SAMPLE, TAIL = 128, 8

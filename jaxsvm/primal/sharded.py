@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.records import Record, static
 
 T = TypeVar("T")

@@ -7,8 +7,7 @@ Each term's `gap` is its share of the duality gap, as a sum of parts that are ne
 difference of the two objectives would lose it in the rounding of one far target.
 """
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.records import Record, static
 
 
@@ -68,7 +67,7 @@ class TubeLoss(_RowLoss):
     def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
         """Minus the slope of the smoothed loss, for a price of 1."""
         if self.is_squared:
-            return 2 * self._slack(self.y - z)
+            return self._slack(self.y - z) * 2
         return namespace(z).clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
 
     def gap(self, z: Array, multipliers: Array) -> Array:

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxsvm.gram.matrices import Gram, KernelGram
 from jaxsvm.kernels import Kernel, Linear
-from jaxsvm.native import Array
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.linear import solve_primal, tube_loss
 from jaxsvm.primal.newton import PrimalPoint, Start
@@ -20,6 +19,7 @@ from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Expansion, Formulation
 from jaxsvm.rows.matrix import Matrix, MatrixLike, is_scipy_sparse, suits_dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
@@ -53,7 +53,7 @@ def loss_of(formulation: Formulation, y: Array, weights: Array) -> TubeLoss | No
         return None
     if isinstance(formulation, CSVC):
         prices = formulation.C * formulation.slack_weights(y, weights)
-        return tube_loss(formulation.loss, y, prices, 0 * formulation.C)
+        return tube_loss(formulation.loss, y, prices, formulation.C * 0)
     return tube_loss("epsilon_insensitive", y, formulation.C * weights, formulation.epsilon)
 
 
@@ -70,7 +70,7 @@ def solve(
     if previous is not None and previous.coef.any():
         w = features.transposed_times(previous.coef)
         w[-1] = previous.bias / features.constant
-        prices = np.where(loss.prices > 0, loss.prices * previous.coef_unit / unit, np.inf)
+        prices: Array = np.where(loss.prices > 0, loss.prices * previous.coef_unit / unit, np.inf)
         start = Start(w, np.clip(previous.coef / prices, -1, 1))
     rule = rule._replace(max_iter=np.array(MAX_STEPS, np.int32))
     return solve_primal(features, loss, "l2", rule, settings.quiet(), start)[1:]

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.arrays import Array, namespace, pick
 
 
 class Constraints(NamedTuple):

@@ -5,10 +5,9 @@ import dataclasses
 from typing import NamedTuple
 
 from jaxsvm.gram.matrices import Gram
-from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP, dot
-from jaxsvm.runtime.arrays import constant, namespace
+from jaxsvm.runtime.arrays import Array, constant, namespace
 from jaxsvm.runtime.records import Record, static
 
 LOSSES = ("hinge", "squared_hinge")

@@ -14,10 +14,9 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, MatrixLike, aligned, as_matrix, shared_copy, stored_values
 from jaxsvm.runtime import hosts, process
-from jaxsvm.runtime.arrays import is_traced, namespace, sums_at
+from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 
 from jaxsvm.gram.matrices import gram_of
 from jaxsvm.kernels import Kernel
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import LOSSES, slack_prices
 from jaxsvm.problem.inputs import Inputs, one_of
 from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 
 

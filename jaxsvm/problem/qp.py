@@ -14,9 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsvm.gram.matrices import Gram, StoredGram, stored
-from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.arrays import Array, namespace, pick
 from jaxsvm.runtime.engines import PLAIN, Engine
 
 # Up to residuals of this size, `tol` is absolute, as in LIBSVM.

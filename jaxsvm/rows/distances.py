@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
@@ -19,6 +19,7 @@ from jaxsvm.rows.matrix import Matrix, dense, take
 from jaxsvm.rows.points import capped, like_sparse, square
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends
+from jaxsvm.runtime.arrays import Array
 
 Term = Callable[[Array], Array]
 

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxsvm.native import Array
 from jaxsvm.rows.sparse import FEW_COLUMNS, Segments, SparseRows
-from jaxsvm.runtime.arrays import constant, is_traced, namespace, pick
+from jaxsvm.runtime.arrays import Array, constant, is_traced, namespace, pick
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

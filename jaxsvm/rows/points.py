@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime.arrays import Array
 
 
 class Guard(NamedTuple):

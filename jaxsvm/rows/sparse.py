@@ -4,6 +4,8 @@ Each row is cut into segments of equal length, so that work follows the number o
 uneven the rows are. Columns are renumbered to those in use.
 """
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,8 +16,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import pick
+from jaxsvm.runtime.arrays import Array, pick
 from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.sizes import bucket
 
@@ -226,4 +227,4 @@ def _sum_terms(
 ) -> Array:
     """For each segment and each column of the table, Σₖ term(values[k], table[places[k]])."""
     terms = [term(values[:, k, None], pick(table, places[:, k])) for k in range(SEGMENT_LENGTH)]
-    return sum(terms[1:], terms[0])
+    return functools.reduce(operator.add, terms)

@@ -6,36 +6,17 @@ to compile what that does in a millisecond. Such code avoids `@`, whose threads 
 """
 
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsvm.runtime.array_type import Array as Array
 from jaxsvm.runtime.scatter import add_at
 
 T = TypeVar("T")
-
-if TYPE_CHECKING:
-
-    class Array(Any, Protocol):  # type: ignore[misc]
-        """One of either library, and nothing else. It may go wherever one of them may.
-
-        With the plain union, mypy tries NumPy's overloads on a long formula for over ten minutes.
-        """
-
-        @property
-        def shape(self) -> tuple[int, ...]: ...
-
-        @property
-        def dtype(self) -> np.dtype: ...
-
-        def __array__(self) -> np.ndarray: ...
-
-else:
-    Array = jax.Array | np.ndarray
-
 Index: TypeAlias = Array | int | tuple[Array | slice, ...]
 
 _nothing = jax.jit(lambda: np.int32(0))

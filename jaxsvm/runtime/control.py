@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import is_traced, namespace
+from jaxsvm.runtime.arrays import Array, is_traced, namespace
 
 S = TypeVar("S")
 T = TypeVar("T")

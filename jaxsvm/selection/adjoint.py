@@ -14,10 +14,9 @@ from jaxsvm.batch.path import Fits, Problem
 from jaxsvm.batch.runner import Runner
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.gram.operator import kernel_slope
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.solve import pose
 from jaxsvm.solvers.settings import Settings, StoppingRule

@@ -1,5 +1,6 @@
 """Gradient descent on the validation loss."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,10 +13,9 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxsvm.gram.offsets import without_offset
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.arrays import in_jax, in_library_of, in_one_library, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, in_jax, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, full_precision
 from jaxsvm.runtime.control import choose, one_at_a_time, repeat
 from jaxsvm.runtime.deadline import Deadline
@@ -79,8 +79,9 @@ def descend(
     objective, X, points = in_one_library(lax.stop_gradient((objective, X, points)))
 
     def run(objective: Objective, X: Matrix, points: list[Coordinates]) -> tuple[Descent, Array]:
-        n_points = len(points) + max_steps
-        with settings.running("tuning", n_points, namespace(X) is np), full_precision():
+        on_host = namespace(X) is np  # whose compiled parts each ask for their own precision
+        precision = contextlib.nullcontext() if on_host else full_precision()
+        with settings.running("tuning", len(points) + max_steps, on_host), precision:
             X = without_offset(objective.space.start.kernel, X)
             search = _descend(objective, X, points, optimizer, max_steps, settings, rival)
             return _results(objective, search), search.n_tried

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxsvm.batch.path import Fits
 from jaxsvm.batch.tasks import Tasks
-from jaxsvm.native import Array
 from jaxsvm.primal import wide
 from jaxsvm.primal.derivative import rough_slopes
 from jaxsvm.primal.features import Features
@@ -20,6 +19,7 @@ from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix, MatrixLike
 from jaxsvm.runtime import threads
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.control import stacked
 from jaxsvm.selection.adjoint import slopes_of_prices
 from jaxsvm.selection.space import Hyperparameters

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxsvm.models.calibration import fit_sigmoid
-from jaxsvm.native import Array
 from jaxsvm.problem.inputs import one_of
+from jaxsvm.runtime.arrays import Array
 
 Loss = Callable[[Array, Array, Array], Array]
 

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm.batch.path import Fits
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
-from jaxsvm.runtime.arrays import in_library_of, namespace, sums_at
+from jaxsvm.runtime.arrays import Array, in_library_of, namespace, sums_at
 from jaxsvm.runtime.records import Record
 from jaxsvm.selection.adjoint import DualFits
 from jaxsvm.selection.in_primal import PrimalFits, suits_primal_fits

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import jax
 
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import dot, norm
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.selection.space import Coordinates
 
 MEMORY = 8

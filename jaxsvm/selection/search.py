@@ -240,7 +240,7 @@ class Search:
             {name: values[step].tolist() for name, values in stage.found.history.params.items()}
             | {"loss": float(loss), "rows": len(stage.rows), "stage": number}
             for number, stage in enumerate(self.stages)
-            for step, loss in enumerate(stage.found.history.loss)
+            for step, loss in enumerate(stage.found.history.loss.tolist())
         ]
 
 

@@ -9,9 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel
-from jaxsvm.native import Array
 from jaxsvm.problem.formulations import CSVC, CostSensitiveSVC, EpsilonSVR, Formulation
-from jaxsvm.runtime.arrays import is_traced, namespace
+from jaxsvm.runtime.arrays import Array, is_traced, namespace
 
 Coordinates = dict[str, Array]
 Bounds = Mapping[str, tuple[ArrayLike | None, ArrayLike | None]]

@@ -11,10 +11,9 @@ from jax.typing import ArrayLike
 from jaxsvm.batch.runner import Runner
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.kernels import Kernel
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.runtime import hosts
-from jaxsvm.runtime.arrays import in_one_library, is_known, namespace
+from jaxsvm.runtime.arrays import Array, in_one_library, is_known, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss

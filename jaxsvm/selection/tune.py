@@ -12,9 +12,8 @@ from jaxsvm.fitting.functions import fit_svc, fit_svr
 from jaxsvm.fitting.multiclass import fit_multiclass
 from jaxsvm.kernels import Kernel
 from jaxsvm.models.model import KernelMachine
-from jaxsvm.native import Array
 from jaxsvm.rows.matrix import MatrixLike
-from jaxsvm.runtime.arrays import in_jax, is_traced
+from jaxsvm.runtime.arrays import Array, in_jax, is_traced
 from jaxsvm.selection.descent import History, descend
 from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss

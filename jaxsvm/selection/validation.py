@@ -10,12 +10,11 @@ from jax.typing import ArrayLike
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.fitting.multiclass import class_labels
 from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.native import Array
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import MatrixLike, as_matrix, is_scipy_sparse
 from jaxsvm.rows.sampling import assign_folds
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import is_traced, namespace, sums_at
+from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.records import Record, static
 from jaxsvm.selection.folds import CV, Splits, splits_of

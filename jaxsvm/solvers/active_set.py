@@ -7,10 +7,9 @@ leave that variable there. If not, free the variables that their bounds no longe
 import jax.numpy as jnp
 from jax import lax, named_scope
 
-from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.solvers.bordered import solve_bordered
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxsvm.gram.batches import select, with_part
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import threads
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.solvers import smo
 from jaxsvm.solvers.plan import FIRST_BLOCK, Carry, Plan
 

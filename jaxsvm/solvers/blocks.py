@@ -7,9 +7,8 @@ from jaxsvm import native
 from jaxsvm.gram.batches import GramBatch
 from jaxsvm.gram.matrices import StoredGram
 from jaxsvm.gram.scan_tiles import Subset
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, Block
-from jaxsvm.runtime.arrays import in_numpy, put
+from jaxsvm.runtime.arrays import Array, in_numpy, put
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.engines import PLAIN
 

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.control import one_at_a_time
 from jaxsvm.solvers.blocks import native_on_cpu
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsvm.gram.matrices import Gram
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, dot, norm
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.solvers import clearing
 from jaxsvm.solvers.report import Status, first_status
 from jaxsvm.solvers.settings import StoppingRule

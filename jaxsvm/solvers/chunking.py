@@ -11,9 +11,8 @@ A pair computes little more than the rows of its support vectors, and none of th
 import numpy as np
 
 from jaxsvm.gram.batches import GramBatch, select, with_part
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import top
+from jaxsvm.runtime.arrays import Array, top
 from jaxsvm.solvers import blocks, smo, smo_steps
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.monitor import Monitor
@@ -58,7 +57,11 @@ def propose(
 
             # While violators are still outside, the next turn would undo an exact solution.
             target = np.maximum(final, is_short * smo.INNER_REDUCTION * worst)
-            limits = (target, np.minimum(budget, smo.whole_budget(qp.size)), rule.shrinking)
+            limits: tuple[Array, ...] = (
+                target,
+                np.minimum(budget, smo.whole_budget(qp.size)),
+                rule.shrinking,
+            )
             improved, steps = blocks.solve_part(
                 smo_steps.improve, qp, chosen, qp.size, beta, residual, *limits
             )
@@ -72,5 +75,5 @@ def propose(
         rest = grow(*select((qp, beta, residual, final, budget), going))
         return with_part((beta, budget), going, rest)
 
-    beta, left = grow(qp, state.beta, state.residual, smo.AIM * state.target, max_steps)
+    beta, left = grow(qp, state.beta, state.residual, state.target * smo.AIM, max_steps)
     return Proposal.of(beta, max_steps - left)

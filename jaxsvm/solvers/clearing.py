@@ -10,10 +10,10 @@ import numpy as np
 from jaxsvm.gram import host_tiles
 from jaxsvm.gram.matrices import Gram, KernelGram
 from jaxsvm.kernels.standard import RBF
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.rows.sparse import SEGMENT_LENGTH
+from jaxsvm.runtime.arrays import Array
 
 # Multiplications from which a second product repays its set-up.
 LEAST_WORK = 2**24

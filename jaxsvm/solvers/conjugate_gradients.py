@@ -8,9 +8,8 @@ from jax.scipy.linalg import cho_solve
 from jax.scipy.sparse.linalg import cg
 
 from jaxsvm.gram.scan_tiles import Subset
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import put
+from jaxsvm.runtime.arrays import Array, put
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.bordered import rounding_ridge
 

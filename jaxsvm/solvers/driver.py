@@ -6,11 +6,10 @@ from functools import partial
 
 from jaxsvm.gram.batches import GramBatch
 from jaxsvm.gram.matrices import Gram, KernelGram, stored
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import in_library_of, in_numpy, is_known
+from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, is_known
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import choose, one_at_a_time
 from jaxsvm.runtime.deadline import OutOfTimeError

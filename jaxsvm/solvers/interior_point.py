@@ -15,9 +15,8 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from scipy.linalg import get_lapack_funcs
 
-from jaxsvm.native import Array
 from jaxsvm.problem.constraints import Constraints
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.control import repeat
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge, solve_small

@@ -6,8 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.runtime.arrays import Array, is_traced
 from jaxsvm.solvers.settings import Settings
 
 # Multiplications a second that any CPU reaches. Work that fits at this rate need not be timed.

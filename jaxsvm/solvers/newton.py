@@ -4,9 +4,8 @@ A block holds the free support vectors, the rows that violate, and then the rows
 When those cover every row that must still move, one block finishes the problem.
 """
 
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, Block
-from jaxsvm.runtime.arrays import namespace, top
+from jaxsvm.runtime.arrays import Array, namespace, top
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
@@ -38,7 +37,7 @@ def propose_block(qp: QP, state: State, size: Array, max_steps: Array, capacity:
     # Free rows go first if they leave room for others. No variable violates by more than 1 here.
     priority = urgency + 2 * (free & (10 * free.sum(axis=0) < 9 * size)).astype(urgency.dtype)
     chosen = top(priority, size, capacity)
-    limits = (0.9 * state.target, max_steps, namespace(qp.linear).array(False))
+    limits = (state.target * 0.9, max_steps, namespace(qp.linear).array(False))
     return Proposal.of(
         *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.residual, *limits)
     )

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import block_diag
 
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP, Block
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers import active_set
 from jaxsvm.solvers.certificate import Proposal, State
@@ -85,7 +85,7 @@ def _is_hard_margin(qp: QP) -> Array:
 
 def _finish(qp: QP, state: State, block: Block, beta: Array, steps: Array) -> Proposal:
     beta = qp.constraints.project(beta)
-    beta = active_set.finish(block, beta, 0.9 * state.target, FINISHING_STEPS * state.rounds)
+    beta = active_set.finish(block, beta, state.target * 0.9, FINISHING_STEPS * state.rounds)
     return Proposal.of(beta, steps)
 
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import named_scope
 
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import namespace, pick
+from jaxsvm.runtime.arrays import Array, namespace, pick
 from jaxsvm.runtime.control import repeat
 from jaxsvm.solvers import blocks, newton
 from jaxsvm.solvers.certificate import Proposal, State, blank_state

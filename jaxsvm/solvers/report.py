@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from jaxsvm.native import Array
-from jaxsvm.runtime.arrays import is_traced, namespace
+from jaxsvm.runtime.arrays import Array, is_traced, namespace
 
 # A relative duality gap far under what the default `tol` leaves.
 NEGLIGIBLE_GAP = 1e-7

@@ -11,10 +11,9 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxsvm.gram.matrices import Gram
-from jaxsvm.native import Array
 from jaxsvm.problem.inputs import one_of
 from jaxsvm.runtime import backends, hosts, meshes
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.engines import Engine
 from jaxsvm.runtime.progress import Progress

@@ -17,9 +17,8 @@ import numpy as np
 from jax import named_scope
 
 from jaxsvm.gram.matrices import Gram, KernelGram
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import namespace, put
+from jaxsvm.runtime.arrays import Array, namespace, put
 from jaxsvm.runtime.control import choose, repeat
 from jaxsvm.solvers import smo_steps, violators
 from jaxsvm.solvers.certificate import Proposal, State

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax, named_scope
 
-from jaxsvm.native import Array, gpu, platforms
+from jaxsvm.native import gpu, platforms
 from jaxsvm.native.argmax import best
 from jaxsvm.problem.qp import Block
-from jaxsvm.runtime.arrays import pick
+from jaxsvm.runtime.arrays import Array, pick
 from jaxsvm.solvers.blocks import native_on_cpu
 
 

@@ -3,9 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm.native import Array
 from jaxsvm.native.argmax import NO_KEY, index_mask, keys
-from jaxsvm.runtime.arrays import largest, pick
+from jaxsvm.runtime.arrays import Array, largest, pick
 
 # Candidates that enter the exact top-k, which is slow on long vectors.
 SHORTLIST = 4096

@@ -14,8 +14,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxsvm.gram.matrices import Gram, OneOfSeveral, stored
-from jaxsvm.native import Array
 from jaxsvm.problem.qp import QP
+from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_in_batches
 from jaxsvm.solvers import newton, plan, smo
