@@ -19,7 +19,7 @@ def run(lab: Lab, report: Report) -> None:
     X, y = lab.nlinsep()
     kernel, C = RBF(0.5), 10.0
     model = jaxsvm.fit_svc(kernel, X, y, C, **EXACT)
-    candidates = {"the fit": (model.alpha, model.bias), "α doubled": (2 * model.alpha, model.bias)}
+    candidates = {"the fit": (model.alpha, model.bias), "α doubled": (model.alpha * 2, model.bias)}
     rows = []
     for name, (alpha, bias) in candidates.items():
         residuals = jaxsvm.kkt_residuals(kernel, X, y, alpha, bias, C)._asdict()

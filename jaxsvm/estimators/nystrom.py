@@ -56,7 +56,8 @@ class OnLandmarks(KernelArguments, Primal):
         usable, generator = np.flatnonzero(weights.whole > 0), rows.generator(self.random_state)
         waits = generator.exponential(1 / weights.whole[usable])
         count = affordable(wanted := min(self.n_landmarks, len(usable)), settings.deadline)
-        Z = rows.take(np.sort(usable[np.argsort(waits)[:count]]))
+        first: np.ndarray = usable[waits.argsort()[:count]]
+        Z = rows.take(np.sort(first))
         check_mercer(kernel, Z, Z.shape[0], "smo")
         basis, length = rows.basis(kernel, Z)
         constant = INTERCEPT_SCALING * length * self.fit_intercept

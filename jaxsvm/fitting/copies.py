@@ -75,7 +75,9 @@ def _weights_before(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
     running = np.cumsum((weights / np.where(totals > 0, totals, 1))[order], dtype=np.longdouble)
     running = np.concatenate([[0], running[:-1]])
     before = np.empty_like(weights)
-    before[order] = running - running[np.searchsorted(groups[order], groups[order])]
+    in_order: np.ndarray = groups[order]
+    starts: np.ndarray = in_order.searchsorted(in_order)
+    before[order] = running - running[starts]
     return before * totals
 
 

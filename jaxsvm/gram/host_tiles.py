@@ -192,7 +192,8 @@ class HostMatrix(NamedTuple):
             return down, np.einsum("ij,j->i", tile, coef[across])
 
         for down, part in self._walk(listed, Columns.of(Z, used), of_tile):
-            sums[listed[down]] += part
+            own: np.ndarray = listed[down]
+            sums[own] += part
         return sums
 
     def times_two(self, pair: np.ndarray, columns: Array, rows: Array) -> np.ndarray:

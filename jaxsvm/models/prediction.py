@@ -80,7 +80,7 @@ class Float32Scorer:
     def __init__(self, model: Model) -> None:
         assert isinstance(model.kernel, RBF)
         X = np.asarray(model.X)
-        coef, self.scale = np.abs(model.dual_coef), np.sqrt(np.asarray(model.kernel.gamma))
+        coef, self.scale = abs(np.asarray(model.dual_coef)), np.sqrt(np.asarray(model.kernel.gamma))
         skips_zeros = pays_to_skip_zeros(model.kernel, X)
         # Rounding follows the distance from the origin, but centring would fill in the zeros.
         self.centre = 0 if skips_zeros else X.mean(axis=0)

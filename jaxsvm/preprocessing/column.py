@@ -143,5 +143,6 @@ def _tail(deviations: np.ndarray) -> float:
     squares = ((deviations - deviations.mean()) / largest) ** 2
     if (squares**2).mean() <= HEAVY_KURTOSIS * squares.mean() ** 2:
         return 0.0
-    typical = float(np.median(np.abs(deviations[deviations != 0])))
+    sizes: np.ndarray = abs(deviations[deviations != 0])
+    typical = float(np.median(sizes))
     return typical if typical < largest else 0.0  # a rare flag has no tail

@@ -27,7 +27,9 @@ def levels_of(y: np.ndarray, queries: np.ndarray) -> list[Level]:
     """`queries` are whole numbers from 0."""
     order = np.lexsort((y, queries))
     is_new_query = np.diff(queries[order], prepend=-1) != 0
-    count = np.cumsum(np.diff(y[order], prepend=y[order[:1]]) != 0)
+    grades: np.ndarray = y[order]
+    is_new_grade: np.ndarray = np.diff(grades, prepend=grades[:1]) != 0
+    count = is_new_grade.cumsum()
     ranks = np.empty(len(y), np.int64)
     ranks[order] = count - np.maximum.accumulate(count * is_new_query)
     levels = []

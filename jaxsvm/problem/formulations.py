@@ -167,7 +167,8 @@ class NuClassification(Formulation):
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         rho = self.margin(qp, bias)
-        return Expansion(beta / rho, bias.mean(axis=0) / rho, 1 / rho)
+        unit = namespace(rho).reciprocal(rho)
+        return Expansion(beta / rho, bias.mean(axis=0) / rho, unit)
 
     def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
         # Under this, ρ has fewer than two right digits.

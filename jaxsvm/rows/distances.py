@@ -3,8 +3,9 @@
 XLA is several times too slow at these, so on a CPU dense rows go to `native/distances.cc`.
 """
 
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -103,7 +104,7 @@ def _slope(power: int, primals: tuple[Array, ...], tangents: Any) -> tuple[Array
         changes.append(jax.jvp(lambda X: in_jax(X, Z, scale, factors), (X,), (of_X,))[1])
     if not isinstance(of_Z, SymbolicZero):
         changes.append(jax.jvp(lambda Z: in_jax(X, Z, scale, factors), (Z,), (of_Z,))[1])
-    return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
+    return value, reduce(operator.add, changes) if changes else jnp.zeros_like(value)
 
 
 def _sparse_distances(X: SparseRows, Z: SparseRows, term: Term) -> Array:

@@ -90,7 +90,8 @@ def largest(values: Array, count: int) -> Array:
     """The indices of the `count` largest values, largest first."""
     if isinstance(values, np.ndarray):
         indices = np.argpartition(values, -count)[-count:].astype(np.int32)
-        return indices[np.argsort(-values[indices], kind="stable")]
+        order: np.ndarray = (-values[indices]).argsort(kind="stable")
+        return indices[order]
     return lax.top_k(values.astype(jnp.float32), count)[1]  # which is fast on floats alone
 
 

@@ -205,7 +205,9 @@ def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
         return out_of_time
     constraints = qp.constraints
     beta, sampled = constraints.project(proposal.beta), np.zeros(qp.size, bool)
-    for group, kind in product(constraints.groups, (constraints.free(beta), constraints.movable)):
+    for group, kind in product(
+        np.asarray(constraints.groups), (constraints.free(beta), constraints.movable)
+    ):
         members = np.flatnonzero(group & kind)
         sampled[members[:: len(members) // BIAS_SAMPLE + 1]] = True
     residual = qp.linear - qp.quick_product(beta, sampled)

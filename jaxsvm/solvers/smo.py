@@ -95,7 +95,7 @@ def whole_budget(size: int) -> Array:
 
 def _improve_whole(qp: QP, rule: StoppingRule, state: State, max_steps: Array) -> Proposal:
     xp = namespace(qp.linear)
-    limits = (AIM * state.target, xp.minimum(max_steps, whole_budget(qp.size)), rule.shrinking)
+    limits = (state.target * AIM, xp.minimum(max_steps, whole_budget(qp.size)), rule.shrinking)
     return Proposal.of(*smo_steps.improve(qp.whole_block(state.beta, state.residual), *limits))
 
 
@@ -141,7 +141,7 @@ def _subproblem(
 ) -> tuple[Array, Array, Array]:
     """The working set, the violation to reach on it, and the most steps to take."""
     xp = namespace(newest)
-    size, final = 2 * len(newest), AIM * state.target
+    size, final = 2 * len(newest), state.target * AIM
 
     def not_the_last() -> tuple[Array, Array, Array]:
         target = xp.maximum(final, INNER_REDUCTION * last.violation)

@@ -33,7 +33,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
     excess = block.residual - constraints.spread(constraints.bias(block.beta, block.residual))
     violation = constraints.violation(block.beta, block.residual)
     scale = jnp.maximum(jnp.abs(diagonal).max(), jnp.finfo(dtype).tiny ** 0.25)
-    units = jnp.stack([part.astype(dtype) for part in (target, 1 / violation, scale)])
+    units = jnp.stack([jnp.asarray(part, dtype) for part in (target, 1 / violation, scale)])
     budget = jnp.where(violation > target, max_steps, 0).astype(jnp.int32)
     arguments = (block, diagonal, ridge, excess.astype(dtype), units, budget)
 
@@ -90,9 +90,8 @@ def _in_loop(
 
         i, row = tops[0][0], rows[0]
         if len(tops) > 1:
-            i, row = (
-                jnp.where(pick(groups[0], j), *both) for both in ((i, tops[1][0]), (row, rows[1]))
-            )
+            is_first = pick(groups[0], j)
+            i, row = jnp.where(is_first, i, tops[1][0]), jnp.where(is_first, row, rows[1])
         curvature = jnp.maximum(
             pick(diagonal, i) + pick(diagonal, j) - 2 * pick(row, j), least_curvature
         )

@@ -177,6 +177,15 @@ def test_a_failing_candidate(case):
         SweepCV(estimator, grid, error_score="raise").fit(X, y)
 
 
+def test_a_fault_in_the_shared_work_is_not_swallowed(monkeypatch):
+    def fail(*_, **__):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr("jaxsvm.estimators.sweep_cv.scores_of", fail)
+    with pytest.raises(ZeroDivisionError):
+        SweepCV(SVC(), {"C": [1, 2]}).fit(X, Y)
+
+
 def test_when_every_candidate_fails():
     with pytest.raises(ValueError, match="All the 10 fits failed"):
         SweepCV(SVC(), {"C": [1, 2]}).fit(np.where(X > 1, np.nan, X), Y)
