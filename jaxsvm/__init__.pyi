@@ -9,6 +9,7 @@ from .estimators.linear import LinearSVR as LinearSVR
 from .estimators.nystrom import NystromSVC as NystromSVC
 from .estimators.nystrom import NystromSVR as NystromSVR
 from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.one_class import TunedOneClassSVM as TunedOneClassSVM
 from .estimators.ranking import RankSVM as RankSVM
 from .estimators.ranking import TunedRankSVM as TunedRankSVM
 from .estimators.regressors import SVR as SVR

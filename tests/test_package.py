@@ -8,7 +8,7 @@ import jaxsvm
 ROOT = Path(__file__).parents[1]
 LAYERS = """
 kernel_names native runtime rows kernels gram problem solvers implicit primal solve models batch
-fitting selection storage estimators evaluation onnx_graph preprocessing io plot cli
+fitting selection storage estimators onnx_graph preprocessing evaluation io plot cli
 """
 
 

@@ -39,7 +39,7 @@ for repeat in range(1 + {repeats}):
     times.append(time.perf_counter() - start)
 print(json.dumps([times, float(100 * fitted.score(data["X_test"], data["y_test"]))]))
 """
-# What `jaxsvm tune` does with the file, on a split of the same sizes.
+# What `jaxsvm tune --kernel rbf` does with the file, on a split of the same sizes.
 GRID_ON_FILE = f"""
 import json, pandas
 {PEER}
@@ -96,7 +96,7 @@ def repeated_script(imports: str, estimator: str, data: Split, repeats: int) -> 
 
 
 def command(sets: Sets) -> None:
-    tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--json"]
+    tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--kernel", "rbf", "--json"]
     runs: list[list[tuple[Any, float]]] = []
 
     def rows() -> Iterator[list[Any]]:
@@ -109,6 +109,6 @@ def command(sets: Sets) -> None:
         yield ["median", grid, first, cached, grid / first, grid / cached]
 
     header = ("Round", "Grid, s", "First run, s", "With its cache, s", "Speed-up", "With its cache")
-    print_table("jaxsvm tune data/bcw.csv", header, rows())
+    print_table("jaxsvm tune data/bcw.csv --kernel rbf", header, rows())
     errors = (100 * runs[0][k][0]["test_error"] for k in range(2))
     print("\nTest errors: {:.2f} for the grid and {:.2f} for jaxsvm.".format(*errors))

@@ -22,12 +22,14 @@ def main(arguments: list[str] | None = None) -> int:
             gc.disable()
             try:
                 cache.keep_compilations()
-                from jaxsvm.cli import commands
+                from jaxsvm.cli import serve, train
             finally:
                 if arguments is None:  # else the process is the caller's
                     gc.freeze()
                 gc.enable()
-            commands.run(options)
+            {"predict": serve.predict, "export": serve.export}.get(options.command, train.train)(
+                options
+            )
             sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

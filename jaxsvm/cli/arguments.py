@@ -23,6 +23,8 @@ _FOR_TYPES = {
     "scoring": ("svc", "svr"),
     "per_feature": ("svc", "svr"),
     "plot": TYPES[:5],
+    "group": TYPES[:5],
+    "time": TYPES[:5],
 }
 _FOR_KERNELS = {
     **{argument: kernels_with(argument) for argument in ("gamma", "degree", "coef0")},
@@ -32,8 +34,10 @@ _FOR_KERNELS = {
 }
 _EXAMPLES = {
     "tune": (
-        "data/bcw.csv --kernel auto --scoring roc_auc",
-        "houses.csv --type svr --label price --per-feature --plot search.png",
+        "data/bcw.csv --out bcw.jaxsvm",
+        "visits.csv --group patient --scoring roc_auc",
+        "houses.csv --label price --time sold_on --plot search.png",
+        "sensors.csv --type one-class --no-label",
         "results.svm --type rank",
         "millions.csv --landmarks 2000",
     ),
@@ -42,7 +46,7 @@ _EXAMPLES = {
         "iris.csv --probability --out iris.jaxsvm",
     ),
     "sweep": ("data/bcw.csv --plot grid.png", "train.svm -C 0.1,1,10 --gamma 0.01,0.1 --json"),
-    "predict": ("iris.jaxsvm new.csv", "iris.jaxsvm new.csv --probability"),
+    "predict": ("iris.jaxsvm new.csv", "iris.jaxsvm new.csv --keep id --scores --probability"),
     "export": ("iris.jaxsvm iris.onnx",),
 }
 
@@ -101,6 +105,8 @@ def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
         add("--label", metavar="COLUMN", help="by name or number; the last by default")
         add("--no-label", action="store_true", help="every column is a feature")
         add("--query", metavar="COLUMN", help="for ranking; one named qid or query by default")
+        add("--group", metavar="COLUMN", help="test and validate on whole groups, such as patients")
+        add("--time", metavar="COLUMN", help="test and validate on later rows")
         add("--drop", metavar="COLUMN", action="append", default=[], help="leave a column out")
         add("--text", metavar="COLUMN", action="append", default=[], help="read as categories")
         add("--exact-text", action="store_true", help="keep Yes, yes and yes. apart")
@@ -122,10 +128,12 @@ def _add_file_flags(parser: argparse.ArgumentParser, is_training: bool) -> None:
 
 def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("model").add_argument
-    types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr", "rank")}[command]
-    add("--type", choices=types, default="svc", type=str.lower, help="svc by default")
-    families = (*COMPUTED, "auto") if command == "tune" else COMPUTED
-    add("--kernel", choices=families, type=str.lower, help="rbf by default, or linear to rank")
+    types = {"fit": TYPES, "sweep": TYPES[:4], "tune": ("svc", "svr", "one-class", "rank")}[command]
+    add(
+        "--type", choices=types, type=str.lower, help="svc or svr by default, as the labels suggest"
+    )
+    families, usual = ((*COMPUTED, "auto"), "auto") if command == "tune" else (COMPUTED, "rbf")
+    add("--kernel", choices=families, type=str.lower, help=f"{usual} by default, or linear to rank")
     if command != "tune":
         kind, note = (
             (_positives, "; a list such as 0.1,1,10") if command == "sweep" else (_positive, "")
@@ -137,12 +145,15 @@ def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
         add("--epsilon", type=_number, help="half the width of the regression tube")
         add("--coef0", type=_number, help="the kernel's offset")
     else:
+        add(
+            "--nu", type=_positive, help="for one class, the share of rows to flag; 0.05 by default"
+        )
         add("--per-feature", action="store_true", help="tune a width for each feature")
         add(
             "--scoring",
             metavar="METRIC",
             type=str.lower,
-            help="such as balanced_accuracy, roc_auc, f1 or neg_mean_absolute_error",
+            help="any of scikit-learn's names, such as roc_auc; f1 by default if a class is rare",
         )
     if command != "sweep":
         add("--landmarks", type=int, metavar="N", help="approximate the kernel, for very many rows")
@@ -175,7 +186,13 @@ def _add_result_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--seed", type=int, default=0, help="for the test rows and the folds")
     group.add_argument("--out", metavar="MODEL", help="save the model with its preprocessing")
-    group.add_argument("--refit", action="store_true", help="after testing, refit on all rows")
+    either = argparse.BooleanOptionalAction
+    group.add_argument(
+        "--refit", action=either, help="refit the saved model on all of DATA; the default"
+    )
+    group.add_argument(
+        "--no-leak-check", action="store_true", help="do not try splits by group and time"
+    )
     group.add_argument("--plot", metavar="IMAGE", help="draw the result, as .png, .svg or .pdf")
     group.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -209,6 +226,14 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
             command.add_argument(
                 "--probability", action="store_true", help="print CSV with each class's probability"
             )
+            command.add_argument("--scores", action="store_true", help="print CSV with the scores")
+            command.add_argument(
+                "--keep",
+                metavar="COLUMNS",
+                action="append",
+                default=[],
+                help="copy these columns, such as id,name, into the output",
+            )
         command.add_argument(
             "data", metavar="DATA", help="CSV, Parquet, Feather, xlsx, ARFF, LIBSVM, .mat or .npz"
         )
@@ -218,10 +243,20 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         _add_file_flags(command, is_training=name != "predict")
     options = parser.parse_args(arguments)
     if options.command not in ("predict", "export"):
-        options.kernel = options.kernel or ("linear" if options.type == "rank" else "rbf")
         options.landmarks = getattr(options, "landmarks", None)
+        options.type = options.type or _type_of_flags(options)
+        is_open = options.command == "tune" and options.type != "one-class"
+        usual = "linear" if options.type == "rank" else "auto" if is_open else "rbf"
+        options.kernel = options.kernel or usual
         _refuse_unused(commands.choices[options.command], options)
     return options
+
+
+def _type_of_flags(options: argparse.Namespace) -> str | None:
+    """None if the labels are to decide."""
+    if options.probability or options.balanced:
+        return "svc"
+    return None if getattr(options, "epsilon", None) is None else "svr"
 
 
 def _refuse_for_primal(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
@@ -244,12 +279,23 @@ def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace)
     }
     for choice, owners_of in (("type", _FOR_TYPES), ("kernel", _FOR_KERNELS)):
         for name, owners in owners_of.items():
-            if name in given and getattr(options, choice) not in owners:
+            if name in given and (getattr(options, choice) or "svc") not in owners:
                 parser.error(f"--{name.replace('_', '-')} needs --{choice} {' or '.join(owners)}")
     _refuse_for_primal(parser, options)
-    for pair in ({"gamma", "sigma"}, {"label", "no_label"}, {"landmarks", "probability"}):
+    for pair in (
+        {"gamma", "sigma"},
+        {"label", "no_label"},
+        {"landmarks", "probability"},
+        {"group", "time"},
+    ):
         if pair <= given:
             parser.error("give --{} or --{}, not both".format(*sorted(pair)).replace("_", "-"))
+    if (
+        options.command == "tune"
+        and options.type == "one-class"
+        and options.kernel not in WITH_WIDTHS
+    ):
+        parser.error(f"tune --type one-class needs --kernel {' or '.join(WITH_WIDTHS)}")
     if options.refit and not options.out:
         parser.error("--refit needs --out")
     if getattr(options, "cv", 2) < 2:

@@ -1,13 +1,16 @@
 """The estimator that a command's flags ask for."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.base import BaseEstimator, clone
 
 import jaxsvm
+from jaxsvm.evaluation.summary import Rows
+from jaxsvm.rows.matrix import stacked_rows
+from jaxsvm.selection.splitters import GroupFolds, TimeFolds
 
 CLASSES = {
     "svc": "SVC",
@@ -20,6 +23,8 @@ CLASSES = {
 C_GRID = [2.0**k for k in range(-5, 16, 2)]
 GAMMA_GRID = [2.0**k for k in range(-15, 4, 2)]
 NU_GRID = [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
+# The share of rows that a one-class model flags. LIBSVM's half is seldom what is wanted.
+OUTLIER_SHARE = 0.05
 
 
 def _kernel(name: str, gamma: float | None) -> dict[str, Any]:
@@ -46,10 +51,10 @@ def _gammas(options: Namespace) -> Any:
         )
 
 
-def _in_targets_units(options: Namespace, y: np.ndarray) -> dict[str, float]:
-    """LIBSVM's defaults, as if a regression's targets were standardised."""
+def _defaults(options: Namespace, y: np.ndarray) -> dict[str, float]:
+    """LIBSVM's, as if a regression's targets were standardised."""
     if not options.type.endswith("svr"):
-        return {}
+        return {"nu": OUTLIER_SHARE} if options.type == "one-class" else {}
     spread = float(np.std(y)) or 1.0
     return {"C": spread} | ({"epsilon": 0.1 * spread} if options.type == "svr" else {})
 
@@ -64,7 +69,7 @@ def _in_primal(options: Namespace, y: np.ndarray) -> BaseEstimator:
         options.type
     ]
     arguments: dict[str, Any] = (
-        _in_targets_units(options, y) | {"C": 1.0} | _given(options, "C", "epsilon", "coef0")
+        _defaults(options, y) | {"C": 1.0} | _given(options, "C", "epsilon", "coef0")
     )
     del arguments["solver"]
     return kind(
@@ -76,18 +81,27 @@ def for_fit(options: Namespace, y: np.ndarray) -> BaseEstimator:
     kernel = _kernel(options.kernel, _gammas(options))
     if options.type == "rank" or options.landmarks:
         return _in_primal(options, y).set_params(**kernel)
-    arguments = (
-        _in_targets_units(options, y) | _given(options, "C", "nu", "epsilon", "coef0") | kernel
-    )
+    arguments = _defaults(options, y) | _given(options, "C", "nu", "epsilon", "coef0") | kernel
     return getattr(jaxsvm, CLASSES[options.type])(**arguments)
 
 
+def _folds(options: Namespace) -> GroupFolds | TimeFolds:
+    n_folds = getattr(options, "cv", 5)
+    if options.time:
+        return TimeFolds(n_folds)
+    return GroupFolds(n_folds, options.type.endswith("svc"), options.seed)
+
+
 def for_tune(options: Namespace, y: np.ndarray) -> BaseEstimator:
-    arguments = _given(options, "cv", "per_feature", "scoring") | _landmarks(options)
+    arguments = _given(options, "cv", "per_feature", "scoring", "nu") | _landmarks(options)
+    if options.type == "one-class":
+        arguments = _defaults(options, y) | _given(options, "nu", "cv")
     if options.type == "rank":
         del arguments["solver"]
-    tuned = {"svc": "TunedSVC", "svr": "TunedSVR", "rank": "TunedRankSVM"}[options.type]
-    return getattr(jaxsvm, tuned)(options.kernel, random_state=options.seed, **arguments)
+    elif options.group or options.time:  # the tuners' own folds keep only copies together
+        arguments["cv"] = _folds(options)
+    tuned = getattr(jaxsvm, "Tuned" + (CLASSES | {"rank": "RankSVM"})[options.type])
+    return tuned(kernel=options.kernel, random_state=options.seed, **arguments)
 
 
 def axes_of_sweep(options: Namespace, y: np.ndarray) -> tuple[str, list[float], list[Any]]:
@@ -97,7 +111,7 @@ def axes_of_sweep(options: Namespace, y: np.ndarray) -> tuple[str, list[float], 
         counts = np.unique(y, return_counts=True)[1]
         feasible = 1.8 * counts.min() / (counts.min() + counts.max())  # with room for the folds
         return "nu", options.nu or [nu for nu in NU_GRID if nu < feasible] or [feasible], gammas
-    unit = _in_targets_units(options, y).get("C", 1.0)
+    unit = _defaults(options, y).get("C", 1.0)
     return "C", options.C or [unit * C for C in C_GRID], gammas
 
 
@@ -106,12 +120,50 @@ def for_sweep(options: Namespace, y: np.ndarray) -> BaseEstimator:
     shared = {name: values} | ({"nu": options.nu} if options.nu else {})
     kernel_grids = (_kernel(options.kernel, gamma) for gamma in gammas)
     grid = [shared | {key: [value] for key, value in kernel.items()} for kernel in kernel_grids]
-    arguments = _in_targets_units(options, y) | _given(options, "epsilon", "coef0")
+    arguments = _defaults(options, y) | _given(options, "epsilon", "coef0")
     # Calibration is for the final model alone.
     arguments.pop("probability", None)
-    folds = StratifiedKFold if options.type.endswith("svc") else KFold
-    cv = folds(options.cv, shuffle=True, random_state=options.seed)
-    return jaxsvm.SweepCV(getattr(jaxsvm, CLASSES[options.type])(**arguments), grid, cv=cv)
+    return jaxsvm.SweepCV(
+        getattr(jaxsvm, CLASSES[options.type])(**arguments), grid, cv=_folds(options)
+    )
 
 
-FOR_COMMAND = {"fit": for_fit, "tune": for_tune, "sweep": for_sweep}
+def fitted(options: Namespace, rows: Rows, keys: np.ndarray) -> BaseEstimator:
+    """`keys` are the rows' groups or times."""
+    estimator = {"fit": for_fit, "tune": for_tune, "sweep": for_sweep}[options.command](
+        options, rows[1]
+    )
+    if options.command == "fit":
+        return _fit(options, estimator, rows, keys)
+    has_folds = isinstance(getattr(estimator, "cv", None), GroupFolds | TimeFolds)
+    estimator.fit(*rows, **({"groups": keys} if has_folds else {}))
+    if options.command == "sweep" and options.probability:
+        _fit(
+            options,
+            estimator.best_estimator_.set_params(probability=True, warm_start=True),
+            rows,
+            keys,
+        )
+    return estimator
+
+
+def _fit(options: Namespace, svm: BaseEstimator, rows: Rows, keys: np.ndarray) -> BaseEstimator:
+    if not (options.probability and (options.group or options.time)):
+        return svm.fit(*rows)
+    return svm.fit(*rows, cv=_folds(options).split(rows[0], rows[1], keys))
+
+
+def refitted(
+    options: Namespace, estimator: BaseEstimator, parts: Sequence[Rows], keys: Sequence[np.ndarray]
+) -> BaseEstimator:
+    """On all the rows, with the tested model's preprocessing, parameters and threshold."""
+    X, labels = stacked_rows([part[0] for part in parts]), [part[1] for part in parts]
+    y = None if any(part is None for part in labels) else np.concatenate(labels)
+    if not options.time:  # two files may each number their groups from 1
+        keys = [np.char.add(f"{k}:", own.astype(str)) for k, own in enumerate(keys)]
+    joined = np.concatenate(keys)
+    if hasattr(estimator, "refitted"):
+        has_folds = options.group or options.time
+        return estimator.refitted(X, y, **({"groups": joined} if has_folds else {}))
+    svm = clone(getattr(estimator, "best_estimator_", estimator))
+    return _fit(options, svm, (X, y, joined) if options.type == "rank" else (X, y), joined)

@@ -40,6 +40,7 @@ def draw(
     file: BinaryIO,
 ) -> None:
     has_surface = options.command == "tune" and options.kernel == "rbf" and not options.scoring
+    has_surface &= options.type != "one-class" and not (options.group or options.time)
     has_widths = hasattr(estimator, "feature_importances_")
     count = 1 + has_surface + has_widths
     figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")

@@ -1,6 +1,8 @@
 """A command's result as text that fits one screen."""
 
 import itertools
+import shlex
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,6 +51,22 @@ def _in_threes(values: list[str]) -> Iterator[str]:
     return (", ".join(values[k : k + 3]) for k in range(0, len(values), 3))
 
 
+def _leak_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if not (leak := result.get("leak")):
+        return
+    name, unit = printable(leak["column"]), _MEANINGS.get(result["type"], "")
+    if leak["kind"] == "group":
+        questions = (f"for more rows of a {name} that it has seen", f"for a new {name}")
+    else:
+        questions = (f"for more rows from the same span of {name}", f"for a later {name}")
+    yield (
+        "LIKELY LEAK",
+        f"The error is {leak['random_error']:.1%}{unit} {questions[0]}, but {leak['error']:.1%} "
+        f"{questions[1]}. The figures below answer the first question.",
+    )
+    yield "", f"For the second, give --{leak['kind']} {shlex.quote(name)}"
+
+
 def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((name, _shown(value)) for name, value in result["params"].items())
     if "points_tried" in result:
@@ -81,7 +99,15 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
             doubt = ", 95% interval {:.1%} to {:.1%}".format(*interval) if interval else ""
             if queries := result.get(f"n_{part}_queries"):
                 doubt = f" in {queries} {'query' if queries == 1 else 'queries'}"
-            yield f"{part} error", f"{error:.2%}{meaning} ({result[f'n_{part}']} rows{doubt})"
+            rows = (
+                "later rows"
+                if result["time"]
+                else "rows of new groups"
+                if result["group"]
+                else "rows"
+            )
+            count = f"{result[f'n_{part}']} {rows if part == 'test' else 'rows'}"
+            yield f"{part} error", f"{error:.2%}{meaning} ({count}{doubt})"
     if result["baseline_error"] is not None:
         constant = "the commonest class" if "classes" in result else "the mean"
         how = "a random order" if result["type"] == "rank" else f"always predicting {constant}"
@@ -91,8 +117,16 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "rarer_class" in result:
         values[2] += f" for {printable(result['rarer_class'])[:LONGEST_NAME]}"
     yield from _listed("test metrics", _in_threes(values))
-    if result.get("beats_baseline") is False:
-        yield "verdict", f"no better than the baseline, by {result['judged_by']}"
+    if quantiles := result.get("score_quantiles"):
+        names = {"0%": "least", "50%": "median", "100%": "most"}
+        yield (
+            "scores",
+            ", ".join(f"{names.get(k, k)} {value:.3g}" for k, value in quantiles.items()),
+        )
+    if "beats_baseline" in result:
+        verdict = "better" if result["beats_baseline"] else "not clearly better"
+        scores = f"{_shown(result['test_score'])} against {_shown(result['baseline_score'])}"
+        yield "verdict", f"{verdict} than the baseline, by {result['judged_by']}: {scores}"
 
 
 def _confusion(result: dict[str, Any]) -> list[str]:
@@ -108,7 +142,10 @@ def _confusion(result: dict[str, Any]) -> list[str]:
 
 
 def as_table(result: dict[str, Any]) -> str:
-    lines = [f"{name:<17}{value}" for name, value in (*_model_rows(result), *_error_rows(result))]
+    lines = [
+        textwrap.fill(f"{name:<17}{value}", 80, subsequent_indent=" " * 17, break_on_hyphens=False)
+        for name, value in (*_leak_rows(result), *_model_rows(result), *_error_rows(result))
+    ]
     if 0 < len(result.get("classes", ())) <= MOST_CLASSES_SHOWN:
         lines += ["", *_confusion(result)]
     return "\n".join(lines)

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm import native
 from jaxsvm.estimators.arguments import POSITIVE, Arguments, argument
@@ -120,6 +120,9 @@ class Estimator(Arguments, Stored, BaseEstimator):
         """New rows, after a fit."""
         return tidy(validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr"))
 
+    def _placement(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}
+
     def _controls(self) -> Controls:
         return Controls(
             max_time=self.max_time, verbose=True if self.verbose else None, mesh=self._mesh
@@ -145,3 +148,11 @@ class ScoredByAccuracy(ClassifierMixin):
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that `predict` gets right."""
         return accuracy(y, self.predict(X), sample_weight)
+
+
+def of_best(name: str) -> property:
+    def get(tuner: BaseEstimator) -> object:
+        check_is_fitted(tuner)
+        return getattr(tuner.best_estimator_, name)
+
+    return property(get, doc="That of `best_estimator_`.")

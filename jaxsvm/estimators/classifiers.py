@@ -1,5 +1,7 @@
 """Support vector classification, of two classes or one-vs-one."""
 
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -26,6 +28,8 @@ from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import CSVC, NuClassification
 from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.rows.sampling import Seed, seed_of
+from jaxsvm.runtime.sizes import work_of
+from jaxsvm.selection.folds import IndexPairs
 
 # scikit-learn's default for `probability`, from version 1.9 on.
 UNSET = "deprecated"
@@ -60,12 +64,28 @@ class _Classifier(ScoredByAccuracy, BaseSVM):
     def _votes(self) -> Votes:
         return Votes.of(self.classes_, self.class_weight_)
 
-    def _calibration(self) -> Calibration | None:
-        return (
-            Calibration(self.class_weight_, seed_of(self.random_state))
-            if self._is_calibrated
-            else None
-        )
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None = None,
+        cv: IndexPairs | None = None,
+    ) -> Self:
+        """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out.
+
+        `cv` has the (training, held-out) indices from which any probabilities are calibrated.
+        """
+        with self._fitting(work_of(X)) as draft:
+            draft._fit(X, y, sample_weight, cv)
+        return self
+
+    def _calibration(self, cv: IndexPairs | None) -> Calibration | None:
+        if cv is not None and not self._is_calibrated:
+            raise ValueError("cv is for the probabilities, so it needs probability=True.")
+        if not self._is_calibrated:
+            return None
+        splits = None if cv is None else list(cv)
+        return Calibration(self.class_weight_, seed_of(self.random_state), splits)
 
     @property
     def _fitted_votes(self) -> Votes:
@@ -128,11 +148,6 @@ class SVC(_Classifier):
         if self.threshold is not None and len(self.classes_) > 2:
             raise ValueError(f"threshold is for two classes, and y has {len(self.classes_)}.")
         return Votes.of(self.classes_, self.class_weight_ if self.weights_are_costs else 1.0)
-
-    def _fit(self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None) -> None:
-        super()._fit(X, y, sample_weight)
-        if self.threshold is not None:
-            self._fitted = self._fitted.with_threshold(self.threshold)
 
 
 class NuSVC(_Classifier):

@@ -1,21 +1,34 @@
 """Novelty and outlier detection."""
 
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.base import OutlierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm.estimators.arguments import FRACTION, argument
+from jaxsvm.estimators.arguments import FINITE, FRACTION, among, argument
+from jaxsvm.estimators.base import Estimator, of_best
+from jaxsvm.estimators.inputs import check_weights
 from jaxsvm.estimators.svm import BaseSVM, from_record
+from jaxsvm.fitting.kernel_choice import gamma_value
+from jaxsvm.kernel_names import WITH_WIDTHS
 from jaxsvm.problem.formulations import OneClass
-from jaxsvm.rows.matrix import MatrixLike
+from jaxsvm.rows.matrix import MatrixLike, Table, tidy
+from jaxsvm.rows.moments import moments_of
+from jaxsvm.rows.sampling import Seed, assign_folds, fingerprints, seed_of
+from jaxsvm.runtime.sizes import work_of
+from jaxsvm.selection.folds import CV, splits_of
+from jaxsvm.selection.one_class import Pairs, search_width, threshold_for_new_rows
+from jaxsvm.solvers.settings import SOLVERS, Settings
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):
     """The one-class SVM, in place of scikit-learn's `OneClassSVM`."""
 
     nu: float = argument(0.5, FRACTION)
+    threshold: float | None = argument(None, FINITE, None)
 
     _formulation_class = OneClass
 
@@ -45,3 +58,86 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
         return self._evaluate(X, self._predictions)
+
+
+class TunedOneClassSVM(OutlierMixin, Estimator):
+    """A `OneClassSVM` that chooses its kernel's width with no labels, and flags ν of new rows."""
+
+    nu: float = argument(0.5, FRACTION, kw_only=False)
+    kernel: str = argument("rbf", among(*WITH_WIDTHS))
+    cv: CV = argument(5, "cv_object")
+    solver: str = argument("auto", among(*SOLVERS))
+    random_state: Seed = argument(None, "random_state")
+
+    offset_, support_ = map(of_best, ("offset_", "support_"))
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the width, and fit all the rows. `y` is ignored, and `groups` goes to `cv`."""
+        with self._fitting(work_of(X)) as draft:
+            settings = Settings.of(self.solver, self._controls() | {"mesh": None})
+            X = tidy(validate_data(draft, X, dtype=np.float64, accept_sparse="csr"))
+            weights = check_weights(sample_weight, X.shape[0])
+            splits, moments = self._splits(X, weights, groups), partial(moments_of, X, weights)
+            usual = float(gamma_value(self.kernel, "scale", X.shape[1], moments))
+            fit, seed = partial(self._fit_rows, X, weights), seed_of(self.random_state)
+            draft.history_, best = search_width(fit, X, splits, usual, seed, settings)
+            draft.best_loss_, gamma = (draft.history_[best][key] for key in ("loss", "gamma"))
+            draft.best_score_ = 1 - draft.best_loss_
+            draft.best_estimator_ = svm = self._final_fit(gamma, X, weights, splits)
+            draft.best_params_ = self._given() | {"gamma": gamma, "threshold": svm.threshold}
+        return self
+
+    def refitted(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> OneClassSVM:
+        """A `best_estimator_` of other rows, with the same width and a threshold of its own."""
+        check_is_fitted(self)
+        X = tidy(validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr"))
+        weights = check_weights(sample_weight, X.shape[0])
+        splits = self._splits(X, weights, groups)
+        return self._final_fit(self.best_params_["gamma"], X, weights, splits)
+
+    def _given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("nu", "kernel", "solver", "tol")}
+
+    def _splits(self, X: Table, weights: np.ndarray, groups: ArrayLike | None) -> Pairs:
+        y, counted = np.zeros(len(weights)), weights > 0
+        folds = partial(assign_folds, fingerprints(X), y, counted)
+        pairs = splits_of(self.cv or 5, X, y, groups, folds).pairs()
+        pairs = [(train[counted[train]], held[counted[held]]) for train, held in pairs]
+        return [(train, held) for train, held in pairs if len(train) and len(held)]
+
+    def _fit_rows(
+        self, X: Table, weights: np.ndarray, gamma: float, rows: np.ndarray
+    ) -> OneClassSVM:
+        svm = OneClassSVM(**self._given(), gamma=gamma, device=self.device, n_jobs=self.n_jobs)
+        return svm.fit(X[rows], None, weights[rows])
+
+    def _final_fit(self, gamma: float, X: Table, weights: np.ndarray, splits: Pairs) -> OneClassSVM:
+        fit = partial(self._fit_rows, X, weights)
+        threshold = threshold_for_new_rows(fit, gamma, X, weights, splits, self.nu)
+        svm = OneClassSVM(**self._given(), gamma=gamma, threshold=threshold, **self._placement())
+        return svm.fit(X, None, weights)
+
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
+        """A score that is negative for an outlier."""
+        check_is_fitted(self)
+        return self.best_estimator_.decision_function(self._validate_rows(X))
+
+    def score_samples(self, X: MatrixLike) -> np.ndarray:
+        """`decision_function` without its offset."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)

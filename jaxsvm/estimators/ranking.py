@@ -110,8 +110,7 @@ class TunedRankSVM(Estimator):
             draft.history_ = search_ranking(svm, rows, grades, queries, self.cv, settings)
             draft.best_params_ = dict(min(draft.history_, key=lambda record: record["loss"]))
             draft.best_loss_ = draft.best_params_.pop("loss")
-            placement = {"verbose": self.verbose, "device": self.device, "n_jobs": self.n_jobs}
-            draft.best_estimator_ = svm.set_params(**draft.best_params_, **placement).fit(
+            draft.best_estimator_ = svm.set_params(**draft.best_params_, **self._placement()).fit(
                 rows, grades, queries
             )
         return self

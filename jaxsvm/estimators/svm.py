@@ -38,6 +38,7 @@ from jaxsvm.rows.matrix import MatrixLike, Table, is_scipy_sparse, tidy
 from jaxsvm.rows.moments import moments_of
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.sizes import work_of
+from jaxsvm.selection.folds import IndexPairs
 from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
 
 
@@ -108,7 +109,13 @@ class BaseSVM(KernelArguments, Estimator):
             draft._fit(X, y, sample_weight)
         return self
 
-    def _fit(self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None) -> None:
+    def _fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        cv: IndexPairs | None = None,
+    ) -> None:
         settings = self._settings()
         X, targets, own, weights = self._read(X, y, sample_weight)
         # Class weights do not enter gamma="scale", but a row that they leave out is left out.
@@ -126,7 +133,9 @@ class BaseSVM(KernelArguments, Estimator):
         )
         formulation = kind(*(np.asarray(getattr(self, name), float) for name in kind.parameters()))
         fit = ExactFit(formulation, self.tol, settings, self._votes())
-        fitted = fit(kernel, X, targets, weights, start, self._calibration())
+        fitted = fit(kernel, X, targets, weights, start, self._calibration(cv))
+        if (threshold := getattr(self, "threshold", None)) is not None:
+            fitted = fitted.with_threshold(threshold)
         self._fitted: FittedSVM = (
             fitted
             if function is None
@@ -157,7 +166,7 @@ class BaseSVM(KernelArguments, Estimator):
         """For the classes that `_targets` found."""
         return None
 
-    def _calibration(self) -> Calibration | None:
+    def _calibration(self, cv: IndexPairs | None) -> Calibration | None:
         return None
 
     def _validate_training(self, X: MatrixLike, y: ArrayLike | None) -> tuple[Table, Any]:

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from jax.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
+from sklearn.base import RegressorMixin, clone, is_classifier
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.metaestimators import available_if
@@ -23,7 +23,7 @@ from jaxsvm.estimators.arguments import (
     among,
     argument,
 )
-from jaxsvm.estimators.base import Estimator, ScoredByAccuracy
+from jaxsvm.estimators.base import Estimator, ScoredByAccuracy, of_best
 from jaxsvm.estimators.classifiers import SVC
 from jaxsvm.estimators.inputs import ClassWeight
 from jaxsvm.estimators.linear import LinearSVC, LinearSVR
@@ -39,22 +39,17 @@ from jaxsvm.rows.matrix import MatrixLike, Table
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.aim import Aim
-from jaxsvm.selection.folds import CV, splits_of
+from jaxsvm.selection.folds import CV, merged, splits_of
 from jaxsvm.selection.held_out import Verdict, judge
-from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments, threshold_for
+from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments
 from jaxsvm.selection.losses import Loss
-from jaxsvm.selection.metrics import CLASSIFICATION, REGRESSION, Metric
+from jaxsvm.selection.metrics import Metric
+from jaxsvm.selection.scorers import Scoring, metric_for, reads_probabilities, threshold_for
 from jaxsvm.selection.search import PRICES, Search, Stage
 from jaxsvm.selection.starts import search_start
 from jaxsvm.solvers.settings import SOLVERS, Settings
 
-
-def _of_best(name: str) -> property:
-    def get(tuner: BaseEstimator) -> object:
-        check_is_fitted(tuner)
-        return getattr(tuner.best_estimator_, name)
-
-    return property(get, doc="That of `best_estimator_`.")
+E = TypeVar("E", bound=BaseSVM | Primal)
 
 
 class _Tuned(Estimator):
@@ -67,13 +62,12 @@ class _Tuned(Estimator):
     per_feature: bool = argument(False, "boolean")
     cv: CV | None = argument(5, "cv_object")
     loss: str | Loss | None = argument(None, str, callable, None)
-    scoring: str | None = argument(None, None)
+    scoring: Scoring | None = argument(None, str, callable, None)
     max_steps: int = argument(12, COUNT)
     n_landmarks: int | None = argument(None, LANDMARK_COUNT, None)
     solver: str = argument("auto", among(*SOLVERS))
     random_state: Seed = argument(None, "random_state")
 
-    _metrics: ClassVar[dict[str, Metric]]
     _estimator_class: ClassVar[type[SVC | SVR]]
     _in_primal: ClassVar[tuple[type[Primal], type[OnLandmarks]]]
 
@@ -92,11 +86,31 @@ class _Tuned(Estimator):
         return self
 
     def refitted(
-        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> BaseSVM | Primal:
         """A `best_estimator_` of other rows, with the same parameters and threshold."""
         check_is_fitted(self)
-        return self._with_threshold(clone(self.best_estimator_).fit(X, y, sample_weight))
+        return self._with_threshold(
+            self._final_fit(clone(self.best_estimator_), X, y, sample_weight, groups)
+        )
+
+    def _final_fit(
+        self,
+        svm: E,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+    ) -> E:
+        """Where there are groups, probabilities are calibrated on the folds that keep to them."""
+        if groups is None or not (isinstance(svm, SVC) and svm._is_calibrated):
+            return svm.fit(X, y, sample_weight)
+        pairs = splits_of(self.cv or 5, X, y, groups, np.arange).pairs()
+        return svm.fit(X, y, sample_weight, cv=merged(pairs, np.shape(y)[0]))
 
     def _with_threshold(self, svm: BaseSVM | Primal) -> BaseSVM | Primal:
         if isinstance(svm, Primal):  # an `SVC` has it among its arguments
@@ -137,7 +151,7 @@ class _Tuned(Estimator):
             len(self.classes_) if is_classifier(self) else None,
             seed_of(self.random_state),
         )
-        metric, aim = self._metric, self._aim(targets, own, weights)
+        aim = self._aim(metric := self._metric(targets, own), targets, own, weights)
         starts = [
             search_start(
                 kernel, degree, rows, targets, aim.fit_weights, not n_classes, aim.class_ratio
@@ -159,6 +173,13 @@ class _Tuned(Estimator):
             tol=self.tol,
             settings=settings,
         )
+
+        def verdict_on(stage: Stage) -> Verdict:
+            svm = self._estimator_class(**self._params_at(stage, aim, seed), **self._placement())
+            return judge(search, stage, metric, aim.metric_weights, svm)
+
+        if metric.is_scorer:
+            search.preference = lambda stage: verdict_on(stage).score
         best = search.run(starts, self.max_steps, self.per_feature, bool(self.kernel == "auto"))
         self.history_, self.best_loss_ = search.history(), best.loss
         self.candidates_ = search.candidate_records()
@@ -166,30 +187,42 @@ class _Tuned(Estimator):
         if best.per_feature:
             self.feature_importances_ = search.importances(best)
 
-        params = self._params_at(best, aim, seed)
-        svm = self._estimator_class(**params, **self._placement())
-        verdict = judge(search, best, metric, aim.metric_weights, aim.positive, svm)
-        self.best_score_, self.best_params_ = verdict.score, params | self._cut(metric, verdict)
-        svm.set_params(**self.best_params_)
-        self.best_estimator_: BaseSVM | Primal = svm.fit(rows, np.asarray(y).ravel(), sample_weight)
+        verdict = verdict_on(best)
+        self.best_score_ = verdict.score
+        self.best_params_ = self._params_at(best, aim, seed) | self._cut(metric, verdict)
+        svm = self._estimator_class(**self.best_params_, **self._placement())
+        self.best_estimator_: BaseSVM | Primal = self._final_fit(
+            svm, rows, np.asarray(y).ravel(), sample_weight, groups
+        )
+        self._warn_if_useless(metric, verdict)
+
+    def _warn_if_useless(self, metric: Metric, verdict: Verdict) -> None:
+        faults = ["predicts only one class"] if verdict.predicts_one_class else []
         if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
-            warnings.warn(
-                f"The tuned model does no better than a constant: its cross-validated "
-                f"{self._scoring} is {verdict.score:.4g}, against "
-                f"{verdict.constant:.4g}. {self._remedy()}",
-                stacklevel=3,
+            faults.append(
+                f"does no better than a constant: its cross-validated {metric.name} is "
+                f"{verdict.score:.4g}, against {verdict.constant:.4g}"
             )
+        other_kernels = "" if self.kernel == "auto" else " try kernel='auto',"
+        remedy = f"Scale the features,{other_kernels} or find features that tell more."
+        is_plain = metric.name == "accuracy" and getattr(self, "class_weight", None) is None
+        if is_plain or verdict.predicts_one_class:
+            remedy = (
+                f"If a class is rare, give scoring='f1', 'balanced_accuracy' or 'roc_auc'. {remedy}"
+            )
+        if faults:
+            warnings.warn(f"The tuned model {', and '.join(faults)}. {remedy}", stacklevel=4)
 
     def _fit_on_landmarks(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> None:
-        if is_precomputed(self.kernel) or hasattr(self, "predict_proba"):
-            raise ValueError("A model on landmarks has no precomputed kernel and no probabilities.")
         if not (self.cv is None or isinstance(self.cv, Integral) or hasattr(self.cv, "split")):
             raise ValueError(
                 "With n_landmarks, a sample is split: give cv as a number or a splitter."
             )
         rows, targets, own, weights = self._read(X, y, sample_weight)
+        if is_precomputed(self.kernel) or hasattr(self, "predict_proba"):
+            raise ValueError("A model on landmarks has no precomputed kernel and no probabilities.")
         y, seed = np.asarray(y).ravel(), self.random_state
         seed = seed if isinstance(seed, int) else seed_of(seed)
         some = sample_to_tune_on(targets * is_classifier(self), weights, seed)
@@ -199,7 +232,7 @@ class _Tuned(Estimator):
         validate_data(self, X, y, skip_check_array=True)
 
         exact, (linear, on_landmarks) = self.best_estimator_, self._in_primal
-        is_squared = self._metric.loss != "absolute_error"
+        is_squared = (metric := self._metric(targets, own)).loss != "absolute_error"
         params = squared_loss_arguments(exact.get_params(), targets, self.best_loss_, is_squared)
         params |= {"tol": self.tol, "random_state": self.random_state}
         if not isinstance(kernel := exact._fitted.kernel, kernels.Linear):
@@ -209,35 +242,22 @@ class _Tuned(Estimator):
         if is_classifier(self):
             self.threshold_ = None
         if self.scoring is not None and len(getattr(self, "classes_", ())) == 2:
-            scores, positive = (
-                svm.decision_function(rows[some]),
-                self._aim(targets, own, weights).positive,
-            )
-            self.threshold_ = threshold_for(
-                self._metric, scores, targets[some], own[some], positive
-            )
+            # The sample's own was for other scores. With many rows, the training scores will do.
+            scores = svm.decision_function(rows[some])
+            self.threshold_ = threshold_for(metric, scores, targets[some], own[some])
         self.best_params_, self.best_estimator_ = params, self._with_threshold(svm)
 
-    def _placement(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}
+    def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
+        if not is_classifier(self):
+            return metric_for(self.scoring, None, None)
+        return metric_for(self.scoring, self.classes_, np.bincount(y, weights))
 
-    @property
-    def _metric(self) -> Metric:
-        return self._metrics[self._scoring]
-
-    @property
-    def _scoring(self) -> str:
-        return self.scoring or next(iter(self._metrics))
-
-    def _aim(self, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
+    def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
         return Aim(weights, weights, weights)
 
     def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
         """The arguments that say how scores become predictions."""
         return {}
-
-    def _remedy(self) -> str:
-        return "Scale the features, try kernel='auto', or find features that tell more."
 
     def _params_at(self, best: Stage, aim: Aim, seed: int) -> dict[str, Any]:
         """The estimator's arguments: those that were tuned, and given ones that are no defaults."""
@@ -275,9 +295,9 @@ class _Tuned(Estimator):
             raise ValueError("kernel and degree must not be empty lists.")
         return [(k, d) for k in listed[0] for d in (listed[1] if k == "poly" else listed[1][:1])]
 
-    coef_, intercept_, dual_coef_ = map(_of_best, ("coef_", "intercept_", "dual_coef_"))
-    support_, n_support_ = map(_of_best, ("support_", "n_support_"))
-    support_vectors_ = _of_best("support_vectors_")
+    coef_, intercept_, dual_coef_ = map(of_best, ("coef_", "intercept_", "dual_coef_"))
+    support_, n_support_ = map(of_best, ("support_", "n_support_"))
+    support_vectors_ = of_best("support_vectors_")
 
     def _checked(self, X: MatrixLike) -> Table:
         check_is_fitted(self)
@@ -295,11 +315,10 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
     `kernel="auto"` also chooses the family, and `scoring` names the metric to aim at.
     """
 
-    scoring: str | None = argument(None, among(*CLASSIFICATION), None)
     class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)
     probability: bool = argument(False, "boolean")
 
-    _metrics, _estimator_class, _in_primal = CLASSIFICATION, SVC, (LinearSVC, NystromSVC)
+    _estimator_class, _in_primal = SVC, (LinearSVC, NystromSVC)
 
     def _given(self) -> dict[str, Any]:
         given = super()._given() | {"class_weight": self.class_weight}
@@ -308,19 +327,13 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
         return given
 
     def _has_probabilities(self) -> bool:
-        return self.probability or self.scoring == "neg_log_loss"
+        n_classes = len(getattr(self, "classes_", (0, 1)))
+        return self.probability or reads_probabilities(self.scoring, n_classes)
 
-    def _aim(self, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
+    def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
         if self.scoring is None:
-            return super()._aim(y, own, weights)
-        if self._metric.is_binary and len(self.classes_) > 2:
-            raise ValueError(
-                f"scoring={self.scoring!r} needs two classes, and y has {len(self.classes_)}. "
-                "Use 'balanced_accuracy', 'f1_macro' or 'neg_log_loss'."
-            )
-        return Aim.of_classes(
-            self._metric, self.classes_, y, own, weights, self.class_weight is None
-        )
+            return super()._aim(metric, y, own, weights)
+        return Aim.of_classes(metric, y, own, weights, self.class_weight is None)
 
     def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
         is_binary = len(self.classes_) == 2
@@ -328,12 +341,6 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
         if metric.reads == "probabilities":  # tuned weights then only serve the fit
             return {"weights_are_costs": False} if self.class_weight is None else {}
         return {"threshold": verdict.threshold} if is_binary and self.scoring is not None else {}
-
-    def _remedy(self) -> str:
-        if self.scoring not in (None, "accuracy") or self.class_weight is not None:
-            return super()._remedy()
-        metrics = "'balanced_accuracy', 'f1' or 'roc_auc'"
-        return f"If a class is rare, give scoring={metrics}. {super()._remedy()}"
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s scores."""
@@ -356,6 +363,4 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
 class TunedSVR(RegressorMixin, _Tuned):
     """An `SVR` whose C, ε and kernel parameters are found by descent on a cross-validated loss."""
 
-    scoring: str | None = argument(None, among(*REGRESSION), None)
-
-    _metrics, _estimator_class, _in_primal = REGRESSION, SVR, (LinearSVR, NystromSVR)
+    _estimator_class, _in_primal = SVR, (LinearSVR, NystromSVR)

@@ -1,7 +1,9 @@
 """How good a fitted model is, and what it relies on: what the command line reports."""
 
+from jaxsvm.evaluation.leaks import check_leaks
 from jaxsvm.evaluation.reliance import importances
-from jaxsvm.evaluation.splits import hold_out
+from jaxsvm.evaluation.splits import copies, hold_out
 from jaxsvm.evaluation.summary import report
+from jaxsvm.selection.splitters import GroupFolds, TimeFolds
 
-__all__ = ["hold_out", "importances", "report"]
+__all__ = ["GroupFolds", "TimeFolds", "check_leaks", "copies", "hold_out", "importances", "report"]

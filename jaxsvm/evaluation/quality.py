@@ -1,17 +1,25 @@
 """How good a model is on some rows, beside the baseline: a constant prediction."""
 
 import math
+import operator
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn import metrics
-from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector
+from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
 
+from jaxsvm.evaluation.intervals import blocks_of, interval
+from jaxsvm.primal.pair_loss import pairwise_accuracy
 from jaxsvm.rows.matrix import Table
-from jaxsvm.selection.metrics import CLASSIFICATION, LEAST_SKILL, REGRESSION, Metric, positive_class
+from jaxsvm.selection.metrics import (
+    CLASSIFICATION,
+    Metric,
+    as_judged,
+)
+from jaxsvm.selection.scorers import Scoring, metric_for
 
 # The ranks that count in the second NDCG.
 TOP = 10
@@ -30,69 +38,95 @@ def error_of(svm: BaseEstimator, predicted: np.ndarray, y: np.ndarray) -> float 
     return 1 - float(metrics.r2_score(y, predicted)) if len(y) > 1 else None
 
 
+class HeldOutRows(NamedTuple):
+    X: Table
+    y: np.ndarray
+    predicted: np.ndarray
+    blocks: np.ndarray  # of rows that may depend on one another
+    is_dependent: bool
+
+
 def on_test_rows(
-    svm: BaseEstimator,
-    X: Table,
-    y: np.ndarray,
-    predicted: np.ndarray,
-    y_train: np.ndarray,
-    scoring: str | None,
+    svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
     # A metric that these rows do not define is NaN, and then null.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        result = {"test_error_interval": _error_interval(svm, test)}
         if is_outlier_detector(svm):
-            return {"test_error_interval": _wilson(predicted < 0)}
-        if is_classifier(svm):
-            return _of_classes(svm, X, y, predicted, y_train, scoring)
-        return _of_numbers(svm, y, predicted, y_train, scoring or "r2")
+            return result
+        return result | (_of_classes if is_classifier(svm) else _of_numbers)(
+            svm, test, y_train, scoring
+        )
 
 
-def _wilson(is_wrong: np.ndarray) -> list[float]:
-    return list(
-        map(float, stats.binomtest(is_wrong.sum(), len(is_wrong)).proportion_ci(method="wilson"))
-    )
+def _error_interval(svm: BaseEstimator, test: HeldOutRows) -> list[float] | None:
+    _, y, predicted, blocks, is_dependent = test
+    if is_regressor(svm):
+        # The delta method, for a ratio of two means.
+        errors, deviations = (y - predicted) ** 2.0, (y - y.mean()) ** 2.0
+        share = errors.mean() / deviations.mean()
+        spread = np.std(errors - share * deviations, ddof=1) / deviations.mean() / len(y) ** 0.5
+        low, high = stats.norm.interval(0.95, share, spread) if spread else (share, share)
+    else:
+        is_wrong = predicted < 0 if is_outlier_detector(svm) else predicted != y
+        low, high = stats.binomtest(is_wrong.sum(), len(is_wrong)).proportion_ci(method="wilson")
+    if is_dependent:
+
+        def error(kept: np.ndarray) -> float:
+            found = error_of(svm, predicted[kept], y[kept] if y.ndim else y)
+            return math.nan if found is None else found
+
+        by_blocks = interval(error, blocks) or [math.nan] * 2
+        low, high = np.minimum(low, by_blocks[0]), np.maximum(high, by_blocks[1])
+        high = high if is_regressor(svm) else np.minimum(high, 1)
+    return [max(float(low), 0.0), float(high)] if np.isfinite(high) else None
 
 
-def _verdict(name: str, metric: Metric, truth: np.ndarray, output: np.ndarray) -> dict[str, Any]:
+def _verdict(
+    metric: Metric, truth: np.ndarray, output: np.ndarray, blocks: np.ndarray
+) -> dict[str, Any]:
+    """A model beats the best constant if the whole interval of its gain is above 0."""
     if not np.ptp(truth):
         return {}
-    weights = np.ones(len(truth))
-    score, constant = metric.score(truth, output, weights), metric.of_a_constant(truth, weights)
-    return {"judged_by": name, "beats_baseline": bool(metric.beats(score, constant))}
+    n_classes = output.shape[1] if output.ndim == 2 else 0
+
+    def scores(kept: np.ndarray) -> tuple[float, float]:
+        own, weights = truth[kept], np.ones(kept.sum())
+        return metric.score(own, output[kept], weights), metric.of_a_constant(
+            own, weights, n_classes
+        )
+
+    def gain(kept: np.ndarray) -> float:
+        return operator.sub(*scores(kept)) if np.ptp(truth[kept]) else math.nan
+
+    (score, constant), gains = scores(np.ones(len(truth), bool)), interval(gain, blocks)
+    return {
+        "judged_by": metric.name,
+        "test_score": or_null(score),
+        "baseline_score": or_null(constant),
+        "gain_interval": gains,
+        "beats_baseline": bool(gains and gains[0] > 0),
+    }
 
 
 def _of_numbers(
-    svm: BaseEstimator, y: np.ndarray, predicted: np.ndarray, y_train: np.ndarray, scoring: str
+    svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
-    errors, deviations = (y - predicted) ** 2.0, (y - y.mean()) ** 2.0
-    # The delta method, for a ratio of two means.
-    share = errors.mean() / deviations.mean()
-    reach = (
-        stats.norm.ppf(0.975)
-        * np.std(errors - share * deviations, ddof=1)
-        / deviations.mean()
-        / len(y) ** 0.5
-    )
-    interval = [max(float(share - reach), 0.0), float(share + reach)]
+    _, y, predicted, blocks, _ = test
     return {
-        "test_error_interval": interval if np.isfinite(reach) else None,
         "baseline_error": error_of(svm, np.full(len(y), y_train.mean()), y),
         "test_metrics": {
             "r2": or_null(metrics.r2_score(y, predicted)),
             "root_mean_squared_error": or_null(metrics.root_mean_squared_error(y, predicted)),
             "mean_absolute_error": or_null(metrics.mean_absolute_error(y, predicted)),
         },
-    } | _verdict(scoring, REGRESSION[scoring], y, predicted)
+    } | _verdict(metric_for(scoring, None, None), y, predicted, blocks)
 
 
 def _of_classes(
-    svm: BaseEstimator,
-    X: Table,
-    y: np.ndarray,
-    predicted: np.ndarray,
-    y_train: np.ndarray,
-    scoring: str | None,
+    svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
+    X, y, predicted, blocks, _ = test
     totals = np.unique(y_train, return_counts=True)[1]
     classes = np.union1d(svm.classes_, y)
     truth, called = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
@@ -101,16 +135,20 @@ def _of_classes(
     )
     scores: Any = svm.decision_function(X) if len(svm.classes_) == 2 else None
 
-    def judged(metric: Metric, positive: int) -> tuple[np.ndarray, np.ndarray]:
+    def judged(metric: Metric) -> tuple[np.ndarray, np.ndarray]:
         """The truth and the output that a metric takes."""
         if metric.reads == "probabilities":
             chances = np.zeros((len(y), len(classes)))
             chances[:, np.searchsorted(classes, svm.classes_)] = svm.predict_proba(X)
             return truth, chances
-        if not metric.is_binary:
+        if scores is None or not (metric.is_binary or metric.reads == "scores"):
             return truth, called
-        is_true, is_called = (1 * (labels == svm.classes_[positive]) for labels in (y, predicted))
-        return is_true, scores * (2 * positive - 1) if metric.reads == "scores" else is_called
+        # A test row of a class that training lacked counts as not the positive one.
+        is_positive = (labels == svm.classes_[metric.positive] for labels in (y, predicted))
+        own, own_called = (
+            np.where(mask, metric.positive, 1 - metric.positive) for mask in is_positive
+        )
+        return as_judged(metric, own, scores, own_called)
 
     result: dict[str, Any] = {}
     names, rarer = ["accuracy", "balanced_accuracy", "f1_macro"], int(totals[1] <= totals[0])
@@ -119,21 +157,22 @@ def _of_classes(
             ["roc_auc", "average_precision", "f1"],
             svm.classes_.tolist()[rarer],
         )
+    shown = {name: CLASSIFICATION[name]._replace(positive=rarer) for name in names}
     found: dict[str, Any] = {
-        name: or_null(CLASSIFICATION[name].score(*judged(CLASSIFICATION[name], rarer), None))
-        for name in names
+        name: or_null(own.score(*judged(own), None)) for name, own in shown.items()
     }
     if scores is not None and not (y == svm.classes_[rarer]).any():
         found |= {"average_precision": None, "f1": None}
     for name, values in (("precision", precision), ("recall", recall)):
         found[name] = dict(zip(map(str, classes.tolist()), map(or_null, values), strict=True))
 
-    metric = CLASSIFICATION[scoring := scoring or "accuracy"]
+    metric = metric_for(scoring, svm.classes_, totals)
+    # A scorer knows only the classes of training.
+    can_judge = not metric.is_scorer or len(classes) == len(svm.classes_)
     return result | {
-        "test_error_interval": _wilson(predicted != y),
         "baseline_error": float(np.mean(y != svm.classes_[totals.argmax()])),
         "test_metrics": found,
-        **_verdict(scoring, metric, *judged(metric, positive_class(svm.classes_, totals))),
+        **(_verdict(metric, *judged(metric), blocks) if can_judge else {}),
     }
 
 
@@ -153,9 +192,16 @@ def of_ranking(
     y: np.ndarray, scores: np.ndarray, queries: np.ndarray, accuracy: float
 ) -> dict[str, Any]:
     found = {"ndcg": ndcg(y, scores, queries), f"ndcg_at_{TOP}": ndcg(y, scores, queries, TOP)}
+    gains = interval(
+        lambda kept: pairwise_accuracy(y[kept], scores[kept], queries[kept]) - 0.5,
+        blocks_of(len(y), queries),
+    )
     return {
         "baseline_error": 0.5,
         "test_metrics": {"pairwise_accuracy": accuracy} | found,
         "judged_by": "pairwise_accuracy",
-        "beats_baseline": accuracy >= (1 + LEAST_SKILL) / 2,
+        "test_score": accuracy,
+        "baseline_score": 0.5,
+        "gain_interval": gains,
+        "beats_baseline": bool(gains and gains[0] > 0),
     }

@@ -6,25 +6,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from jax.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
 from sklearn.metrics import confusion_matrix, root_mean_squared_error
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.ranking import RankSVM
-from jaxsvm.evaluation.quality import error_of, of_ranking, on_test_rows, or_null
+from jaxsvm.evaluation.intervals import blocks_of
+from jaxsvm.evaluation.quality import HeldOutRows, error_of, of_ranking, on_test_rows, or_null
 from jaxsvm.fitting.kernel_choice import arguments_of
 from jaxsvm.primal.pair_loss import pairwise_accuracy
+from jaxsvm.selection.scorers import Scoring, name_of
 
 # The arguments of `fit`: X, y and, for a ranking, the queries.
 Rows = Sequence[Any]
 
 
 def report(
-    estimator: BaseEstimator, train: Rows, test: Rows | None = None, *, scoring: str | None = None
+    estimator: BaseEstimator,
+    train: Rows,
+    test: Rows | None = None,
+    *,
+    scoring: Scoring | None = None,
+    groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
 ) -> dict[str, Any]:
     """For a fitted SVM, tuner or `SweepCV`, with the rows that it was fitted on and some new ones.
 
-    The verdict is by `scoring`, or else by the metric that a tuner aimed at.
+    The verdict is by `scoring`, or else by the metric that a tuner aimed at. The intervals allow
+    for the test rows' `groups` or `times`.
     """
     check_is_fitted(estimator)
     svm = getattr(estimator, "best_estimator_", estimator)
@@ -39,8 +49,10 @@ def report(
     result |= {"test_error_interval": None, "baseline_error": None, "test_metrics": None}
     if isinstance(svm, RankSVM):
         return result | _ranking_quality(svm, parts) | _search(estimator)
-    scoring = scoring or (estimator.scoring if hasattr(estimator, "history_") else None)
-    return result | _quality(svm, parts, scoring) | _search(estimator)
+    scoring = scoring or (
+        getattr(estimator, "scoring", None) if hasattr(estimator, "history_") else None
+    )
+    return result | _quality(svm, parts, scoring, groups, times) | _search(estimator)
 
 
 def _params(svm: BaseEstimator) -> dict[str, Any]:
@@ -69,14 +81,23 @@ def _search(search: BaseEstimator) -> dict[str, Any]:
         "points_tried": len(search.history_),
     }
     if getattr(search, "scoring", None):
-        result |= {"scoring": search.scoring, "validation_score": or_null(search.best_score_)}
+        result |= {
+            "scoring": str(name_of(search.scoring)[0]),
+            "validation_score": or_null(search.best_score_),
+        }
         result["threshold"] = getattr(search, "threshold_", None)
     if search.kernel == "auto":
         result["candidates"] = [c | {"loss": or_null(c["loss"])} for c in search.candidates_]
     return result
 
 
-def _quality(svm: BaseEstimator, parts: Mapping[str, Rows], scoring: str | None) -> dict[str, Any]:
+def _quality(
+    svm: BaseEstimator,
+    parts: Mapping[str, Rows],
+    scoring: Scoring | None,
+    groups: ArrayLike | None,
+    times: ArrayLike | None,
+) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for part, (X, y) in parts.items():
         predicted = svm.predict(X)
@@ -84,7 +105,19 @@ def _quality(svm: BaseEstimator, parts: Mapping[str, Rows], scoring: str | None)
         if is_regressor(svm):
             result[f"{part}_rmse"] = float(root_mean_squared_error(y, predicted))
     if "test" in parts:
-        result |= on_test_rows(svm, X, y, predicted, parts["train"][1], scoring)
+        blocks, is_dependent = (
+            blocks_of(len(predicted), groups, times),
+            groups is not None or times is not None,
+        )
+        result |= on_test_rows(
+            svm, HeldOutRows(X, y, predicted, blocks, is_dependent), parts["train"][1], scoring
+        )
+    if is_outlier_detector(svm):
+        shares = (0, 0.01, 0.05, 0.5, 1)
+        quantiles = np.quantile(svm.decision_function(X), shares).tolist()
+        result["score_quantiles"] = {
+            f"{share:.0%}": value for share, value in zip(shares, quantiles, strict=True)
+        }
     if is_classifier(svm):
         classes = np.union1d(svm.classes_, y)
         table = confusion_matrix(y, predicted, labels=classes)

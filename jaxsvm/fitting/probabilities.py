@@ -2,12 +2,13 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxsvm.fitting.outcome import raise_or_warn
@@ -34,12 +35,13 @@ Refit = Callable[[Training, MulticlassModel], MulticlassModel]
 class Calibration(NamedTuple):
     class_weights: np.ndarray
     seed: int
+    splits: Sequence[tuple[ArrayLike, ArrayLike]] | None = None  # of the caller's rows
 
     def sigmoids(
         self, model: MulticlassModel, training: Training, refit: Refit, deadline: Deadline
     ) -> tuple[np.ndarray, np.ndarray]:
         """LIBSVM's A and B. A row is scored by a fit without its fold, or else by `model`."""
-        kernel, X, y, weights, rows = training
+        _, X, y, weights, rows = training
         vectors = jax.device_put(as_matrix(X, "X"))
 
         def scores_of(model: MulticlassModel, rows: np.ndarray) -> np.ndarray:
@@ -53,10 +55,13 @@ class Calibration(NamedTuple):
 
             return in_tiles(model, X[rows], of_tile)
 
-        folds = folds_by_content(kernel, X, y, weights, self.seed, N_FOLDS, least=N_FOLDS)
+        splits = self._splits(training, model.n_classes)
         scores, counts, reports = np.zeros((len(y), model.n_classes - 1)), np.ones(len(y)), []
         scores[: len(rows)] = np.nan
-        for fold in np.unique(folds[folds >= 0]):
+        if self.splits is not None:  # rows that the caller never holds out would be too sure
+            is_unused = ~np.any([held for _, held in splits], axis=0)
+            scores[is_unused], counts[is_unused] = 0, 0
+        for train, held in splits:
             if not deadline.in_time:
                 # A few of each class's unscored rows stand for them all.
                 late = np.flatnonzero(np.isnan(scores).any(axis=1))
@@ -70,8 +75,8 @@ class Calibration(NamedTuple):
                 if model.report.converged:
                     warnings.warn(_LATE, ConvergenceWarning, stacklevel=2)
                 break
-            without = refit(training._replace(weights=np.where(folds == fold, 0, weights)), model)
-            scores[folds == fold] = scores_of(without, np.flatnonzero(folds == fold))
+            without = refit(training._replace(weights=np.where(train, weights, 0)), model)
+            scores[held] = scores_of(without, np.flatnonzero(held))
             reports.append(without.report)
         # A fold with a zero margin has no scores, and nor has a class too small to be split.
         if len(unscored := np.flatnonzero(np.isnan(scores).any(axis=1))):
@@ -82,3 +87,21 @@ class Calibration(NamedTuple):
         # Class weights are costs, and say nothing of how common a class is.
         slope, offset = fit_pair_sigmoids(scores, y, counts * weights / self.class_weights[y])
         return -np.asarray(slope), -np.asarray(offset)
+
+    def _splits(self, training: Training, n_classes: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """As masks of the training rows."""
+        kernel, X, y, weights, rows = training
+        if self.splits is None:
+            folds = folds_by_content(kernel, X, y, weights, self.seed, N_FOLDS, least=N_FOLDS)
+            return [(folds != fold, folds == fold) for fold in np.unique(folds[folds >= 0])]
+
+        def mask(side: ArrayLike) -> np.ndarray:
+            return np.pad(np.isin(rows, side), (0, len(y) - len(rows)))
+
+        masks = [(mask(train), mask(held)) for train, held in self.splits]
+        usable = [
+            (train, held) for train, held in masks if held.any() and len(set(y[train])) == n_classes
+        ]
+        if not usable:
+            raise ValueError("For probabilities, some split of cv must train on every class.")
+        return usable

@@ -33,10 +33,12 @@ class Roles:
     label: int | None
     query: int | None
     categorical: set[int]
+    kept: tuple[int, ...] = ()
 
     @property
     def used(self) -> list[int]:
-        return self.features + [at for at in (self.label, self.query) if at is not None]
+        others = (at for at in (self.label, self.query, *self.kept) if at is not None)
+        return list(dict.fromkeys([*self.features, *others]))
 
 
 def choose_roles(
@@ -44,30 +46,39 @@ def choose_roles(
 ) -> Roles:
     names = _unique_names(header or [""] * width)
     if like:
-        return _roles_like(names, header is not None, options, like)
+        roles = _roles_like(names, header is not None, options, like)
+        return replace(
+            roles, kept=tuple(column_position(roles.names, own, "--keep") for own in options.keep)
+        )
     labelled = options.label is not False
     if width < 2 and labelled:
         raise ValueError(
             "there is only one column, but features and a label are needed; "
             "if there are more, give --separator"
         )
-    dropped = {_position(names, column, "--drop") for column in options.drop}
-    text = {_position(names, column, "--text") for column in options.text}
+    dropped = {column_position(names, column, "--drop") for column in options.drop}
+    text = {column_position(names, column, "--text") for column in options.text}
     query, label = _query_position(names, options.query), None
+    if options.group is not None:
+        query = column_position(names, options.group, "--group")
     kept = sorted(set(range(width)) - {*dropped, query})
     if len(kept) < 1 + labelled:
         raise ValueError("--drop must leave a feature and a label")
     if labelled:
-        label = kept[-1] if options.label is None else _position(names, options.label, "--label")
+        label = (
+            kept[-1] if options.label is None else column_position(names, options.label, "--label")
+        )
         if label not in kept:
-            other = "--query" if label == query else "--drop"
+            other = (
+                "--drop" if label != query else "--query" if options.group is None else "--group"
+            )
             raise ValueError(f"{quote(names[label])} is named by both --label and {other}")
     return Roles(names, header is not None, [at for at in kept if at != label], label, query, text)
 
 
 def _query_position(names: list[str], query: str | int | None) -> int | None:
     if query is not True:
-        return None if query is None or query is False else _position(names, query, "--query")
+        return None if query is None or query is False else column_position(names, query, "--query")
     found = [position for position, name in enumerate(names) if _QUERY_NAME.fullmatch(name)]
     if len(found) != 1:
         raise ValueError(f"name the column of queries with --query, as one of {listing(names)}")
@@ -84,7 +95,7 @@ def _unique_names(header: list[str]) -> list[str]:
     return list(names)
 
 
-def _position(names: list[str], column: str | int, flag: str) -> int:
+def column_position(names: list[str], column: str | int, flag: str) -> int:
     if isinstance(column, str) and (found := find_columns([column], names, ())):
         return found[column]
     if re.fullmatch(r"-?\d{1,9}", str(column)) and 1 <= abs(number := int(column)) <= len(names):
@@ -136,6 +147,7 @@ def to_dataset(
         return Cells(roles.names[position], frame[position].array, frame.index)
 
     remarks, labels, queries = Remarks(), None, None
+    noun = ("query", "queries") if options.group is None else ("group", "groups")
     if like:
         schema, features = like, {}
         for column, position in zip(like.columns, roles.features, strict=True):
@@ -155,7 +167,7 @@ def to_dataset(
         if label:
             remarks.notes.append(f"The label is {quote(label.column.name)}.")
         if query:
-            remarks.notes.append(f"The queries are {quote(query)}.")
+            remarks.notes.append(f"The {noun[1]} are {quote(query)}.")
     if schema.label and roles.label is not None:
         given = cells(roles.label)
         if not like or not MISSING.issuperset(given.words):
@@ -164,7 +176,7 @@ def to_dataset(
     if roles.query is not None:
         queries = read_queries(given := cells(roles.query), options.exact_text)
         if not like and (missing := queries == "").any():
-            raise given.error(missing, "the query is missing; fill it in")
+            raise given.error(missing, f"the {noun[0]} is missing; fill it in")
 
     used, trained = set(roles.used), set(like.file_names if like else ())
     if left := [n for at, n in enumerate(roles.names) if at not in used and n not in trained]:
@@ -176,7 +188,11 @@ def to_dataset(
     table = frame_of(features)
     table.attrs = {EXACT_TEXT: True} if options.exact_text else {}
     warnings = tuple(f"{warning.worded(FLAGS)}." for warning in remarks.warnings)
-    return Dataset(table, labels, schema, tuple(remarks.notes), warnings, queries)
+    kept = {roles.names[at]: cells(at).spread(cells(at).words, "") for at in roles.kept}
+    notes = tuple(remarks.notes)
+    return Dataset(
+        table, labels, schema, notes, warnings, queries, pd.DataFrame(kept) if kept else None
+    )
 
 
 def _as_given(column: C, options: Options, declared: Column | None) -> C:

@@ -38,6 +38,8 @@ def read_data(
     like: Schema | None = None,
     query: str | int | None = None,
     day_first: bool | None = None,
+    group: str | int | None = None,
+    keep: Sequence[str | int] = (),
 ) -> Dataset:
     """Read a table as text, Parquet, Feather or xlsx, or an ARFF, LIBSVM, .mat or .npz file.
 
@@ -59,6 +61,8 @@ def read_data(
             are to be predicted: the label is not read, and every row is kept.
         query: the column of queries, for ranking; True for one with a name such as "qid".
         day_first: how to read 03/04/2021; found from the column by default.
+        group: a column that is no feature, and names groups of rows. It is read into `queries`.
+        keep: columns of new rows to copy into `kept`, whether or not the model uses them.
 
     Raises:
         OSError: the file cannot be opened.
@@ -72,9 +76,9 @@ def read_data(
             raise ValueError("--separator must be one ASCII character, 'tab' or 'space'")
         if decimal not in (None, ".", ","):
             raise ValueError("--decimal must be '.' or ','")
-        drop, text = ([names] if isinstance(names, str) else names for names in (drop, text))
+        drop, text, keep = ([own] if isinstance(own, str) else own for own in (drop, text, keep))
         options = Options(
-            label, drop, text, header, separator, decimal, exact_text, query, day_first
+            label, drop, text, header, separator, decimal, exact_text, query, day_first, group, keep
         )
         return _read(Path(path), encoding, skip_lines, options, like)
 
@@ -95,6 +99,8 @@ def _read(
     suffix = inner_suffix(path)
     if skip_lines and suffix in {*_ARRAY_LOADERS, *ARROW_FORMATS}:
         raise ValueError("--skip-lines applies only to text files and workbooks")
+    if options.keep and (suffix in _ARRAY_LOADERS or isinstance(like, MatrixSchema)):
+        raise ValueError("--keep applies only to tables")
     if suffix in _ARRAY_LOADERS:
         return read_arrays(_ARRAY_LOADERS[suffix](read_bytes(path)), options, like)
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
@@ -121,7 +127,7 @@ def _read(
         raise ValueError("this is a LIBSVM file, but the training file was a table")
     if options.names_columns:
         raise ValueError(
-            "--label, --query, --drop and --text apply to tables, and this is a LIBSVM file"
+            "--label, --query, --group, --drop and --text apply to tables, not to a LIBSVM file"
         )
     return read_libsvm(lines, None)
 

@@ -61,11 +61,19 @@ class Options:
     exact_text: bool
     query: str | int | None
     day_first: bool | None
+    group: str | int | None = None
+    keep: Sequence[str | int] = ()
 
     @property
     def names_columns(self) -> bool:
-        named = (column for column in (self.label, self.query) if not isinstance(column, bool))
-        return any(column is not None for column in named) or bool(self.drop or self.text)
+        named = (
+            column
+            for column in (self.label, self.query, self.group)
+            if not isinstance(column, bool)
+        )
+        return any(column is not None for column in named) or bool(
+            self.drop or self.text or self.keep
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +89,8 @@ class Dataset:
     schema: Schema
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    queries: np.ndarray | None = None  # for ranking: each row's `qid`, or its cell of a column
+    queries: np.ndarray | None = None  # each row's `qid`, or its cell of `query` or `group`
+    kept: pd.DataFrame | None = None  # the columns that `keep` names, as text
 
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
         """The rows at these positions, or under this mask."""
@@ -91,4 +100,5 @@ class Dataset:
         else:
             features = self.features.iloc[positions].reset_index(drop=True)
         labels, queries = (None if a is None else a[positions] for a in (self.labels, self.queries))
-        return replace(self, features=features, labels=labels, queries=queries)
+        kept = None if self.kept is None else self.kept.iloc[positions].reset_index(drop=True)
+        return replace(self, features=features, labels=labels, queries=queries, kept=kept)

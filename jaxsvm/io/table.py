@@ -62,6 +62,7 @@ def _read_like(lines: Lines, options: Options, like: FileSchema) -> Dataset:
     # pandas takes one mark, so a column that has the other is left as text.
     decimal = next(iter(marks.values()), ".")
     numbers = _plain_numbers(layout, roles, {at for at in marks if marks[at] == decimal}, decimal)
+    numbers -= set(roles.kept)  # which are copied as they were typed
     frame = _parse(_regular_rows(lines, layout), layout, sorted(roles.used), decimal, numbers)
     warnings = []
     if roles.label is not None:  # rows to test on

@@ -160,12 +160,12 @@ class FittedSVM(Fitted):
         return type(vectors)(normals) if sparse.issparse(normals) else normals
 
     def with_threshold(self, threshold: float) -> "FittedSVM":
-        """Of two classes, with its boundary at this uncalibrated score. Probabilities stay."""
+        """Of one class or two, with its boundary at this uncalibrated score. Probabilities stay."""
         votes = self.votes
         if votes is not None and votes.is_calibrated:
             B = votes.B - votes.A * threshold
             votes = votes._replace(B=B, costs=np.exp([0.5 * B[0], -0.5 * B[0]]))
-        return dataclasses.replace(self, bias=self.bias + threshold, votes=votes)
+        return dataclasses.replace(self, bias=self.bias - self.sign * threshold, votes=votes)
 
     def as_wide_as(self, X: Table) -> tuple["FittedSVM", Table]:
         """A LIBSVM file does not say how wide its data is, so either side may lack zero columns."""

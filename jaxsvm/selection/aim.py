@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm.selection.metrics import Metric, positive_class
+from jaxsvm.selection.metrics import Metric
 
 
 class Aim(NamedTuple):
@@ -13,12 +13,10 @@ class Aim(NamedTuple):
     metric_weights: np.ndarray
     class_ratio: float | None = None  # of the first class to the second, to start from
     balances_fit: bool = False
-    positive: int = 1
 
     @staticmethod
     def of_classes(
         metric: Metric,
-        classes: np.ndarray,
         y: np.ndarray,
         own: np.ndarray,
         weights: np.ndarray,
@@ -33,7 +31,7 @@ class Aim(NamedTuple):
         aim = Aim(weights, balanced if metric.is_balanced else own, own)
         if len(totals) == 2:
             ratio = totals[1] / totals[0] if sets_weights else None
-            return aim._replace(class_ratio=ratio, positive=positive_class(classes, totals))
+            return aim._replace(class_ratio=ratio)
         # Pairs have no one threshold to tune, so the class weights alone place the boundaries.
         if sets_weights and metric.reads == "predictions":
             return Aim(balanced, balanced, own, balances_fit=True)

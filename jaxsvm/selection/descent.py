@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,8 +73,12 @@ def descend(
     settings: Settings,
     optimizer: "optax.GradientTransformation | None" = None,
     rival: float | None = None,
+    visit: Callable[[Descent], None] | None = None,
 ) -> Descent:
-    """From the best of the space's own start and `starts`. It gives up on a `rival` loss."""
+    """From the best of the space's own start and `starts`. It gives up on a `rival` loss.
+
+    With known values, `visit` is shown each point as if it were the best.
+    """
     points = [objective.space.encode(changes) for changes in ({}, *starts)]
     objective, X, points = in_one_library(lax.stop_gradient((objective, X, points)))
 
@@ -83,7 +87,7 @@ def descend(
         precision = contextlib.nullcontext() if on_host else full_precision()
         with settings.running("tuning", len(points) + max_steps, on_host), precision:
             X = without_offset(objective.space.start.kernel, X)
-            search = _descend(objective, X, points, optimizer, max_steps, settings, rival)
+            search = _descend(objective, X, points, optimizer, max_steps, settings, rival, visit)
             return _results(objective, search), search.n_tried
 
     found, n_tried = one_at_a_time(run, objective, X, points)
@@ -102,6 +106,7 @@ def _descend(
     max_steps: int,
     settings: Settings,
     rival: float | None,
+    visit: Callable[[Descent], None] | None,
 ) -> _Search:
     """Try each of `points`, and then take steps from the best of them."""
     starts, search = _begin(objective, points, length=len(points) + max_steps)
@@ -116,6 +121,8 @@ def _descend(
 
     def step(search: _Search) -> _Search:
         point = objective.evaluate(fitter, search.next, search.best.fits)
+        if visit is not None:
+            visit(_results(objective, search._replace(best=point)))
         search, point, action = _record(search, point, starts, may_stop=optimizer is None)
         if settings.progress.bar is not None:
             settings.progress.advance(note=f"validation loss {search.best.loss:.4g}")

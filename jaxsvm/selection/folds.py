@@ -1,11 +1,15 @@
 """Cutting rows into folds."""
 
+import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jax.typing import ArrayLike
+
+# Splits that hold out less than this share of the rows, as in leave-one-out, are refitted together.
+LEAST_HELD_SHARE = 0.1
 
 
 @runtime_checkable
@@ -15,7 +19,8 @@ class Splitter(Protocol):
     ) -> Iterable[tuple[ArrayLike, ArrayLike]]: ...
 
 
-CV = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
+IndexPairs = Iterable[tuple[ArrayLike, ArrayLike]]
+CV = int | Splitter | IndexPairs
 
 
 class Splits(NamedTuple):
@@ -52,6 +57,11 @@ class Splits(NamedTuple):
             raise ValueError("cv must give at least one split, with rows on both sides.")
         return Splits(*counts.swapaxes(0, 1))
 
+    def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [
+            (np.flatnonzero(train), np.flatnonzero(held)) for train, held in zip(*self, strict=True)
+        ]
+
     def take(self, rows: np.ndarray) -> "Splits":
         return Splits(self.train[:, rows], self.held[:, rows])
 
@@ -70,3 +80,15 @@ def splits_of(
         raise ValueError(f"cv must be a number of folds, a splitter or index pairs, got {cv!r}.")
     pairs = cv.split(X, y, groups) if isinstance(cv, Splitter) else cv
     return Splits.of_indices(pairs, np.shape(y)[0])
+
+
+def merged(
+    splits: list[tuple[np.ndarray, np.ndarray]], n_rows: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    n_held = sum(len(held) for _, held in splits)
+    count = min(math.ceil(max(n_held / n_rows, 1) / LEAST_HELD_SHARE), len(splits))
+    held = (np.concatenate([rows for _, rows in splits[k::count]]) for k in range(count))
+    return [
+        (train if count == len(splits) else train[~np.isin(train, rows)], rows)
+        for (train, _), rows in zip(splits[:count], held, strict=True)
+    ]

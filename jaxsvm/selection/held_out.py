@@ -9,17 +9,17 @@ from sklearn.dummy import DummyClassifier
 
 from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.models.calibration import couple, fit_pair_sigmoids
-from jaxsvm.selection.metrics import Metric, best_threshold
+from jaxsvm.selection.folds import merged
+from jaxsvm.selection.metrics import Metric, as_judged
+from jaxsvm.selection.scorers import threshold_for
 from jaxsvm.selection.search import Search, Stage
-
-# Splits that hold out less than this share of the rows, as in leave-one-out, are refitted together.
-LEAST_HELD_SHARE = 0.1
 
 
 class Verdict(NamedTuple):
     score: float = math.nan
     constant: float = math.nan  # the score of a model that ignores X
     threshold: float = 0.0  # on the score of the second of two classes
+    predicts_one_class: bool = False
 
 
 def judge(
@@ -27,7 +27,6 @@ def judge(
     stage: Stage,
     metric: Metric,
     weights: np.ndarray,
-    positive: int,
     svm: BaseEstimator,
 ) -> Verdict:
     """`svm` is an unfitted estimator at the stage's best point."""
@@ -46,18 +45,21 @@ def judge(
         )
     if not np.ptp(truth[weights > 0]):
         return Verdict()
+    called = output
     if search.n_classes == 2 and metric.reads == "probabilities":
         sigmoid = fit_pair_sigmoids(output[:, None], truth, weights)
         output = np.exp(couple(output[:, None], *sigmoid, 2))
     elif search.n_classes == 2:
-        sign = 2 * positive - 1
-        output, truth = -sign * output, 1 * (truth == positive)  # a fit scores the first class
-        if search.is_shifted and metric.of_threshold is not None:
-            threshold = best_threshold(metric.of_threshold, output, truth == 1, weights)
-        output = output if metric.reads == "scores" else 1 * (output > threshold)
-        threshold *= sign
-    score, constant = metric.score(truth, output, weights), metric.of_a_constant(truth, weights)
-    return Verdict(score, constant, threshold + 0.0)
+        scores = -output  # a fit scores the first class
+        threshold = threshold_for(metric, scores, truth, weights) if search.is_shifted else 0.0
+        called = 1 * (scores > threshold)
+        truth, output = as_judged(metric, truth, scores, called)
+    if output.ndim == 2:  # where the class of the largest probability is the prediction
+        called = output.argmax(axis=1)
+    score = metric.score(truth, output, weights)
+    constant = metric.of_a_constant(truth, weights, search.n_classes or 0)
+    is_one_class = search.n_classes is not None and not np.ptp(called[weights > 0])
+    return Verdict(score, constant, threshold + 0.0, is_one_class)
 
 
 def _refitted_outputs(
@@ -66,7 +68,9 @@ def _refitted_outputs(
     """The search scores a row only in its own class's pairs, and a prediction needs them all."""
     svm = clone(svm).set_params(class_weight=None, probability=wants_chances, verbose=False)
     outputs, held_rows = [], []
-    for train, held in ((stage.rows[side] for side in split) for split in _merged(stage)):
+    for train, held in (
+        (stage.rows[side] for side in split) for split in merged(stage.splits, len(stage.rows))
+    ):
         if not len(train):
             continue
         known, new = (search.X[side] for side in (train, held))
@@ -80,13 +84,3 @@ def _refitted_outputs(
         outputs.append(chances if wants_chances else model.predict(new))
         held_rows.append(held)
     return np.concatenate(held_rows), np.concatenate(outputs)
-
-
-def _merged(stage: Stage) -> list[tuple[np.ndarray, np.ndarray]]:
-    n_held = sum(len(held) for _, held in stage.splits)
-    count = min(math.ceil(max(n_held / len(stage.rows), 1) / LEAST_HELD_SHARE), len(stage.splits))
-    held = (np.concatenate([rows for _, rows in stage.splits[k::count]]) for k in range(count))
-    return [
-        (train if count == len(stage.splits) else train[~np.isin(train, rows)], rows)
-        for (train, _), rows in zip(stage.splits[:count], held, strict=True)
-    ]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxsvm.rows.sampling import Shuffle
-from jaxsvm.selection.metrics import Metric, best_threshold
 from jaxsvm.selection.search import FIRST_SAMPLE, GROWTH
 
 # As many as a search's second stage takes.
@@ -34,13 +33,3 @@ def squared_loss_arguments(
         "epsilon": exact["epsilon"],
         "loss": "squared_epsilon_insensitive",
     }
-
-
-def threshold_for(
-    metric: Metric, scores: np.ndarray, y: np.ndarray, weights: np.ndarray, positive: int
-) -> float | None:
-    """The sample's own was for other scores. With many rows, the training scores will do."""
-    if metric.of_threshold is None:
-        return None
-    sign = 2 * positive - 1
-    return sign * best_threshold(metric.of_threshold, sign * scores, y == positive, weights)

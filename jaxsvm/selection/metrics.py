@@ -53,13 +53,16 @@ class Metric(NamedTuple):
     weighs_classes: bool = False  # whether the fit needs class weights
     is_balanced: bool = False  # whether the stand-in weighs the classes equally
     is_binary: bool = False
+    name: str = ""
+    positive: int = 1  # the index of the positive one of two classes
+    is_scorer: bool = False  # whether it is a scorer's, of which nothing else is known
 
     def score(self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None) -> float:
         """Higher is better."""
         value = float(self.function(truth, output, sample_weight=weights))
         return -value if self.is_error else value
 
-    def of_a_constant(self, truth: np.ndarray, weights: np.ndarray) -> float:
+    def of_a_constant(self, truth: np.ndarray, weights: np.ndarray, n_classes: int = 0) -> float:
         """The score of the best model that ignores X."""
         constants: Any
         if self.loss == "absolute_error":
@@ -67,13 +70,17 @@ class Metric(NamedTuple):
         elif self.loss == "squared_error":
             constants = [np.average(truth, weights=weights)]
         else:
-            shares = np.bincount(truth, weights) / weights.sum()
+            shares = np.bincount(truth, weights, n_classes) / weights.sum()
             is_chance = self.reads == "probabilities"
-            constants = [shares] if is_chance else {shares.argmax(), truth.max()}
+            present = np.flatnonzero(shares)
+            rarest = present[shares[present].argmin()]
+            constants = [shares] if is_chance else {shares.argmax(), rarest, truth.max()}
         outputs = (np.repeat([constant], len(truth), axis=0) for constant in constants)
         return max(self.score(truth, output, weights) for output in outputs)
 
     def beats(self, score: float, constant: float) -> bool:
+        if self.is_scorer:
+            return score > constant
         perfect = 0 if self.is_error else 1
         return math.isclose(score, perfect) or score - constant >= LEAST_SKILL * (
             perfect - constant
@@ -133,6 +140,15 @@ REGRESSION = {
         _named("mean_absolute_error"), "absolute_error", is_error=True
     ),
 }
+
+
+def as_judged(
+    metric: Metric, truth: np.ndarray, scores: np.ndarray, called: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What a metric of two classes takes, from the second's scores and the classes predicted."""
+    sign = 2 * metric.positive - 1 if metric.is_binary else 1
+    truth, called = (codes if sign > 0 else 1 - codes for codes in (truth, called))
+    return truth, sign * scores if metric.reads == "scores" else called
 
 
 def positive_class(classes: np.ndarray, totals: np.ndarray) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -88,6 +89,8 @@ class Search:
     seed: int
     tol: float
     settings: Settings
+    # A scorer's value of a stage, where that is to choose among the points that the descent tries.
+    preference: Callable[[Stage], float] | None = None
 
     def __post_init__(self) -> None:
         self.stages: list[Stage] = []
@@ -121,6 +124,8 @@ class Search:
         else:
             tried = [self._descend(start, first, max_steps) for start in starts]
             best = min(tried, key=lambda stage: stage.loss)
+        if self.preference is not None and len(self.stages) > 1:
+            best = self._preferred(self.stages)
         self.candidates, self.winner = list(self.stages), best
         if math.isinf(best.loss):
             warnings.warn(
@@ -208,9 +213,22 @@ class Search:
             np.asarray(self.tol, float), len(y), inputs.valid, one_of_many=True
         )
         objective = Objective(validation, space, rule, inputs.not_negative("pooling", pooling))
-        found = descend(objective, inputs.rows(), start.others, max_steps, settings, rival=rival)
-        self.stages.append(Stage(start, bool(pooling), rows, splits, validation, found))
+        tried: list[Descent] = []
+        # With many classes, a scorer's value takes more fits, so it judges only the stages.
+        visit = tried.append if self.preference and (self.n_classes or 2) == 2 else None
+        found = descend(
+            objective, inputs.rows(), start.others, max_steps, settings, None, rival, visit
+        )
+        stage = Stage(start, bool(pooling), rows, splits, validation, found)
+        others = (stage._replace(found=point._replace(history=found.history)) for point in tried)
+        self.stages.append(self._preferred([stage, *others]) if tried else stage)
         return self.stages[-1]
+
+    def _preferred(self, stages: list[Stage]) -> Stage:
+        """By the scorer, and in a tie by the loss."""
+        assert self.preference is not None
+        values = np.nan_to_num([self.preference(stage) for stage in stages], nan=-np.inf)
+        return stages[np.lexsort(([stage.loss for stage in stages], -values))[0]]
 
     def candidate_records(self) -> list[dict[str, Any]]:
         return [

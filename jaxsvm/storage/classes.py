@@ -16,6 +16,7 @@ def _at(module: str, names: str) -> dict[str, str]:
 ESTIMATORS = {
     **_at("jaxsvm", "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR NystromSVC NystromSVR"),
     **_at("jaxsvm", "RankSVM TunedSVC TunedSVR TunedRankSVM SweepCV TableEncoder"),
+    **_at("jaxsvm", "TunedOneClassSVM"),
     **_at("sklearn.pipeline", "Pipeline"),
     **_at(
         "sklearn.preprocessing", "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer"
@@ -31,6 +32,7 @@ RECORDS = {
     **_at("jaxsvm.preprocessing.schema", "TableSchema"),
     **_at("jaxsvm.preprocessing.matrix", "MatrixSchema"),
     **_at("jaxsvm.preprocessing.kinds", "Number Date Duration Category Text"),
+    **_at("jaxsvm.selection.splitters", "GroupFolds TimeFolds"),
     **_at("jaxsvm.io.dataset", "FileSchema"),
     **_at("jaxsvm.io.labels", "Label"),
     **_at("jaxsvm.io", "FileModel"),

@@ -33,6 +33,7 @@ FIELDS = {
     "TunedSVC": f"{_TUNER} classes_ threshold_",
     "TunedSVR": _TUNER,
     "TunedRankSVM": f"{_INPUT} best_estimator_ best_params_ best_loss_ history_",
+    "TunedOneClassSVM": f"{_INPUT} best_estimator_ best_params_ best_score_ best_loss_ history_",
     "TableEncoder": f"{_INPUT} notes_ _schema",
     "SweepCV": "feature_names_in_ cv_results_ best_estimator_ best_params_ best_score_ best_index_ "
     "n_splits_ multimetric_ refit_time_",

@@ -18,29 +18,9 @@ from sklearn.inspection import permutation_importance
 from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
-from jaxsvm.cli import main
-from tests.problems import classes, curve, table
+from tests.problems import classes, table
 
 BCW = Path(__file__).parents[2] / "data" / "bcw.csv"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, (X, y) in {"train": classes(3), "test": classes(3, seed=1), "curve": curve()}.items():
-        labels = y if name == "curve" else np.array(["=a", "b b", "$c$"])[y]
-        pd.DataFrame(X, columns=["_u", "$v$", "w"]).assign(y=labels).to_csv(
-            f"{name}.csv", index=False
-        )
-
-    def run(command):
-        try:
-            status = main(command.split() if isinstance(command, str) else command)
-        except SystemExit as exit:
-            status = exit.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def as_printed(labels):
@@ -48,11 +28,12 @@ def as_printed(labels):
 
 
 def test_tune_breast_cancer(run):
-    status, out, err = run(["tune", str(BCW), "--json", "--out", "model"])
+    status, out, err = run(["tune", str(BCW), "--json", "--out", "model", "--no-refit"])
     result = json.loads(out)
     assert status == 0
     assert result["test_error"] < 0.06
-    assert {"C", "sigma", "gamma"} <= set(result["params"])
+    assert {"C", "kernel", "gamma"} <= set(result["params"])
+    assert len(result["candidates"]) > 3
     assert 0 < result["n_support"] < result["n_train"] == 699 - result["n_test"]
     assert "missing cells" in err
     truth = pd.read_csv(BCW).iloc[:, -1].astype(str)
@@ -96,7 +77,7 @@ def test_probabilities_are_csv_that_stays_text(run):
         ("fit curve.csv --type nu-svr --kernel laplacian", 0.4),
         ("fit curve.csv --type one-class --no-label --drop y --nu 0.1 --plot out.png", 0.4),
         ("fit train.csv --drop w --plot out.png", 0.6),
-        ("tune train.csv --per-feature --plot out.png", 0.5),
+        ("tune train.csv --kernel rbf --per-feature --plot out.png", 0.5),
         ("tune curve.csv --type svr", 0.3),
         ("sweep train.csv --type nu-svc --kernel linear --nu 0.8,0.9 --plot out.png", 0.5),
     ],
@@ -109,7 +90,7 @@ def test_every_formulation(run, command, most_error):
 
 
 def test_a_chosen_kernel_and_a_tuned_threshold_reach_the_saved_model(run):
-    command = ["tune", str(BCW), "--kernel", "auto", "--scoring", "F1", "--out", "model"]
+    command = ["tune", str(BCW), "--no-refit", "--scoring", "F1", "--out", "model"]
     result = json.loads(run([*command, "--json", "--plot", "out.png"])[1])
     (chosen,) = [candidate for candidate in result["candidates"] if candidate["chosen"]]
     assert chosen["kernel"] == result["params"]["kernel"]
@@ -159,8 +140,8 @@ def test_the_report_agrees_with_scikit_learn(run):
 def test_a_model_that_is_no_better_than_the_baseline_says_so(run):
     pd.read_csv("curve.csv").assign(y=np.arange(128) % 16 == 0).to_csv("rare.csv", index=False)
     status, out, err = run("fit rare.csv")
-    assert (status, "no better than the baseline, by accuracy" in out) == (0, True)
-    assert "--scoring roc_auc" in err.splitlines()[-1]
+    assert (status, "not clearly better than the baseline, by accuracy" in out) == (0, True)
+    assert "jaxsvm tune" in err.splitlines()[-1]
 
 
 def test_metrics_of_a_class_that_the_test_rows_lack_are_null(run):
@@ -187,8 +168,8 @@ def test_regression_follows_the_targets_spread(run):
 
 def test_refit_uses_every_row_and_keeps_the_threshold(run):
     write_tables()
-    command = "tune first.csv --scoring f1 --json --out model"
-    tested, refitted = json.loads(run(command)[1]), json.loads(run(f"{command} --refit")[1])
+    command = "tune first.csv --kernel rbf --scoring f1 --json --out model"
+    tested, refitted = json.loads(run(f"{command} --no-refit")[1]), json.loads(run(command)[1])
     assert refitted == tested | {"n_refit": 128}
     model = jaxsvm.load("model")
     X, y = model.transform("first.csv"), pd.read_csv("first.csv").y
@@ -250,7 +231,7 @@ def test_libsvm_files(run):
     ("command", "message"),
     [
         ("fit absent.csv", "absent.csv: No such file"),
-        ("fit curve.csv", "--type svr"),
+        ("fit curve.csv --type svc", "--type svr"),
         ("fit train.csv --type svr", "numeric labels"),
         ("fit one.csv", "1 class"),
         ("fit train.csv -C 0", "must be positive"),
@@ -279,7 +260,7 @@ def test_a_late_failure_keeps_every_earlier_file(run, monkeypatch, step):
     def fail(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(f"jaxsvm.cli.commands.{step}", fail)
+    monkeypatch.setattr(f"jaxsvm.cli.train.{step}", fail)
     for name in ("model", "plot.png"):
         Path(name).write_text("earlier")
     before = {path: path.read_bytes() for path in Path().iterdir()}

@@ -14,7 +14,6 @@ import jaxsvm
 from jaxsvm.estimators.tuned import _Tuned
 from jaxsvm.evaluation.quality import ndcg
 from jaxsvm.selection import landmarks
-from tests.cli.test_commands import run  # noqa: F401
 
 GENERATOR = np.random.default_rng(0)
 QUERIES = GENERATOR.permutation(np.arange(240) // 12)
@@ -25,7 +24,7 @@ X[:, 0] += QUERIES % 5 * 3
 
 
 @pytest.fixture
-def command(run):  # noqa: F811
+def command(run):
     dump_svmlight_file(X, GRADES, "ranks.svm", query_id=QUERIES, zero_based=False)
     table = pd.DataFrame(X, columns=list("abc")).assign(grade=GRADES)
     spellings = [f"Topic {q}" if k % 2 else f" topic {q}" for k, q in enumerate(QUERIES)]
@@ -92,7 +91,7 @@ def test_other_types_say_that_they_ignore_qid(command):
         ("fit bare.csv --type rank", "name the column of queries with --query"),
         ("fit gaps.svm --type rank", "needs a qid"),
         ("fit gaps.csv --type rank", "line 3, 'qid': the query is missing"),
-        ("fit ranks.svm --type rank --query 1", "this is a LIBSVM file"),
+        ("fit ranks.svm --type rank --query 1", "not to a LIBSVM file"),
         ("fit ranks.csv --type rank --label 5", "both --label and --query"),
         ("tune one.svm --type rank", "needs two queries"),
         ("tune ranks.svm --type rank --scoring f1", "--scoring needs --type"),
@@ -118,8 +117,8 @@ def test_landmarks_tune_on_a_sample_and_fit_all_the_rows(command, monkeypatch, f
     monkeypatch.setattr(landmarks, "SAMPLE", 64)
     sizes, fit = [], _Tuned._fit
     monkeypatch.setattr(_Tuned, "_fit", lambda *a: sizes.append(len(a[2])) or fit(*a))
-    result = result_of(command, f"tune {flags} --landmarks 40 --out model --refit")
-    exact = result_of(command, f"tune {flags}")
+    result = result_of(command, f"tune {flags} --kernel rbf --landmarks 40 --out model")
+    exact = result_of(command, f"tune {flags} --kernel rbf")
     assert sizes[0] == 64 < sizes[1] == result["n_train"]
     assert (result["n_landmarks"], result["n_support"], result["n_refit"]) == (40, None, 128)
     assert result["train_error"] < exact["train_error"] + 0.05  # a third of them were not sampled

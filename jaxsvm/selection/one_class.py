@@ -1,0 +1,91 @@
+"""A one-class model's width, chosen with no labels, and the threshold that new rows call for.
+
+A good model scores held-out rows above decoys: the same rows with each column shuffled on its own,
+which keeps every column's values and breaks what ties the columns together.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator
+
+from jaxsvm.rows.matrix import Table, is_scipy_sparse, stacked_rows
+from jaxsvm.runtime.threads import side_by_side
+from jaxsvm.solvers.settings import Settings
+
+# Multiples of gamma="scale", from wide to narrow.
+GAMMAS = 2.0 ** np.arange(-2, 8)
+# The width is chosen on so many splits, each cut to so many rows on its two sides.
+N_SPLITS, TRAINING_ROWS = 3, 2000
+# The threshold too needs no more held-out rows than these.
+HELD_ROWS = 1000
+# The widest kernel wins if its AUC is this near the best. Under the second, decoys tell nothing.
+TIE, LEAST_AUC = 0.002, 0.55
+
+# From γ and the indices of some rows to their model.
+Fit = Callable[[float, np.ndarray], BaseEstimator]
+Pairs = list[tuple[np.ndarray, np.ndarray]]
+
+
+def decoys_of(X: Table, generator: np.random.Generator) -> Table:
+    if not is_scipy_sparse(X):
+        return generator.permuted(X, axis=0)
+    # Each column is rolled by its own amount, which keeps it sparse.
+    entries, (n_rows, width) = X.tocoo(), X.shape
+    used, column = np.unique(entries.col, return_inverse=True)
+    rows = (entries.row + generator.integers(n_rows, size=len(used))[column]) % n_rows
+    return sparse.csr_array((entries.data, (rows, entries.col)), (n_rows, width))
+
+
+def search_width(
+    fit: Fit, X: Table, splits: Pairs, usual: float, seed: int, settings: Settings
+) -> tuple[list[dict[str, float]], int]:
+    """A record of each γ that was tried, and the index of the chosen one. `usual` is "scale"."""
+    generator = np.random.default_rng(seed)
+    splits = [
+        (generator.permutation(train)[:TRAINING_ROWS], generator.permutation(held)[:HELD_ROWS])
+        for train, held in splits[:N_SPLITS]
+    ]
+    decoys = [decoys_of(X[held], generator) for _, held in splits]
+
+    def auc(gamma: float, split: int) -> float:
+        train, held = splits[split]
+        model = fit(gamma, train)
+        ranks = rankdata(model.score_samples(stacked_rows([X[held], decoys[split]])))
+        return float((ranks[: len(held)].mean() - (len(held) + 1) / 2) / len(held))
+
+    history = []
+    with settings.running("tuning", len(GAMMAS)):
+        # The usual width first, in case time runs out.
+        for gamma in usual * GAMMAS[np.argsort(abs(np.log(GAMMAS)), kind="stable")]:
+            found = side_by_side(partial(auc, gamma), range(len(splits)))
+            history.append({"gamma": float(gamma), "loss": 1 - float(np.mean(found)), "stage": 0})
+            settings.progress.advance()
+            if not settings.deadline.in_time:
+                break
+    least = min(record["loss"] for record in history)
+    near = [k for k, record in enumerate(history) if record["loss"] <= least + TIE]
+    return history, min(near, key=lambda k: history[k]["gamma"]) if least < 1 - LEAST_AUC else 0
+
+
+def threshold_for_new_rows(
+    fit: Fit, gamma: float, X: Table, weights: np.ndarray, splits: Pairs, nu: float
+) -> float:
+    """The score under which a share ν of held-out rows fall, if that is under 0.
+
+    A training row's score holds its own term, α k(x, x), which a new row lacks. Under a narrow
+    kernel, far more than ν of new rows would therefore be outliers.
+    """
+    counts = np.cumsum([len(held) for _, held in splits])
+    splits = splits[: np.searchsorted(counts, HELD_ROWS) + 1]
+    # Scores grow in proportion to the training rows' weight.
+    scores = [
+        fit(gamma, train).decision_function(X[held]) * weights.sum() / weights[train].sum()
+        for train, held in splits
+    ]
+    own = np.concatenate([weights[held] for _, held in splits])
+    cut = np.quantile(np.concatenate(scores), nu, weights=own, method="inverted_cdf")
+    return min(float(cut), 0.0)

@@ -1,0 +1,174 @@
+"""From `scoring`, which is any of scikit-learn's names or a scorer, to a `Metric`."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils import ClassifierTags, Tags, TargetTags
+
+from jaxsvm.selection.metrics import (
+    CLASSIFICATION,
+    REGRESSION,
+    Confusion,
+    Metric,
+    best_threshold,
+    positive_class,
+)
+
+Scoring = str | Callable[..., float]
+# The thresholds at which a scorer is called, and the neighbours over which its values are averaged.
+THRESHOLDS_TRIED, SMOOTHING = 60, np.hanning(7)[1:-1]
+
+_OF_NUMBERS = re.compile("error|deviance|variance|r2|pinball|tweedie")
+_OF_SIZES = re.compile("absolute|pinball")
+
+
+def is_for_regression(name: str) -> bool:
+    return bool(_OF_NUMBERS.search(name))
+
+
+def reads_probabilities(scoring: Scoring | None, n_classes: int) -> bool:
+    """With many classes, only probabilities give each one a score that is smooth."""
+    if scoring is None or (scoring in CLASSIFICATION and n_classes == 2):
+        return scoring is not None and CLASSIFICATION[str(scoring)].reads == "probabilities"
+    method = _first_method(_scorer(scoring))
+    return method == "predict_proba" or (method == "decision_function" and n_classes > 2)
+
+
+def metric_for(
+    scoring: Scoring | None, classes: np.ndarray | None, totals: np.ndarray | None
+) -> Metric:
+    """`totals` are the weights of the classes, if there are any."""
+    own = REGRESSION if classes is None else CLASSIFICATION
+    scoring, label = name_of(next(iter(own)) if scoring is None else scoring)
+    if isinstance(scoring, str) and is_for_regression(scoring) != (classes is None):
+        _scorer(scoring)
+        task = "regression" if classes is None else "classes"
+        raise ValueError(f"scoring={scoring!r} is not for {task}.")
+    if classes is None or totals is None:
+        return (
+            own[scoring]._replace(name=scoring)
+            if scoring in own
+            else _of_scorer(scoring, None, None)
+        )
+    if label is not None and label not in classes.tolist():
+        raise ValueError(f"pos_label={label!r} is not one of the classes {classes.tolist()}.")
+    positive = positive_class(classes, totals) if label is None else classes.tolist().index(label)
+    if len(classes) > 2 and scoring == "f1":
+        raise ValueError(
+            f"scoring='f1' needs two classes, and y has {len(classes)}. Use 'f1_macro', for one."
+        )
+    if (
+        isinstance(scoring, str)
+        and scoring in own
+        and not (own[scoring].is_binary and len(classes) > 2)
+    ):
+        return own[scoring]._replace(name=scoring, positive=positive)
+    metric = _of_scorer("roc_auc_ovr" if scoring == "roc_auc" else scoring, classes, positive)
+    # A scorer that does not suit these classes says so now, and not after the search.
+    metric.of_a_constant(np.arange(len(classes)), np.ones(len(classes)))
+    return metric
+
+
+def name_of(scoring: Scoring) -> tuple[Scoring, object]:
+    """A scorer that is only F1 or average precision of some class has a quicker metric."""
+    names = {"f1_score": "f1", "average_precision_score": "average_precision"}
+    function, options = getattr(scoring, "_score_func", None), getattr(scoring, "_kwargs", {})
+    is_sklearns = getattr(function, "__module__", "").startswith("sklearn.")
+    name = names.get(getattr(function, "__name__", "")) if is_sklearns else None
+    if name and set(options) == {"pos_label"} and getattr(scoring, "_sign", 0) == 1:
+        return name, options["pos_label"]
+    return scoring, None
+
+
+def _scorer(scoring: Scoring) -> Callable[..., float]:
+    from sklearn.metrics import get_scorer  # with scipy.stats, a sixth of a first run
+
+    return get_scorer(scoring)
+
+
+def _first_method(scorer: object) -> str:
+    return str(np.ravel(getattr(scorer, "_response_method", "predict"))[0])
+
+
+def _of_scorer(scoring: Scoring, classes: np.ndarray | None, positive: int | None) -> Metric:
+    scorer: Any = copy.copy(_scorer(scoring))
+    name = scoring if isinstance(scoring, str) else repr(scoring)
+    if hasattr(scorer, "_score_func"):
+        # A threshold past all the scores predicts no row of a class, which would warn.
+        defaults: dict[str, object] = {"zero_division": 0}
+        if isinstance(scoring, str) and classes is not None and len(classes) == 2:
+            defaults |= (
+                {}
+                if scorer._kwargs.get("average", "binary") != "binary"
+                else {"pos_label": classes[positive]}
+            )
+        taken = inspect.signature(scorer._score_func).parameters
+        scorer._kwargs = {
+            key: value for key, value in defaults.items() if key in taken
+        } | scorer._kwargs
+
+    def function(truth: np.ndarray, output: np.ndarray, sample_weight: np.ndarray | None) -> float:
+        weights = np.ones(len(truth)) if sample_weight is None else sample_weight
+        kept = weights > 0
+        truth, output, weights = truth[kept], output[kept], weights[kept]
+        weighted = {"sample_weight": weights} if np.ptp(weights) else {}  # some scorers take none
+        y = truth if classes is None else classes[truth]
+        return scorer(_StandIn(classes), output, y, **weighted)
+
+    if classes is None:
+        loss = "absolute_error" if _OF_SIZES.search(name) else "squared_error"
+        return Metric(function, loss, name=name, is_scorer=True)
+    reads = "predictions" if _first_method(scorer) == "predict" else "scores"
+    reads = "probabilities" if reads_probabilities(scorer, len(classes)) else reads
+    loss = "log_loss" if "log_loss" in name else "brier"
+    return Metric(function, loss, reads, weighs_classes=True, name=name, is_scorer=True)
+
+
+class _StandIn:
+    """Stands for a fitted model before a scorer, which passes it that model's output as X."""
+
+    def __init__(self, classes: np.ndarray | None) -> None:
+        self.classes_ = classes
+
+    def __sklearn_tags__(self) -> Tags:
+        if self.classes_ is None:
+            return Tags("regressor", TargetTags(required=True))
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+
+    def predict(self, output: np.ndarray) -> np.ndarray:
+        return output if self.classes_ is None else self.classes_[output]
+
+    def decision_function(self, output: np.ndarray) -> np.ndarray:
+        return output
+
+    def predict_proba(self, output: np.ndarray) -> np.ndarray:
+        return output
+
+
+def threshold_for(
+    metric: Metric, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray
+) -> float:
+    """The score of the second of two classes above which to predict it."""
+    if metric.of_threshold is not None:
+        sign = 2 * metric.positive - 1
+        return sign * best_threshold(
+            metric.of_threshold, sign * scores, truth == metric.positive, weights
+        )
+    if not metric.is_scorer or metric.reads == "probabilities":
+        return 0.0
+    if metric.reads == "scores":  # which no threshold changes
+        return best_threshold(Confusion.balanced_accuracy, scores, truth == 1, weights)
+    # Half of them are among each class's own scores, so that a rare class gets enough.
+    shares = np.linspace(0, 1, THRESHOLDS_TRIED // 2)
+    cuts = np.append(*(np.quantile(scores[truth == label], shares) for label in (0, 1)))
+    cuts.sort()
+    tried: np.ndarray = (cuts[1:] + cuts[:-1]) / 2
+    values = np.array([metric.score(truth, 1 * (scores > cut), weights) for cut in tried])
+    values[np.isnan(values)] = -np.inf
+    padded: np.ndarray = np.pad(values, len(SMOOTHING) // 2, "edge")
+    best = np.convolve(padded, SMOOTHING, "valid").argmax()
+    return float(tried[best])
