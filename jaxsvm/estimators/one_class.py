@@ -86,7 +86,7 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
             splits, moments = self._splits(X, weights, groups), partial(moments_of, X, weights)
             usual = float(gamma_value(self.kernel, "scale", X.shape[1], moments))
             fit, seed = partial(self._fit_rows, X, weights), seed_of(self.random_state)
-            draft.history_, best = search_width(fit, X, splits, usual, seed, settings)
+            draft.history_, best = search_width(fit, X, splits, self.nu, usual, seed, settings)
             draft.best_loss_, gamma = (draft.history_[best][key] for key in ("loss", "gamma"))
             draft.best_score_ = 1 - draft.best_loss_
             draft.best_estimator_ = svm = self._final_fit(gamma, X, weights, splits)
@@ -125,9 +125,11 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
 
     def _final_fit(self, gamma: float, X: Table, weights: np.ndarray, splits: Pairs) -> OneClassSVM:
         fit = partial(self._fit_rows, X, weights)
-        threshold = threshold_for_new_rows(fit, gamma, X, weights, splits, self.nu)
-        svm = OneClassSVM(**self._given(), gamma=gamma, threshold=threshold, **self._placement())
-        return svm.fit(X, None, weights)
+        share = threshold_for_new_rows(fit, gamma, X, weights, splits, self.nu)
+        svm = OneClassSVM(**self._given(), gamma=gamma, **self._placement()).fit(X, None, weights)
+        svm.threshold = share * float(svm.offset_[0])
+        svm._fitted = svm._fitted.with_threshold(svm.threshold)
+        return svm
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """A score that is negative for an outlier."""

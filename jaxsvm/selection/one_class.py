@@ -24,6 +24,8 @@ N_SPLITS, TRAINING_ROWS = 3, 2000
 HELD_ROWS = 1000
 # The widest kernel wins if its AUC is this near the best. Under the second, decoys tell nothing.
 TIE, LEAST_AUC = 0.002, 0.55
+# Under this share of the offset, rounding hides which of two scores is lower.
+LEAST_SCORE = 1e-12
 
 # From γ and the indices of some rows to their model.
 Fit = Callable[[float, np.ndarray], BaseEstimator]
@@ -41,7 +43,7 @@ def decoys_of(X: Table, generator: np.random.Generator) -> Table:
 
 
 def search_width(
-    fit: Fit, X: Table, splits: Pairs, usual: float, seed: int, settings: Settings
+    fit: Fit, X: Table, splits: Pairs, nu: float, usual: float, seed: int, settings: Settings
 ) -> tuple[list[dict[str, float]], int]:
     """A record of each γ that was tried, and the index of the chosen one. `usual` is "scale"."""
     generator = np.random.default_rng(seed)
@@ -51,23 +53,28 @@ def search_width(
     ]
     decoys = [decoys_of(X[held], generator) for _, held in splits]
 
-    def auc(gamma: float, split: int) -> float:
+    def auc(gamma: float, split: int) -> tuple[float, float]:
+        """With the share of held-out rows that are too far from all others to be ranked."""
         train, held = splits[split]
         model = fit(gamma, train)
-        ranks = rankdata(model.score_samples(stacked_rows([X[held], decoys[split]])))
-        return float((ranks[: len(held)].mean() - (len(held) + 1) / 2) / len(held))
+        scores = model.score_samples(stacked_rows([X[held], decoys[split]]))
+        area = (rankdata(scores)[: len(held)].mean() - (len(held) + 1) / 2) / len(held)
+        return area, (scores[: len(held)] < LEAST_SCORE * model.offset_[0]).mean()
 
-    history = []
+    history, usable = [], []
     with settings.running("tuning", len(GAMMAS)):
         # The usual width first, in case time runs out.
         for gamma in usual * GAMMAS[np.argsort(abs(np.log(GAMMAS)), kind="stable")]:
             found = side_by_side(partial(auc, gamma), range(len(splits)))
-            history.append({"gamma": float(gamma), "loss": 1 - float(np.mean(found)), "stage": 0})
+            area, unranked = np.array(found).mean(axis=0)
+            usable.append(unranked < nu)
+            history.append({"gamma": float(gamma), "loss": 1 - float(area), "stage": 0})
             settings.progress.advance()
             if not settings.deadline.in_time:
                 break
-    least = min(record["loss"] for record in history)
-    near = [k for k, record in enumerate(history) if record["loss"] <= least + TIE]
+    losses = {k: record["loss"] for k, record in enumerate(history) if usable[k] or not any(usable)}
+    least = min(losses.values())
+    near = [k for k, loss in losses.items() if loss <= least + TIE]
     return history, min(near, key=lambda k: history[k]["gamma"]) if least < 1 - LEAST_AUC else 0
 
 
@@ -76,16 +83,18 @@ def threshold_for_new_rows(
 ) -> float:
     """The score under which a share ν of held-out rows fall, if that is under 0.
 
+    Its unit is the offset ρ, so that it carries over from a fold to all the rows.
     A training row's score holds its own term, α k(x, x), which a new row lacks. Under a narrow
     kernel, far more than ν of new rows would therefore be outliers.
     """
     counts = np.cumsum([len(held) for _, held in splits])
     splits = splits[: np.searchsorted(counts, HELD_ROWS) + 1]
-    # Scores grow in proportion to the training rows' weight.
-    scores = [
-        fit(gamma, train).decision_function(X[held]) * weights.sum() / weights[train].sum()
-        for train, held in splits
-    ]
+
+    def shares(split: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        model = fit(gamma, split[0])
+        return model.decision_function(X[split[1]]) / max(model.offset_[0], np.finfo(float).eps)
+
     own = np.concatenate([weights[held] for _, held in splits])
-    cut = np.quantile(np.concatenate(scores), nu, weights=own, method="inverted_cdf")
-    return min(float(cut), 0.0)
+    scores = np.concatenate(side_by_side(shares, splits))
+    cut = float(np.quantile(scores, nu, weights=own, method="inverted_cdf"))
+    return min(max(cut, LEAST_SCORE - 1), 0.0)

@@ -43,6 +43,15 @@ def test_the_tuned_width_finds_more_and_flags_a_share_nu(kind, tmp_path):
         assert_allclose(same.decision_function(rows), tuned.decision_function(rows), atol=0.01)
 
 
+def test_a_very_narrow_kernel_still_flags_a_share_nu():
+    rows = np.random.default_rng(0).normal(size=(1256, 6))
+    tuned = jaxsvm.TunedOneClassSVM(nu=0.1, random_state=0).fit(rows[:128])
+    tuned.best_params_["gamma"] = 2.0
+    assert 0.04 < np.mean(tuned.refitted(rows[:256]).predict(rows[256:]) < 0) < 0.16
+    tuned.best_params_["gamma"] = 200.0
+    assert tuned.refitted(rows[:256]).predict(np.full((1, 6), 9.0)) == -1
+
+
 def test_independent_columns_keep_the_default_width():
     X = np.random.default_rng(0).normal(size=(512, 3))
     gamma = jaxsvm.TunedOneClassSVM(nu=0.1, random_state=0).fit(X).best_params_["gamma"]
