@@ -47,6 +47,7 @@ class ActiveSet(NamedTuple):
     at_upper: Array
     support: Array
     bias_weights: Array  # on the free variables, or else on the ends of the bias's interval
+    reach: Array | None = None  # how far each β follows its bound, if not all the way
 
     @property
     def sets_bias(self) -> Array:
@@ -59,10 +60,27 @@ def active_set(constraints: Constraints, beta: Array, residual: Array) -> Active
     return ActiveSet(constraints.free(beta), beta == constraints.upper, beta != 0, weights)
 
 
+@compiled()
+def with_rows_entering(qp: QP, solution: Solution, active: ActiveSet) -> tuple[Array, ActiveSet]:
+    """For the one-sided slope of a weight of 0: its variable follows the bound that it presses on.
+
+    Its β becomes a speck that changes no score, so that a prediction's derivative includes the row.
+    """
+    left_out, beta = ~qp.constraints.movable, solution.beta
+    residual = qp.linear - qp.product(beta, left_out, active.support)
+    excess = residual - qp.constraints.spread(solution.bias)
+    # A squared slack ξ gives α = 2 C · weight · ξ, where a plain one gives C · weight.
+    reach = jnp.where(left_out & qp.ridge.any(), 2 * jnp.abs(excess), 1)
+    at_upper = jnp.where(left_out, excess > 0, active.at_upper)
+    entering = active._replace(at_upper=at_upper, support=active.support | left_out, reach=reach)
+    return jnp.where(left_out, jnp.finfo(beta.dtype).tiny ** 0.75, beta), entering
+
+
 def conditions(qp: QP, beta: Array, active: ActiveSet, rows: Array) -> tuple[Array, Array, Array]:
     """β moved with this QP's bounds, its residual on `rows`, and what each group's sum lacks."""
     lower, upper, _, totals = qp.constraints
     point = jnp.where(active.free, beta, jnp.where(active.at_upper, upper, lower))
+    point = point if active.reach is None else point * active.reach
     residual = qp.linear - qp.product(point, rows, active.support)
     return point, residual, totals - qp.constraints.group_sums(point)
 
@@ -92,29 +110,34 @@ def capacities_for(qp: QP, free: Array) -> Capacities:
 def differentiable(solve: Solve, stores: bool, qp: QP, *arguments: object) -> Solution:
     """`solve(qp, *arguments)`, with β and the bias differentiable in all that the QP holds.
 
-    `stores` says whether the Gram matrix may be held whole.
+    `stores` says whether the Gram matrix may be held whole. The last argument is the rows' weights,
+    which are not passed on.
     """
     if qp.engine.on_host or not is_traced(qp):  # there is no derivative to attach
-        return solve(qp, *arguments)
+        return solve(qp, *arguments[:-1])
     return _with_derivative(solve, stores, qp, *arguments)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: object) -> Solution:
-    return solve(qp, *arguments)
+    return solve(qp, *arguments[:-1])
 
 
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
-    qp, start, rule = primals
+    qp, start, rule, weights = primals
     # One variable on the wrong side of its bound gives the slope of another smooth piece.
-    solution = differentiable(solve, stores, qp, start, rule._replace(settles=np.array(True)))
+    rule = rule._replace(settles=np.array(True))
+    solution = differentiable(solve, stores, qp, start, rule, lax.stop_gradient(weights))
     at_solution = lax.stop_gradient((qp.constraints, solution.beta, solution.residual))
     active = active_set(*in_one_library(at_solution))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
     changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[0])]
     in_place = stores and qp.engine.is_native
     capacities = (qp.size,) if in_place else capacities_for(qp, active.free)
+    if not isinstance(tangents[-1], SymbolicZero):
+        beta, active = with_rows_entering(qp, solution, active)
+        solution = solution._replace(beta=beta)
     beta, bias = _tangent(qp, solution, active, changes, capacities, in_place)
     zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), solution)
     return solution, zeros._replace(beta=beta, bias=bias)

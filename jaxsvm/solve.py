@@ -33,7 +33,7 @@ def solve_formulation(
         previous = wide.start_for(formulation, gram, y, weights, previous, rule, settings)
     qp, start = pose(formulation, gram, y, weights, previous, engine)
     solve = partial(driver.solve, settings=settings)
-    solution = implicit.differentiable(solve, settings.stores(gram), qp, start, rule)
+    solution = implicit.differentiable(solve, settings.stores(gram), qp, start, rule, weights)
     return read(formulation, qp, solution)
 
 

@@ -40,8 +40,8 @@ class Tasks(Record):
         if n_classes == 2:
             y = namespace(y).where(y == 0, 1, -1).astype(weights.dtype)
         elif n_classes is not None:
-            # Known classes set the pairs' sizes, even if the weights are traced.
-            is_unknown = is_traced(included) and not is_traced(y)
+            # Known classes then set the pairs' sizes, and a weight of 0 keeps its slope.
+            is_unknown = is_traced(weights)
             pairs = Pairs.of(y, is_unknown or included | held_out, n_classes)
             if not is_traced(pairs):
                 size = min(sizes.rounded_up(int(pairs.lengths.max())), size)

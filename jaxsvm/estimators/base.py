@@ -20,6 +20,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxsvm import native
 from jaxsvm.estimators.arguments import POSITIVE, Arguments, argument
 from jaxsvm.fitting.kernel_choice import is_precomputed
+from jaxsvm.kernels import Kernel
+from jaxsvm.kernels.fields import fields_by_name, with_field
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.runtime import process, threads
 from jaxsvm.selection.metrics import accuracy
@@ -94,6 +96,24 @@ class Estimator(Arguments, Stored, BaseEstimator):
         Interval(Integral, 0, None, closed="neither"),
         None,
     )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also the fields of a kernel object, such as `kernel__sigma`."""
+        params = super().get_params(deep)
+        if deep and isinstance(kernel := params.get("kernel"), Kernel):
+            params |= {f"kernel__{name}": value for name, value in fields_by_name(kernel).items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        kernel: Any = params.get("kernel", getattr(self, "kernel", None))
+        # A part of the kernel is replaced before its own fields are set.
+        for name in sorted(params, key=len) if isinstance(kernel, Kernel) else ():
+            if name.startswith("kernel__"):
+                kernel = with_field(kernel, name.removeprefix("kernel__"), params.pop(name))
+                params["kernel"] = kernel
+        if nested := [name for name in params if name.startswith("kernel__")]:
+            raise ValueError(f"{nested[0]} needs a kernel object, such as kernels.RBF(1.0).")
+        return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -59,7 +59,8 @@ def check_mercer(kernel: Kernel, X: Table, n_rows: int, solver: str) -> None:
 def _always_definite(kernel: Kernel) -> bool:
     if type(kernel) is kernels.Polynomial:
         return bool(np.asarray(kernel.coef0) >= 0)
-    return type(kernel) in (kernels.Linear, kernels.RBF, kernels.Exponential, kernels.Laplacian)
+    rough = (kernels.Exponential, kernels.Laplacian, kernels.Matern)
+    return type(kernel) in (kernels.Linear, kernels.RBF, kernels.RationalQuadratic, *rough)
 
 
 def refuse_serial_numbers(K: Table) -> None:

@@ -1,5 +1,6 @@
 """`fit_multiclass`: an SVM for every pair of classes."""
 
+import dataclasses
 import numbers
 from typing import Unpack
 
@@ -14,12 +15,12 @@ from jaxsvm.fitting.functions import c_svc, expansion_of, for_caller, nu_svc
 from jaxsvm.gram.offsets import bias_shares, is_movable, without_offset
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.model import KernelMachine
-from jaxsvm.models.multiclass import MulticlassModel
-from jaxsvm.models.pairs import MAX_CLASSES, pair_of_each
+from jaxsvm.models.multiclass import UNOPPOSED, MulticlassModel
+from jaxsvm.models.pairs import MAX_CLASSES, class_pairs, pair_of_each
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import dense
-from jaxsvm.runtime.arrays import Array, in_one_library, is_known, is_traced, sums_at
+from jaxsvm.runtime.arrays import Array, in_one_library, is_known, is_traced, namespace, sums_at
 from jaxsvm.solvers.settings import Controls, Settings, settings_for
 
 
@@ -40,14 +41,16 @@ def fit_multiclass(
 ) -> MulticlassModel:
     """`fit_svc` (C is 1 by default) or, given `nu`, `fit_nu_svc`, for each pair of classes.
 
-    y holds the classes 0, 1, …, n_classes − 1. If it is traced, `n_classes` must be given.
+    y holds the classes 0, 1, …, n_classes − 1. If it is traced, `n_classes` must be given. With
+    that and C, a class may have no rows, and is then never predicted.
     """
     inputs, settings = Inputs(kernel, X, sample_weight), settings_for(solver, controls)
+    may_lack = n_classes is not None and nu is None
     labels, n_classes = class_labels(inputs, y, n_classes)
     class_weights = inputs.class_weights(labels, n_classes)
     inputs.require(
         f"Each of the {n_classes} classes needs a row of positive weight.",
-        lambda weights: (weights > 0).all(),
+        lambda weights: (weights > 0).all() | may_lack,
         class_weights,
     )
     if nu is None:
@@ -61,7 +64,15 @@ def fit_multiclass(
         raise ValueError(f"init must be a model of {n_classes} classes on {inputs.n_rows} rows.")
 
     model = solve_pairs(formulation, inputs, labels, n_classes, tol, init, settings)
-    return for_caller(model, settings)
+    return for_caller(_with_absent(model, class_weights > 0) if may_lack else model, settings)
+
+
+def _with_absent(model: MulticlassModel, is_present: Array) -> MulticlassModel:
+    """A class with no rows loses to every other, by more than any score."""
+    xp, (first, second) = namespace(model.bias, is_present), class_pairs(model.n_classes)
+    lead = is_present[first].astype(model.bias.dtype) - is_present[second]
+    bias = xp.where(is_present[first] & is_present[second], model.bias, lead * UNOPPOSED)
+    return dataclasses.replace(model, bias=bias)
 
 
 def solve_pairs(

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from typing import Any, BinaryIO
 
+import equinox as eqx
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +15,8 @@ from jaxsvm import __version__
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.compression import TooLargeError, check_archive
 from jaxsvm.io.file_model import FileModel
-from jaxsvm.storage.classes import ESTIMATORS, is_among
+from jaxsvm.runtime.arrays import in_jax
+from jaxsvm.storage.classes import ESTIMATORS, MODELS, is_among
 from jaxsvm.storage.serialiser import VERSION, decode, encode
 
 FORMAT, DESCRIPTION = "jaxsvm model", "model.json"
@@ -27,16 +29,18 @@ _DAMAGE = (
 )
 
 
-def save(estimator: BaseEstimator | FileModel, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator. An existing file is replaced only once the new one is complete."""
+def save(estimator: BaseEstimator | FileModel | eqx.Module, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator or model. An existing file is replaced only by a complete one."""
     _check_whole(estimator)
     with replacing(path) as file:
         write_model(estimator, file)
 
 
 def _check_whole(estimator: BaseEstimator | FileModel) -> None:
+    if is_among(MODELS, estimator):
+        return
     if type(estimator) is not FileModel and not is_among(ESTIMATORS, estimator):
-        raise TypeError(f"save takes a jaxsvm estimator, got {type(estimator).__name__}.")
+        raise TypeError(f"save takes a jaxsvm estimator or model, got {type(estimator).__name__}.")
     check_is_fitted(estimator.estimator if isinstance(estimator, FileModel) else estimator)
 
 
@@ -71,7 +75,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                     _check_whole(
                         model := decode(description["model"], arrays, description["version"])
                     )
-                    return model
+                    return in_jax(model) if is_among(MODELS, model) else model
         except TooLargeError as error:
             raise ValueError(f"{os.fspath(path)}: {error}.") from error
         except KeyError as error:

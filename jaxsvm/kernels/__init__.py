@@ -3,14 +3,18 @@
 from jaxsvm.kernels.base import Kernel, Product, Scaled, Sum, positive
 from jaxsvm.kernels.custom import Custom
 from jaxsvm.kernels.definite import is_positive_semidefinite, smallest_eigenvalue
+from jaxsvm.kernels.mapped import Mapped
 from jaxsvm.kernels.standard import (
     RBF,
     Exponential,
     Laplacian,
     Linear,
+    Matern,
     Polynomial,
     Precomputed,
+    RationalQuadratic,
     Sigmoid,
+    Stationary,
 )
 
 __all__ = [
@@ -20,11 +24,15 @@ __all__ = [
     "Kernel",
     "Laplacian",
     "Linear",
+    "Mapped",
+    "Matern",
     "Polynomial",
     "Precomputed",
     "Product",
+    "RationalQuadratic",
     "Scaled",
     "Sigmoid",
+    "Stationary",
     "Sum",
     "is_positive_semidefinite",
     "positive",

@@ -18,6 +18,9 @@ from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.control import throughout_batch
 
+# In widths. The Matérn kernels are 0 long before, and their polynomial must not overflow.
+FARTHEST = 1e4
+
 
 def _parameter(value: ArrayLike | list[float] | tuple[float, ...]) -> ArrayLike:
     # A list would become one pytree leaf per feature.
@@ -73,7 +76,7 @@ class Sigmoid(_InnerProductKernel):
 
 
 class DistanceKernel(Kernel):
-    """A function of (x − z) · scale that is 1 at x = z. The scale may differ by feature."""
+    """A function of (x − z) · scale. The scale may differ by feature."""
 
     @property
     def scale(self) -> Array:
@@ -93,23 +96,41 @@ class DistanceKernel(Kernel):
         is_scaled = isinstance(X, SparseRows) and self.scale.ndim
         return pairwise_distances(X, Z, jnp.ones((), X.dtype) if is_scaled else self.scale, power)
 
-    def diagonal(self, rows: Any) -> Array:
-        return jnp.ones(rows.shape[0], rows.dtype)
 
-
-class RBF(DistanceKernel):
-    """exp(−‖x − z‖² / 2σ²), with σ a scalar or one per feature."""
+class Stationary(DistanceKernel):
+    """A function of ‖(x − z) / σ‖, with σ a scalar or one per feature. It needs a `profile`."""
 
     sigma: ArrayLike = positive(converter=_parameter)
+
+    @property
+    def scale(self) -> Array:
+        return 1 / jnp.asarray(self.sigma)
+
+    def profile(self, distance: Array) -> Array:
+        """The kernel's value at each of an array of distances, in units of σ."""
+        raise NotImplementedError(f"{type(self).__name__} must define profile(self, distance).")
+
+    def between(self, rows: Any, columns: Any) -> Array:
+        # The root would magnify the expanded square's rounding where rows are near.
+        squared = self.distances(rows, columns, 2)
+        # The root has no derivative at 0, which is on every Gram diagonal.
+        apart = squared != 0
+        return self.profile(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0))
+
+    def diagonal(self, rows: Any) -> Array:
+        return self.profile(jnp.zeros(rows.shape[0], rows.dtype))
+
+
+class RBF(Stationary):
+    """exp(−‖x − z‖² / 2σ²). It needs no root, so its tiles are a matrix product."""
 
     @property
     def gamma(self) -> ArrayLike:
         """LIBSVM's parameter, 1 / 2σ²."""
         return 0.5 / self.sigma**2
 
-    @property
-    def scale(self) -> Array:
-        return 1 / jnp.asarray(self.sigma)
+    def profile(self, distance: Array) -> Array:
+        return exp2(distance**2 / -math.log(4))
 
     @property
     def shared_scale(self) -> Array | float:
@@ -142,10 +163,8 @@ def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
     return exp2(kernel.distances(rows.given, columns.given, 2) / -math.log(4))
 
 
-class Exponential(DistanceKernel):
-    """exp(−‖x − z‖ / 2σ²), the norm not squared, with σ a scalar or one per feature."""
-
-    sigma: ArrayLike = positive(converter=_parameter)
+class Exponential(Stationary):
+    """exp(−‖x − z‖ / 2σ²), the norm not squared."""
 
     @property
     def gamma(self) -> ArrayLike:
@@ -156,12 +175,32 @@ class Exponential(DistanceKernel):
     def scale(self) -> Array:
         return 0.5 / jnp.asarray(self.sigma) ** 2
 
-    def between(self, rows: Matrix, columns: Matrix) -> Array:
-        # The root would magnify the expanded square's rounding where rows are near.
-        squared = self.distances(rows, columns, 2)
-        # The root has no derivative at 0, which is on every Gram diagonal.
-        apart = squared != 0
-        return exp2(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0) / -math.log(2))
+    def profile(self, distance: Array) -> Array:
+        return exp2(distance / -math.log(2))
+
+
+class Matern(Stationary):
+    """A polynomial in r = √(2ν) ‖x − z‖ / σ times exp(−r). A larger ν is smoother."""
+
+    nu: float = eqx.field(static=True, default=1.5)
+
+    def __check_init__(self) -> None:
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, got {self.nu!r}.")
+
+    def profile(self, distance: Array) -> Array:
+        r = jnp.minimum(distance, FARTHEST) * math.sqrt(2 * self.nu)
+        polynomial = 1 if self.nu == 0.5 else 1 + r if self.nu == 1.5 else 1 + r + r * r / 3
+        return exp2(r / -math.log(2)) * polynomial
+
+
+class RationalQuadratic(Stationary):
+    """(1 + ‖x − z‖² / 2ασ²)^−α: a mixture of RBF kernels of all widths."""
+
+    alpha: ArrayLike = positive(default=1.0)
+
+    def profile(self, distance: Array) -> Array:
+        return jnp.exp(-jnp.log1p(distance**2 / self.alpha / 2) * self.alpha)
 
 
 class Laplacian(DistanceKernel):
@@ -175,6 +214,9 @@ class Laplacian(DistanceKernel):
 
     def between(self, rows: Matrix, columns: Matrix) -> Array:
         return exp2(self.distances(rows, columns, 1) / -math.log(2))
+
+    def diagonal(self, rows: Matrix) -> Array:
+        return jnp.ones(rows.shape[0], rows.dtype)
 
 
 class Precomputed(Kernel):

@@ -16,6 +16,9 @@ from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.report import Report
 
+# A class's score against one that had no rows. It is finite, so that losses and gradients are.
+UNOPPOSED = 1e9
+
 
 class MulticlassModel(KernelMachine):
     """A score for each pair of classes, positive for its first class.
@@ -105,6 +108,7 @@ def tally(scores: Array, n_classes: int, break_ties: bool) -> Array:
     if not break_ties:
         return against_each(wins, n_classes, 1 - wins).sum(axis=2)
     wins = jnp.where(scores == 0, 0.5, wins)  # or the order of the classes would matter
+    scores = jnp.where(jnp.abs(scores) == UNOPPOSED, 0, scores)
     confidence = against_each(scores, n_classes, -scores).sum(axis=2)
     votes = against_each(wins, n_classes, 1 - wins).sum(axis=2)
     return votes + confidence / (3 * (jnp.abs(confidence) + 1))

@@ -107,7 +107,8 @@ def slack_prices(C: Array, weights: Array, loss: str) -> tuple[Array, Array]:
     price = xp.where(hard, 1, C) * xp.where(included, weights, 1)
     limit = xp.where(hard | (loss == "squared_hinge"), xp.inf, price)
     ridge = xp.where(hard | (loss == "hinge") | ~included, 0, 0.5 / price)
-    return xp.where(included, limit, 0), ridge
+    # It is 0, but has the slope of adding the row.
+    return xp.where(included, limit, xp.where(hard, 0, C) * weights), ridge
 
 
 class CSVC(Formulation):

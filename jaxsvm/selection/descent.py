@@ -131,6 +131,13 @@ def _descend(
 
         def move() -> _Search:
             slope = objective.gradient(fitter, point)
+            xp = namespace(point.value)
+            is_finite = xp.isfinite(quasi_newton.flattened(slope)).all()
+            moved = by_slope(slope)
+            best = moved.best._replace(loss=xp.where(is_finite, moved.best.loss, xp.nan))
+            return moved._replace(best=best, going=moved.going & is_finite)
+
+        def by_slope(slope: Coordinates) -> _Search:
             if optimizer is None:
                 return _move(objective.space, search, point, slope)
             # Its own evaluations are compiled, and have no clock.

@@ -1,10 +1,12 @@
 """The validation loss as a function of the tuned coordinates, and its gradient."""
 
+import warnings
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from jaxsvm.batch.path import Fits
 from jaxsvm.problem.formulations import Expansion
@@ -18,6 +20,11 @@ from jaxsvm.selection.validation import CrossValidation, loss_and_slope
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
 Fitter = DualFits | PrimalFits
+
+_UNSOLVED = (
+    "The linear system of a gradient could not be solved, so the descent may end early. Use "
+    "float64, or bound C."
+)
 
 
 class Evaluation(NamedTuple):
@@ -53,7 +60,10 @@ class Objective(Record):
         point, (direct, of_held) = self.space.decode(at.coordinates), at.slopes
         of_kernel = bool(set(at.coordinates) - set(point._fields))
         slopes = fitter.slopes(point, at.fits, self.validation.on_all_rows(of_held), of_kernel)
-        return _total_slope(self.space, at, direct, self.space.in_coordinates(point, slopes))
+        xp, through_fits = namespace(at.value), self.space.in_coordinates(point, slopes)
+        total = jax.tree.map(xp.add, direct, through_fits)
+        total = _checked(total, xp.isfinite(slopes.C), xp.isfinite(at.value))
+        return self.space.along_bounds(at.coordinates, total)
 
     def as_function(self, X: Matrix, starts: Expansion, settings: Settings) -> jax.custom_jvp:
         """The value alone, for optimisers that make their own evaluations."""
@@ -95,11 +105,19 @@ def _evaluation(objective: Objective, coordinates: Coordinates, fits: Fits) -> E
     return Evaluation(coordinates, fits.expansion, fits.scores, loss, value, slopes)
 
 
-def _total_slope(
-    space: Space, point: Evaluation, direct: Coordinates, through_fits: Coordinates
-) -> Coordinates:
-    def add(own: Array, other: Array) -> Array:
-        xp = namespace(point.value)
-        return xp.where(xp.isfinite(own + other) & xp.isfinite(point.value), own + other, 0)
+def _checked(slopes: Coordinates, is_solved: Array, has_value: Array) -> Coordinates:
+    """Zero at a point whose fits failed. A kernel's slope that is not finite is a fault of its own.
 
-    return space.along_bounds(point.coordinates, jax.tree.map(add, direct, through_fits))
+    A traced one cannot raise, so it stays NaN, and then so does the descent's result.
+    """
+    xp = namespace(has_value)
+    faulty = [name for name, slope in slopes.items() if xp is np and not np.isfinite(slope).all()]
+    if faulty and has_value and is_solved:
+        raise ValueError(
+            f"The kernel's slope in {', '.join(faulty)} is not finite, so it cannot be tuned. A "
+            "square root has none at distance 0: subclass kernels.Stationary, which avoids that."
+        )
+    if faulty and has_value:
+        warnings.warn(_UNSOLVED, ConvergenceWarning, stacklevel=2)
+    is_sound = has_value & is_solved
+    return {name: xp.where(is_sound, slope, 0) for name, slope in slopes.items()}

@@ -22,10 +22,18 @@ ESTIMATORS = {
         "sklearn.preprocessing", "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer"
     ),
 }
+# What the fitting functions return.
+MODELS = {
+    **_at("jaxsvm.models.model", "Model Classifier OutlierDetector"),
+    **_at("jaxsvm.models.multiclass", "MulticlassModel"),
+    **_at("jaxsvm.models.linear", "LinearModel"),
+}
 # Built by calling the class with its fields.
 RECORDS = {
     **_at("jaxsvm.kernels", "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed"),
-    **_at("jaxsvm.kernels", "Sum Product Scaled"),
+    **_at("jaxsvm.kernels", "Sum Product Scaled Matern RationalQuadratic"),
+    **MODELS,
+    **_at("jaxsvm.rows.sparse", "SparseRows Segments"),
     **_at("jaxsvm.solvers.report", "Report Name"),
     **_at("jaxsvm.models.fitted", "FittedSVM MatrixFunction"),
     **_at("jaxsvm.models.votes", "Votes"),

@@ -8,6 +8,7 @@ from sklearn.base import is_classifier, is_outlier_detector
 from jaxsvm import kernels
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.svm import BaseSVM
+from jaxsvm.kernels.standard import FARTHEST
 from jaxsvm.models.calibration import LEAST_PROBABILITY
 from jaxsvm.models.fitted import Fitted, FittedSVM
 from jaxsvm.models.pairs import class_pairs, pair_numbers
@@ -85,6 +86,13 @@ def _kernel_matrix(kernel: Any, X: Value, Z: np.ndarray) -> Value:
             return _distances(X, Z, parameter("gamma"), power=1).Neg().Exp()
         case kernels.Exponential:
             return _distances(X, Z, 0.5 / parameter("sigma") ** 2, power=2).Sqrt().Neg().Exp()
+        case kernels.Matern:
+            r = _distances(X, Z, (2 * kernel.nu) ** 0.5 / parameter("sigma"), power=2).Sqrt()
+            r = r.Min(FARTHEST)
+            return r.Neg().Exp() * (r * (r * ((kernel.nu > 2) / 3) + float(kernel.nu > 1)) + 1.0)
+        case kernels.RationalQuadratic:
+            scale = (2 * parameter("alpha")) ** -0.5 / parameter("sigma")
+            return (_squared_distances(X, Z, scale) + 1.0).Pow(-parameter("alpha"))
         case kernels.RBF:
             return _squared_distances(X, Z, 0.5**0.5 / parameter("sigma")).Neg().Exp()
     raise ValueError(f"The kernel {type(kernel).__name__} cannot be exported, since it is code.")

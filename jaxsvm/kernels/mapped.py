@@ -1,0 +1,71 @@
+"""A kernel on learned features."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsvm.kernels.base import Kernel, Prepared
+from jaxsvm.rows.matrix import Matrix
+from jaxsvm.runtime.arrays import Array
+
+
+class _Constant(NamedTuple):
+    """An array of whole numbers or flags, in a form that can be hashed."""
+
+    content: bytes
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+class Mapped(Kernel):
+    """`kernel` on `function(row)`. The floating-point arrays of a pytree `function` are parameters.
+
+    Each row is mapped once, and not once for each pair.
+    """
+
+    weights: Any
+    kernel: Kernel
+    _rest: tuple[tuple[object, ...], Any] = eqx.field(static=True, repr=False)
+
+    def __init__(self, function: Callable[[Array], Array], kernel: Kernel) -> None:
+        if not (callable(function) and isinstance(kernel, Kernel)):
+            raise TypeError("Mapped takes a function of one row, and then a kernel object.")
+        self.weights, rest = eqx.partition(function, eqx.is_inexact_array)
+        leaves, structure = jax.tree.flatten(rest)
+        frozen = (
+            _Constant(leaf.tobytes(), leaf.dtype, leaf.shape) if eqx.is_array(leaf) else leaf
+            for leaf in leaves
+        )
+        self.kernel, self._rest = kernel, (tuple(frozen), structure)
+
+    @property
+    def function(self) -> Callable[[Array], Array]:
+        """With this kernel's weights."""
+        frozen, structure = self._rest
+        leaves = [
+            np.ndarray(leaf.shape, leaf.dtype, leaf.content) if type(leaf) is _Constant else leaf
+            for leaf in frozen
+        ]
+        return eqx.combine(self.weights, jax.tree.unflatten(structure, leaves))
+
+    def prepare(self, X: Matrix, centre: Array) -> Prepared:
+        function = self.function
+
+        def features(row: Array) -> Array:
+            return jnp.ravel(function(row)).astype(X.dtype)
+
+        rows = jax.vmap(features)(super().prepare(X, centre))
+        # A function may be undefined amid the rows, and any centre gives the same values.
+        middle = jnp.nan_to_num(lax.stop_gradient(features(centre)), posinf=0, neginf=0)
+        return self.kernel.prepare(rows, middle)
+
+    def between(self, rows: Prepared, columns: Prepared) -> Array:
+        return self.kernel.between(rows, columns)
+
+    def diagonal(self, rows: Prepared) -> Array:
+        return self.kernel.diagonal(rows)
