@@ -23,6 +23,9 @@ from jaxsvm.selection.splitters import GroupFolds
 # A column could be groups if it has so many values, none of them in more than this share of the
 # rows, and if at least this share of the rows have a value that repeats.
 FEWEST_GROUPS, LARGEST_GROUP, LEAST_REPEATED = 8, 0.2, 0.5
+# Fewer whole numbers than this are a count if one is so many times as common as the average.
+# Holding out the commonest values of a count tests extrapolation, and not new groups.
+COUNT_VALUES, UNEVEN = 30, 2.0
 # The columns that are tried, and the rows of each fit.
 MOST_COLUMNS, MOST_ROWS = 12, 6000
 N_FOLDS = 4
@@ -107,9 +110,10 @@ def _suspects(table: Frame) -> list[tuple[str, str, np.ndarray]]:
         is_fine = np.count_nonzero(sizes) >= FEWEST_GROUPS and sizes.max() <= LARGEST_GROUP * len(
             codes
         )
-        if is_fine and (sizes[codes] > 1).mean() >= LEAST_REPEATED:
+        unevenness = sizes.max() / sizes[sizes > 0].mean()
+        is_count = is_number and np.count_nonzero(sizes) < COUNT_VALUES and unevenness > UNEVEN
+        if is_fine and not is_count and (sizes[codes] > 1).mean() >= LEAST_REPEATED:
             # Codes before numbers, and then those whose groups are most alike in size.
-            unevenness = sizes.max() / sizes[sizes > 0].mean()
             found.append((1 + is_number - 1 / (1 + unevenness), "group", name, codes))
     return [suspect[1:] for suspect in sorted(found, key=operator.itemgetter(0))[:MOST_COLUMNS]]
 

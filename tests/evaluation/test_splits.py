@@ -68,6 +68,11 @@ def test_the_leak_check_finds_groups():
     assert leak.random_error < 0.3 < 0.6 < min(leak.error, np.mean((by_hand - y) ** 2) / y.var())
 
 
+def test_a_count_is_not_taken_for_groups():
+    calls = np.random.default_rng(0).poisson(7, size=(600, 1))
+    assert evaluation.check_leaks(sklearn.svm.SVC(gamma=2), calls, calls[:, 0] % 2) == ({}, None)
+
+
 def test_the_leak_check_finds_times():
     day = np.random.default_rng(0).permutation(400)
     frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400)[day].astype(str)})
