@@ -5,6 +5,7 @@ point chooses the library, by `in_one_library`. Known values go to NumPy, since 
 to compile what that does in a millisecond. Such code avoids `@`, whose threads spin against XLA's.
 """
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import TypeAlias, TypeVar
 
@@ -45,7 +46,11 @@ def in_numpy(tree: T) -> T:
 
 
 def in_jax(tree: T) -> T:
-    return jax.tree.map(jnp.asarray, tree) if is_traced(tree) else jax.device_put(tree)
+    if not is_traced(tree):
+        return jax.device_put(tree)
+    # Under plain `grad`, `asarray` takes several times as long.
+    place: Callable = jnp.asarray if is_traced(_nothing()) else jax.device_put
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else place(leaf), tree)
 
 
 def in_one_library(tree: T) -> T:
