@@ -48,7 +48,7 @@ def test_20_sizes_of_a_function_and_its_predictions(compilations):
 
 def test_a_large_fit_and_its_prediction_share_their_products(compilations):
     for n in (2500, 4000):
-        rows, y = classes(n=n, d=6)
+        rows, y = classes(n=n, d=19)
         jaxsvm.SVC().fit(rows, y).decision_function(rows)
     assert compilations["_chunk_product"] == 2, "one for each precision"
     assert compilations["prepare_whole"] == 1

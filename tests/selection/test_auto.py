@@ -172,7 +172,8 @@ def test_tuning_never_changes_the_warning_filters():
         return accuracy_score(*arguments, **keywords)
 
     class Spy(TunedSVC):
-        _metrics = {"accuracy": TunedSVC._metrics["accuracy"]._replace(function=accuracy)}  # noqa: RUF012
+        def _metric(self, *arguments):
+            return super()._metric(*arguments)._replace(function=accuracy)
 
     TunedSVC(max_steps=0).fit(X, Y)  # its imports may add filters
     Spy(max_steps=0).fit(X, Y)
@@ -193,8 +194,8 @@ def test_the_best_threshold_of_two_normal_classes():
 @pytest.mark.parametrize(
     ("tuner", "message"),
     [
-        (TunedSVC(scoring="roc_auc"), "needs two classes"),
-        (TunedSVC(scoring="r2"), "balanced_accuracy"),
+        (TunedSVC(scoring="f1"), "needs two classes"),
+        (TunedSVC(scoring="r2"), "is not for classes"),
         (TunedSVC(scoring="f1_macro", loss="brier"), "only one of"),
         (TunedSVC("linear", per_feature=True), "per_feature=True needs"),
     ],

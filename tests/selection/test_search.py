@@ -40,7 +40,7 @@ def stripes(n=ROWS, seed=0):
 
 X, Y = stripes()
 TEST = stripes(1024, seed=1)
-on_noise = pytest.mark.filterwarnings("ignore:The tuned model does no better than a constant")
+on_noise = pytest.mark.filterwarnings("ignore:The tuned model .*no better than a constant")
 
 
 @on_noise
