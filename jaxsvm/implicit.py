@@ -26,7 +26,7 @@ from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
-from jaxsvm.runtime.control import choose, one_at_a_time, throughout_batch
+from jaxsvm.runtime.control import choose, in_float64, one_at_a_time, throughout_batch
 from jaxsvm.solvers import blocks, conjugate_gradients
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
@@ -127,8 +127,13 @@ def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: object) -> 
 def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp, start, rule, weights = primals
     # One variable on the wrong side of its bound gives the slope of another smooth piece.
+    # At a large C, float32 cannot tell the sides apart.
     rule = rule._replace(settles=np.array(True))
-    solution = differentiable(solve, stores, qp, start, rule, lax.stop_gradient(weights))
+
+    def settle(*arguments: object) -> Solution:
+        return in_float64(solve, *in_one_library(arguments))
+
+    solution = differentiable(settle, stores, qp, start, rule, lax.stop_gradient(weights))
     at_solution = lax.stop_gradient((qp.constraints, solution.beta, solution.residual))
     active = active_set(*in_one_library(at_solution))
     # Leaving out what does not vary spares a gradient in C the pass over the kernel's derivative.
@@ -183,7 +188,7 @@ def _tangent(
         return jnp.concatenate(restore(qp, active, residual, lacking, capacities=capacities))
 
     def solve(_: object, right: Array) -> Array:
-        return one_at_a_time(solve_one, qp, active, right)
+        return one_at_a_time(functools.partial(in_float64, solve_one), qp, active, right)
 
     unknowns = lax.custom_linear_solve(system, jnp.concatenate(upset), solve, symmetric=True)
     step, bias = jnp.split(unknowns, [qp.size])

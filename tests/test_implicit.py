@@ -194,3 +194,19 @@ def test_margins_are_continuous_where_votes_jump():
     assert np.abs(np.trapezoid(slopes, steps, axis=0) - change).sum() < 0.03 * np.abs(change).sum()
     votes = [model_at(sigma).decision_function(new).round() for sigma in (1.0, 1.2)]
     assert (votes[0] != votes[1]).any()
+
+
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_float32_has_the_slope_at_a_large_C(is_batched):
+    """The plain float32 fit ends at its precision limit there."""
+    points = np.array([[8.0, 3000.0], [5.0, 10_000.0]])
+    rows = X.astype(np.float32)
+    expected = [
+        point * central_differences(lambda at: rbf_loss(at, rows.astype(float)), point, 1e-4)
+        for point in points
+    ]
+    with jax.enable_x64(False):
+        assert not jaxsvm.fit_svc(kernels.RBF(8.0), rows, Y, 3000.0).report.converged
+        slope = jax.grad(lambda at: rbf_loss(at, rows, tol=1e-3))
+        found = jax.jit(jax.vmap(slope))(points) if is_batched else list(map(slope, points))
+    assert_allclose(points * np.array(found), expected, rtol=0.05, atol=2e-3)

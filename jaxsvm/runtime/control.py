@@ -85,19 +85,35 @@ def one_at_a_time(function: Callable[..., T], *args: object) -> T:
 def in_float64(function: Callable[..., T], *args: object) -> T:
     """`function(*args)` in float64, enabled or not, rounded back to float32 if that is what came.
 
-    It has no derivative. Without float64 JAX could not batch it, so `vmap` takes it in turn.
+    It has no derivative.
     """
+    leaves, structure = jax.tree.flatten(args)
+    if not any(leaf.dtype == np.float32 for leaf in leaves):
+        return function(*args)
 
-    def converted(tree: S, old: type, new: type) -> S:
-        return jax.tree.map(lambda leaf: leaf.astype(new) if leaf.dtype == old else leaf, tree)
+    def of_leaves(*leaves: Array) -> T:
+        return function(*jax.tree.unflatten(structure, leaves))
 
-    def widened(*args: object) -> T:
+    def widened(*leaves: Array) -> T:
         with jax.enable_x64(True):
-            found = function(*converted(args, np.float32, np.float64))
-            return converted(converted(found, np.float64, np.float32), np.int64, np.int32)
+            found = of_leaves(*_converted(leaves, np.float32, np.float64))
+            return _converted(_converted(found, np.float64, np.float32), np.int64, np.int32)
 
-    is_single = any(leaf.dtype == np.float32 for leaf in jax.tree.leaves(args))
-    return one_at_a_time(widened, *args) if is_single else function(*args)
+    def of_batch(_: int, is_batched: list[bool], *leaves: Array) -> tuple[T, T]:
+        """JAX's own rule would run after float64 has been turned off again."""
+        axes = tuple(0 if flag else None for flag in is_batched)
+        found = in_float64(jax.vmap(of_leaves, axes), *leaves)
+        return found, jax.tree.map(lambda _: True, found)
+
+    if not is_traced(leaves):
+        return widened(*leaves)
+    batchable = jax.custom_batching.custom_vmap(widened)
+    batchable.def_vmap(of_batch)
+    return batchable(*leaves)
+
+
+def _converted(tree: T, old: type, new: type) -> T:
+    return jax.tree.map(lambda leaf: leaf.astype(new) if leaf.dtype == old else leaf, tree)
 
 
 @jax.custom_batching.custom_vmap
