@@ -58,7 +58,7 @@ lint: $(VENV)/installed-dev
 # and undefined-behaviour sanitizers. Python itself leaks, so leaks are not reported.
 sanitize: $(VENV)/installed-dev
 	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r jaxsvm tests pyproject.toml build/sanitized
-	$(CXX) -std=c++17 -O1 -g -fopenmp-simd -shared -fPIC $(WARNINGS) $(SANITIZERS) -isystem $(XLA_HEADERS) \
+	$(CXX) -std=c++17 -O1 -g1 -fopenmp-simd -shared -fPIC $(WARNINGS) $(SANITIZERS) -isystem $(XLA_HEADERS) \
 		$(NATIVE) -o build/sanitized/jaxsvm/native/_solvers.abi3.so
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \

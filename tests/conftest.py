@@ -12,10 +12,9 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # These halve the time of compilation on JAX 0.10, and later versions lack the second.
-QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
-os.environ.setdefault(
-    "XLA_FLAGS", " ".join(QUICK if version("jax").startswith("0.10.") else QUICK[:1])
-)
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if version("jax").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 # BLAS's threads would spin against those of the other workers.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Several workers may share one GPU.
@@ -29,3 +28,14 @@ def x64():
 
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def optimised():
+    """For a test that spends longer in compiled loops than in compiling them."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

@@ -53,6 +53,7 @@ def test_soft_margin(answers):
     assert_allclose(hinge[2]["w"], peer.coef_[0], atol=1e-4)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_kernels(answers):
     values = answers(5)
     for row in values["polynomial"] + values["rbf"]:
@@ -66,6 +67,7 @@ def test_kernels(answers):
     assert column(answers(6)["functions"], "may be a kernel").tolist() == [True] * 3 + [False] * 2
 
 
+@pytest.mark.usefixtures("optimised")
 def test_breast_cancer(answers, tmp_path):
     values = answers(7)
     train, test = (
