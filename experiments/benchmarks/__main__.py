@@ -41,12 +41,12 @@ BENCHMARKS = {
     "ranking": primal.ranking,
     "families": families.families,
     "kernel-values": families.kernel_values,
+    "own-kernels": families.own_kernels,
     "gradient-cost": scale.gradient_cost,
     "growth": scale.growth,
     "jit": programs.jit_of_grad,
     "few-shot": programs.few_shot,
     "command": scripts.command,
-    "gpu": gpu.gpu,
     "formulations": fits.formulations,
     "multiclass": classes.multiclass,
     "leave-one-out": classes.leave_one_out,
@@ -67,18 +67,21 @@ BENCHMARKS = {
     "leaks": defaults.leaks,
     "rare-classes": defaults.rare_classes,
     "one-class": defaults.one_class,
-    "demo": defaults.demo,
     "xrfm": auto.xrfm,
     "per-feature": tuning.per_feature,
     "sweep": tuning.sweep,
     "other-tuning": tuning.other_tasks,
 }
+ON_REQUEST = {"gpu": gpu.gpu}
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; all by default"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"{', '.join(BENCHMARKS)}, which all run by default; or gpu",
     )
     parser.add_argument("--data", type=Path, help="a folder of NAME.npz; generated data without it")
     parser.add_argument("--max-rows", type=int, help="cut every set short, for a trial run")
@@ -88,6 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("--sentences", type=Path, help="a folder of the sentiment sentences")
     parser.add_argument("--seeds", type=int, default=3, help="splits of each tuning task")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each slow peer")
     parser.add_argument(
         "--keep", type=Path, help="a folder in which to keep the peer's grid results"
     )
@@ -95,25 +99,15 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     # The scripts that are timed must find room on a GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if unknown := set(options.names) - set(BENCHMARKS):
+    if unknown := set(options.names) - {*BENCHMARKS, *ON_REQUEST}:
         parser.error(f"there is no benchmark called {min(unknown)}")
     print(
         f"{'Real' if options.data else 'Generated'} data; {jax.devices()[0].device_kind}, "
         f"{os.cpu_count()} cores; JAX {jax.__version__}, scikit-learn {version('scikit-learn')}."
     )
+    given = {name: getattr(options, name) for name in Sets._fields[1:]}
     for name in options.names or BENCHMARKS:
-        BENCHMARKS[name](
-            Sets(
-                options.data,
-                options.max_rows,
-                options.seeds,
-                options.keep,
-                options.guide,
-                options.figures,
-                options.tables,
-                options.sentences,
-            )
-        )
+        (BENCHMARKS | ON_REQUEST)[name](Sets(options.data, **given))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def auto(sets: Sets) -> None:
     """Times are of the first seed, and the grid's other errors are `SweepCV`'s."""
 
     def row(name: str) -> list[Any]:
-        splits, grid = [task(sets, name, s) for s in range(sets.seeds)], peer_grid(sets, name, 0)
+        splits, grid = [task(sets, name, s) for s in range(sets.seeds)], peer_grid(sets, name)
         script = tuning_script("import jaxsvm", "jaxsvm.TunedSVC('auto')", splits[0])[3]
         errors, tuners = [], []
         for seed, data in enumerate(splits):
@@ -93,15 +93,15 @@ def scoring(sets: Sets) -> None:
         return
 
     def rows() -> Iterator[list[Any]]:
-        for most in (TRAIN_ROWS, None):
-            for name in TABLES:
-                splits = [sets.table(name, most, seed) for seed in range(sets.seeds)]
-                runs = [_metrics(data, seed) for seed, data in enumerate(splits)]
-                yield [name, f"{len(splits[0].y):,}", *np.mean(runs, axis=0).tolist()]
+        for name in TABLES:
+            runs = [
+                _metrics(sets.table(name, TRAIN_ROWS, seed), seed) for seed in range(sets.seeds)
+            ]
+            yield [name, *np.mean(runs, axis=0).tolist()]
 
     areas = ("AUC: logistic", "Tuned boosting", "auto")
-    header = ("Table", "Rows", *areas, "F1: tuned boosting", "auto")
-    print_table("A metric of one's own", header, with_means(rows(), (), range(2, 7)))
+    header = ("Table", *areas, "F1: tuned boosting", "auto")
+    print_table("A metric of one's own", header, with_means(rows(), (), range(1, 6)))
 
 
 def regression(sets: Sets) -> None:

@@ -21,7 +21,7 @@ from experiments.benchmarks.scripts import GRID, PEER, ROOT, tuning_script
 from experiments.benchmarks.sets import Sets, Split
 
 ARGUMENTS: dict[str, Any] = {"C": 10, "cache_size": 1000, "break_ties": True}
-ROUNDS, TEST_ROWS = 5, 500
+ROUNDS, TEST_ROWS = 3, 500
 INTERRUPTED = f"""
 import signal, jaxsvm
 from experiments.benchmarks.classes import letters
@@ -68,8 +68,9 @@ def multiclass(sets: Sets) -> None:
         (_, peer_error, _, peer_script), (_, error, _, script) = scripts
         peak = in_new_process(_peak_of_fits, jaxsvm.SVC(**ARGUMENTS), data)[2]
         both = [library.SVC(**ARGUMENTS) for library in (sklearn.svm, jaxsvm)]
-        times = [[fit_once(svm, data.X, data.y)[1] for svm in both] for _ in range(rounds + 1)]
-        peer, later = map(median, zip(*times[1:], strict=True))
+        fit_once(both[1], data.X, data.y)  # compiles
+        times = [[fit_once(svm, data.X, data.y)[1] for svm in both] for _ in range(rounds)]
+        peer, later = map(median, zip(*times, strict=True))
         shape, errors = "{:,} × {}".format(*data.X.shape), f"{peer_error:.2f} / {error:.2f}"
         first_runs = peer_script, script, peer_script / script
         return [label, shape, *first_runs, peer, later, peer / later, peak, errors]

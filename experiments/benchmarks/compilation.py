@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxsvm
 from experiments.benchmarks.measure import in_new_process, print_table, seconds
-from experiments.benchmarks.scripts import ROUNDS, repeated_script
+from experiments.benchmarks.scripts import repeated_script
 from experiments.benchmarks.sets import Sets, Split
 
 
@@ -67,7 +67,7 @@ def first_fit(sets: Sets) -> None:
                     repeated_script(f"from {module} import SVC", "SVC()", data, 0)
                     for module in modules
                 ]
-                for _ in range(1 if sets.max_rows else ROUNDS // 2 + 1)
+                for _ in range(sets.rounds)
             ]
             times = [median(run.script for run in own) for own in zip(*runs, strict=True)]
             yield [name, *times, " / ".join(f"{run.accuracy:.2f}" for run in runs[0])]

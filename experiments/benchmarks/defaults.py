@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxsvm
 from experiments.benchmarks.auto import BOOSTING_TRIALS
 from experiments.benchmarks.measure import print_table, with_means
-from experiments.benchmarks.scripts import ROUNDS, run_python
+from experiments.benchmarks.scripts import run_python
 from experiments.benchmarks.sets import LABELS, Sets, clouds
 
 DEPENDENT = {
@@ -140,19 +139,3 @@ def one_class(sets: Sets) -> None:
 
     header = ("Normal rows", "IsolationForest", "Default width", "Tuned", "Normal rows flagged")
     print_table("One class", header, with_means(rows(), (), (1, 2, 3, 4)))
-
-
-def demo(sets: Sets) -> None:
-    tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--json"]
-    commands = ([*tune, "--kernel", "rbf", "--no-refit"], tune)
-
-    def first_and_later(command: list[str]) -> list[float]:
-        with tempfile.TemporaryDirectory() as cache:
-            return [run_python(command, cache)[1] for _ in range(2)]
-
-    runs = [list(map(first_and_later, commands)) for _ in range(1 if sets.max_rows else ROUNDS)]
-    rows = []
-    for k, name in enumerate(("First run", "With its cache")):
-        plain, usual = (median(run[command][k] for run in runs) for command in range(2))
-        rows.append([name, plain, usual, usual / plain])
-    print_table("The demo", ["", "--kernel rbf --no-refit, s", "Defaults, s", "Ratio"], rows)

@@ -1,13 +1,20 @@
-"""The exponential and Laplacian kernels' speed beside RBF's. Each line is a new process."""
+"""The speed of other kernels beside RBF's, and of a user's own beside the built-in ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
 import jaxsvm
-from experiments.benchmarks.measure import fit_once, in_new_process, median_seconds, print_table
+from experiments.benchmarks.measure import (
+    fit_once,
+    in_new_process,
+    median_seconds,
+    print_table,
+    seconds,
+)
 from experiments.benchmarks.sets import Sets, Split
 from jaxsvm import kernels
 
@@ -42,7 +49,7 @@ def _measure(data: Split, kernel: kernels.Kernel) -> list[Any]:
 
     with jax.enable_x64(True):
         gradient()  # compiles
-        differentiating = median_seconds(gradient, REPEATS)
+        differentiating = seconds(gradient)[1]
     return [f"{len(fitted.support_):,}", first, fitting, differentiating, 1000 * predicting, error]
 
 
@@ -81,3 +88,44 @@ def kernel_values(sets: Sets) -> None:
         "Laplacian",
     )
     print_table("One float32 value of a kernel product", header, rows())
+
+
+class _UsersExponential(kernels.Stationary):
+    def profile(self, distance: jax.Array) -> jax.Array:
+        return jax.numpy.exp(-distance)
+
+
+def _own_kernel(data: Split, kind: str) -> list[Any]:
+    """Both sides solve one problem, and take turns."""
+    network = eqx.nn.MLP(data.X.shape[1], 16, 64, 2, jax.numpy.tanh, key=jax.random.key(0))
+    mapping, rbf = jax.jit(jax.vmap(network)), kernels.RBF(0.3)
+
+    def mapped(X: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):  # as the estimator maps them
+            return np.asarray(mapping(X))
+
+    def run(kernel: kernels.Kernel, rows: Callable = np.asarray) -> list[float]:
+        svm = jaxsvm.SVC(kernel=kernel, C=C, cache_size=1000)
+        fitting = seconds(lambda: svm.fit(rows(data.X), data.y))[1]
+        scores, scoring = seconds(lambda: svm.decision_function(rows(data.X_test)))
+        return [fitting, scoring, 100 * np.mean((scores > 0) != data.y_test)]
+
+    def both() -> list[list[float]]:
+        if kind == "Mapped":
+            return [run(kernels.Mapped(network, rbf)), run(rbf, mapped)]
+        sigma = data.X.shape[1] ** 0.5
+        return [run(_UsersExponential(sigma)), run(kernels.Exponential((sigma / 2) ** 0.5))]
+
+    first, (own, peer) = both()[0], np.median([both() for _ in range(REPEATS)], axis=0)
+    fits, scores = (own[0], own[0] / peer[0]), (1e3 * own[1], own[1] / peer[1])
+    return [first[0], *fits, *scores, f"{own[2]:.2f} / {peer[2]:.2f}"]
+
+
+def own_kernels(sets: Sets) -> None:
+    rows = (
+        [f"`{kind}`", name, *in_new_process(_own_kernel, sets.split(name, N_ROWS).binary(), kind)]
+        for kind in ("Stationary", "Mapped")
+        for name in ("magic", "usps")
+    )
+    times = ("First fit, s", "Fit, s", "Over the peer's", "Scoring, ms", "Over the peer's")
+    print_table("Your own kernels", ("Kernel", "Set", *times, "Errors"), rows)

@@ -33,7 +33,6 @@ ONE_FIT = (
 )
 PREDICTED_ROWS = 5000
 LIBRARIES = ("sklearn", "sklearnex", "jaxsvm")
-ROUNDS = 3
 
 
 class Result(NamedTuple):
@@ -92,7 +91,7 @@ def one_fit(sets: Sets) -> None:
     def fits() -> Iterator[list[Any]]:
         for name, n_rows, C in ONE_FIT:
             data = sets.split(name, n_rows).binary()
-            results = _in_turns(libraries, data, C, 1 if sets.max_rows else ROUNDS)
+            results = _in_turns(libraries, data, C, sets.rounds)
             peer, intelex, ours = all_three = [results.get(key, Result()) for key in LIBRARIES]
             extra = ours.first_fit + ours.first_predict - ours.fit - ours.predict
             firsts.append(

@@ -1,4 +1,4 @@
-"""How near a gradient at the default `tol` is to that of the exact solution, and what it costs."""
+"""How near a gradient at the default `tol` is to that of the exact solution."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import DTypeLike
 
 import jaxsvm
-from experiments.benchmarks.measure import print_table, seconds
+from experiments.benchmarks.measure import print_table
 from experiments.benchmarks.sets import Sets
 from jaxsvm import kernels
 
@@ -77,14 +77,6 @@ def validation_loss(logs: Array, problem: Problem, name: str, **tol: float) -> A
     return ((scores - y_new) ** 2 if is_regression else jax.nn.softplus(-y_new * scores)).mean()
 
 
-def _timed(function: Callable[..., object], problems: list[Problem]) -> tuple[list, float]:
-    def of_each() -> list:
-        return [jax.device_get(function(problem.logs, problem)) for problem in problems]
-
-    of_each()  # compiles
-    return seconds(of_each)
-
-
 def _line(name: str, problems: list[Problem], dtype: DTypeLike) -> list[object]:
     loss = functools.partial(validation_loss, name=name)
     # Rounded first, so that both precisions solve one problem.
@@ -93,7 +85,7 @@ def _line(name: str, problems: list[Problem], dtype: DTypeLike) -> list[object]:
     values, truths = zip(
         *(exact(p.logs.astype(float), p.astype(float)) for p in problems), strict=True
     )
-    slopes, gradient_time = _timed(jax.grad(loss), problems)
+    slopes = [jax.grad(loss)(problem.logs, problem) for problem in problems]
     found, truth = np.array(slopes), np.array(truths)
     # Many hinge fits do not change with C at all, and a gradient of 0 has no relative error.
     sizes = np.maximum(np.linalg.norm(truth, axis=1), np.finfo(dtype).eps ** 0.5 * np.array(values))
@@ -101,8 +93,7 @@ def _line(name: str, problems: list[Problem], dtype: DTypeLike) -> list[object]:
     errors = np.linalg.norm(found - truth, axis=1) / sizes
     is_turned = ((found * truth < 0) & (abs(truth) > NEAR_ZERO * sizes[:, None])).any(axis=1)
     counts = (is_known, errors <= 0.05, errors > 0.05, is_turned, is_known & np.isnan(errors))
-    times = (1e3 * time / len(problems) for time in (_timed(loss, problems)[1], gradient_time))
-    return [name, *(int(mask.sum()) for mask in counts), *times]
+    return [name, *(int(mask.sum()) for mask in counts)]
 
 
 def default_gradients(sets: Sets) -> None:
@@ -117,4 +108,4 @@ def default_gradients(sets: Sets) -> None:
     with jax.enable_x64(True):
         for dtype in ("float64", "float32"):
             title = f"Gradients at the default tol, in {dtype}"
-            print_table(title, ("Fit", *counts, "Loss, ms", "Gradient, ms"), lines(dtype))
+            print_table(title, ("Fit", *counts), lines(dtype))

@@ -1,5 +1,6 @@
 """The tuning tasks, and the peer that they are measured against: LIBSVM's grid."""
 
+import functools
 import json
 from typing import NamedTuple
 
@@ -21,13 +22,14 @@ def task(sets: Sets, name: str, seed: int) -> Split:
     return sets.split(name, TRAIN_ROWS, TEST_ROWS, seed)
 
 
-def peer_grid(sets: Sets, name: str, seed: int) -> GridResult:
-    """Run once, and then read from the folder of kept results if there is one."""
-    kept = sets.keep / f"{name}-{seed}-script.json" if sets.keep else None
+@functools.cache
+def peer_grid(sets: Sets, name: str) -> GridResult:
+    """Of the first seed. It is read from the folder of kept results, if that has it."""
+    kept = sets.keep / f"{name}-script.json" if sets.keep else None
     if kept and kept.exists():
         return GridResult(*json.loads(kept.read_text()))
     search = f"GridSearchCV(SVC(), {GRID}, n_jobs=2)"
-    result = GridResult(*tuning_script(PEER, search, task(sets, name, seed)))
+    result = GridResult(*tuning_script(PEER, search, task(sets, name, 0)))
     if kept:
         kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(json.dumps(result))

@@ -7,16 +7,17 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.sets import Sets, Split
 
 ROOT = Path(__file__).parents[2]
-ROUNDS = 5
+ROUNDS = 3
 GRID = {"C": [2.0**k for k in range(-5, 16, 2)], "gamma": [2.0**k for k in range(-15, 4, 2)]}
 PEER = "from sklearn.model_selection import GridSearchCV; from sklearn.svm import SVC"
 
@@ -96,19 +97,23 @@ def repeated_script(imports: str, estimator: str, data: Split, repeats: int) -> 
 
 
 def command(sets: Sets) -> None:
-    tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--kernel", "rbf", "--json"]
-    runs: list[list[tuple[Any, float]]] = []
+    tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--json"]
+    commands = {
+        "the grid, on one core": ["-c", GRID_ON_FILE],
+        "`jaxsvm tune --kernel rbf --no-refit`": [*tune, "--kernel", "rbf", "--no-refit"],
+        "`jaxsvm tune`": tune,
+    }
 
-    def rows() -> Iterator[list[Any]]:
-        for number in range(1 if sets.max_rows else ROUNDS):
-            with tempfile.TemporaryDirectory() as cache:
-                runs.append([run_python(run, cache) for run in (["-c", GRID_ON_FILE], tune, tune)])
-            grid, first, cached = (whole for _, whole in runs[-1])
-            yield [number + 1, grid, first, cached, grid / first, grid / cached]
-        grid, first, cached = (median(run[k][1] for run in runs) for k in range(3))
-        yield ["median", grid, first, cached, grid / first, grid / cached]
+    def run(arguments: list[str]) -> list[float]:
+        with tempfile.TemporaryDirectory() as cache:
+            report, first = run_python(arguments, cache)
+            cached = run_python(arguments, cache)[1] if "jaxsvm" in arguments else first
+        return [first, cached, 100 * report["test_error"]]
 
-    header = ("Round", "Grid, s", "First run, s", "With its cache, s", "Speed-up", "With its cache")
-    print_table("jaxsvm tune data/bcw.csv --kernel rbf", header, rows())
-    errors = (100 * runs[0][k][0]["test_error"] for k in range(2))
-    print("\nTest errors: {:.2f} for the grid and {:.2f} for jaxsvm.".format(*errors))
+    runs = np.median([list(map(run, commands.values())) for _ in range(ROUNDS)], axis=0)
+    rows = (
+        [name, first, runs[0, 0] / first, cached, runs[0, 0] / cached, error]
+        for name, (first, cached, error) in zip(commands, runs, strict=True)
+    )
+    header = ("Run", "First run, s", "Speed-up", "With its cache, s", "Speed-up", "Test error")
+    print_table("Tuning on data/bcw.csv", header, rows)

@@ -90,6 +90,7 @@ class Sets(NamedTuple):
     figures: Path | None = None  # a folder for plots
     tables: Path | None = None  # a folder of NAME.csv.gz
     sentences: Path | None = None  # a folder of NAME_labelled.txt
+    rounds: int = 3  # of the slow peers' new processes
 
     def table(self, name: str, rows: int | None = None, seed: int = 0) -> Split:
         """Standardised and one-hot, with 30% to test on. The rarer of two classes is 1."""

@@ -12,7 +12,7 @@ from experiments.benchmarks.fastest import PREDICTED_ROWS
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.sets import Sets
 
-ROUNDS = 5
+ROUNDS = 3
 # Each with the constant that turns it off when infinite, and the sets, rows and C on which it acts.
 SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
     "float32 in the certificate": (

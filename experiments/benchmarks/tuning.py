@@ -1,7 +1,6 @@
 """Tuning by descent and by a batched sweep, beside LIBSVM's grid."""
 
 from collections.abc import Iterator
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from experiments.benchmarks.grid import GRID, TASKS, peer_grid, task
 from experiments.benchmarks.measure import (
     fit_once,
     fit_twice,
+    in_new_process,
     peak_gigabytes,
     print_table,
     with_means,
@@ -21,7 +21,7 @@ from experiments.benchmarks.scripts import tuning_script
 from experiments.benchmarks.sets import NOISE_COLUMNS, SHAPES, Sets, Split
 
 
-def _tpe_error(data: Split, seconds: float, seed: int) -> float:
+def _tpe_error(data: Split, seconds: float) -> float:
     """Optuna's TPE over the grid's ranges, on two cores."""
     import optuna  # no other benchmark needs it
 
@@ -32,34 +32,26 @@ def _tpe_error(data: Split, seconds: float, seed: int) -> float:
         return float(cross_val_score(sklearn.svm.SVC(**point), data.X, data.y, n_jobs=2).mean())
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
     study.optimize(accuracy, timeout=seconds)
     return data.error(sklearn.svm.SVC(**study.best_params).fit(data.X, data.y))
 
 
-def _one_run(sets: Sets, name: str, seed: int) -> list[float]:
-    data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
-    script = tuning_script("import jaxsvm", f"jaxsvm.TunedSVC(random_state={seed})", data)[3]
-    tuned, _, later = fit_twice(jaxsvm.TunedSVC(random_state=seed), data.X, data.y)
-    habit = GridSearchCV(sklearn.svm.SVC(), {"C": [1, 10]}).fit(data.X, data.y)
-    errors = grid.error, data.error(tuned), _tpe_error(data, later, seed), data.error(habit)
-    first_runs = grid.script_seconds, script, grid.script_seconds / script
-    return [*first_runs, grid.seconds, later, grid.seconds / later, *errors]
-
-
 def descent(sets: Sets) -> None:
-    def rows() -> Iterator[list[Any]]:
-        for name in TASKS:
-            runs = np.array([_one_run(sets, name, seed) for seed in range(sets.seeds)])
-            means = runs.mean(axis=0).tolist()
-            means[2], means[5] = geometric_mean(runs[:, 2]), geometric_mean(runs[:, 5])
-            yield [name, *means]
+    def row(name: str) -> list[Any]:
+        data, grid = task(sets, name, 0), peer_grid(sets, name)
+        script = tuning_script("import jaxsvm", "jaxsvm.TunedSVC(random_state=0)", data)[3]
+        tuned, _, later = fit_twice(jaxsvm.TunedSVC(random_state=0), data.X, data.y)
+        habit = GridSearchCV(sklearn.svm.SVC(), {"C": [1, 10]}).fit(data.X, data.y)
+        errors = grid.error, data.error(tuned), _tpe_error(data, later), data.error(habit)
+        first_runs = grid.script_seconds, script, grid.script_seconds / script
+        return [name, *first_runs, grid.seconds, later, grid.seconds / later, *errors]
 
     first_runs = ("Grid's script, s", "TunedSVC's, s", "Speed-up")
     later = ("Grid's fit, s", "A later TunedSVC, s", "Speed-up")
     errors = ("Grid's error", "TunedSVC's", "TPE's", "C = 1 or 10")
     header = ("Task", *first_runs, *later, *errors)
-    print_table("Tuning", header, with_means(rows(), (3, 6), range(7, 11)))
+    print_table("Tuning", header, with_means(map(row, TASKS), (3, 6), range(7, 11)))
 
 
 def per_feature(sets: Sets) -> None:
@@ -77,39 +69,29 @@ def per_feature(sets: Sets) -> None:
         if name.endswith("+"):
             ranks = np.argsort(np.argsort(-tuned.feature_importances_)) + 1
             noise_ranks.append(int(ranks[-NOISE_COLUMNS:].min()))
-        return [times[1] / times[0], peer_grid(sets, name, seed).error, *errors]
+        return [times[1] / times[0], *errors]
 
     rows = (
         [name, *np.mean([one_run(name, s) for s in range(sets.seeds)], axis=0).tolist()]
         for name in TASKS
     )
-    header = ("Task", "Time over one width's", "Grid's error", "One width", "Per feature")
-    print_table("A width per feature", header, with_means(rows, (1,), range(2, 5)))
+    header = ("Task", "Time over one width's", "One width", "Per feature")
+    print_table("A width per feature", header, with_means(rows, (1,), (2, 3)))
     print(f"\nThe highest rank of a noise column in magic+, by seed: {noise_ranks}.")
 
 
 def sweep(sets: Sets) -> None:
-    def one_run(name: str, seed: int) -> list[float]:
-        data, grid = task(sets, name, seed), peer_grid(sets, name, seed)
+    def row(name: str) -> list[Any]:
+        data, grid = task(sets, name, 0), peer_grid(sets, name)
         script = tuning_script("import jaxsvm", f"jaxsvm.SweepCV(jaxsvm.SVC(), {GRID})", data)[3]
-        search = jaxsvm.SweepCV(jaxsvm.SVC(), GRID)
-        if seed == 0:
-            fit_once(search, data.X, data.y)  # compiles
-        swept, later = fit_once(search, data.X, data.y)
+        swept, _, later = fit_twice(jaxsvm.SweepCV(jaxsvm.SVC(), GRID), data.X, data.y)
         difference = 100 * np.abs(swept.cv_results_["mean_test_score"] - grid.scores).max()
         speeds = script, grid.script_seconds / script, later, grid.seconds / later
-        return [*speeds, difference, grid.error, data.error(swept)]
-
-    def rows() -> Iterator[list[Any]]:
-        for name in TASKS:
-            runs = np.array([one_run(name, seed) for seed in range(sets.seeds)])
-            means = runs.mean(axis=0).tolist()
-            means[1], means[3] = geometric_mean(runs[:, 1]), geometric_mean(runs[:, 3])
-            yield [name, *means]
+        return [name, *speeds, difference, grid.error, data.error(swept)]
 
     speeds = ("SweepCV's script, s", "Speed-up", "A later SweepCV, s", "Speed-up")
     header = ("Task", *speeds, "Largest score difference", "Grid's error", "SweepCV's")
-    print_table("Sweep", header, with_means(rows(), (2, 4), range(6, 8)))
+    print_table("Sweep", header, with_means(map(row, TASKS), (2, 4), range(6, 8)))
 
 
 def other_tasks(sets: Sets) -> None:
@@ -142,22 +124,14 @@ def other_tasks(sets: Sets) -> None:
     print_table("Tuning for more classes, and regression", ("Task", "Grid", "Descent"), rows())
 
 
-def many_rows(sets: Sets) -> None:
-    data = sets.split("cod_rna", test_rows=SHAPES["cod_rna"][0])
+def _on_all_rows(data: Split) -> list[Any]:
     X, y = np.r_[data.X, data.X_test], np.r_[data.y, data.y_test]
     tuned, first, later = fit_twice(jaxsvm.TunedSVC(), X, y)
     _, single = fit_once(tuned.best_estimator_, X, y)
-    gigabytes = peak_gigabytes()
-    header = (
-        "Rows",
-        "First call, s",
-        "TunedSVC, s",
-        "One fit, s",
-        "In fits",
-        "The process's peak, GB",
-    )
-    print_table(
-        "Tuning on all of cod_rna",
-        header,
-        [[f"{len(y):,}", first, later, single, later / single, gigabytes]],
-    )
+    return [f"{len(y):,}", first, later, single, later / single, peak_gigabytes()]
+
+
+def many_rows(sets: Sets) -> None:
+    row = in_new_process(_on_all_rows, sets.split("cod_rna", test_rows=SHAPES["cod_rna"][0]))
+    header = ("Rows", "First call, s", "Later, s", "One fit, s", "In fits", "Peak, GB")
+    print_table("Tuning on all of cod_rna", header, [row])
