@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxsvm.runtime.arrays import Array, pick
+from jaxsvm.runtime.arrays import Array, is_traced, pick
 from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.sizes import bucket
 
@@ -53,18 +53,21 @@ class SparseRows(eqx.Module):
             unused = np.full(bucket(len(used)) - len(used), X.shape[1])
             vocabulary = np.concatenate([used, unused]).astype(np.int32)
         else:
-            vocabulary = np.asarray(like.segments.vocabulary)
-        position = np.searchsorted(vocabulary, X.indices)
-        known = vocabulary[position.clip(max=len(vocabulary) - 1)] == X.indices
+            vocabulary = like.segments.vocabulary
+        # A model that was fitted under `jit` has a traced one.
+        xp = jnp if is_traced(vocabulary) else np
+        vocabulary = xp.asarray(vocabulary)
 
         lengths = np.diff(X.indptr)
         count = -(-lengths // SEGMENT_LENGTH)
         first = np.cumsum(count) - count
         places = np.arange(X.nnz) + np.repeat(first * SEGMENT_LENGTH - X.indptr[:-1], lengths)
         shape = (bucket(int(count.sum())), SEGMENT_LENGTH)
-        values, columns = np.zeros(shape, X.dtype), np.full(shape, len(vocabulary), np.int32)
-        values.ravel()[places] = X.data
-        columns.ravel()[places] = np.where(known, position, len(vocabulary))
+        values, columns = np.zeros(shape, X.dtype), np.full(shape, -1, np.int32)
+        values.ravel()[places], columns.ravel()[places] = X.data, X.indices
+        position = xp.searchsorted(vocabulary, columns)
+        known = vocabulary[position.clip(max=len(vocabulary) - 1)] == columns
+        columns = xp.where(known, position, len(vocabulary)).astype(np.int32)
         parts: Any = (first.astype(np.int32), count.astype(np.int32), values, columns, vocabulary)
         first, count, *segments = parts
         return SparseRows(first, count, Segments(*segments), X.shape[1])
