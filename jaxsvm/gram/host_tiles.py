@@ -76,20 +76,26 @@ def _unguarded(rows: Prepared) -> Prepared:
 def _prepare_in_pieces(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
     if isinstance(X, SparseRows):
         return in_numpy(prepare_whole(kernel, X, centre, keeps_given=keeps_given))
-    size, wholes = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS)), []
-    for start in range(0, len(X), size):
-        count = len(part := X[start : start + size])
-        if count < size:
+    size = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS))
+
+    def piece(start: int) -> PreparedRows:
+        if (count := len(part := X[start : start + size])) < size:
             part = _gather(part, np.arange(count), size)
-        rounded, *piece = in_numpy(prepare_whole(kernel, part, centre, keeps_given=keeps_given))
-        leaves, structure = jax.tree.flatten(piece)
-        if len(X) <= size:
-            wholes = [leaf[:count] for leaf in leaves]
-            break
-        wholes = wholes or [shareable((len(X), *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
-        for whole, leaf in zip(wholes, leaves, strict=True):
-            whole[start : start + count] = leaf[:count]
-    return PreparedRows(rounded, *jax.tree.unflatten(structure, wholes))
+        return prepare_whole(kernel, part, centre, keeps_given=keeps_given)
+
+    def write(start: int, found: PreparedRows) -> None:
+        for whole, leaf in zip(wholes, jax.tree.leaves(found[1:]), strict=True):
+            whole[start : start + size] = np.asarray(leaf)[: len(X) - start]
+
+    first = in_numpy(piece(0))
+    leaves, structure = jax.tree.flatten(first[1:])
+    if len(X) <= size:
+        wholes = [leaf[: len(X)] for leaf in leaves]
+    else:
+        wholes = [shareable((len(X), *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        write(0, first)
+        side_by_side(lambda start: write(start, piece(start)), range(size, len(X), size))
+    return PreparedRows(first.kernel, *jax.tree.unflatten(structure, wholes))
 
 
 @compiled("keeps_given")
