@@ -23,13 +23,21 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jaxsvm.gram.matrices import stored
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import Array, in_library_of, in_one_library, is_traced, namespace
+from jaxsvm.runtime import engines, sizes
+from jaxsvm.runtime.arrays import (
+    Array,
+    in_library_of,
+    in_one_library,
+    is_known,
+    is_traced,
+    namespace,
+)
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.control import choose, in_float64, one_at_a_time, throughout_batch
 from jaxsvm.solvers import blocks, conjugate_gradients
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
+from jaxsvm.solvers.settings import StoppingRule
 
 T = TypeVar("T")
 Tree = TypeVar("Tree")
@@ -123,16 +131,19 @@ def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: object) -> 
     return solve(qp, *arguments[:-1])
 
 
+def _settle(solve: Solve, qp: QP, start: Array, rule: StoppingRule) -> Solution:
+    """In float64, since at a large C float32 cannot tell which variables are free."""
+    if qp.engine.smo_kernel and start.dtype == np.float32 and not is_known((qp, start, rule)):
+        # Pallas cannot be compiled in float64 inside a float32 program, so it only finds the start.
+        qp, start = qp._replace(engine=engines.GPU_LOOP), solve(qp, start, rule).beta
+    return in_float64(solve, *in_one_library((qp, start, rule)))
+
+
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Solve, stores: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     qp, start, rule, weights = primals
     # One variable on the wrong side of its bound gives the slope of another smooth piece.
-    # At a large C, float32 cannot tell the sides apart.
-    rule = rule._replace(settles=np.array(True))
-
-    def settle(*arguments: object) -> Solution:
-        return in_float64(solve, *in_one_library(arguments))
-
+    rule, settle = rule._replace(settles=np.array(True)), functools.partial(_settle, solve)
     solution = differentiable(settle, stores, qp, start, rule, lax.stop_gradient(weights))
     at_solution = lax.stop_gradient((qp.constraints, solution.beta, solution.residual))
     active = active_set(*in_one_library(at_solution))

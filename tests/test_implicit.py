@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import jaxsvm
 from jaxsvm import kernels
@@ -133,6 +134,36 @@ def test_conjugate_gradients_take_over_from_the_largest_block(name, most_factori
     host, xla = (dataclasses.replace(e, stored_rows=0, blocks=(8,)) for e in backends.current()[:2])
     with backends.impose(backends.current()._replace(host=host, xla=xla)):
         assert_allclose(jax.grad(lambda p: loss_of(fit(p)))(point), expected, rtol=1e-3)
+
+
+class WithLateOperations(kernels.Kernel):
+    """JAX expands `einsum` and `ldexp` only as it compiles."""
+
+    scale: float = kernels.positive()
+
+    def evaluate(self, x, z):
+        return jnp.ldexp(jnp.exp(-jnp.einsum("i,i", x - z, x - z) / self.scale), -1)
+
+
+def test_float32_under_jit_with_conjugate_gradients_and_a_kernel_of_ones_own():
+    def loss(scale, rows):
+        return loss_of(jaxsvm.fit_svc(WithLateOperations(scale), rows, Y, 3.0, solver="smo"))
+
+    expected = jax.grad(loss)(2.0, X)
+    xla = dataclasses.replace(backends.current().xla, stored_rows=0, blocks=(8,))
+    with jax.enable_x64(False), backends.impose(backends.current()._replace(xla=xla)):
+        assert_allclose(jax.jit(jax.grad(loss))(2.0, X), expected, rtol=1e-3)
+
+
+def test_wide_sparse_rows_under_jit():
+    rows = sparse.random_array((2 * ROWS, 3000), density=0.01, format="csr", random_state=0)
+
+    def loss(point):
+        model = jaxsvm.fit_svc(kernels.RBF(point[0]), rows[:ROWS], Y, point[1], **TIGHT)
+        return jax.nn.softplus(-NEW_Y * model.decision_function(rows[ROWS:])).mean()
+
+    point = np.array([3.0, 2.0])
+    assert_allclose(jax.jit(jax.grad(loss))(point), central_differences(loss, point), 1e-3, 1e-8)
 
 
 def test_more_rows_than_are_stored():

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
-from jaxsvm.runtime.arrays import Array, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, is_known, is_traced, namespace
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -99,15 +100,22 @@ def in_float64(function: Callable[..., T], *args: object) -> T:
             found = of_leaves(*_converted(leaves, np.float32, np.float64))
             return _converted(_converted(found, np.float64, np.float32), np.int64, np.int32)
 
+    def expanded(*leaves: Array) -> T:
+        """JAX expands some operations only as it compiles, when float64 is off again."""
+        with jax.enable_x64(True):
+            traced = jax.jit(widened).trace(*leaves)
+            found = jax.jit(jaxpr_as_fun(traced.lojax.jaxpr))(*leaves)
+        return jax.tree.unflatten(traced.out_tree, found)
+
     def of_batch(_: int, is_batched: list[bool], *leaves: Array) -> tuple[T, T]:
-        """JAX's own rule would run after float64 has been turned off again."""
+        """JAX's own rule would likewise run too late."""
         axes = tuple(0 if flag else None for flag in is_batched)
         found = in_float64(jax.vmap(of_leaves, axes), *leaves)
         return found, jax.tree.map(lambda _: True, found)
 
-    if not is_traced(leaves):
+    if is_known(leaves):
         return widened(*leaves)
-    batchable = jax.custom_batching.custom_vmap(widened)
+    batchable = jax.custom_batching.custom_vmap(expanded)
     batchable.def_vmap(of_batch)
     return batchable(*leaves)
 

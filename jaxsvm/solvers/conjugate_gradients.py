@@ -5,7 +5,6 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve
-from jax.scipy.sparse.linalg import cg
 
 from jaxsvm.gram.scan_tiles import Subset
 from jaxsvm.problem.qp import QP
@@ -34,9 +33,30 @@ def solve(qp: QP, free: Array, right: Array, capacity: int | None) -> Array:
 
     inverse = (lambda values: values) if capacity is None else _rough_inverse(qp, free, capacity)
     right, tol = centred(right), float(jnp.finfo(right.dtype).eps) ** 0.5
-    step, _ = cg(curvature, right, tol=tol, maxiter=MAX_STEPS, M=lambda r: centred(inverse(r)))
+    step = _iterate(curvature, lambda values: centred(inverse(values)), right, tol)
     error = jnp.linalg.norm(curvature(step) - right)
     return jnp.where(error <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)
+
+
+def _iterate(
+    product: Callable[[Array], Array], inverse: Callable[[Array], Array], right: Array, tol: float
+) -> Array:
+    """JAX's own `cg` cannot be compiled in float64 inside a float32 program."""
+
+    def going(carry: tuple[Array, ...]) -> Array:
+        _, residual, _, _, count = carry
+        return (residual @ residual > tol**2 * (right @ right)) & (count < MAX_STEPS)
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        point, residual, direction, last_size, count = carry
+        size = residual @ (scaled := inverse(residual))
+        direction = scaled + size / last_size * direction
+        length = size / (direction @ (image := product(direction)))
+        return point + length * direction, residual - length * image, direction, size, count + 1
+
+    zeros = jnp.zeros_like(right)
+    start = (zeros, right, zeros, jnp.ones((), right.dtype), jnp.int32(0))
+    return lax.while_loop(going, step, start)[0]
 
 
 def _rough_inverse(qp: QP, free: Array, capacity: int) -> Callable[[Array], Array]:

@@ -45,6 +45,13 @@ def test_a_large_fit_matches_libsvm():
     assert model.report.solver == "smo"
 
 
+def test_a_float32_gradient_at_a_large_C():
+    point, rows = np.array([8.0, 3000.0]), X.astype(np.float32)
+    expected = point * jax.grad(loss)(point, rows.astype(float))
+    with jax.enable_x64(False):
+        assert_allclose(point * jax.jit(jax.grad(loss))(point, rows), expected, 0.05, 2e-3)
+
+
 def test_the_last_working_set_has_every_active_variable():
     active = np.isin(np.arange(10_000), [5, 5 + violators.SHORTLIST, 9000])
     chosen = jax.jit(violators.every, static_argnums=1)(active, 4)
