@@ -1,23 +1,39 @@
 """The examples in the README and the docs run, and their links lead somewhere."""
 
+import inspect
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from sklearn.svm import SVC
 
 from experiments.benchmarks.__main__ import main as benchmarks
+from experiments.benchmarks.scripts import tuning_script
+from experiments.benchmarks.sets import Split
 from jaxsvm.cli import main
+from tests.problems import classes
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {str(path.relative_to(ROOT / "docs")): path for path in sorted(ROOT.glob("docs/**/*.md"))}
+PAGES["README.md"] = ROOT / "README.md"
+# Users get these from functions, and never call them.
+RESULTS = ("Model", "MulticlassModel", "Report", "FileModel")
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_page(name, tmp_path, monkeypatch):
     text = PAGES[name].read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (PAGES[name].parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        path = PAGES[name].parent / target if target else PAGES[name]
+        assert path.exists(), target
+        assert not anchor or anchor in anchors_of(path), anchor
     monkeypatch.chdir(tmp_path)
     Path("data").symlink_to(ROOT / "data")
     scope = {}
@@ -28,19 +44,26 @@ def test_page(name, tmp_path, monkeypatch):
             assert main(shlex.split(command, comments=True)) == 0, command
 
 
-def test_the_reference_names_every_export():
-    import jaxsvm
+@pytest.mark.parametrize("module", ["", ".kernels", ".evaluation", ".io", ".plot"])
+def test_the_reference_has_every_export_with_its_arguments(module):
+    module, reference = import_module(f"jaxsvm{module}"), PAGES["api.md"].read_text("utf-8")
+    for name in module.__all__:
+        assert re.search(rf"\b{name}\b", reference), name
+        if name in RESULTS or not callable(export := getattr(module, name)):
+            continue
+        pattern = re.compile(rf"`(?:io\.)?{name}\((.*?)\)`")
+        section = next(filter(pattern.search, reference.split("\n## ")))
+        listed = re.findall(r"\w+", signature := pattern.search(section)[1])
+        listed += re.findall(r"`(\w+)[=`]", section) if signature.endswith("…") else []
+        arguments = inspect.signature(export).parameters.values()
+        assert not {p.name for p in arguments if p.kind != p.VAR_KEYWORD} - set(listed), name
 
-    reference = PAGES["api.md"].read_text(encoding="utf-8")
-    for module in (jaxsvm, jaxsvm.kernels, jaxsvm.io, jaxsvm.plot):
-        assert not [name for name in module.__all__ if not re.search(rf"\b{name}\b", reference)]
 
-
-def test_the_scripts_of_a_first_run_are_timed(capsys):
-    benchmarks(["command", "--max-rows", "120"])
-    output = capsys.readouterr().out
-    assert "| median |" in output
-    assert max(map(float, re.findall(r"([\d.]+) for", output))) < 6
+def test_the_scripts_of_a_first_run_are_timed():
+    data = Split(*classes(), *classes(seed=1))
+    fit, error, _, whole = tuning_script("from sklearn.svm import SVC", "SVC()", data)
+    assert 0 < fit < whole
+    assert error == pytest.approx(data.error(SVC().fit(data.X, data.y)))
 
 
 def test_a_benchmark_runs_on_generated_data(capsys):

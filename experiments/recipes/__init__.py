@@ -1,0 +1,1 @@
+"""Short scripts that each answer one question, beside a baseline. See docs/recipes."""

@@ -1,0 +1,93 @@
+"""Train a small convolutional network through an SVM, beside the same one with a softmax head."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+import jaxsvm
+from jaxsvm import kernels
+
+CANVAS, FEATURES, BATCH = 12, 32, 64
+
+
+class Network(eqx.Module):
+    filters: eqx.nn.Conv2d
+    mixer: eqx.nn.Linear
+
+    def __init__(self, key: jax.Array) -> None:
+        first, second = jax.random.split(key)
+        self.filters = eqx.nn.Conv2d(1, FEATURES, 5, key=first)
+        self.mixer = eqx.nn.Linear(FEATURES, FEATURES, key=second)
+
+    def __call__(self, row: jax.Array) -> jax.Array:
+        return self.mixer(self.filters(row.reshape(1, CANVAS, CANVAS)).max(axis=(1, 2)))
+
+
+def scattered_digits(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each at a random place on a larger canvas, so that single pixels say little."""
+    digits = load_digits(n_class=n_classes)
+    corners = np.random.default_rng(0).integers(CANVAS - 7, size=(len(digits.target), 2)).tolist()
+    padded = np.pad(digits.images / 16, ((0, 0), (0, CANVAS - 8), (0, CANVAS - 8)))
+    moved = [np.roll(image, corner, (0, 1)) for image, corner in zip(padded, corners, strict=True)]
+    return np.reshape(moved, (len(moved), -1)).astype(np.float32), digits.target
+
+
+def trained(
+    network: Callable, loss: Callable, X: np.ndarray, y: np.ndarray, steps: int
+) -> Callable:
+    optimizer, generator = optax.adam(0.01), np.random.default_rng(0)
+    state, gradient = optimizer.init(eqx.filter(network, eqx.is_array)), eqx.filter_grad(loss)
+    for _ in range(steps):
+        batch = generator.choice(len(y), BATCH, replace=False)
+        updates, state = optimizer.update(
+            eqx.filter_jit(gradient)(network, X[batch], y[batch]), state
+        )
+        network = eqx.apply_updates(network, updates)
+    return network
+
+
+def main(
+    n_classes: int = 10, n_train: int = 500, steps: int = 400, seeds: int = 3
+) -> dict[str, float]:
+    X, X_test, y, y_test = train_test_split(
+        *scattered_digits(n_classes), train_size=n_train, random_state=0
+    )
+    cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+
+    def svm(network: Callable, X: np.ndarray, y: np.ndarray) -> jaxsvm.MulticlassModel:
+        kernel = kernels.Mapped(network, kernels.Linear())
+        return jaxsvm.fit_multiclass(kernel, X, y, C=0.1, n_classes=n_classes)
+
+    def svm_loss(network: Callable, X: np.ndarray, y: np.ndarray) -> jax.Array:
+        """Half of the batch fits an SVM, and the other half judges it."""
+        half = BATCH // 2
+        margins = svm(network, X[:half], y[:half]).decision_function(X[half:], "margin")
+        is_taught = (y[half:, None] == y[:half]).any(axis=1)  # a batch may lack a class
+        return (is_taught * cross_entropy(3 * margins, y[half:])).mean()
+
+    def softmax_loss(network: Callable, X: np.ndarray, y: np.ndarray) -> jax.Array:
+        return cross_entropy(jax.vmap(network)(X)[:, :n_classes], y).mean()
+
+    def predictions(network: Network) -> dict[str, jax.Array]:
+        softmax = trained(network, softmax_loss, X, y, steps)
+        return {
+            "softmax head": jax.vmap(softmax)(X_test)[:, :n_classes].argmax(axis=1),
+            "SVM on the softmax's network": svm(softmax, X, y).predict(X_test),
+            "SVM head": svm(trained(network, svm_loss, X, y, steps), X, y).predict(X_test),
+        }
+
+    runs = [predictions(Network(jax.random.key(seed))) for seed in range(seeds)]
+    results = {"tuned SVM on the pixels": jaxsvm.TunedSVC().fit(X, y).score(X_test, y_test)}
+    results |= {name: float(np.mean([run[name] == y_test for run in runs])) for name in runs[0]}
+    for name, value in results.items():
+        print(f"{name}: {value:.1%} right")
+    return results
+
+
+if __name__ == "__main__":
+    main()
