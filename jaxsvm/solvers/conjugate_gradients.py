@@ -55,7 +55,7 @@ def _iterate(
         return point + length * direction, residual - length * image, direction, size, count + 1
 
     zeros = jnp.zeros_like(right)
-    start = (zeros, right, zeros, jnp.ones((), right.dtype), jnp.int32(0))
+    start: tuple[Array, ...] = (zeros, right, zeros, jnp.ones((), right.dtype), jnp.int32(0))
     return lax.while_loop(going, step, start)[0]
 
 
