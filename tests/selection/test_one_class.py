@@ -12,8 +12,7 @@ from tests.estimators.test_like_scikit_learn import run_check
 
 
 @parametrize_with_checks([jaxsvm.TunedOneClassSVM(cv=2)])
-def test_estimator_checks(estimator, check, monkeypatch):
-    monkeypatch.setattr("jaxsvm.selection.one_class.GAMMAS", np.array([1.0, 8.0]))  # for speed
+def test_estimator_checks(estimator, check):
     run_check(estimator, check)
 
 
