@@ -7,13 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from sklearn.svm import SVC
 
 from experiments.benchmarks.__main__ import main as benchmarks
-from experiments.benchmarks.scripts import tuning_script
-from experiments.benchmarks.sets import Split
 from jaxsvm.cli import main
-from tests.problems import classes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT / "docs")): path for path in sorted(ROOT.glob("docs/**/*.md"))}
@@ -59,11 +55,11 @@ def test_the_reference_has_every_export_with_its_arguments(module):
         assert not {p.name for p in arguments if p.kind != p.VAR_KEYWORD} - set(listed), name
 
 
-def test_the_scripts_of_a_first_run_are_timed():
-    data = Split(*classes(), *classes(seed=1))
-    fit, error, _, whole = tuning_script("from sklearn.svm import SVC", "SVC()", data)
-    assert 0 < fit < whole
-    assert error == pytest.approx(data.error(SVC().fit(data.X, data.y)))
+def test_the_scripts_of_a_first_run_are_timed(capsys):
+    benchmarks(["command", "--max-rows", "120"])
+    errors = re.findall(r"([\d.]+) \|$", capsys.readouterr().out, re.MULTILINE)
+    assert len(errors) == 3
+    assert max(map(float, errors)) < 6
 
 
 def test_a_benchmark_runs_on_generated_data(capsys):

@@ -110,7 +110,8 @@ def command(sets: Sets) -> None:
             cached = run_python(arguments, cache)[1] if "jaxsvm" in arguments else first
         return [first, cached, 100 * report["test_error"]]
 
-    runs = np.median([list(map(run, commands.values())) for _ in range(ROUNDS)], axis=0)
+    rounds = 1 if sets.max_rows else ROUNDS
+    runs = np.median([list(map(run, commands.values())) for _ in range(rounds)], axis=0)
     rows = (
         [name, first, runs[0, 0] / first, cached, runs[0, 0] / cached, error]
         for name, (first, cached, error) in zip(commands, runs, strict=True)
