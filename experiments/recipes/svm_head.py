@@ -41,12 +41,11 @@ def trained(
     network: Callable, loss: Callable, X: np.ndarray, y: np.ndarray, steps: int
 ) -> Callable:
     optimizer, generator = optax.adam(0.01), np.random.default_rng(0)
-    state, gradient = optimizer.init(eqx.filter(network, eqx.is_array)), eqx.filter_grad(loss)
+    state = optimizer.init(eqx.filter(network, eqx.is_array))
+    gradient = eqx.filter_jit(eqx.filter_grad(loss))
     for _ in range(steps):
         batch = generator.choice(len(y), BATCH, replace=False)
-        updates, state = optimizer.update(
-            eqx.filter_jit(gradient)(network, X[batch], y[batch]), state
-        )
+        updates, state = optimizer.update(gradient(network, X[batch], y[batch]), state)
         network = eqx.apply_updates(network, updates)
     return network
 
