@@ -34,7 +34,7 @@ from jaxsvm.runtime.arrays import (
 )
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.control import choose, in_float64, one_at_a_time, throughout_batch
-from jaxsvm.solvers import blocks, conjugate_gradients
+from jaxsvm.solvers import blocks, large_bordered
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import StoppingRule
@@ -221,7 +221,7 @@ def _invert(qp: QP, free: Array, right: Array, capacities: Capacities) -> Array:
 
     def solve(capacity: int | None) -> Array:
         if capacity is None or capacity > blocks.capacities(qp)[-1]:
-            return in_library_of(right, conjugate_gradients.solve(qp, free, right, capacity))
+            return in_library_of(right, large_bordered.solve(qp, free, right, capacity))
         return dense(capacity)
 
     branches = [functools.partial(solve, size) for size in capacities]

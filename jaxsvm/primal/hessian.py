@@ -6,7 +6,7 @@ from jaxsvm.primal.features import Features
 from jaxsvm.primal.pair_loss import PairCurvature
 from jaxsvm.primal.terms import Curvature
 from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.control import repeat
+from jaxsvm.solvers.conjugate_gradients import conjugate_gradients
 
 MAX_STEPS = 200
 # The share of the loss's diagonal in a diagonal preconditioner. All of it was slower on w8a.
@@ -41,28 +41,13 @@ class Hessian(NamedTuple):
         It ends once the residual has fallen by `reduction`.
         """
 
-        xp = namespace(right)
-
         def precondition(residual: Array) -> Array:
             if not self.features.suits_gram:
                 return preconditioner * residual
-            by_class = xp.atleast_2d(residual.T)[..., None]
+            by_class = namespace(right).atleast_2d(residual.T)[..., None]
             return (preconditioner @ by_class)[..., 0].T.reshape(residual.shape)
 
-        def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            step, residual, direction, size, count = carry
-            bent = self.times(direction)
-            length = size / _inner(direction, bent)
-            residual = residual - length * bent
-            new_size = _inner(residual, preconditioned := precondition(residual))
-            turned = preconditioned + (new_size / size) * direction
-            return step + length * direction, residual, turned, new_size, count + 1
-
-        first_size = _inner(right, direction := precondition(right))
-        start: tuple[Array, ...] = (xp.zeros_like(right), right, direction, first_size, xp.int32(0))
-        enough = reduction**2 * first_size
-        step, *_, count = repeat(lambda at: (at[3] > enough) & (at[4] < max_steps), improve, start)
-        return step, count
+        return conjugate_gradients(self.times, precondition, right, reduction, max_steps)
 
     def preconditioner(self) -> Array:
         """About the inverse: a matrix for each class, or else a diagonal."""
@@ -78,10 +63,6 @@ def blank_preconditioner(features: Features, w: Array) -> Array:
     """Only of the right shape."""
     shape = (w.size // len(w), len(w), len(w)) if features.suits_gram else w.shape
     return namespace(w).zeros(shape, w.dtype)
-
-
-def _inner(a: Array, b: Array) -> Array:
-    return namespace(a).einsum("i,i->", a.ravel(), b.ravel())
 
 
 def _inverse(matrix: Array) -> Array:

@@ -1,80 +1,53 @@
-"""`bordered`'s system for more free variables than a dense block holds."""
+"""Preconditioned conjugate gradients.
+
+JAX's own `cg` does not run in NumPy, and cannot be compiled in float64 inside a float32 program.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import cho_solve
-
-from jaxsvm.gram.scan_tiles import Subset
-from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array, put
-from jaxsvm.runtime.compiling import compiled
-from jaxsvm.solvers.bordered import rounding_ridge
-
-MAX_STEPS = 2000
-# The preconditioner's ridge, in units of the rounding in its eigenvalues.
-RIDGE = 10
+from jaxsvm.runtime.arrays import Array, namespace
+from jaxsvm.runtime.control import repeat
 
 
-@compiled("capacity")
-def solve(qp: QP, free: Array, right: Array, capacity: int | None) -> Array:
-    """The move of the free variables whose product is `right` + a bias, or NaN if none is found."""
-    members = qp.constraints.groups & free[None]
-    counts = jnp.maximum(members.sum(axis=1, keepdims=True), 1).astype(right.dtype)
-
-    def centred(values: Array) -> Array:
-        """The projection onto the moves of the free variables that keep each group's sum."""
-        means = jnp.where(members, values[None], 0).sum(axis=1, keepdims=True) / counts
-        return jnp.where(members, values[None] - means, 0).sum(axis=0)
-
-    def curvature(step: Array) -> Array:
-        return centred(qp.quick_product(step, free))
-
-    inverse = (lambda values: values) if capacity is None else _rough_inverse(qp, free, capacity)
-    right, tol = centred(right), float(jnp.finfo(right.dtype).eps) ** 0.5
-    step = _iterate(curvature, lambda values: centred(inverse(values)), right, tol)
-    error = jnp.linalg.norm(curvature(step) - right)
-    return jnp.where(error <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)
+class _State(NamedTuple):
+    point: Array
+    residual: Array
+    direction: Array
+    size: Array  # the residual's squared norm under the preconditioner
+    n_steps: Array
 
 
-def _iterate(
-    product: Callable[[Array], Array], inverse: Callable[[Array], Array], right: Array, tol: float
-) -> Array:
-    """JAX's own `cg` cannot be compiled in float64 inside a float32 program."""
+def conjugate_gradients(
+    times: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    right: Array,
+    reduction: float,
+    max_steps: int,
+    in_plain_norm: bool = False,
+) -> tuple[Array, Array]:
+    """The x with `times(x)` = `right`, and the steps that it took.
 
-    def going(carry: tuple[Array, ...]) -> Array:
-        _, residual, _, _, count = carry
-        return (residual @ residual > tol**2 * (right @ right)) & (count < MAX_STEPS)
+    It ends once the residual has fallen by `reduction`, by default in the preconditioner's norm.
+    """
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        point, residual, direction, last_size, count = carry
-        size = residual @ (scaled := inverse(residual))
-        direction = scaled + size / last_size * direction
-        length = size / (direction @ (image := product(direction)))
-        return point + length * direction, residual - length * image, direction, size, count + 1
+    def error(state: _State) -> Array:
+        return _inner(state.residual, state.residual) if in_plain_norm else state.size
 
-    zeros = jnp.zeros_like(right)
-    start: tuple[Array, ...] = (zeros, right, zeros, jnp.ones((), right.dtype), jnp.int32(0))
-    return lax.while_loop(going, step, start)[0]
+    def step(state: _State) -> _State:
+        image = times(state.direction)
+        length = state.size / _inner(state.direction, image)
+        point, residual = state.point + length * state.direction, state.residual - length * image
+        size = _inner(residual, preconditioned := precondition(residual))
+        direction = preconditioned + (size / state.size) * state.direction
+        return _State(point, residual, direction, size, state.n_steps + 1)
+
+    xp, direction = namespace(right), precondition(right)
+    start = _State(xp.zeros_like(right), right, direction, _inner(right, direction), xp.int32(0))
+    enough = reduction**2 * error(start)
+    end = repeat(lambda state: (error(state) > enough) & (state.n_steps < max_steps), step, start)
+    return end.point, end.n_steps
 
 
-def _rough_inverse(qp: QP, free: Array, capacity: int) -> Callable[[Array], Array]:
-    """Of Q's free block, by Cholesky in float32. The ridge keeps it from amplifying rounding."""
-    listed = Subset.where(free)
-    indices, valid = listed.indices[:capacity], listed.valid[:capacity]
-    rows, gram = qp.row_of(indices), qp.gram.single_precision() or qp.gram
-    diagonal = gram.diagonal[rows].astype(jnp.float32)
-    ridge = qp.ridge[indices].astype(jnp.float32) + RIDGE * rounding_ridge(diagonal)
-    block = jnp.where(valid[:, None] & valid[None], gram.tile(rows).astype(jnp.float32), 0)
-    # Its transpose is already in LAPACK's layout.
-    factor = lax.linalg.cholesky((block + jnp.diag(ridge)).T, symmetrize_input=False)
-
-    def inverse(values: Array) -> Array:
-        size = jnp.abs(values).max() + jnp.finfo(values.dtype).tiny  # float32 has less range
-        own = jnp.where(valid, values[indices] / size, 0).astype(jnp.float32)
-        found = put(jnp.zeros_like(values), indices, size * cho_solve((factor, True), own))
-        # An indefinite kernel has no such factor.
-        return jnp.where(jnp.isfinite(factor[-1, -1]), found, values)
-
-    return inverse
+def _inner(a: Array, b: Array) -> Array:
+    return namespace(a).einsum("i,i->", a.ravel(), b.ravel())
