@@ -19,6 +19,8 @@ from experiments.benchmarks.sets import Sets, Split
 from jaxsvm import kernels
 
 N_ROWS, C, REPEATS = 12_000, 10.0, 3
+# Two sides that differ by a tenth need more turns to be told apart.
+TURNS = 11
 
 
 def _at_the_scale_of(X: np.ndarray) -> dict[str, kernels.Kernel]:
@@ -95,19 +97,22 @@ class _UsersExponential(kernels.Stationary):
         return jax.numpy.exp(-distance)
 
 
-def _own_kernel(data: Split, kind: str) -> list[Any]:
+def _own_kernel(data: Split, kind: str, by: str) -> list[Any]:
     """Both sides solve one problem, and take turns."""
     network = eqx.nn.MLP(data.X.shape[1], 16, 64, 2, jax.numpy.tanh, key=jax.random.key(0))
     mapping, rbf = jax.jit(jax.vmap(network)), kernels.RBF(0.3)
 
     def mapped(X: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):  # as the estimator maps them
-            return np.asarray(mapping(X))
+        return np.asarray(mapping(X))
+
+    def fit(kernel: kernels.Kernel, X: np.ndarray) -> Any:
+        if by == "SVC":
+            return jaxsvm.SVC(kernel=kernel, C=C, cache_size=1000).fit(X, data.y)
+        return jaxsvm.fit_svc(kernel, X, 2 * data.y - 1, C, cache_size=1000)
 
     def run(kernel: kernels.Kernel, rows: Callable = np.asarray) -> list[float]:
-        svm = jaxsvm.SVC(kernel=kernel, C=C, cache_size=1000)
-        fitting = seconds(lambda: svm.fit(rows(data.X), data.y))[1]
-        scores, scoring = seconds(lambda: svm.decision_function(rows(data.X_test)))
+        svm, fitting = seconds(lambda: fit(kernel, rows(data.X)))
+        scores, scoring = seconds(lambda: np.asarray(svm.decision_function(rows(data.X_test))))
         return [fitting, scoring, 100 * np.mean((scores > 0) != data.y_test)]
 
     def both() -> list[list[float]]:
@@ -116,16 +121,18 @@ def _own_kernel(data: Split, kind: str) -> list[Any]:
         sigma = data.X.shape[1] ** 0.5
         return [run(_UsersExponential(sigma)), run(kernels.Exponential((sigma / 2) ** 0.5))]
 
-    first, (own, peer) = both()[0], np.median([both() for _ in range(REPEATS)], axis=0)
+    with jax.enable_x64(True):  # as in the estimator
+        first, (own, peer) = both()[0], np.median([both() for _ in range(TURNS)], axis=0)
     fits, scores = (own[0], own[0] / peer[0]), (1e3 * own[1], own[1] / peer[1])
     return [first[0], *fits, *scores, f"{own[2]:.2f} / {peer[2]:.2f}"]
 
 
 def own_kernels(sets: Sets) -> None:
-    rows = (
-        [f"`{kind}`", name, *in_new_process(_own_kernel, sets.split(name, N_ROWS).binary(), kind)]
-        for kind in ("Stationary", "Mapped")
-        for name in ("magic", "usps")
-    )
+    def rows() -> Iterator[list[Any]]:
+        for kind, by in (("Stationary", "SVC"), ("Mapped", "SVC"), ("Mapped", "fit_svc")):
+            for name in ("magic", "usps"):
+                data = sets.split(name, N_ROWS).binary()
+                yield [f"`{kind}` in `{by}`", name, *in_new_process(_own_kernel, data, kind, by)]
+
     times = ("First fit, s", "Fit, s", "Over the peer's", "Scoring, ms", "Over the peer's")
-    print_table("Your own kernels", ("Kernel", "Set", *times, "Errors"), rows)
+    print_table("Your own kernels", ("Kernel", "Set", *times, "Errors"), rows())

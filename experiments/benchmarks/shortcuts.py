@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 from unittest.mock import patch
 
@@ -12,7 +13,7 @@ from experiments.benchmarks.fastest import PREDICTED_ROWS
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.sets import Sets
 
-ROUNDS = 3
+ROUNDS, SCORED_ROWS = 3, 500
 # Each with the constant that turns it off when infinite, and the sets, rows and C on which it acts.
 SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
     "float32 in the certificate": (
@@ -27,6 +28,10 @@ SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
     "float32 in `predict`": (
         "jaxsvm.models.prediction.MUCH_WORK",
         [("mnist5k", None, 10), ("covtype20k", None, 10), ("cod_rna", 50_000, 1)],
+    ),
+    "scoring by the support alone": (
+        "jaxsvm.models.model.FEWEST_SPARED",
+        [("usps", None, 10), ("ijcnn1", None, 10)],
     ),
 }
 
@@ -49,6 +54,9 @@ def shortcuts(sets: Sets) -> None:
         svm = jaxsvm.SVC(C=C, cache_size=1000).fit(X, y)
         new = np.resize(X_test, (PREDICTED_ROWS, X.shape[1]))
         work = (lambda: svm.predict(new)) if "predict" in shortcut else lambda: svm.fit(X, y)
+        if "support" in shortcut:  # only a function's model holds the other rows
+            model = jaxsvm.fit_svc(svm.model_.kernel, X, 2 * y - 1, C)
+            work = partial(model.decision_function, X_test[:SCORED_ROWS])
         return [shortcut, name, *_with_and_without(work, constant)]
 
     def rows() -> Iterator[list[object]]:

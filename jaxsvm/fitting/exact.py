@@ -11,8 +11,9 @@ from jaxsvm.fitting.multiclass import class_labels, solve_pairs
 from jaxsvm.fitting.outcome import raise_or_warn
 from jaxsvm.fitting.probabilities import Calibration
 from jaxsvm.fitting.training import Training
+from jaxsvm.gram.prepared import mapped_rows
 from jaxsvm.gram.zeros import without_zeros
-from jaxsvm.kernels import Precomputed
+from jaxsvm.kernels import Mapped, Precomputed
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.fitted import FittedSVM
 from jaxsvm.models.model import KernelMachine, Model, OutlierDetector
@@ -20,8 +21,8 @@ from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import Formulation, NuClassification, OneClass
-from jaxsvm.problem.inputs import Inputs
-from jaxsvm.rows.matrix import Table
+from jaxsvm.problem.inputs import Inputs, own_copy
+from jaxsvm.rows.matrix import Table, as_matrix
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.solvers.settings import Settings
 
@@ -43,6 +44,11 @@ class ExactFit:
         calibration: Calibration | None = None,
     ) -> FittedSVM:
         """Warn or raise if it does not converge. A `start` is of rows with the same indices."""
+        if type(kernel) is Mapped:
+            # Mapped first, the rows are often narrower, and suit the inner kernel's shortcuts.
+            features = _checked_features(kernel, X, weights)
+            inner = self(kernel.kernel, features, targets, weights, start, calibration)
+            return inner.behind(own_copy(kernel), X)
         training = Training.of(kernel, X, targets, weights)
         check_mercer(kernel, training.X, len(training.rows), self.settings.solver)
         model = self.solve(training, self._start_from(start, training))
@@ -117,3 +123,11 @@ class ExactFit:
         _, now, before = np.intersect1d(training.rows, last.support, return_indices=True)
         coef[:, now] = last.coef[:, before]
         return dataclasses.replace(last.model, dual_coef=coef if self.votes else coef[0])
+
+
+def _checked_features(kernel: Mapped, X: Table, weights: np.ndarray) -> np.ndarray:
+    features = mapped_rows(kernel, as_matrix(X, "X"))
+    is_bad = ~np.isfinite(features).all(axis=1) & (weights > 0)
+    if is_bad.any():
+        raise ValueError(f"Mapped's function gives NaN or infinity for row {is_bad.argmax()} of X.")
+    return features

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsvm.gram.prepared import gather, in_precision_of, prepare_in_pieces, unguarded
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Linear
 from jaxsvm.rows.matrix import (
@@ -28,7 +29,7 @@ from jaxsvm.rows.matrix import (
     take,
     width_of,
 )
-from jaxsvm.rows.points import like_sparse, map_guards, may_cancel
+from jaxsvm.rows.points import like_sparse, may_cancel
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
@@ -50,77 +51,11 @@ CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
 TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
 # From this width on, computing a tile costs more than copying its mirror image.
 MIRRORED_WIDTH = 48
-# Rows are prepared in pieces of about so many numbers, with the fewest and the most rows.
-PIECE_NUMBERS, PIECE_ROWS = 2**16, (256, 4096)
 T = TypeVar("T")
-
-
-class PreparedRows(NamedTuple):
-    kernel: Kernel  # in the rows' precision
-    rows: Prepared
-    diagonal: Array
-
-
-def prepare(kernel: Kernel, centre: Array, *matrices: Matrix) -> list[PreparedRows]:
-    """One or two sets of rows. They keep a guard against cancellation only if they need it."""
-    lean = [_prepare_in_pieces(kernel, X, centre, keeps_given=False) for X in matrices]
-    if may_cancel(lean[0].rows, lean[-1].rows):
-        return [_prepare_in_pieces(kernel, X, centre, keeps_given=True) for X in matrices]
-    return [part._replace(rows=_unguarded(part.rows)) for part in lean]
-
-
-def _unguarded(rows: Prepared) -> Prepared:
-    return map_guards(lambda _: None, rows)
-
-
-def _prepare_in_pieces(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
-    if isinstance(X, SparseRows):
-        return in_numpy(prepare_whole(kernel, X, centre, keeps_given=keeps_given))
-    size = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS))
-
-    def piece(start: int) -> PreparedRows:
-        if (count := len(part := X[start : start + size])) < size:
-            part = _gather(part, np.arange(count), size)
-        return prepare_whole(kernel, part, centre, keeps_given=keeps_given)
-
-    def write(start: int, found: PreparedRows) -> None:
-        for whole, leaf in zip(wholes, jax.tree.leaves(found[1:]), strict=True):
-            whole[start : start + size] = np.asarray(leaf)[: len(X) - start]
-
-    first = in_numpy(piece(0))
-    leaves, structure = jax.tree.flatten(first[1:])
-    if len(X) <= size:
-        wholes = [leaf[: len(X)] for leaf in leaves]
-    else:
-        wholes = [shareable((len(X), *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
-        write(0, first)
-        side_by_side(lambda start: write(start, piece(start)), range(size, len(X), size))
-    return PreparedRows(first.kernel, *jax.tree.unflatten(structure, wholes))
-
-
-@compiled("keeps_given")
-def prepare_whole(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
-    kernel = kernel.astype(X.dtype)
-    rows = kernel.prepare(X, centre)
-    kept = rows if keeps_given else map_guards(lambda guard: guard._replace(given=None), rows)
-    return PreparedRows(kernel, kept, kernel.diagonal(rows))
 
 
 def dtype_of(rows: Prepared) -> np.dtype:
     return next(leaf.dtype for leaf in jax.tree.leaves(rows) if leaf.dtype.kind == "f")
-
-
-def _gather(rows: Prepared, indices: Array, capacity: int, used: int | None = None) -> Prepared:
-    """These rows, repeated to fill the `used` places of `capacity`. The rest are never read."""
-    count = used or capacity
-    indices = indices if len(indices) == count else indices.take(np.arange(count), mode="wrap")
-
-    def of_array(array: Array) -> Array:
-        chunk = shareable((capacity, *array.shape[1:]), array.dtype)
-        np.take(array, indices, 0, chunk[:count], mode="clip")
-        return chunk
-
-    return map_rows(of_array, rows)
 
 
 def between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
@@ -140,7 +75,7 @@ class Columns(NamedTuple):
     @staticmethod
     def of(Z: Prepared, indices: Array) -> "Columns":
         starts = range(0, len(indices), SIDE)
-        return Columns([_gather(Z, indices[at : at + SIDE], SIDE) for at in starts], len(indices))
+        return Columns([gather(Z, indices[at : at + SIDE], SIDE) for at in starts], len(indices))
 
 
 class HostMatrix(NamedTuple):
@@ -167,7 +102,7 @@ class HostMatrix(NamedTuple):
         # A working set recurs, and as one tile it needs no copy.
         is_one_tile = len(rows) == size == backends.current().host.working_set(count_of(X), False)
         if size == SIDE or (is_one_tile and size < count_of(X) and size % SIDE == 0):
-            x = _gather(X, rows, size)
+            x = gather(X, rows, size)
             return np.asarray((_tile if size == SIDE else _large_tile)(self.kernel, x, x))
         out = shareable((size, size), dtype_of(X), np.empty if size == len(rows) else np.zeros)
 
@@ -214,7 +149,7 @@ class HostMatrix(NamedTuple):
 
         def chunk_of(rows: Prepared, indices: Array, tile: int) -> tuple[Prepared, np.int32]:
             n_tiles = -(-len(indices) // tile)
-            return _gather(rows, indices, capacity, n_tiles * tile), np.int32(n_tiles)
+            return gather(rows, indices, capacity, n_tiles * tile), np.int32(n_tiles)
 
         column_chunks = []
         for start in range(0, len(used), capacity):
@@ -281,7 +216,7 @@ class HostMatrix(NamedTuple):
         def of_band(band: tuple[int, int, range]) -> list[T]:
             top, height, numbers = band
             down, found = slice(top, min(top + height, len(rows))), []
-            x = _gather(X, rows[down], height)
+            x = gather(X, rows[down], height)
             for number in numbers:
                 across = slice(number * SIDE, min((number + 1) * SIDE, columns.size))
                 values = self._in_time(_tile, x, columns.tiles[number])
@@ -356,8 +291,8 @@ def _chunk_product(
 
 def slope(kernel: Kernel, X: Matrix, rows: Array, left: Array, right: Array) -> Kernel:
     """`kernel_slope`."""
-    centre = centre_of(X)
-    kernel, prepared, _ = _prepare_in_pieces(kernel, X, centre, keeps_given=False)
+    kernel, centre = in_precision_of(X, kernel), centre_of(X)
+    prepared, _ = prepare_in_pieces(kernel, X, centre, keeps_given=False)
     is_guarded = may_cancel(prepared, prepared)
     side = SIDE if rows.shape[1] > SIDE else SIDE // 2
     height, width = SPARSE_TILE if has_many_sparse_columns(X) else (side, side)
@@ -368,7 +303,7 @@ def slope(kernel: Kernel, X: Matrix, rows: Array, left: Array, right: Array) -> 
         for start in range(0, len(used), size):
             some, padded = used[start : start + size], np.zeros((coef.shape[1], size), X.dtype)
             padded[:, : len(some)] = coef[task][:, some]
-            found.append((_gather(X, rows[task][some], size), padded))
+            found.append((gather(X, rows[task][some], size), padded))
         return found
 
     def of_task(task: int) -> Kernel:
@@ -393,6 +328,6 @@ def _tile_slope(
 ) -> Kernel:
     def values(kernel: Kernel) -> Array:
         prepared = (kernel.prepare(X, centre), kernel.prepare(Z, centre))
-        return kernel.between(*(prepared if is_guarded else _unguarded(prepared)))
+        return kernel.between(*(prepared if is_guarded else unguarded(prepared)))
 
     return jax.vjp(values, kernel)[1](weights)[0]

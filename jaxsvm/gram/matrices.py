@@ -13,6 +13,7 @@ from jaxsvm import native
 from jaxsvm.gram import host_tiles
 from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.operator import KernelMatrix
+from jaxsvm.gram.prepared import PreparedRows, in_precision_of, prepare, prepare_whole
 from jaxsvm.gram.scan_tiles import ScannedMatrix, is_dense_linear
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Precomputed
@@ -185,15 +186,17 @@ def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None) -> Gram:
     if isinstance(kernel, Precomputed):
         return StoredGram(dense(X).diagonal(), dense(X))
     if namespace(X) is np:
-        (prepared,) = host_tiles.prepare(kernel, centre_of(X), X)
+        kernel = in_precision_of(X, kernel)
+        (prepared,) = prepare(kernel, centre_of(X), X)
     else:
-        prepared = _prepared_in_xla(kernel, X)
-    return KernelGram(prepared.diagonal, prepared.kernel, prepared.rows, mesh)
+        kernel, prepared = _prepared_in_xla(kernel, X)
+    return KernelGram(prepared.diagonal, kernel, prepared.rows, mesh)
 
 
 @compiled()
-def _prepared_in_xla(kernel: Kernel, X: Matrix) -> host_tiles.PreparedRows:
-    return host_tiles.prepare_whole(kernel, X, centre_of(X), keeps_given=True)
+def _prepared_in_xla(kernel: Kernel, X: Matrix) -> tuple[Kernel, PreparedRows]:
+    kernel = kernel.astype(X.dtype)
+    return kernel, prepare_whole(kernel, X, centre_of(X), keeps_given=True)
 
 
 def stored(gram: Gram, needed: Array | None = None) -> StoredGram:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsvm.gram import host_tiles, scan_tiles
 from jaxsvm.gram.host_tiles import HostMatrix
+from jaxsvm.gram.prepared import in_precision_of, prepare
 from jaxsvm.gram.scan_tiles import ScannedMatrix
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import Linear, Precomputed
@@ -23,7 +24,8 @@ KernelMatrix = HostMatrix | ScannedMatrix
 def kernel_matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> KernelMatrix:
     centre = centre_of(Z)
     if namespace(X, Z) is np:
-        (kernel, rows, _), (_, columns, _) = host_tiles.prepare(kernel, centre, X, Z)
+        kernel = in_precision_of(X, kernel)
+        (rows, _), (columns, _) = prepare(kernel, centre, X, Z)
         return HostMatrix(kernel, rows, columns)
     kernel = kernel.astype(X.dtype)
     return ScannedMatrix(kernel, kernel.prepare(X, centre), kernel.prepare(Z, centre))

@@ -72,12 +72,7 @@ class Kernel(eqx.Module):
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
         """Per-row work. A kernel of x − z may subtract `centre`, a point amid the data."""
-        if isinstance(X, SparseRows):
-            raise TypeError(
-                f"{type(self).__name__} works on dense vectors, and X is too wide and sparse to "
-                "be made dense. Use a standard kernel, or a precomputed matrix."
-            )
-        return X
+        return as_vectors(self, X)
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
         """The kernel matrix of two prepared sets of rows."""
@@ -129,6 +124,15 @@ class Kernel(eqx.Module):
                 name = type(self).__name__ + jax.tree_util.keystr(path)
                 kind = "positive and finite" if is_positive else "a finite number"
                 raise ValueError(f"{name} must be {kind}, got {leaf!r}.")
+
+
+def as_vectors(kernel: Kernel, X: Matrix) -> Array:
+    if isinstance(X, SparseRows):
+        raise TypeError(
+            f"{type(kernel).__name__} works on dense vectors, and X is too wide and sparse to "
+            "be made dense. Use a standard kernel, or a precomputed matrix."
+        )
+    return X
 
 
 @compiled()

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsvm.kernels.base import Kernel, Prepared
+from jaxsvm.kernels.base import Kernel, Prepared, as_vectors
+from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.arrays import Array
 
@@ -35,6 +36,8 @@ class Mapped(Kernel):
     def __init__(self, function: Callable[[Array], Array], kernel: Kernel) -> None:
         if not (callable(function) and isinstance(kernel, Kernel)):
             raise TypeError("Mapped takes a function of one row, and then a kernel object.")
+        if isinstance(kernel, Precomputed):
+            raise TypeError("Mapped needs a kernel that computes values, and not Precomputed().")
         self.weights, rest = eqx.partition(function, eqx.is_inexact_array)
         leaves, structure = jax.tree.flatten(rest)
         frozen = (
@@ -54,18 +57,18 @@ class Mapped(Kernel):
         return eqx.combine(self.weights, jax.tree.unflatten(structure, leaves))
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
-        function = self.function
-
-        def features(row: Array) -> Array:
-            return jnp.ravel(function(row)).astype(X.dtype)
-
-        rows = jax.vmap(features)(super().prepare(X, centre))
+        rows, middle = features(self, X), lax.stop_gradient(features(self, centre[None])[0])
         # A function may be undefined amid the rows, and any centre gives the same values.
-        middle = jnp.nan_to_num(lax.stop_gradient(features(centre)), posinf=0, neginf=0)
-        return self.kernel.prepare(rows, middle)
+        return self.kernel.prepare(rows, jnp.nan_to_num(middle, posinf=0, neginf=0))
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
         return self.kernel.between(rows, columns)
 
     def diagonal(self, rows: Prepared) -> Array:
         return self.kernel.diagonal(rows)
+
+
+def features(kernel: Mapped, X: Matrix) -> Array:
+    """The rows that its inner kernel sees, in X's precision."""
+    function, rows = kernel.function, as_vectors(kernel, X)
+    return jax.vmap(lambda row: jnp.ravel(function(row)))(rows).astype(X.dtype)

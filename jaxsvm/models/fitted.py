@@ -18,14 +18,15 @@ from sklearn.utils.validation import _num_samples
 
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
-from jaxsvm.kernels import Precomputed
+from jaxsvm.gram.prepared import mapped_rows
+from jaxsvm.kernels import Mapped, Precomputed
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.models.model import Model, OutlierDetector
+from jaxsvm.models.model import Model, OutlierDetector, on_rows
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.prediction import Predictor, finite, in_tiles, on_padded
 from jaxsvm.models.votes import Votes
-from jaxsvm.rows.matrix import Matrix, Table, as_matrix, take, tidy, widened
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, tidy, widened
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.solvers.report import Report
@@ -145,9 +146,7 @@ class FittedSVM(Fitted):
         """In JAX's arrays, and in its current precision."""
         model = self.model
         if not isinstance(self.kernel, Precomputed):
-            rows = np.arange(max(len(self.support), 1))
-            per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
-            model = dataclasses.replace(model, X=take(model.X, rows), **per_row)
+            model = on_rows(model, np.arange(max(len(self.support), 1)))
         return jax.tree.map(jnp.asarray, model)
 
     def normals(self) -> Table:
@@ -177,6 +176,30 @@ class FittedSVM(Fitted):
         vectors, shape = widened(self.vectors, X.shape[1]), (X.shape[1], X.shape[1])
         return dataclasses.replace(self, vectors=vectors, training_shape=shape), X
 
+    def behind(self, kernel: Mapped, X: Table) -> "FittedSVM":
+        """This fit of X's mapped rows, as a fit of X."""
+        vectors = X[self.support]
+        whole = dataclasses.replace(self, kernel=kernel, vectors=vectors, training_shape=X.shape)
+        object.__setattr__(whole, "_inner", self)
+        return whole
+
+    @functools.cached_property
+    def _inner(self) -> "FittedSVM":
+        """A `Mapped` kernel's fit on the mapped support vectors, so that they are mapped once."""
+        assert isinstance(self.kernel, Mapped)
+        rows = tidy(self.vectors, dense=True)
+        # With no support vector, a blank row still shows the features' width.
+        vectors = mapped_rows(self.kernel, rows if len(rows) else np.zeros((1, rows.shape[1])))
+        vectors = vectors[: len(rows)]
+        return dataclasses.replace(self, kernel=self.kernel.kernel, vectors=vectors)
+
+    def _after_mapping(self, X: Table, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
+        def of_tile(rows: Table, _: np.ndarray) -> np.ndarray:
+            assert isinstance(self.kernel, Mapped)
+            return predict(mapped_rows(self.kernel, tidy(rows, dense=True)))
+
+        return in_tiles(self.model, X, of_tile)
+
     @functools.cached_property
     def _predictors(self) -> dict[object, Predictor]:
         return {}
@@ -189,6 +212,8 @@ class FittedSVM(Fitted):
 
     def scores(self, X: Table, then: Callable[[np.ndarray], Array] | None = None) -> np.ndarray:
         """Or what `then` makes of them, a tile at a time."""
+        if type(self.kernel) is Mapped:
+            return self._after_mapping(X, partial(self._inner.scores, then=then))
 
         def of_tile(rows: Table, _: np.ndarray) -> np.ndarray:
             rows = rows if self.function is None else self.function(rows)
@@ -203,6 +228,9 @@ class FittedSVM(Fitted):
         return in_tiles(self.model, X, of_tile)
 
     def classify(self, X: Table, votes: Votes, break_ties: bool) -> np.ndarray:
+        if type(self.kernel) is Mapped:
+            inner = partial(self._inner.classify, votes=votes, break_ties=break_ties)
+            return self._after_mapping(X, inner)
         exact = partial(self.scores, then=partial(votes.predictions, break_ties=break_ties))
         is_plain = break_ties and self.function is None and not votes.is_calibrated
         rough = self.predictor.in_float32 if is_plain and self.predictor.is_many(X) else None

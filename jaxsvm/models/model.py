@@ -11,11 +11,14 @@ import numpy as np
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel, Linear, Precomputed
-from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows
+from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows, take
 from jaxsvm.runtime import process, sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.report import Report
+
+# From this share of rows that are no support vectors, leaving them out repays the copy.
+FEWEST_SPARED = 0.5
 
 
 class KernelMachine(eqx.Module):
@@ -36,6 +39,11 @@ class KernelMachine(eqx.Module):
     def alpha(self) -> Array:
         """The Lagrange multipliers, one for each entry of `dual_coef`."""
         return jnp.sign(self.dual_coef) * self.dual_coef
+
+    @property
+    def support(self) -> Array:
+        """A mask of the support vectors. `alpha` is exactly zero elsewhere."""
+        return self.dual_coef != 0
 
     def without_rows(self) -> Self:
         """For work on its other arrays, since the rows may be large."""
@@ -85,20 +93,31 @@ def scoring(function: Callable[[M, Matrix], Array]) -> Callable[[M, Matrix], Arr
         if X.shape[0] <= sizes.FEWEST_PREDICTED or not is_known((model, X)):
             return whole(model, X)
         with np.errstate(all="ignore"):
-            return in_jax(function(*in_numpy((model, X))))
+            return in_jax(function(_of_support(in_numpy(model)), in_numpy(X)))
 
     return scores
+
+
+def on_rows(model: M, rows: np.ndarray) -> M:
+    """The model of these training rows alone."""
+    per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
+    return dataclasses.replace(model, X=take(model.X, rows), **per_row)
+
+
+def _of_support(model: M) -> M:
+    """So that the kernel prepares no other row. Sparse rows would be compiled for each number."""
+    if not isinstance(model.X, np.ndarray) or isinstance(model.kernel, Precomputed):
+        return model
+    if model.X.ndim != 2 or (support := model.support).ndim != 1:  # a batch, which is refused later
+        return model
+    spares_many = FEWEST_SPARED <= 1 - support.mean() < 1
+    return on_rows(model, np.flatnonzero(support)) if spares_many else model
 
 
 class Model(KernelMachine):
     """f(x) = Σᵢ dual_coef[i] k(X[i], x) + bias. For regression, f is the prediction."""
 
     report: Report
-
-    @property
-    def support(self) -> Array:
-        """A mask of the support vectors. `alpha` is exactly zero elsewhere."""
-        return self.dual_coef != 0
 
     @property
     def weights(self) -> Array:

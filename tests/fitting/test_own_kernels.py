@@ -1,5 +1,7 @@
 """Kernels of distance, kernels on learned features, and a kernel's fields as parameters."""
 
+import copy
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -131,3 +133,61 @@ def test_the_model_of_a_function_is_saved(fit, rows, tmp_path):
     loaded = jaxsvm.load(tmp_path / "model")
     assert (type(loaded), loaded.report.status) == (type(model), "solved")
     assert_array_equal(loaded.decision_function(rows), model.decision_function(rows))
+
+
+@pytest.mark.parametrize("inner", [kernels.RBF(0.7), kernels.Linear()])
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [
+        (jaxsvm.SVC(threshold=0.2), Y),
+        (jaxsvm.NuSVC(probability=True), np.arange(len(Y)) % 2 + Y),
+        (jaxsvm.SVR(), X[:, 0]),
+        (jaxsvm.SVR(epsilon=100), X[:, 0]),
+        (jaxsvm.OneClassSVM(), None),
+    ],
+)
+def test_a_mapped_estimator_is_one_of_the_mapped_rows_also_once_stored(estimator, y, inner):
+    def scores(svm, rows):
+        return getattr(svm, "decision_function", svm.predict)(rows)
+
+    kernel = kernels.Mapped(jnp.square, kernels.Mapped(jnp.log1p, inner))
+    svm = clone(estimator).set_params(kernel=kernel, tol=1e-9).fit(X, y)
+    plain = clone(estimator).set_params(kernel=inner, tol=1e-9).fit(np.log1p(X**2), y)
+    assert_array_equal(svm.support_vectors_, X[svm.support_])
+    assert svm.shape_fit_ == X.shape
+    for model in (svm, copy.deepcopy(svm)):
+        for rows in (NEW, NEW[:1]):
+            assert_allclose(scores(model, rows), scores(plain, np.log1p(rows**2)), atol=1e-6)
+            assert_allclose(model.predict(rows), plain.predict(np.log1p(rows**2)), atol=1e-6)
+    assert_allclose(scores(svm, sparse.csr_array(NEW)), scores(svm, NEW))
+    ours = svm.model_.decision_function(NEW)
+    assert_allclose(ours, plain.model_.decision_function(np.log1p(NEW**2)), atol=1e-6)
+
+
+def test_scoring_maps_only_the_new_rows():
+    seen = []
+
+    def noted(row):
+        jax.debug.callback(lambda first: seen.append(float(first)), row[0])
+        return row[:2]
+
+    svm = jaxsvm.SVC(kernel=kernels.Mapped(noted, kernels.RBF(1.0))).fit(X, Y)
+    jax.effects_barrier()
+    seen.clear()
+    svm.predict(NEW[:1])
+    jax.effects_barrier()
+    assert set(seen) == {NEW[0, 0]}
+
+
+def test_a_mapping_must_be_finite_on_the_rows_that_count():
+    svm, rows = jaxsvm.SVC(kernel=kernels.Mapped(jnp.log, kernels.RBF(1.0))), abs(X)
+    rows[5, 0] = -1
+    with pytest.raises(ValueError, match="NaN or infinity for row 5"):
+        svm.fit(rows, Y)
+    assert svm.fit(rows, Y, np.arange(len(Y)) != 5).report_.converged
+    with pytest.raises(ValueError, match="Scale it"):
+        svm.predict(rows)
+    with pytest.raises(TypeError, match="Precomputed"):
+        kernels.Mapped(jnp.log, kernels.Precomputed())
+    with pytest.raises(TypeError, match="too wide and sparse"):
+        svm.fit(sparse.eye_array(len(Y), 100_000, format="csr"), Y)

@@ -124,3 +124,17 @@ def test_predict_is_the_sign_of_the_exact_score_however_near_the_boundary(
     sure = rough != 0
     assert 0.01 < sure.mean() < 0.9
     assert_allclose(rough[sure], exact[sure], rtol=0.2)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("kernel", [kernels.RBF(3.0), kernels.Linear()])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_scores_by_the_support_alone_are_those_by_all_rows(kernel, n_classes, monkeypatch):
+    y = np.arange(128) % n_classes
+    X = np.random.default_rng(0).normal(size=(128, 3)) + 3 * y[:, None] + 1e4
+    model = jaxsvm.fit_multiclass(kernel, X, y, 10.0)
+    model = model.as_binary() if n_classes == 2 else model
+    assert model.support.mean() < 0.5
+    by_support = model.decision_function(X)
+    monkeypatch.setattr("jaxsvm.models.model.FEWEST_SPARED", np.inf)
+    assert_allclose(by_support, model.decision_function(X), atol=1e-7)
