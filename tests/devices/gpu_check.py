@@ -50,7 +50,7 @@ INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*?[\])}] ([a-z-]+)\((.*)$", re.
 COMPUTATION = re.compile(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.M | re.S)
 # The solvers' named scopes.
 LOOPS = re.compile("(batched_)?rounds|working_sets|tiles|smo_steps|interior_point|active_set")
-# Launches and waits in one turn, apart from its inner loops. A third above those that were counted.
+# Launches and waits in one turn, apart from its inner loops. A little above those counted.
 LIMITS = {"working_sets": (105, 6), "batched_rounds": (125, 6)}
 
 
