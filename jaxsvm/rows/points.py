@@ -4,7 +4,6 @@
 two with a code of 999999999 for "missing" are. Such rows need direct differences.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,7 +50,7 @@ class Points(NamedTuple):
 
     def inner(self, other: "Points") -> Array:
         X, Z = self.values, other.values
-        return X.sums(like_sparse(Z), operator.mul) if isinstance(X, SparseRows) else X @ dense(Z).T
+        return X.inner(like_sparse(Z)) if isinstance(X, SparseRows) else X @ dense(Z).T
 
     def squared_distances(self, other: "Points") -> Array:
         """By the expanded square, whose rounding can take it below 0."""

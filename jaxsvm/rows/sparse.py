@@ -25,6 +25,8 @@ T = TypeVar("T")
 SEGMENT_LENGTH = 16
 # Segments handled at once: enough for a tile of short documents, few enough to stay in cache.
 CHUNK = 1024
+# The most columns that a chunk can use. A dense table of them has a slot for each.
+MOST_SLOTS = CHUNK * SEGMENT_LENGTH
 # With at most this many columns in use, one side of a product is made dense.
 FEW_COLUMNS = 1024
 
@@ -162,27 +164,52 @@ class SparseRows(eqx.Module):
 
     def sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
         """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where X[i, k] is."""
-        n_columns, capacity = len(self.segments.vocabulary), CHUNK * SEGMENT_LENGTH
-        if n_columns <= FEW_COLUMNS:
+        if len(self.segments.vocabulary) <= FEW_COLUMNS:
             return self._narrow_sums(other, term)
-        slots = jnp.arange(capacity, dtype=jnp.int32).reshape(CHUNK, SEGMENT_LENGTH)
+
+        def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
+            # A term need not be 0 where Z is, so each value of X must meet all of Z at once.
+            slot_of = self._slots_for(columns)
+            table = other._fold(functools.partial(_write, slot_of), other._blank_table())
+            sums = _sum_terms(term, values, slot_of[columns], table)
+            return add_at(total, owners, sums, is_sorted=True)
+
+        return self._fold(add_chunk, jnp.zeros((self.shape[0], other.shape[0]), self.dtype))
+
+    def inner(self, other: "SparseRows") -> Array:
+        """X Zᵀ. Products add up over Z's chunks, so those get the tables: they are fewer."""
+        if len(self.segments.vocabulary) <= MOST_SLOTS:
+            return self.sums(other, operator.mul)
 
         def add_chunk_of_other(total: Array, owners: Array, values: Array, columns: Array) -> Array:
-            # A dense table of just this chunk's columns. Its last row, of zeros, is for the rest.
-            slot_of = jnp.full(n_columns + 1, capacity, jnp.int32).at[columns].set(slots)
-            slot_of = slot_of.at[n_columns].set(capacity)
-            table = jnp.zeros((capacity + 1, other.shape[0]), self.dtype)
-            known = jnp.where(columns < n_columns, values, 0)
-            table = jnp.asarray(table).at[slot_of[columns], owners[:, None]].add(known)
+            slot_of = self._slots_for(columns)
+            table = _write(slot_of, other._blank_table(), owners, values, columns)
 
             def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
-                sums = _sum_terms(term, values, slot_of[columns], table)
+                sums = _sum_terms(operator.mul, values, slot_of[columns], table)
                 return add_at(total, owners, sums, is_sorted=True)
 
             return self._fold(add_chunk, total)
 
         zeros = jnp.zeros((self.shape[0], other.shape[0]), self.dtype)
         return other._fold(add_chunk_of_other, zeros)
+
+    def _blank_table(self) -> Array:
+        """Slots × rows. Its last slot stays 0, for every column that has no other.
+
+        Clearing it is much of the work, so it has no more slots than there are columns.
+        """
+        n_slots = min(len(self.segments.vocabulary), MOST_SLOTS)
+        return jnp.zeros((n_slots + 1, self.shape[0]), self.dtype)
+
+    def _slots_for(self, columns: Array) -> Array:
+        """Each column's slot in a table that has room for a chunk's `columns`."""
+        n_columns = len(self.segments.vocabulary)
+        if n_columns <= MOST_SLOTS:
+            return jnp.arange(n_columns + 1, dtype=jnp.int32)
+        slots = jnp.arange(MOST_SLOTS, dtype=jnp.int32).reshape(columns.shape)
+        slot_of = jnp.full(n_columns + 1, MOST_SLOTS, jnp.int32).at[columns].set(slots)
+        return slot_of.at[n_columns].set(MOST_SLOTS)
 
     def _narrow_sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
         n_columns, owners = len(self.segments.vocabulary), jnp.arange(other.shape[0])[:, None]
@@ -223,6 +250,16 @@ class SparseRows(eqx.Module):
             return add(total, owners, values, self.segments.columns[index])
 
         return lax.fori_loop(jnp.int32(0), -(-ends[-1] // CHUNK), add_next, initial)
+
+
+def _write(slot_of: Array, table: Array, owners: Array, values: Array, columns: Array) -> Array:
+    """The table with those values of a chunk that have a slot."""
+    slots = slot_of[columns]
+    return (
+        jnp.asarray(table)
+        .at[slots, owners[:, None]]
+        .add(jnp.where(slots < len(table) - 1, values, 0))
+    )
 
 
 def _sum_terms(

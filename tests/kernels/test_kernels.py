@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import euclidean_distances, manhattan_distances
 
 from jaxsvm import kernels
 from jaxsvm.kernels.exp2 import exp2
@@ -57,13 +58,31 @@ def test_rbf_is_right_to_its_last_digits(dtype):
     assert_array_equal(jax.jit(exp2)(edges), [1, 1, 0, 0, np.nan])
 
 
-@pytest.mark.parametrize("width", [600, 4000])
+# One width for each kind of table in `SparseRows.sums`.
+@pytest.mark.parametrize("width", [600, 4000, 60_000])
 @pytest.mark.parametrize("name", ["polynomial", "exponential", "laplacian"])
 def test_wide_sparse_rows_equal_their_dense_form(name, width):
     X = sparse.random_array((40, width), density=0.01, random_state=0, format="lil")
     X[0, ::3], X[1] = 0.1, 0  # a long row and an empty one
     kernel, formula = ALL[name]
     assert_allclose(kernel(X, X[:25]), formula(X.toarray(), X[:25].toarray()), atol=1e-12)
+
+
+@pytest.mark.parametrize(("width", "density"), [(900, 0.1), (3000, 0.06), (40_000, 0.005)])
+def test_sparse_rows_of_several_chunks_on_both_sides(width, density):
+    X, Z = (
+        sparse.random_array((n, width), density=density, random_state=n, format="csr")
+        for n in (260, 200)
+    )
+    X = sparse.vstack([X, Z[:3]], "csr")
+    distances = np.sqrt(np.maximum(euclidean_distances(X, Z, squared=True), 0))
+    distances[[-3, -2, -1], [0, 1, 2]] = 0
+    assert_allclose(kernels.Linear()(X, Z), (X @ Z.T).toarray(), atol=1e-12)
+    assert_allclose(kernels.Exponential(2.0)(X, Z), np.exp(-distances / 8))
+    assert_allclose(kernels.Laplacian(0.01)(X, Z), np.exp(-0.01 * manhattan_distances(X, Z)))
+    # A far value on both sides turns RBF to direct differences.
+    far = [sparse.hstack([rows, 1e9 * np.ones((rows.shape[0], 1))], "csr") for rows in (X, Z)]
+    assert_allclose(kernels.RBF(8.0)(*far), np.exp(-(distances**2) / 128))
 
 
 def test_an_offset_costs_float32_no_accuracy():
