@@ -70,10 +70,7 @@ def test_wide_sparse_rows_equal_their_dense_form(name, width):
 
 @pytest.mark.parametrize(("width", "density"), [(900, 0.1), (3000, 0.06), (40_000, 0.005)])
 def test_sparse_rows_of_several_chunks_on_both_sides(width, density):
-    X, Z = (
-        sparse.random_array((n, width), density=density, random_state=n, format="csr")
-        for n in (260, 200)
-    )
+    X, Z = (sparse.random(n, width, density, "csr", random_state=n) for n in (260, 200))
     X = sparse.vstack([X, Z[:3]], "csr")
     distances = np.sqrt(np.maximum(euclidean_distances(X, Z, squared=True), 0))
     distances[[-3, -2, -1], [0, 1, 2]] = 0
