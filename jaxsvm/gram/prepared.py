@@ -61,10 +61,10 @@ def in_precision_of(X: Matrix, kernel: Kernel) -> Kernel:
 
 def mapped_rows(kernel: Mapped, X: Matrix) -> np.ndarray:
     """What its inner kernel sees of X."""
-    function = partial(_features, kernel)
-    return (
-        np.asarray(function(X)) if X.shape[0] == sizes.FEWEST_PREDICTED else _in_pieces(function, X)
-    )
+    # A prediction pads a few rows to this size, which a piece would make many times larger.
+    if X.shape[0] == sizes.FEWEST_PREDICTED:
+        return np.asarray(_features(kernel, X))
+    return _in_pieces(partial(_features, kernel), X)
 
 
 @compiled()

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxsvm.runtime.arrays import Array, is_traced, pick
+from jaxsvm.runtime.arrays import Array, is_traced, pick, put
 from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.sizes import bucket
 
@@ -59,17 +59,18 @@ class SparseRows(eqx.Module):
         # A model that was fitted under `jit` has a traced one.
         xp = jnp if is_traced(vocabulary) else np
         vocabulary = xp.asarray(vocabulary)
+        position = xp.searchsorted(vocabulary, X.indices)
+        known = vocabulary[position.clip(max=len(vocabulary) - 1)] == X.indices
 
         lengths = np.diff(X.indptr)
         count = -(-lengths // SEGMENT_LENGTH)
         first = np.cumsum(count) - count
         places = np.arange(X.nnz) + np.repeat(first * SEGMENT_LENGTH - X.indptr[:-1], lengths)
         shape = (bucket(int(count.sum())), SEGMENT_LENGTH)
-        values, columns = np.zeros(shape, X.dtype), np.full(shape, -1, np.int32)
-        values.ravel()[places], columns.ravel()[places] = X.data, X.indices
-        position = xp.searchsorted(vocabulary, columns)
-        known = vocabulary[position.clip(max=len(vocabulary) - 1)] == columns
-        columns = xp.where(known, position, len(vocabulary)).astype(np.int32)
+        values, others = np.zeros(shape, X.dtype), np.int32(len(vocabulary))
+        values.ravel()[places] = X.data
+        position = xp.where(known, position, others)
+        columns = put(xp.full(values.size, others), places, position).reshape(shape)
         parts: Any = (first.astype(np.int32), count.astype(np.int32), values, columns, vocabulary)
         first, count, *segments = parts
         return SparseRows(first, count, Segments(*segments), X.shape[1])
@@ -171,8 +172,7 @@ class SparseRows(eqx.Module):
             # A term need not be 0 where Z is, so each value of X must meet all of Z at once.
             slot_of = self._slots_for(columns)
             table = other._fold(functools.partial(_write, slot_of), other._blank_table())
-            sums = _sum_terms(term, values, slot_of[columns], table)
-            return add_at(total, owners, sums, is_sorted=True)
+            return _add_terms(term, slot_of, table, total, owners, values, columns)
 
         return self._fold(add_chunk, jnp.zeros((self.shape[0], other.shape[0]), self.dtype))
 
@@ -184,12 +184,7 @@ class SparseRows(eqx.Module):
         def add_chunk_of_other(total: Array, owners: Array, values: Array, columns: Array) -> Array:
             slot_of = self._slots_for(columns)
             table = _write(slot_of, other._blank_table(), owners, values, columns)
-
-            def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:
-                sums = _sum_terms(operator.mul, values, slot_of[columns], table)
-                return add_at(total, owners, sums, is_sorted=True)
-
-            return self._fold(add_chunk, total)
+            return self._fold(functools.partial(_add_terms, operator.mul, slot_of, table), total)
 
         zeros = jnp.zeros((self.shape[0], other.shape[0]), self.dtype)
         return other._fold(add_chunk_of_other, zeros)
@@ -260,6 +255,19 @@ def _write(slot_of: Array, table: Array, owners: Array, values: Array, columns: 
         .at[slots, owners[:, None]]
         .add(jnp.where(slots < len(table) - 1, values, 0))
     )
+
+
+def _add_terms(
+    term: Callable[[Array, Array], Array],
+    slot_of: Array,
+    table: Array,
+    total: Array,
+    owners: Array,
+    values: Array,
+    columns: Array,
+) -> Array:
+    """The total with a chunk's terms against the table."""
+    return add_at(total, owners, _sum_terms(term, values, slot_of[columns], table), is_sorted=True)
 
 
 def _sum_terms(
