@@ -11,10 +11,14 @@ from jax import Array, lax
 NO_KEY = np.iinfo(np.int32).min
 
 
-def keys(scores: Array, eligible: Array, index: Array, mask: int) -> Array:
+def sortable(scores: Array) -> Array:
+    """Integers that sort as the scores do in float32."""
     bits = lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
-    ordered = jnp.where(bits < 0, bits ^ ~NO_KEY, bits)
-    return jnp.where(eligible, ordered & ~mask | index, NO_KEY)
+    return bits ^ (bits >> 31 & ~NO_KEY)
+
+
+def keys(scores: Array, eligible: Array, index: Array, mask: int) -> Array:
+    return jnp.where(eligible, sortable(scores) & ~mask | index, NO_KEY)
 
 
 def index_mask(count: int) -> int:

@@ -16,10 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.native.argmax import best
+from jaxsvm.native.argmax import NO_KEY, index_mask, sortable
 
 # Each thread holds the same number of variables.
 THREADS = 128
+# In violations, a residual that no variable in the running has.
+FAR = 1e12
+# The `sortable` form of −FAR / 2.
+OUT_OF_THE_RUNNING = int(~np.float32(FAR / 2).view(np.int32))
 # Set to 0, this turns the kernel off.
 SWITCH = "JAXSVM_GPU_KERNEL"
 
@@ -39,9 +43,7 @@ class BlockVectors(NamedTuple):
 
 
 class _Registers(NamedTuple):
-    excess: Array
-    may_rise: Array
-    may_fall: Array
+    excess: Array  # without the ridge's part of the steps taken
     steps: Array
     turn: Array  # the groups take turns
     idle: Array  # turns since the last step
@@ -69,13 +71,13 @@ def smo(
 
     # Registers cannot be concatenated, so a row must have an entry for each variable.
     K, problem = jax.tree.map(padded, (jnp.tile(K, (1, size // len(K))), problem))
-    results, shared = (problem.beta, max_steps[None]), (problem.beta, problem.excess)
+    results, shared = (problem.beta, max_steps[None]), [problem.excess] * 3
     semantics = mosaic_gpu.LoweringSemantics.Warpgroup  # the other fails on mixed precision
     kernel = mosaic_gpu.kernel(
         functools.partial(_take_steps, n_groups),
         out_type=[jax.ShapeDtypeStruct(array.shape, array.dtype) for array in results],
         scratch_types=[mosaic_gpu.SMEM(array.shape, array.dtype) for array in shared],
-        compiler_params=mosaic_gpu.CompilerParams(lowering_semantics=semantics),
+        compiler_params=mosaic_gpu.CompilerParams(approx_math=True, lowering_semantics=semantics),
         interpret=interpret,
         kernel_name="smo_steps",
     )
@@ -86,65 +88,77 @@ def smo(
 
 
 def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any) -> None:
-    """A register cannot be indexed, so `beta` and `excess_at` are in shared memory."""
-    *vectors, final_beta, final_steps, beta, excess_at = references
+    """A step's time is the instructions for each variable, so those are kept few.
+
+    A register cannot be indexed, so `excess_at` is a copy in shared memory. A variable's residual
+    is its excess plus an offset, which holds the ridge's part. Where it cannot rise or cannot fall,
+    that offset instead puts it out of the running. A step changes the offsets of just its pair.
+    """
+    *vectors, beta, final_steps, excess_at, to_rise, to_fall = references
     problem, (n_rows, size), dtype = BlockVectors(*vectors), K.shape, K.dtype
     lower, upper, diagonal = problem.lower, problem.upper, problem.diagonal[...]
     position, in_first_group = lax.iota(jnp.int32, size), problem.in_first_group[...]
     target, per_violation, scale, max_steps = units[0], units[1], units[2], budget[0]
     # Stands in for zero or negative curvature, where the step runs to a bound.
     least_curvature, per_scale = float(jnp.finfo(dtype).eps) * scale, 1 / scale
+    far, mask = FAR / per_violation, index_mask(size)
 
     def row(i: Array) -> Array:
         return i if size == n_rows else lax.rem(i, jnp.int32(n_rows))
 
     def step(point: _Registers) -> _Registers:
-        excess, may_rise, may_fall, steps, turn, idle = point
-        rising, falling = may_rise, may_fall
-        if n_groups > 1:
-            in_group = in_first_group == turn & 1
-            rising, falling = rising & in_group, falling & in_group
-        i, has_i = best(excess * per_violation, rising)
-        row_i, floor, own = K[row(i)], excess_at[i], problem.diagonal[i]
-        slope = floor - excess
-        curvature = jnp.maximum(own + diagonal - 2 * row_i, least_curvature) * per_scale
-        gain = (slope * per_violation).astype(jnp.float32) ** 2 / curvature.astype(jnp.float32)
-        # Only a pair that violates by more than the target, so that this also tells when to stop.
-        j, has_j = best(gain, falling & (slope > target))
-        row_j, moves = K[row(j)], has_i & has_j
+        excess, steps, turn, idle = point
+        in_group = in_first_group == turn & 1
 
+        def best_of_group(keys: Array) -> Array:
+            """The largest key, with its position in its last bits, as in `argmax.py`."""
+            keys = keys if n_groups == 1 else jnp.where(in_group, keys, NO_KEY)
+            return (keys & ~mask | position).max()
+
+        highest = best_of_group(sortable((excess + to_rise[...]) * per_violation))
+        i, has_i = highest & mask, highest > OUT_OF_THE_RUNNING
+        row_i, own, floor = K[row(i)], problem.diagonal[i], excess_at[i] + to_rise[i]
+        slope = floor - (excess + to_fall[...])
+        curvature = jnp.maximum(own + diagonal - 2 * row_i, least_curvature) * per_scale
+        # The root of the gain, slope² / curvature, which needs no division.
+        gain = (slope * per_violation).astype(jnp.float32) * lax.rsqrt(curvature.astype(jnp.float32))
+        # Only a pair that violates by more than the target, so that this also tells when to stop.
+        bits = lax.bitcast_convert_type(gain, jnp.int32)  # which sort as positive floats do
+        most_gain = best_of_group(jnp.where(slope > target, bits, NO_KEY))
+        j, moves = most_gain & mask, has_i & (most_gain >= 0)
+        row_j = K[row(j)]
+
+        pair = [(k, beta[k], lower[k], upper[k], problem.ridge[k], problem.beta[k]) for k in (i, j)]
+        (_, beta_i, _, top, *_), (_, beta_j, bottom, *_) = pair
         curvature = jnp.maximum(own + problem.diagonal[j] - 2 * K[row(i), j], least_curvature)
-        length = ((floor - excess_at[j]) / curvature).astype(beta.dtype)
-        beta_i, beta_j, top, bottom = beta[i], beta[j], upper[i], lower[j]
+        length = ((floor - (excess_at[j] + to_fall[j])) / curvature).astype(beta.dtype)
         length = jnp.minimum(length, jnp.minimum(top - beta_i, beta_j - bottom))
         # A variable that reaches its bound takes the bound's own value, free of rounding.
         raised = jnp.where(length == top - beta_i, top, beta_i + length)
         lowered = jnp.where(length == beta_j - bottom, bottom, beta_j - length)
-        raised, lowered = jnp.where(moves, raised, beta_i), jnp.where(moves, lowered, beta_j)
 
-        is_i, is_j, zero = position == i, position == j, jnp.zeros_like(floor)
-        ridge = jnp.where(is_i, problem.ridge[i], jnp.where(is_j, -problem.ridge[j], zero))
-        # Only differences matter, and `best` is most precise near zero.
+        # Only differences matter, and the keys are most precise near zero.
+        zero = jnp.zeros_like(floor)
         shift = jnp.where(has_i, floor, zero)
         excess -= shift if n_groups == 1 else jnp.where(in_group, shift, zero)
-        excess -= jnp.where(moves, length.astype(dtype), zero) * (row_i - row_j + ridge)
+        excess -= jnp.where(moves, length.astype(dtype), zero) * (row_i - row_j)
         # This store waits for all the threads, so none is still reading the β that changes next.
         excess_at[...] = excess
-        beta[i], beta[j] = raised, lowered
-        return _Registers(
-            excess,
-            jnp.where(is_i, raised < top, jnp.where(is_j, lowered < upper[j], may_rise)),
-            jnp.where(is_j, lowered > bottom, jnp.where(is_i, raised > lower[i], may_fall)),
-            steps + moves.astype(jnp.int32),
-            turn + 1,
-            jnp.where(moves, jnp.int32(0), idle + 1),
-        )
+        for (k, old, least, most, ridge, start), new in zip(pair, (raised, lowered), strict=True):
+            beta[k] = value = jnp.where(moves, new, old)
+            offset = ridge * (start - value).astype(dtype)
+            to_rise[k] = jnp.where(value < most, offset, -far)
+            to_fall[k] = jnp.where(value > least, offset, far)
+        idle = jnp.where(moves, jnp.int32(0), idle + 1)
+        return _Registers(excess, steps + moves.astype(jnp.int32), turn + 1, idle)
 
     start, excess, zero = problem.beta[...], problem.excess[...], jnp.int32(0)
     beta[...], excess_at[...] = start, excess
-    first = _Registers(excess, start < upper[...], start > lower[...], zero, zero, zero)
+    to_rise[...] = jnp.where(start < upper[...], jnp.zeros_like(far), -far)
+    to_fall[...] = jnp.where(start > lower[...], jnp.zeros_like(far), far)
+    first = _Registers(excess, zero, zero, zero)
     last = lax.while_loop(lambda at: (at.idle < n_groups) & (at.steps < max_steps), step, first)
-    final_beta[...], final_steps[0] = beta[...], last.steps
+    final_steps[0] = last.steps
 
 
 def is_available(device: Any) -> bool:
