@@ -4,7 +4,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TESTS ?= tests
 CORE_TESTS = $(addprefix tests/, native/test_native.py runtime rows kernels gram solvers test_implicit.py primal batch test_agreement.py)
-GPU_TESTS = tests/native/test_gpu.py tests/devices/test_gpu_settings.py
+GPU_TESTS = tests/native/test_gpu.py $(addprefix tests/devices/test_, card.py gpu_settings.py placement.py traffic.py)
+ON_GPU = JAX_PLATFORMS=cuda,cpu $(or $(GPU_PYTHON),.venv-gpu/bin/python)
+FROM_WHEELS = $(if $(wildcard wheels/*.whl),--no-index --find-links wheels)
 
 # So that `tee` does not hide a failure.
 SHELL = bash
@@ -19,7 +21,7 @@ XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/in
 WARNINGS = -Wall -Wextra -Wshadow=local -Werror
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test test-oldest lint sanitize gpu gpu-check
+.PHONY: demo test test-oldest lint sanitize gpu gpu-rehearsal gpu-wheels gpu-check in-place
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsvm tune data/bcw.csv
@@ -34,14 +36,39 @@ test-oldest:
 	.venv-oldest/bin/python -m pip install --quiet --no-compile --editable . pytest -r .venv-oldest/floors.txt
 	.venv-oldest/bin/python -m pytest $(CORE_TESTS)
 
-# On a machine with an NVIDIA GPU. DATA is a folder of the benchmarks' sets, and may be left out.
-gpu: $(VENV)/installed-dev
-	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
-	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(GPU_TESTS)
-	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m experiments.benchmarks gpu $(if $(DATA),--data $(DATA)) \
-		| tee gpu-results.md
+# On a machine with an NVIDIA GPU: the tests, and then the benchmark. Both write as they go.
+# DATA is a folder of the benchmarks' sets, and may be left out. GPU_PYTHON names an interpreter that
+# has the packages already, and then nothing is installed.
+gpu: $(if $(GPU_PYTHON),in-place,.venv-gpu/installed)
+	$(ON_GPU) -c 'import jax; jax.devices("cuda")'
+	$(call tests_and_benchmark,$(ON_GPU),auto,,170)
 
-# Needs no GPU. PROGRAMS may name some of estimator, fit, gradient, tuning, sweep, primal, prediction.
+# The same on a CPU at small sizes, so that no time on a card goes to faults of its own.
+gpu-rehearsal: $(VENV)/installed-dev
+	$(call tests_and_benchmark,JAXSVM_REHEARSAL=1 $(BIN)/python,2,--max-rows 300,900)
+
+# The benchmark runs even if a test fails. Plugins that the machine may have are left out.
+define tests_and_benchmark
+PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 timeout $(4) env $(1) -m pytest -p xdist.plugin --verbose \
+	--numprocesses $(2) --maxprocesses 14 $(GPU_TESTS) 2>&1 | tee gpu-tests.log; tests=$$?; \
+$(1) -m experiments.benchmarks gpu $(if $(DATA),--data $(DATA)) $(3) | tee gpu-results.md && exit $$tests
+endef
+
+# With a network: the wheels from which `make gpu` then installs with none.
+gpu-wheels: | $(BIN)/python
+	$(BIN)/python -m pip wheel --quiet --wheel-dir wheels '.[cuda]' pytest pytest-xdist
+	$(BIN)/python -m pip download --quiet --dest wheels setuptools $$(grep -om1 'jaxlib==[0-9.]*' pyproject.toml)
+
+.venv-gpu/installed: $(BUILD)
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --no-compile $(FROM_WHEELS) \
+		--editable '.[cuda]' pytest pytest-xdist
+	touch $@
+
+in-place:
+	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
+
+# Needs no GPU. PROGRAMS may name some of estimator, search, fit, gradient, tuning, sweep, primal, prediction.
 # It has its own environment, since CUDA's plugin complains at every start where it finds no card.
 gpu-check:
 	$(PYTHON) -m venv .venv-gpu-check

@@ -20,10 +20,10 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jaxsvm.gram.matrices import stored
+from jaxsvm.gram.matrices import in_xla, stored
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import engines, sizes
+from jaxsvm.runtime import backends, engines, sizes
 from jaxsvm.runtime.arrays import (
     Array,
     in_library_of,
@@ -136,7 +136,9 @@ def _settle(solve: Solve, qp: QP, start: Array, rule: StoppingRule) -> Solution:
     if qp.engine.smo_kernel and start.dtype == np.float32 and not is_known((qp, start, rule)):
         # Pallas cannot be compiled in float64 inside a float32 program, so it only finds the start.
         qp, start = qp._replace(engine=engines.GPU_LOOP), solve(qp, start, rule).beta
-    return in_float64(solve, *in_one_library((qp, start, rule)))
+    own, start, rule = in_one_library((qp.without_gram(), start, rule))
+    gram = in_one_library(qp.gram) if backends.current().is_cpu else qp.gram
+    return in_float64(solve, own._replace(gram=gram), start, rule)
 
 
 @functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
@@ -221,7 +223,10 @@ def _invert(qp: QP, free: Array, right: Array, capacities: Capacities) -> Array:
 
     def solve(capacity: int | None) -> Array:
         if capacity is None or capacity > blocks.capacities(qp)[-1]:
-            return in_library_of(right, large_bordered.solve(qp, free, right, capacity))
+            return in_library_of(
+                right,
+                large_bordered.solve(qp._replace(gram=in_xla(qp.gram)), free, right, capacity),
+            )
         return dense(capacity)
 
     branches = [functools.partial(solve, size) for size in capacities]

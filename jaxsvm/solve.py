@@ -3,7 +3,7 @@
 from functools import partial
 
 from jaxsvm import implicit
-from jaxsvm.gram.matrices import Gram
+from jaxsvm.gram.matrices import Gram, in_xla
 from jaxsvm.primal import wide
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.qp import QP
@@ -31,6 +31,8 @@ def solve_formulation(
     engine = settings.engine(formulation, gram.diagonal, y, weights, previous, rule)
     if engine.on_host:
         previous = wide.start_for(formulation, gram, y, weights, previous, rule, settings)
+    else:
+        gram = in_xla(gram)
     qp, start = pose(formulation, gram, y, weights, previous, engine)
     solve = partial(driver.solve, settings=settings)
     solution = implicit.differentiable(solve, settings.stores(gram), qp, start, rule, weights)

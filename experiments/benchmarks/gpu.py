@@ -1,62 +1,175 @@
-"""Large fits and the 550-fit sweep on the default device, beside scikit-learn on the same machine.
+"""First and later calls on the default device, beside the same machine's CPU and the peers.
 
-The peer takes minutes on one core, so its runs go side by side on half of the cores. Ours go one at
-a time, each as a script of its own, so that its first run includes imports and compilation.
+Each run is a script of its own, with nothing compiled. It has a time limit, and so has the whole,
+since time on a card is dear. scikit-learn needs a core for each run, so its runs go beside the
+card's, and our runs on the CPU wait until all the cores are idle.
 """
 
+import json
 import math
-import os
-from collections.abc import Iterator
+import pickle
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
 
-from experiments.benchmarks.grid import task
+import numpy as np
+from sklearn.datasets import make_classification
+
 from experiments.benchmarks.measure import print_table
-from experiments.benchmarks.scripts import GRID, PEER, Repeated, repeated_script
+from experiments.benchmarks.scripts import GRID, run_python
 from experiments.benchmarks.sets import Sets, Split, clouds
 
-OURS = "import jax; from jaxsvm import SVC, SweepCV"
-CUML = "from cuml.svm import SVC"
-FIT, PEER_SWEEP = "SVC(cache_size=1000{})", f"GridSearchCV(SVC(), {GRID}, n_jobs=2)"
-SWEEP = "SweepCV(SVC(cache_size=1000{}), GRID)"
-REPEATS = 3
+# In seconds: for the whole table, for a run on the card, and for any other.
+WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 300, 70, 35
+TEST_ROWS = 2000
+
+SCRIPT = """
+import time; start = time.perf_counter()
+import json, pickle, sys, numpy as np
+{imports}
+imported = time.perf_counter() - start
+data = pickle.load(open(sys.argv[1], "rb"))
+
+def timed(call, most):
+    "The first call's seconds, and those of later ones for about a second."
+    times = []
+    while len(times) < min(2, most) or (len(times) < most and sum(times[1:]) < 1):
+        start, result = time.perf_counter(), call()
+        times.append(time.perf_counter() - start)
+    return result, times
+
+fitted, fits = timed(lambda: {estimator}.fit(data["X"], data["y"]), {most})
+predictions = timed(lambda: fitted.predict(data["X"]), {most})[1] if {predicts} else []
+is_right = np.asarray(fitted.predict(data["X_test"])) == data["y_test"]
+print(json.dumps([imported, fits, predictions, 100 * is_right.mean()]))
+"""
+OURS = "import jax; from jaxsvm import SVC, LinearSVC, SweepCV, TunedSVC"
+IMPORTS = {
+    "jaxsvm": f"{OURS}; device = jax.devices()[0]",
+    "jaxsvm on the CPU": f"{OURS}; device = 'cpu'",
+    "scikit-learn": "from sklearn.svm import SVC, LinearSVC",
+    "cuML": "from cuml.svm import SVC, LinearSVC",
+    "TorchKM": "from torchkm.estimators import TorchKMSVC",
+}
+OPTIONAL = {"cuML": "cuml", "TorchKM": "torchkm"}
+PATH = np.geomspace(100, 0.01, 50).tolist()
+
+
+class Case(NamedTuple):
+    name: str
+    data: Callable[[], Split]
+    ours: str
+    peers: dict[str, str]
+    predicts: bool = False  # whether the prediction of its training rows is timed too
+    on_cpu: bool = True
+
+
+class Run(NamedTuple):
+    imports: float
+    fits: list[float]
+    predictions: list[float]
+    accuracy: float
+
+
+def _generated(n_rows: int, width: int, n_classes: int = 2) -> Split:
+    X, y = make_classification(
+        n_rows + TEST_ROWS, width, n_informative=width // 2, n_classes=n_classes, random_state=0
+    )
+    return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+
+
+def _cases(sets: Sets) -> list[Case]:
+    def rows(count: int) -> int:
+        return min(count, sets.max_rows or count)
+
+    def of_clouds(n_rows: int, width: int) -> Callable[[], Split]:
+        return partial(clouds, rows(n_rows), TEST_ROWS, width)
+
+    fit, sweep = "SVC(device=device)", "SweepCV(SVC(device=device, gamma=0.05), {})"
+    peers = {"scikit-learn": "SVC(cache_size=4000)", "cuML": "SVC()"}
+    # TorchKM's kernel is exp(−2 rbf_sigma ‖x − z‖²).
+    path = {"TorchKM": f"TorchKMSVC(Cs={PATH}, nC={len(PATH)}, cv=5, rbf_sigma=0.025)"}
+    linear = dict.fromkeys(peers, "LinearSVC()")
+    magic = partial(sets.split, "magic", rows(10_000), TEST_ROWS)
+    return [
+        Case("fit", partial(_generated, rows(32_000), 64), fit, peers, predicts=True),
+        Case("fit", partial(_generated, rows(8000), 512), fit, peers),
+        Case("fit", of_clouds(200_000, 784), fit, {"cuML": "SVC()"}, on_cpu=False),
+        Case("fit, ten classes", partial(_generated, rows(10_000), 192, 10), fit, peers, True),
+        Case("550 fits", of_clouds(10_000, 20), sweep.format(GRID), {}),
+        Case("250 fits along C", of_clouds(10_000, 20), sweep.format({"C": PATH}), path),
+        Case("`TunedSVC`", of_clouds(10_000, 20), "TunedSVC(device=device)", {}),
+        Case("`LinearSVC`", of_clouds(500_000, 100), "LinearSVC(device=device)", linear),
+        *[Case("550 fits, magic", magic, sweep.format(GRID), {}, on_cpu=False)] * bool(sets.folder),
+    ]
+
+
+def _run(case: Case, library: str, file: Path, end: float) -> Run | str:
+    """The run, or why there is none."""
+    is_ours = library.startswith("jaxsvm")
+    program = SCRIPT.format(
+        imports=IMPORTS[library],
+        estimator=case.ours if is_ours else case.peers[library],
+        most=1 if library == "scikit-learn" else 12,  # it compiles nothing
+        predicts=case.predicts,
+    )
+    limit = min(CARD_LIMIT if library == "jaxsvm" else OTHER_LIMIT, end - time.monotonic())
+    if limit < 1:
+        return "no time was left"
+    try:
+        return Run(*run_python(["-c", program, str(file)], str(file.parent), limit)[0])
+    except subprocess.TimeoutExpired:
+        return f"stopped after {limit:.0f} s"
+    except subprocess.CalledProcessError as error:
+        return "failed: " + json.dumps(error.stderr.decode().strip().splitlines()[-1:])
+
+
+def _lines(case: Case, shape: str, library: str, run: Run | str, card: Run | str) -> Iterator[Any]:
+    if isinstance(run, str):
+        yield case.name, shape, library, run, "", "", "", ""
+        return
+    for number, work in enumerate([case.name, "prediction"][: 1 + case.predicts], 1):
+        first, *later = times = (run.fits, run.predictions)[number - 1]
+        usual = median(later or times)
+        own = (
+            math.nan
+            if isinstance(card, str)
+            else median((card.fits, card.predictions)[number - 1][1:])
+        )
+        seconds = (f"{value:.3g}" for value in (run.imports + run.fits[0], first, usual))
+        yield work, shape, library, *seconds, f"{usual / own:.3g}", run.accuracy
 
 
 def gpu(sets: Sets) -> None:
-    cases: dict[str, Split] = {
-        "fit, cod_rna": sets.split("cod_rna", 50_000),
-        **{f"fit, {n:,} rows": clouds(min(n, sets.max_rows or n), 5000) for n in (50_000, 100_000)},
-        **{f"sweep, {name}": task(sets, name, 0) for name in ("magic", "electricity")},
-    }
+    end, cases = time.monotonic() + WHOLE_LIMIT, _cases(sets)
+    installed = [library for library, module in OPTIONAL.items() if find_spec(module)]
 
-    def ours(name: str, device: str) -> Repeated:
-        estimator = (FIT if name.startswith("fit") else SWEEP).format(f", device={device}")
-        return repeated_script(f"{OURS}; GRID = {GRID}", estimator, cases[name], REPEATS)
+    def rows(folder: Path, pool: ThreadPoolExecutor) -> Iterator[Any]:
+        later: list[tuple[int, str, Callable[[], Run | str]]] = []
+        shapes, on_card = [], []
+        for number, case in enumerate(cases):
+            data, file = case.data(), folder / str(number)
+            file.write_bytes(pickle.dumps(data._asdict()))
+            shapes.append("{:,} × {}".format(*data.X.shape))
+            run = partial(_run, case, file=file, end=end)
+            if "scikit-learn" in case.peers:
+                later.insert(0, (number, "scikit-learn", pool.submit(run, "scikit-learn").result))
+            others = [library for library in installed if library in case.peers]
+            others += ["jaxsvm on the CPU"] * case.on_cpu
+            later += [(number, library, partial(run, library)) for library in others]
+            on_card.append(run("jaxsvm"))
+            yield from _lines(case, shapes[-1], "jaxsvm", on_card[-1], on_card[-1])
+        for number, library, result in later:
+            yield from _lines(cases[number], shapes[number], library, result(), on_card[number])
 
-    def row(name: str, peer: Any) -> list[Any]:
-        own, on_cpu, rival = ours(name, "jax.devices()[0]"), ours(name, "'cpu'"), math.nan
-        if name.startswith("fit") and find_spec("cuml"):
-            rival = repeated_script(CUML, FIT.format(""), cases[name], REPEATS).later
-        peer = peer.result()
-        return [
-            name,
-            "{:,} × {}".format(*cases[name].X.shape),
-            *(peer.first, rival, on_cpu.later, f"{own.later:.3f}", f"{peer.first / own.later:.0f}"),
-            *(f"{run.script:.1f}" for run in (peer, on_cpu, own)),
-            f"{peer.accuracy:.2f} / {own.accuracy:.2f}",
-        ]
-
-    def rows() -> Iterator[list[Any]]:
-        with ThreadPoolExecutor(max((os.cpu_count() or 1) // 2 - 2, 1)) as pool:
-            peers = {
-                name: pool.submit(
-                    repeated_script, PEER, FIT.format("") if "fit" in name else PEER_SWEEP, data, 0
-                )
-                for name, data in cases.items()
-            }
-            yield from (row(name, peer) for name, peer in peers.items())
-
-    times = ("scikit-learn, s", "cuML, s", "jaxsvm on the CPU, s", "jaxsvm, s", "× scikit-learn")
-    scripts = ("Its script, s", "Ours on the CPU, s", "Ours, s")
-    print_table("The default device", ("Work", "Shape", *times, *scripts, "Accuracies"), rows())
+    times = ("Imports and first fit, s", "First call, s", "Later, s", "Later, × the card's")
+    header = ("Work", "Shape", "Library", *times, "Accuracy")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(cases)) as pool:
+        print_table("The default device", header, rows(Path(folder), pool))

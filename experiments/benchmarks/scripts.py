@@ -53,8 +53,8 @@ print(json.dumps({{"test_error": 1 - GridSearchCV(SVC(), {GRID}).fit(X, y).score
 """
 
 
-def run_python(arguments: list[str], cache: str) -> tuple[Any, float]:
-    """What a Python process prints as JSON, and its whole time."""
+def run_python(arguments: list[str], cache: str, limit: float | None = None) -> tuple[Any, float]:
+    """What a Python process prints as JSON, and its whole time. It may take `limit` seconds."""
     settings = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
     settings.pop("PYTHONDONTWRITEBYTECODE", None)
     done, whole = seconds(
@@ -63,6 +63,7 @@ def run_python(arguments: list[str], cache: str) -> tuple[Any, float]:
             check=True,
             capture_output=True,
             cwd=ROOT,
+            timeout=limit,
             env=settings | {"XDG_CACHE_HOME": cache},
         )
     )

@@ -57,14 +57,14 @@ class Split(NamedTuple):
         return 100 * float(np.mean(classifier.predict(self.X_test) != self.y_test))
 
 
-def clouds(n_rows: int, n_test: int) -> Split:
-    """Two overlapping classes in 20 features. Every size is drawn from one distribution."""
+def clouds(n_rows: int, n_test: int, width: int = 20) -> Split:
+    """Two classes that overlap alike at any width. Every size is drawn from one distribution."""
     shape = np.random.default_rng(0)
-    centres, labels = shape.normal(size=(8, 20)) * 0.8, np.arange(8) % 2
+    centres, labels = shape.normal(size=(8, width)) * 0.8 * (20 / width) ** 0.5, np.arange(8) % 2
 
     def draw(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         generator = np.random.default_rng(seed)
-        X, cloud = generator.normal(size=(count, 20)), generator.integers(8, size=count)
+        X, cloud = generator.normal(size=(count, width)), generator.integers(8, size=count)
         for k, centre in enumerate(centres):
             X[cloud == k] += centre
         return X, labels[cloud]

@@ -34,14 +34,16 @@ class InXla:
 
     def __init__(self, job: Job, settings: Settings) -> None:
         self.job, self.settings, self.groups = job, settings, [job.numbers.ravel()]
+        self.mesh = settings.mesh if shards_problems(job, settings) else None
+        # The Gram matrices whose problems are solved together, or 0 if they go in turn.
+        shares_rows = settings.mesh is not None and self.mesh is None
+        self.together = 0 if shares_rows else settings.batch_size(job.tasks.size, job.X.dtype)
+        self.solves_at_once = job.n_solves
 
     def take(self, group: np.ndarray) -> list[Part]:
-        job, settings, n_splits = self.job, self.settings, self.job.shape[2]
-        xp, mesh = namespace(job), settings.mesh if shards_problems(job, settings) else None
-        together = (
-            settings.batch_size(job.tasks.size, job.X.dtype) if mesh or not settings.mesh else 0
-        )
-        room = max(settings.backend.xla.batch_rows // (job.tasks.size * job.n_solves), 1)
+        job, settings, mesh, together = self.job, self.settings, self.mesh, self.together
+        xp, n_splits = namespace(job), job.shape[2]
+        room = max(settings.backend.xla.batch_rows // (job.tasks.size * self.solves_at_once), 1)
         n_bundles = math.ceil(n_splits / room) if together else n_splits if mesh else 1
         # The last bundle of a task may repeat a few of its splits.
         width = math.ceil(n_splits / n_bundles)
@@ -52,13 +54,8 @@ class InXla:
         )
 
         kernels = jax.tree.map(lambda *leaves: xp.asarray(leaves, job.X.dtype), *job.kernels)
-        everything = meshes.replicate((kernels, dataclasses.replace(job, kernels=[])), mesh)
-        within = dataclasses.replace(settings.for_xla(), mesh=None if mesh else settings.mesh)
-
-        def of_bundles(some: Array) -> object:
-            results = in_library_of(some, _solve(some, everything, within, mesh, bool(together)))
-            settings.progress.advance(len(some) * width * job.n_solves)
-            return results
+        rest = dataclasses.replace(job, kernels=[], X=settings.on_device(job.X), if_late=None)
+        of_bundles = partial(self.solve, everything=meshes.replicate((kernels, rest), mesh))
 
         def by_problem(leaf: Array) -> Array:
             own = leaf.reshape(len(numbers), -1, *leaf.shape[2:])[:, :n_splits]
@@ -66,6 +63,16 @@ class InXla:
 
         results = map_in_batches(of_bundles, xp.asarray(bundles), most, mesh.size if mesh else 1)
         return [(group, jax.tree.map(by_problem, results))]
+
+    def solve(self, bundles: Array, everything: tuple[Kernel, Job]) -> object:
+        """The results of bundles × problems. `everything` is the stacked kernels, and the job."""
+        settings, mesh = self.settings, self.mesh
+        within = dataclasses.replace(settings.for_xla(), mesh=None if mesh else settings.mesh)
+        results = in_library_of(
+            bundles, _solve(bundles, everything, within, mesh, self.together > 0)
+        )
+        settings.progress.advance(math.prod(bundles.shape[:2]) * self.job.n_solves)
+        return results
 
 
 @compiled("settings", "mesh", "together")
@@ -83,9 +90,8 @@ def _solve(
 
     def of_bundle(kernels: Kernel, job: Job, bundle: Array) -> object:
         k, task, _ = bundle[0]
-        gram = job.tasks.gram(
-            jax.tree.map(lambda leaf: leaf[k], kernels), job.X, task, settings.mesh
-        )
+        kernel = jax.tree.map(lambda leaf: leaf[k], kernels)
+        gram = settings.gram_of(kernel, job.X, job.tasks.rows_of(task))
         gram = for_reuse(gram, settings) if job.reuses_gram or together else gram
         return each(lambda split: job.do(gram, task, split, settings), bundle[:, 2])
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsvm.batch.path import Problem
 from jaxsvm.batch.tasks import Tasks
-from jaxsvm.gram.matrices import Gram, gram_of, stored
+from jaxsvm.gram.matrices import Gram, stored
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.arrays import Array, namespace
@@ -31,7 +31,7 @@ class Job(Record):
     X: Matrix
     tasks: Tasks
     items: object  # tasks × splits
-    shared: object
+    shared: Any
     if_late: object = None  # the results, for problems that time runs out before
 
     @property
@@ -50,10 +50,13 @@ class Job(Record):
     def reuses_gram(self) -> bool:
         return self.shape[2] * self.n_solves > 1
 
-    def do(self, gram: Gram, task: Array, split: Array, settings: Settings) -> object:
+    def problem(self, gram: Any, task: Array, split: Array) -> tuple[Problem, object]:
+        """With its own item."""
         held, item = jax.tree.map(lambda leaf: leaf[task, split].T, (self.tasks.held, self.items))
-        problem = Problem(gram, *self.tasks.problem(task, split), held)
-        return self.work(problem, item, self.shared, settings)
+        return Problem(gram, *self.tasks.problem(task, split), held), item
+
+    def do(self, gram: Gram, task: Array, split: Array, settings: Settings) -> object:
+        return self.work(*self.problem(gram, task, split), self.shared, settings)
 
     def skipped(self, numbers: np.ndarray, settings: Settings) -> Part | None:
         """These problems' results, if it is too late to begin them."""
@@ -83,7 +86,7 @@ class WholeGram:
         if on_host and last and all(map(np.array_equal, *map(jax.tree.leaves, (last[0], kernel)))):
             return last[1]
         self._last = last = None
-        gram = gram_of(kernel, X, self.settings.mesh)
+        gram = self.settings.gram_of(kernel, X)
         gram = for_reuse(gram, self.settings) if is_reused else gram
         self._last = (kernel, gram) if on_host else None
         return gram

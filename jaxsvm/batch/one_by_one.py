@@ -26,7 +26,7 @@ class OneByOne:
         if job.tasks.pairs is None:
             gram = self.whole_gram(job.kernels[k], job.X, job.reuses_gram)
         else:
-            gram = job.tasks.gram(job.kernels[k], job.X, task, settings.mesh)
+            gram = settings.gram_of(job.kernels[k], job.X, job.tasks.rows_of(task))
             gram = for_reuse(gram, settings) if job.reuses_gram else gram
 
         def of_split(split: int) -> Part:

@@ -1,6 +1,7 @@
 """The fits of all the pairs of classes, in the layout of a `MulticlassModel`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from jaxsvm.batch.runner import Runner
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.runtime.arrays import Array, in_numpy, is_known, namespace, pick, sums_at
+from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import StoppingRule
 
@@ -27,7 +29,8 @@ def fit_pairs(
     coef: Array = np.zeros((), runner.X.dtype)
     if is_known((runner.X, tasks, kernels, path, rule, previous)):
         previous = in_numpy(previous)
-        if runner.settings.backend.host.is_native:  # elsewhere each size would be compiled
+        backend = runner.settings.backend
+        if backend.is_cpu and backend.host.is_native:  # elsewhere each size would be compiled
             parts = tasks.by_size()
     for numbers, part in parts:
         places = part.places()
@@ -35,7 +38,7 @@ def fit_pairs(
         own = Runner(runner.X, part, runner.settings)
         expansion, _, reports = own.fit(kernels, path, rule, starts)
         assert expansion is not None
-        coef = _in_model_layout(places, expansion.coef, shape) + coef
+        coef = _in_model_layout(places, expansion.coef, shape=shape) + coef
         per_pair.append((expansion.bias, expansion.coef_unit, reports))
     order = np.argsort(np.concatenate([part[0] for part in parts])) if len(parts) > 1 else None
 
@@ -52,6 +55,7 @@ def _starts(model: Expansion, places: Array, pairs: Array) -> Expansion:
     return Expansion(coef[:, None], model.bias[pairs, None], model.coef_unit[pairs, None])
 
 
+@partial(compiled_unless_numpy, static="shape")
 def _in_model_layout(places: Array, coef: Array, shape: tuple[int, int]) -> Array:
     """From kernels × pairs × splits × path × size to kernels × splits × path × `shape`."""
     xp = namespace(coef)

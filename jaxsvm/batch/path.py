@@ -1,5 +1,6 @@
 """One problem's fits along a path of formulations, such as a rising C."""
 
+import dataclasses
 from functools import partial
 from typing import NamedTuple
 
@@ -26,6 +27,11 @@ class Problem(NamedTuple):
     weights: Array
     held: Array | None  # the positions to be scored
 
+    def cold_start(self) -> Expansion:
+        """For a loop whose every turn must have a fit to start from."""
+        xp = namespace(self.y)
+        return Expansion(xp.zeros_like(self.y), xp.zeros_like(self.y[0]), xp.ones_like(self.y[0]))
+
 
 class Fits(NamedTuple):
     """Arrays begin with the path's axis. `Runner` puts kernels × tasks × splits before that."""
@@ -35,42 +41,64 @@ class Fits(NamedTuple):
     report: Report
 
 
-def follow_path(
-    problem: Problem,
-    start: Expansion | None,
-    shared: tuple[Formulation, StoppingRule],
-    settings: Settings,
-    *,
-    of_classes: bool,
-    keeps_models: bool,
-) -> Fits:
-    """One problem's fits, each from the one before it, unless a GPU makes them together."""
-    (gram, y, weights, held), (path, rule) = problem, shared
-    xp, in_xla = namespace(y, weights), namespace(problem, start, shared) is not np
-    sign = xp.ones_like(y[0])
-    if of_classes:
-        # Solving with the earliest row's class as +1 makes the classes' names irrelevant.
-        sign = xp.take_along_axis(y, xp.argmax(weights > 0, axis=0)[None], axis=0)[0]
+@dataclasses.dataclass(frozen=True)
+class FollowPath:
+    """A job's work: each problem's fits, each from the one before it."""
 
-    def signed(expansion: Expansion) -> Expansion:
-        return expansion._replace(coef=sign * expansion.coef, bias=sign * expansion.bias)
+    of_classes: bool
+    keeps_models: bool
 
-    def step(previous: Expansion | None, formulation: Formulation) -> tuple[Expansion, Fits]:
-        formulation = formulation.for_targets_times(sign)
-        expansion, report, scores = solve_formulation(
-            formulation, gram, sign * y, weights, previous, rule, settings
-        )
-        if held is not None:
-            scores = sign * _held_scores(gram, expansion, scores, held, in_xla)
-        kept = signed(expansion) if keeps_models else None
-        return expansion, Fits(kept, None if held is None else scores, report)
+    def __call__(
+        self,
+        problem: Problem,
+        start: Expansion | None,
+        shared: tuple[Formulation, StoppingRule],
+        settings: Settings,
+    ) -> Fits:
+        """Under `jit`, a GPU makes a small problem's fits together instead."""
+        (gram, y, weights, _), (path, rule) = problem, shared
+        sign, in_xla = self.sign_of(problem), namespace(problem, start, shared) is not np
 
-    start, length = start and signed(start), len(jax.tree.leaves(path)[0])
-    if in_xla and length > 1:
-        if settings.batch_size(len(y), y.dtype):
-            return jax.vmap(partial(step, start))(path)[1]
-        start = start or Expansion(y * 0, sign * 0, sign**2)
-    return scan_over(step, start, path)
+        def step(previous: Expansion | None, formulation: Formulation) -> tuple[Expansion, Fits]:
+            formulation = formulation.for_targets_times(sign)
+            found = solve_formulation(
+                formulation, gram, sign * y, weights, previous, rule, settings
+            )
+            return found[0], self.fits_of(problem, sign, *found, in_xla)
+
+        start, length = start and _signed(start, sign), len(jax.tree.leaves(path)[0])
+        if in_xla and length > 1:
+            if settings.batch_size(len(y), y.dtype):
+                return jax.vmap(partial(step, start))(path)[1]
+            start = start or problem.cold_start()
+        return scan_over(step, start, path)
+
+    def sign_of(self, problem: Problem) -> Array:
+        """Solving with the earliest row's class as +1 makes the classes' names irrelevant."""
+        xp, y = namespace(problem.y, problem.weights), problem.y
+        if not self.of_classes:
+            return xp.ones_like(y[0])
+        return xp.take_along_axis(y, xp.argmax(problem.weights > 0, axis=0)[None], axis=0)[0]
+
+    def fits_of(
+        self,
+        problem: Problem,
+        sign: Array,
+        expansion: Expansion,
+        report: Report,
+        scores: Array,
+        needs_slope: bool = False,
+    ) -> Fits:
+        """What is kept of a solve for y times `sign`."""
+        kept = _signed(expansion, sign) if self.keeps_models else None
+        if problem.held is None:
+            return Fits(kept, None, report)
+        held = _held_scores(problem.gram, expansion, scores, problem.held, needs_slope)
+        return Fits(kept, sign * held, report)
+
+
+def _signed(expansion: Expansion, sign: Array) -> Expansion:
+    return expansion._replace(coef=sign * expansion.coef, bias=sign * expansion.bias)
 
 
 def unstarted(

@@ -7,7 +7,6 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -16,8 +15,9 @@ import numpy as np
 from jaxsvm.batch.in_numpy import InNumPy, suits_numpy
 from jaxsvm.batch.in_xla import InXla, shards_problems
 from jaxsvm.batch.job import Job, Part, Scheduler, WholeGram, Work
+from jaxsvm.batch.on_card import OnCard, suits_card
 from jaxsvm.batch.one_by_one import OneByOne
-from jaxsvm.batch.path import Fits, follow_path, unstarted
+from jaxsvm.batch.path import Fits, FollowPath, unstarted
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.gram.matrices import StoredGram
 from jaxsvm.kernels import Precomputed
@@ -44,7 +44,7 @@ class Runner:
     ) -> Fits:
         """`path` is a stack of formulations, and `starts` has the axes tasks × splits."""
         work, length = (
-            _FOLLOW_PATH[self.tasks.of_classes, keeps_models],
+            FollowPath(self.tasks.of_classes, keeps_models),
             len(jax.tree.leaves(path)[0]),
         )
         job = self.job(work, kernels, starts, (path, rule), length)
@@ -80,6 +80,8 @@ class Runner:
 
     def _scheduler_for(self, job: Job) -> Scheduler:
         settings, on_host = self.settings, namespace(job) is np
+        if on_host and suits_card(job, settings):
+            return OnCard(job, settings)
         if on_host and suits_numpy(job, settings):
             return InNumPy(job, settings, self._whole_gram)
         if shards_problems(job, settings):
@@ -111,14 +113,6 @@ def _in_order(
 
 def runs_at_once(settings: Settings, n_rows: int, n_kernels: int) -> int:
     """How many runners, each with rows of its own, should work side by side."""
-    if settings.mesh is not None or n_kernels >= threads.n_threads():
+    if settings.mesh is not None or not settings.backend.is_cpu or n_kernels >= threads.n_threads():
         return 1
     return settings.room(np.float64) // n_rows**2 or threads.POOL_SIZE
-
-
-# XLA keys its compiled code on the function, so each form is made once.
-_FOLLOW_PATH = {
-    (of_classes, keeps): partial(follow_path, of_classes=of_classes, keeps_models=keeps)
-    for of_classes in (False, True)
-    for keeps in (False, True)
-}

@@ -3,12 +3,8 @@
 import dataclasses
 
 import numpy as np
-from jax.sharding import Mesh
 
-from jaxsvm.gram.matrices import Gram, gram_of
-from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.models.pairs import Pairs, pair_numbers
-from jaxsvm.rows.matrix import Matrix, take
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, is_traced, namespace
 from jaxsvm.runtime.records import Record, static
@@ -94,14 +90,9 @@ class Tasks(Record):
         is_first = self.y[rows] == self.pairs.classes[task].min(axis=-1)
         return (2 * is_first.astype(weights.dtype) - 1), weights
 
-    def gram(self, kernel: Kernel, X: Matrix, task: Array, mesh: Mesh | None = None) -> Gram:
-        """Of one task."""
-        if self.pairs is None:
-            return gram_of(kernel, X, mesh)
-        rows = self.rows(task)[0]
-        if isinstance(kernel, Precomputed):
-            return gram_of(kernel, X).stored_part(rows)
-        return gram_of(kernel, take(X, rows), mesh)
+    def rows_of(self, task: Array) -> Array | None:
+        """The rows of a task's Gram matrix, or None if it has them all."""
+        return None if self.pairs is None else self.rows(task)[0]
 
     def places(self) -> Array:
         """Tasks × size: where each coefficient is in a flat (classes − 1) × rows `dual_coef`."""

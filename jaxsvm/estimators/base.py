@@ -5,7 +5,7 @@ import copy
 import functools
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import joblib
@@ -17,8 +17,8 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm import native
 from jaxsvm.estimators.arguments import POSITIVE, Arguments, argument
+from jaxsvm.estimators.placement import Device, Work, default_for, name_of, resolve
 from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.fields import fields_by_name, with_field
@@ -28,12 +28,7 @@ from jaxsvm.selection.metrics import accuracy
 from jaxsvm.solvers.settings import Controls
 from jaxsvm.storage.pickles import Stored
 
-# What a core does, in the units of `work_of`, in the 3 seconds that a GPU takes to compile. Two
-# cores fit 50,000 rows of 20 features, which is 1e11, in about a second.
-GPU_WORK = 1.5e11
-
 E = TypeVar("E")
-Device: TypeAlias = Any  # JAX does not export the type of `jax.Device`
 
 # It follows a container's quota, which takes some file reads to find.
 _cpu_quota = functools.cache(joblib.cpu_count)
@@ -43,35 +38,6 @@ def thread_count(n_jobs: int | None) -> int:
     """As in joblib, −1 is every core and −2 all but one. None is joblib's own setting, or −1."""
     count = n_jobs or joblib.parallel.get_active_backend()[1] or -1
     return count if count > 0 else max(min(threads.usable_cores(), _cpu_quota()) + 1 + count, 1)
-
-
-def _default_for(work: float) -> Device | None:
-    """The CPU for a small problem, unless the caller has chosen a device. None leaves it to JAX."""
-    is_open = jax.default_device.value is None and jax.default_backend() != "cpu"
-    # The native solvers do not load if JAX was started without its CPU.
-    return (
-        resolve("cpu")
-        if is_open and work < GPU_WORK * threads.n_threads() and native.load() is None
-        else None
-    )
-
-
-def resolve(device: str | Device | Mesh) -> Device:
-    """A `jax.Device` of this process, from "gpu", "gpu:1", a device or a mesh."""
-    if isinstance(device, Mesh):
-        return device.local_devices[0]
-    if not isinstance(device, str):
-        return device
-    platform, _, number = device.lower().partition(":")
-    try:
-        return jax.local_devices(backend=platform)[int(number or 0)]
-    except (RuntimeError, IndexError, ValueError) as error:
-        found = ", ".join(repr(_name(device)) for device in jax.local_devices())
-        raise ValueError(f"There is no device {device!r}; JAX offers {found}.") from error
-
-
-def _name(device: Device) -> str:
-    return f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
 
 
 @contextlib.contextmanager
@@ -122,16 +88,16 @@ class Estimator(Arguments, Stored, BaseEstimator):
         return tags
 
     @contextlib.contextmanager
-    def _placed(self, work: float, keeps_threads: bool = False) -> Iterator[None]:
+    def _placed(self, work: Work) -> Iterator[None]:
         """On its device and threads, in float64."""
         process.enter()
-        with threads.limit(None if keeps_threads else thread_count(self.n_jobs)):
-            device = _default_for(work) if self.device is None else resolve(self.device)
+        with threads.limit(thread_count(self.n_jobs)):
+            device = default_for(work) if self.device is None else resolve(self.device)
             with jax.default_device(device or jax.default_device.value), jax.enable_x64(True):
                 yield
 
     @contextlib.contextmanager
-    def _fitting(self, work: float) -> Iterator[Self]:
+    def _fitting(self, work: Work) -> Iterator[Self]:
         self._validate_params()
         with self._placed(work), all_or_nothing(self) as draft:
             yield draft
@@ -160,7 +126,7 @@ class Estimator(Arguments, Stored, BaseEstimator):
     def __getstate__(self) -> dict[str, object]:
         state = super().__getstate__()
         if isinstance(self.device, jax.Device | Mesh):
-            return state | {"device": _name(resolve(self.device))}
+            return state | {"device": name_of(resolve(self.device))}
         return state
 
 

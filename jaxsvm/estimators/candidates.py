@@ -252,7 +252,7 @@ def _fit(group: CandidateGroup, folds: list[_Fold], settings: Settings) -> Itera
     targets = np.stack([fold.targets for fold in folds])
     weights = np.stack([fold.weights for fold in folds])
     targets = np.take_along_axis(targets, weights.argmax(axis=0)[None], 0)[0]
-    _, X, targets, *_ = Training.of(kernel, X, targets, np.ones(len(targets)))
+    _, X, targets, *_ = Training.of(kernel, X, targets, np.ones(len(targets)), settings)
     weights = np.pad(weights, ((0, 0), (0, len(targets) - weights.shape[1])))
     if not all(is_definite(kernel, X, len(targets)) for kernel in kernels):
         raise NotSharedError(

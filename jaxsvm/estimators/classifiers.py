@@ -20,15 +20,15 @@ from jaxsvm.estimators.arguments import (
 )
 from jaxsvm.estimators.base import ScoredByAccuracy
 from jaxsvm.estimators.inputs import ClassWeight, encode_labels
+from jaxsvm.estimators.placement import SHARED_WORK, Work
 from jaxsvm.estimators.svm import BaseSVM, from_record
-from jaxsvm.fitting.probabilities import Calibration
+from jaxsvm.fitting.probabilities import N_FOLDS, Calibration
 from jaxsvm.models.calibration import Calibrated
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import CSVC, NuClassification
 from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.rows.sampling import Seed, seed_of
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.folds import IndexPairs
 
 # scikit-learn's default for `probability`, from version 1.9 on.
@@ -75,9 +75,12 @@ class _Classifier(ScoredByAccuracy, BaseSVM):
 
         `cv` has the (training, held-out) indices from which any probabilities are calibrated.
         """
-        with self._fitting(work_of(X)) as draft:
+        with self._fitting(self._work(X)) as draft:
             draft._fit(X, y, sample_weight, cv)
         return self
+
+    def _work(self, X: MatrixLike) -> Work:
+        return super()._work(X).times(1 + N_FOLDS * SHARED_WORK * self._is_calibrated)
 
     def _calibration(self, cv: IndexPairs | None) -> Calibration | None:
         if cv is not None and not self._is_calibrated:

@@ -61,7 +61,7 @@ class OnLandmarks(KernelArguments, Primal):
         check_mercer(kernel, Z, Z.shape[0], "smo")
         basis, length = rows.basis(kernel, Z)
         constant = INTERCEPT_SCALING * length * self.fit_intercept
-        features = rows.on_landmarks(constant, kernel, Z, basis)
+        features = rows.on_landmarks(constant, kernel, Z, basis, settings)
         self._kernel, self.landmarks_ = kernel, Z
         self.landmark_coef_ = self._minimise(features, constant, problems, settings) @ basis.T
         if count < wanted and self.report_.usable:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxsvm.estimators.arguments import FINITE, FRACTION, among, argument
 from jaxsvm.estimators.base import Estimator, of_best
 from jaxsvm.estimators.inputs import check_weights
+from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.svm import BaseSVM, from_record
 from jaxsvm.fitting.kernel_choice import gamma_value
 from jaxsvm.kernel_names import WITH_WIDTHS
@@ -18,7 +19,6 @@ from jaxsvm.problem.formulations import OneClass
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.rows.moments import moments_of
 from jaxsvm.rows.sampling import Seed, assign_folds, fingerprints, seed_of
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.folds import CV, splits_of
 from jaxsvm.selection.one_class import Pairs, search_width, threshold_for_new_rows
 from jaxsvm.solvers.settings import SOLVERS, Settings
@@ -79,7 +79,7 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the width, and fit all the rows. `y` is ignored, and `groups` goes to `cv`."""
-        with self._fitting(work_of(X)) as draft:
+        with self._fitting(Work.of_fit(X, self.kernel).times(2)) as draft:
             settings = Settings.of(self.solver, self._controls() | {"mesh": None})
             X = tidy(validate_data(draft, X, dtype=np.float64, accept_sparse="csr"))
             weights = check_weights(sample_weight, X.shape[0])

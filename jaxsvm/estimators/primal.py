@@ -22,9 +22,11 @@ from jaxsvm.estimators.arguments import (
 )
 from jaxsvm.estimators.base import Estimator, ScoredByAccuracy
 from jaxsvm.estimators.inputs import ClassWeight, as_targets, check_weights, encode_labels
+from jaxsvm.estimators.placement import Work
 from jaxsvm.fitting.outcome import raise_or_warn
 from jaxsvm.kernels import Linear
 from jaxsvm.models.fitted import Fitted
+from jaxsvm.models.votes import best_of
 from jaxsvm.primal.host_rows import HostRows
 from jaxsvm.primal.linear import CLASS_LOSSES, REGRESSION_LOSSES, solve_primal, tube_loss
 from jaxsvm.primal.newton import Loss, Start
@@ -32,12 +34,8 @@ from jaxsvm.primal.terms import CrammerSinger
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.rows.sampling import Seed
 from jaxsvm.runtime import meshes, threads
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings
-
-# Products with Φ that a fit takes, roughly.
-PASSES = 30
 
 
 class Weights(NamedTuple):
@@ -72,8 +70,8 @@ class Primal(Estimator):
         return self._fit_with(X, y, sample_weight)
 
     def _fit_with(self, X: MatrixLike, y: ArrayLike, per_row: ArrayLike | None) -> Self:
-        self._validate_params()  # `_cost_of_a_row` reads them
-        with self._fitting(work_of(X, self._cost_of_a_row)) as draft:
+        self._validate_params()  # `_work` reads them
+        with self._fitting(self._work(X)) as draft:
             validate = partial(draft._validate_training, X, y)
             # The solver shares out its arrays itself, whatever mesh the program has set.
             with jax.set_mesh(None):
@@ -93,9 +91,8 @@ class Primal(Estimator):
     def _has_landmarks(self) -> bool:
         return False
 
-    @property
-    def _cost_of_a_row(self) -> int:
-        return PASSES * (self.n_landmarks if self._has_landmarks else 1)
+    def _work(self, X: MatrixLike) -> Work:
+        return Work.of_primal_fit(X, self.n_landmarks if self._has_landmarks else None)
 
     def _fit(
         self, rows: HostRows, y: np.ndarray, per_row: ArrayLike | None, settings: Settings
@@ -105,7 +102,7 @@ class Primal(Estimator):
     def _solve(
         self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
     ) -> None:
-        features = rows.features(self._constant)
+        features = rows.features(self._constant, settings)
         self.coef_: Table = self._minimise(features, self._constant, problems, settings)
 
     @property
@@ -121,7 +118,10 @@ class Primal(Estimator):
 
         def solve(number: int) -> tuple[np.ndarray, Report]:
             loss, start = loss_of(number), self._start(number)
-            loss = loss if settings.mesh is None else meshes.by_rows(loss, settings.mesh)
+            if settings.mesh is not None:
+                loss = meshes.by_rows(loss, settings.mesh)
+            elif not settings.backend.is_cpu:
+                loss = jax.device_put(loss)
             _, point, report = solve_primal(features, loss, penalty, rule, settings, start)
             return jax.device_get((point.answer, report))
 
@@ -152,10 +152,10 @@ class Primal(Estimator):
         """`function` of the model's scores, over X."""
         check_is_fitted(self)
         fitted, rows = self._fitted, self._validate_rows(X)
-        if fitted.vectors is None:  # which starts no device
-            return function(fitted.scores(rows))
-        with self._placed(work_of(rows, fitted.vectors.shape[0])):
-            return function(fitted.scores(rows))
+        if fitted.vectors is None:  # the host has multiplied the rows before a card could have them
+            return fitted.scores(rows, function)
+        with self._placed(Work.of_prediction(rows, fitted.vectors.shape[0])):
+            return fitted.scores(rows, function)
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0]
@@ -203,8 +203,7 @@ class PrimalClassifier(ScoredByAccuracy, Primal):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
-        codes = scores.argmax(axis=1) if scores.shape[1] > 1 else 1 * (scores[:, 0] > 0)
-        return self.classes_[codes]
+        return best_of(self.classes_, self._decisions(scores))
 
 
 class PrimalRegressor(RegressorMixin, Primal):

@@ -14,6 +14,7 @@ from jaxsvm.estimators.arguments import COUNT, LANDMARK_COUNT, POSITIVE, among, 
 from jaxsvm.estimators.base import Estimator
 from jaxsvm.estimators.inputs import as_targets
 from jaxsvm.estimators.nystrom import OnLandmarks
+from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.primal import Problems, Weights
 from jaxsvm.kernel_names import COMPUTED
 from jaxsvm.kernels.base import Kernel
@@ -21,7 +22,6 @@ from jaxsvm.primal.host_rows import HostRows
 from jaxsvm.primal.linear import CLASS_LOSSES
 from jaxsvm.primal.pair_loss import PairLoss, levels_of, pairwise_accuracy
 from jaxsvm.rows.matrix import MatrixLike
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.rank_search import search_ranking
 from jaxsvm.solvers.settings import Settings
 
@@ -101,7 +101,9 @@ class TunedRankSVM(Estimator):
 
     def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """`groups` names each row's query, and is required. `max_time` bounds the search."""
-        with self._fitting(work_of(X)) as draft:
+        self._validate_params()  # the estimate of the work reads them
+        n_landmarks = None if self.kernel == "linear" else self.n_landmarks
+        with self._fitting(Work.of_primal_fit(X, n_landmarks)) as draft:
             settings = Settings.of("newton", self._controls())
             rows, grades = validate_data(draft, X, y, dtype=np.float64, accept_sparse="csr")
             queries = _queries(_required(groups), grades := as_targets(grades))

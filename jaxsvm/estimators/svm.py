@@ -16,6 +16,7 @@ from sklearn.utils.validation import _num_samples, check_is_fitted, validate_dat
 from jaxsvm.estimators.arguments import POSITIVE, KernelArguments, among, argument
 from jaxsvm.estimators.base import Estimator
 from jaxsvm.estimators.inputs import as_targets, check_weights
+from jaxsvm.estimators.placement import Work
 from jaxsvm.fitting.exact import ExactFit
 from jaxsvm.fitting.kernel_checks import refuse_serial_numbers, symmetric
 from jaxsvm.fitting.kernel_choice import (
@@ -37,7 +38,6 @@ from jaxsvm.problem.formulations import Formulation
 from jaxsvm.rows.matrix import MatrixLike, Table, is_scipy_sparse, tidy
 from jaxsvm.rows.moments import moments_of
 from jaxsvm.runtime.arrays import Array
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.folds import IndexPairs
 from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
 
@@ -105,7 +105,7 @@ class BaseSVM(KernelArguments, Estimator):
         self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out."""
-        with self._fitting(work_of(X)) as draft:
+        with self._fitting(self._work(X)) as draft:
             draft._fit(X, y, sample_weight)
         return self
 
@@ -141,6 +141,9 @@ class BaseSVM(KernelArguments, Estimator):
             if function is None
             else dataclasses.replace(fitted, function=function, training_shape=shape)
         )
+
+    def _work(self, X: MatrixLike) -> Work:
+        return Work.of_fit(X, self.kernel)
 
     def _settings(self) -> Settings:
         max_iter = None if self.max_iter == -1 else self.max_iter
@@ -204,7 +207,7 @@ class BaseSVM(KernelArguments, Estimator):
         fitted = self._fitted
         if fitted.function is None:
             fitted, X = fitted.as_wide_as(self._validate_new(X))
-        with self._placed(work_of(X, len(fitted.support))):
+        with self._placed(Work.of_prediction(X, len(fitted.support))):
             yield fitted, X
 
     def _validate_new(self, X: MatrixLike) -> Table:

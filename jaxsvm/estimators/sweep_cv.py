@@ -34,6 +34,7 @@ from jaxsvm.estimators.candidates import (
     scores_of,
     svm_of,
 )
+from jaxsvm.estimators.placement import Device, default_for, resolve
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.svm import BaseSVM
@@ -41,15 +42,13 @@ from jaxsvm.models.prediction import on_padded
 from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.runtime import hosts, process, threads
 from jaxsvm.runtime.progress import Progress
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.folds import CV
 from jaxsvm.solvers.settings import Settings
 from jaxsvm.storage.pickles import Stored
 
-# The most coefficients, of all its models, that one run of a group's fits may return.
-RUN_COEFFICIENTS = 2**21
-# A fit that shares its matrix and starts from another takes about this share of one's own work.
-SHARED_WORK = 0.25
+# The most coefficients, of all its models, that one run of a group's fits may return: on the
+# host, and on a card.
+RUN_COEFFICIENTS, CARD_COEFFICIENTS = 2**21, 2**26
 
 # For each candidate and split, what `GridSearchCV` records of a fit.
 Results = dict[tuple[int, int], dict[str, Any]]
@@ -163,9 +162,8 @@ class SweepCV(Stored, GridSearchCV):
     ) -> Results:
         """The results of the groups' fits, less those that failed."""
         scorer, config = check_scoring(self.estimator, self.scoring), sklearn.get_config()
-        whole = Settings("auto", progress=Progress(True if self.verbose else None))
         results: Results = {}
-        unconverged = []
+        unconverged: list[bool] = []
 
         def score(svm: BaseSVM | Primal, scores: np.ndarray, rows: np.ndarray) -> Any:
             weighted = {} if score_weights is None else {"sample_weight": score_weights[rows]}
@@ -175,7 +173,10 @@ class SweepCV(Stored, GridSearchCV):
         def run(group: CandidateGroup, splits: list[int]) -> None:
             started = time.perf_counter()
             settings = dataclasses.replace(
-                group.svm._settings(), deadline=whole.deadline, progress=whole.progress
+                group.svm._settings(),
+                deadline=whole.deadline,
+                progress=whole.progress,
+                uploads=whole.uploads,
             )
             for candidate, split, svm, scores, converged in scores_of(
                 group, splits, data, settings
@@ -193,26 +194,31 @@ class SweepCV(Stored, GridSearchCV):
 
         def attempt(job: tuple[CandidateGroup, list[int]]) -> None:
             try:
-                with sklearn.config_context(**config), job[0].svm._placed(work, keeps_threads=True):
+                with sklearn.config_context(**config), jax.default_device(device_of(job[0])):
                     run(*job)
             except NotSharedError:
                 for key in itertools.product(job[0].candidates.flat, job[1]):
                     results.pop(key, None)
 
+        def device_of(group: CandidateGroup) -> Device | None:
+            return default if group.svm.device is None else resolve(group.svm.device)
+
         svm, n_rows = groups[0].svm, _num_samples(data.y)
         has_pairs = is_classifier(svm) and not isinstance(svm, Primal)
         n_classes = len(np.unique(data.y)) if has_pairs else 2
-        jobs = [job for group in groups for job in _jobs(group, data, n_classes)]
         n_fits = sum(group.candidates.size for group in groups) * len(data.splits)
-        work = SHARED_WORK * n_fits * work_of(data.X, getattr(svm, "_cost_of_a_row", None))
-        with (
-            threads.limit(thread_count(self.n_jobs or svm.n_jobs)),
-            whole.running("sweeping", n_fits * n_classes * (n_classes - 1) // 2),
-        ):
-            most = min(
-                runs_at_once(job[0].svm._settings(), n_rows, len(job[0].gammas)) for job in jobs
-            )
-            threads.side_by_side(attempt, jobs, most)
+        with threads.limit(thread_count(self.n_jobs or svm.n_jobs)):
+            default = default_for(svm._work(data.X).as_search(n_fits)) or jax.default_device.value
+            # Its settings, like those of each job, are for the device that does the work.
+            with jax.default_device(device_of(groups[0])):
+                whole = Settings("auto", progress=Progress(True if self.verbose else None))
+                limit = RUN_COEFFICIENTS if whole.backend.is_cpu else CARD_COEFFICIENTS
+                jobs = [job for group in groups for job in _jobs(group, data, n_classes, limit)]
+                most = min(
+                    runs_at_once(job[0].svm._settings(), n_rows, len(job[0].gammas)) for job in jobs
+                )
+            with whole.running("sweeping", n_fits * n_classes * (n_classes - 1) // 2):
+                threads.side_by_side(attempt, jobs, most)
         if any(unconverged):
             message = f"{sum(unconverged)} of the {n_fits} fits did not converge."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -278,12 +284,12 @@ def _weights_in(
 
 
 def _jobs(
-    group: CandidateGroup, data: Data, n_classes: int
+    group: CandidateGroup, data: Data, n_classes: int, most_coefficients: int
 ) -> Iterator[tuple[CandidateGroup, list[int]]]:
     """The group's kernels and splits, in parts whose results take a bounded memory."""
     n_rows, n_splits = _num_samples(data.y), len(data.splits)
     per_path = n_rows * (n_classes - 1) * (len(group.path) if n_classes > 2 else 2)
-    n_paths = max(RUN_COEFFICIENTS // per_path, 1)
+    n_paths = max(most_coefficients // per_path, 1)
     step = min(n_paths, n_splits) if group.shares_rows else 1
     n_kernels = n_paths // step
     for start, first in itertools.product(

@@ -28,6 +28,7 @@ from jaxsvm.estimators.classifiers import SVC
 from jaxsvm.estimators.inputs import ClassWeight
 from jaxsvm.estimators.linear import LinearSVC, LinearSVR
 from jaxsvm.estimators.nystrom import NystromSVC, NystromSVR, OnLandmarks
+from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.svm import BaseSVM
@@ -37,7 +38,6 @@ from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import MatrixLike, Table
 from jaxsvm.rows.sampling import Seed, seed_of
-from jaxsvm.runtime.sizes import work_of
 from jaxsvm.selection.aim import Aim
 from jaxsvm.selection.folds import CV, merged, splits_of
 from jaxsvm.selection.held_out import Verdict, judge
@@ -79,7 +79,7 @@ class _Tuned(Estimator):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Tune on held-out rows, and refit on all. `groups` goes to a splitter given as `cv`."""
-        with self._fitting(work_of(X)) as draft:
+        with self._fitting(Work.of_tuning(X, self.kernel)) as draft:
             (draft._fit if self.n_landmarks is None else draft._fit_on_landmarks)(
                 X, y, sample_weight, groups
             )

@@ -9,7 +9,7 @@ from jaxsvm import kernels
 from jaxsvm.fitting.functions import Machine
 from jaxsvm.fitting.training import Training
 from jaxsvm.models.model import KernelMachine
-from jaxsvm.rows.matrix import Table
+from jaxsvm.rows.matrix import Table, gathered
 from jaxsvm.rows.sampling import fingerprints
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array
@@ -34,13 +34,18 @@ class Merged(NamedTuple):
             or len(rows) <= backends.current().host.stored_rows
         ):
             return None
-        firsts = _first_copies(X, y, len(rows))
-        kept, groups = np.unique(firsts, return_inverse=True)
+        keys = fingerprints(X[: len(rows)]) + y[: len(rows)]
+        # Most tables have few copies, which one sort shows.
+        if (np.diff(np.sort(keys)) == 0).sum() < FEWEST_COPIES * len(rows):
+            return None
+        kept, groups = np.unique(_first_copies(X, y, keys), return_inverse=True)
         if len(kept) > (1 - FEWEST_COPIES) * len(rows):
             return None
         padded = sizes.padded(kept)
         totals = np.bincount(groups, weights[: len(rows)], len(padded))
-        return Merged(whole, Training(kernel, X[padded], y[padded], totals, rows[kept]), groups)
+        return Merged(
+            whole, Training(kernel, gathered(X, padded), y[padded], totals, rows[kept]), groups
+        )
 
     def gather(self, model: KernelMachine) -> KernelMachine:
         """A model of the whole as a start for the merged problem."""
@@ -86,13 +91,11 @@ def _with_rows(model: Machine, coef: np.ndarray, training: Training) -> Machine:
     return dataclasses.replace(model, dual_coef=coef, **labels)
 
 
-def _first_copies(X: Table, y: np.ndarray, n_rows: int) -> np.ndarray:
-    """For each of the first `n_rows` rows, the earliest that equals it, or else itself."""
-
-    keys = fingerprints(X)[:n_rows] + y[:n_rows]
+def _first_copies(X: Table, y: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each of the rows that have `keys`, the earliest that equals it, or else itself."""
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     firsts = firsts[groups]
-    copies = np.flatnonzero(firsts != np.arange(n_rows))
+    copies = np.flatnonzero(firsts != np.arange(len(keys)))
     # Equal keys only suggest equal rows.
     differences = np.asarray((X[copies] != X[firsts[copies]]).sum(axis=1)).ravel()
     false = copies[(differences > 0) | (y[copies] != y[firsts[copies]])]

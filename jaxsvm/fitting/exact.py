@@ -22,7 +22,7 @@ from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import Formulation, NuClassification, OneClass
 from jaxsvm.problem.inputs import Inputs, own_copy
-from jaxsvm.rows.matrix import Table, as_matrix
+from jaxsvm.rows.matrix import Table, as_matrix, gathered
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.solvers.settings import Settings
 
@@ -49,13 +49,13 @@ class ExactFit:
             features = _checked_features(kernel, X, weights)
             inner = self(kernel.kernel, features, targets, weights, start, calibration)
             return inner.behind(own_copy(kernel), X)
-        training = Training.of(kernel, X, targets, weights)
+        training = Training.of(kernel, X, targets, weights, self.settings)
         check_mercer(kernel, training.X, len(training.rows), self.settings.solver)
         model = self.solve(training, self._start_from(start, training))
         raise_or_warn(model.report)
         votes = self.votes
         if calibration is not None and votes is not None and isinstance(model, MulticlassModel):
-            A, B = calibration.sigmoids(model, training, self._solve_fold, self.settings.deadline)
+            A, B = calibration.sigmoids(model, training, self._solve_fold, self.settings)
             votes = votes._replace(A=A, B=B)
 
         support = np.flatnonzero(model.support)
@@ -64,7 +64,7 @@ class ExactFit:
         rows = training.rows[support].astype(np.int32)
         return FittedSVM(
             kernel=model.kernel,
-            vectors=np.empty((0, 0)) if isinstance(kernel, Precomputed) else X[rows],
+            vectors=np.empty((0, 0)) if isinstance(kernel, Precomputed) else gathered(X, rows),
             coef=np.atleast_2d(model.dual_coef)[:, support],
             bias=np.atleast_1d(model.bias),
             support=rows,

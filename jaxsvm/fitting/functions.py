@@ -7,7 +7,6 @@ from typing import TypeVar, Unpack
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxsvm.gram.matrices import gram_of
 from jaxsvm.gram.offsets import bias_shares, is_movable, without_offset
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, KernelMachine, Model, OutlierDetector
@@ -203,7 +202,7 @@ def solve_model(
         rest = in_numpy(rest)
     moves = model_class.IGNORES_OFFSET and is_movable(kernel, X)
     with settings.running("fitting", 1, known):
-        gram = gram_of(kernel, without_offset(kernel, X) if moves else X, settings.mesh)
+        gram = settings.gram_of(kernel, without_offset(kernel, X) if moves else X)
         (coef, bias, unit), report, _ = solve_formulation(formulation, gram, *rest, settings)
         if moves:
             bias = bias - bias_shares(coef, dense(X)).sum()

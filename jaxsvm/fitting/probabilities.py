@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,10 +14,10 @@ from jaxsvm.fitting.outcome import raise_or_warn
 from jaxsvm.fitting.training import Training, folds_by_content
 from jaxsvm.models.calibration import fit_pair_sigmoids, own_scores
 from jaxsvm.models.multiclass import MulticlassModel
-from jaxsvm.models.prediction import in_tiles, on_padded
-from jaxsvm.rows.matrix import Table, as_matrix
+from jaxsvm.models.prediction import scores_of_own_rows
+from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.rows.sampling import Shuffle
-from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.solvers.settings import Settings
 
 N_FOLDS = 5
 # Once time is up, at most about this many more rows are scored.
@@ -38,22 +37,17 @@ class Calibration(NamedTuple):
     splits: Sequence[tuple[ArrayLike, ArrayLike]] | None = None  # of the caller's rows
 
     def sigmoids(
-        self, model: MulticlassModel, training: Training, refit: Refit, deadline: Deadline
+        self, model: MulticlassModel, training: Training, refit: Refit, settings: Settings
     ) -> tuple[np.ndarray, np.ndarray]:
         """LIBSVM's A and B. A row is scored by a fit without its fold, or else by `model`."""
         _, X, y, weights, rows = training
-        vectors = jax.device_put(as_matrix(X, "X"))
+        vectors, deadline = jax.device_put(settings.on_device(as_matrix(X, "X"))), settings.deadline
 
         def scores_of(model: MulticlassModel, rows: np.ndarray) -> np.ndarray:
             model = jax.device_put(dataclasses.replace(model, X=vectors))
-
-            def of_tile(part: Table, tile: np.ndarray) -> np.ndarray:
-                scores = np.asarray(model.decision_function(part, "ovo"))
-                return on_padded(
-                    partial(own_scores, n_classes=model.n_classes), scores, y[rows[tile]]
-                )
-
-            return in_tiles(model, X[rows], of_tile)
+            return scores_of_own_rows(
+                model, X, rows, lambda scores, some: own_scores(scores, y[some], model.n_classes)
+            )
 
         splits = self._splits(training, model.n_classes)
         scores, counts, reports = np.zeros((len(y), model.n_classes - 1)), np.ones(len(y)), []

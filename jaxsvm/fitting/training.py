@@ -9,6 +9,7 @@ from jaxsvm.kernels.base import Kernel
 from jaxsvm.rows.matrix import Table, gathered
 from jaxsvm.rows.sampling import assign_folds, fingerprints
 from jaxsvm.runtime import sizes
+from jaxsvm.solvers.settings import Settings
 
 
 class Training(NamedTuple):
@@ -21,13 +22,20 @@ class Training(NamedTuple):
     rows: np.ndarray  # the caller's index of each row that is not padding
 
     @staticmethod
-    def of(kernel: Kernel, X: Table, y: np.ndarray, weights: np.ndarray) -> "Training":
-        rows = np.flatnonzero(weights > 0)
+    def of(
+        kernel: Kernel,
+        X: Table,
+        y: np.ndarray,
+        weights: np.ndarray,
+        settings: Settings | None = None,
+    ) -> "Training":
+        """With `settings`, any card makes its own copy of the rows."""
+        rows, rows_of = np.flatnonzero(weights > 0), settings.rows_of if settings else gathered
         is_matrix = isinstance(kernel, Precomputed)
         # Padding a large kernel matrix would cost more memory than a compilation is worth.
         padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else sizes.padded(rows)
         if not np.array_equal(padded, np.arange(len(y))):
-            X = X[np.ix_(padded, padded)] if is_matrix else gathered(X, padded)
+            X = X[np.ix_(padded, padded)] if is_matrix else rows_of(X, padded)
         is_real = np.arange(len(padded)) < len(rows)
         return Training(kernel, X, y[padded], np.where(is_real, weights[padded], 0), rows)
 

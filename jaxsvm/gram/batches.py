@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsvm import native
 from jaxsvm.gram import host_tiles
-from jaxsvm.gram.matrices import Gram, KernelGram, stored
+from jaxsvm.gram.matrices import CardGram, Gram, KernelGram, stored
 from jaxsvm.runtime import threads
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.records import static
@@ -102,11 +102,11 @@ class RowCache:
 
     def _compute(self, job: tuple[int, np.ndarray, np.ndarray]) -> None:
         (stripe, rows, out), gram = job, self.gram
-        if not isinstance(gram, KernelGram):
+        if not isinstance(gram, KernelGram | CardGram):
             out[...] = stored(gram).matrix[np.ix_(rows, self.stripes[stripe])]
             return
         if stripe not in self.columns:
-            self.columns[stripe] = host_tiles.Columns.of(gram.rows, self.stripes[stripe])
+            self.columns[stripe] = host_tiles.Columns.of(gram.on_host.rows, self.stripes[stripe])
         gram.on_host.write_block(rows, self.columns[stripe], out)
 
 

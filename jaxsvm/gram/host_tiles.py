@@ -1,7 +1,8 @@
 """The kernel operator for known values: the host walks the tiles, on a few threads.
 
 NumPy gathers each tile's rows, and JAX's default device computes it. The tiles have a few fixed
-shapes, so a kernel, width and precision is compiled once for every fit and prediction.
+shapes, so a kernel, width and precision is compiled once for every fit and prediction. Rows that
+are on a card are gathered there, for the blocks of values that the host needs.
 """
 
 import functools
@@ -256,8 +257,7 @@ def most_additions(X: Prepared, n_columns: int) -> int:
 def _tile_shape(rows: Prepared) -> tuple[int, int]:
     if has_many_sparse_columns(rows):
         return SPARSE_TILE
-    usual = TILE if width_of(rows) < sizes.WIDE_ROW else WIDE_TILE
-    return backends.current().chunk_tile or usual
+    return TILE if width_of(rows) < sizes.WIDE_ROW else WIDE_TILE
 
 
 @compiled(is_tile=True)

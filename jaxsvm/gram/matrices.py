@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from typing import cast
 
 import jax
@@ -24,12 +25,16 @@ from jaxsvm.rows.matrix import (
     has_many_sparse_columns,
     shared_copy,
     take,
+    width_of,
 )
-from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime import backends, meshes, sizes
 from jaxsvm.runtime.arrays import Array, namespace, pick
-from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record, static
+
+# The most multiplications of one call to a card, between which Ctrl-C and the clock are heard.
+CARD_CALL = 2**43
 
 
 class Gram(Record, abc.ABC):
@@ -107,6 +112,15 @@ class KernelGram(Gram):
     def quick_product(self, coef: Array, rows: Array) -> Array:
         return self.operator(coef).times(coef.astype(self.diagonal.dtype), coef != 0, rows, True)
 
+    def times_columns(self, indices: Array, coef: Array) -> Array:
+        """K[:, indices] @ coef, as one tile."""
+        own = coef.astype(self.diagonal.dtype)
+        return self.kernel.apply(self.rows, take(self.rows, indices), own)
+
+    def work_of(self, n_columns: int) -> int:
+        """The multiplications for so many of its columns."""
+        return len(self.diagonal) * n_columns * (width_of(self.rows) + sizes.VALUE_COST)
+
     def take(self, indices: Array) -> "KernelGram":
         rows = take(self.rows, indices)
         return dataclasses.replace(self, diagonal=self.diagonal[indices], rows=rows)
@@ -118,7 +132,7 @@ class KernelGram(Gram):
     def single_precision(self) -> Gram | None:
         if self.diagonal.dtype == jnp.float32 or self.features() is not None:
             return None
-        rounded = jax.tree.map(_rounded, self)
+        rounded = _in_float32(self)
         # A user's kernel may hold float64 constants, and then has no float32 form.
         return rounded if jax.eval_shape(_first_tile, rounded).dtype == jnp.float32 else None
 
@@ -127,6 +141,46 @@ class KernelGram(Gram):
             return None
         n_rows, n_features = self.rows.values.shape
         return self.rows.values if n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2) else None
+
+
+class CardGram(Gram):
+    """A `KernelGram` whose rows stay on a card, for code in NumPy. Only vectors go up and down."""
+
+    resident: KernelGram = static()
+    deadline: Deadline = static(default_factory=Deadline)
+
+    @staticmethod
+    def of(resident: KernelGram) -> "CardGram":
+        return CardGram(np.asarray(resident.diagonal), resident)
+
+    @property
+    def on_host(self) -> HostMatrix:
+        return self.resident.on_host._replace(deadline=self.deadline)
+
+    def until(self, deadline: Deadline) -> "CardGram":
+        return dataclasses.replace(self, deadline=deadline)
+
+    def tile(self, indices: Array) -> Array:
+        return self.on_host.block(indices, indices)
+
+    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+        if namespace(coef) is not np:
+            return self.resident.product(coef, rows, columns)
+        listed, sums = np.flatnonzero(rows), np.zeros_like(coef)
+        work = self.resident.work_of(int(np.count_nonzero(coef))) * len(listed) / len(rows)
+        for part in np.array_split(listed, math.ceil(work / CARD_CALL)) if work else ():
+            self.deadline.check()
+            some = np.zeros_like(rows)
+            some[part] = True
+            sums += np.asarray(_quick_product(self.resident, coef, some))
+        return sums
+
+    @property
+    def is_costly(self) -> bool:
+        return self.resident.is_costly
+
+    def features(self) -> Array | None:
+        return self.resident.features()
 
 
 class StoredGram(Gram):
@@ -168,6 +222,11 @@ class OneOfSeveral(Gram):
         return pick(self.matrices, self.which) @ coef
 
 
+@compiled_unless_numpy
+def _in_float32(gram: KernelGram) -> KernelGram:
+    return jax.tree.map(_rounded, gram)
+
+
 def _rounded(leaf: Array) -> Array:
     if leaf.dtype.kind != "f":
         return leaf
@@ -178,19 +237,34 @@ def _first_tile(gram: Gram) -> Array:
     return gram.tile(jnp.zeros(1, jnp.int32))
 
 
+_quick_product = compiled()(KernelGram.quick_product)
 _matrix_product, _all_values = compiled()(jnp.matmul), compiled()(host_tiles.between)
 
 
-def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None) -> Gram:
-    """For a kernel and rows that are `in_one_library`."""
+def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | None = None) -> Gram:
+    """Of all of X or of these rows, for arrays that are `in_one_library`."""
     if isinstance(kernel, Precomputed):
-        return StoredGram(dense(X).diagonal(), dense(X))
+        whole = StoredGram(dense(X).diagonal(), dense(X))
+        return whole if rows is None else whole.stored_part(rows)
+    X = X if rows is None else take(X, rows)
     if namespace(X) is np:
         kernel = in_precision_of(X, kernel)
         (prepared,) = prepare(kernel, centre_of(X), X)
     else:
         kernel, prepared = _prepared_in_xla(kernel, X)
     return KernelGram(prepared.diagonal, kernel, prepared.rows, mesh)
+
+
+def card_gram(kernel: Kernel, X: Matrix, centre: Array, mesh: Mesh | None) -> CardGram:
+    """For rows that are on a card, and a kernel and a centre in NumPy."""
+    kernel = meshes.replicate(in_precision_of(X, kernel), mesh)
+    (prepared,) = prepare(kernel, centre, X)
+    return CardGram.of(KernelGram(prepared.diagonal, kernel, prepared.rows, mesh))
+
+
+def in_xla(gram: Gram) -> Gram:
+    """The same matrix, in a form that compiled code can take."""
+    return gram.resident if isinstance(gram, CardGram) else gram
 
 
 @compiled()
@@ -201,9 +275,9 @@ def _prepared_in_xla(kernel: Kernel, X: Matrix) -> tuple[Kernel, PreparedRows]:
 
 def stored(gram: Gram, needed: Array | None = None) -> StoredGram:
     """The same matrix, held whole. Past the last `needed` row it may hold anything."""
-    if not isinstance(gram, KernelGram):
+    if not isinstance(gram, KernelGram | CardGram):
         return cast(StoredGram, gram)  # or a batch of them
-    if isinstance(gram.diagonal, jax.Array):
+    if isinstance(gram, KernelGram) and isinstance(gram.diagonal, jax.Array):
         return StoredGram(gram.diagonal, _all_values(gram.kernel, gram.rows, gram.rows))
     size = len(gram.diagonal)
     count = size if needed is None else int(np.flatnonzero(needed).max(initial=0)) + 1

@@ -1,7 +1,8 @@
 """K(X, Z) as an operator. All kernel work is a block, a product or a product's slope.
 
 There are two schedulers, which have the same methods. For NumPy's arrays the host walks tiles of a
-few fixed shapes, so nothing is compiled for a number of rows. For JAX's, XLA walks them.
+few fixed shapes, so nothing is compiled for a number of rows. For JAX's, which are traced or
+on a card, XLA walks them.
 """
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxsvm.kernels.standard import Linear, Precomputed
 from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense
 from jaxsvm.rows.points import like_sparse
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import Array, in_numpy, namespace
+from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace
 
 KernelMatrix = HostMatrix | ScannedMatrix
 
@@ -56,5 +57,5 @@ def kernel_slope(kernel: Kernel, X: Matrix, rows: Array, left: Array, right: Arr
     Each task's K is the Gram matrix of its `rows` of X. Its splits take the same tiles, so that
     each kernel value is differentiated once.
     """
-    scheduler = host_tiles if namespace(left) is np else scan_tiles
-    return scheduler.slope(kernel, X, rows, left, right)
+    scheduler = host_tiles if namespace(X, left) is np else scan_tiles
+    return in_library_of(left, scheduler.slope(kernel, X, rows, left, right))

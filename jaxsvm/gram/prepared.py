@@ -16,7 +16,7 @@ from jaxsvm.rows.matrix import Matrix, map_rows, shareable
 from jaxsvm.rows.points import map_guards, may_cancel
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import Array, in_numpy
+from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace, pick
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.threads import side_by_side
 
@@ -59,11 +59,11 @@ def in_precision_of(X: Matrix, kernel: Kernel) -> Kernel:
     return jax.tree.map(lambda leaf: np.asarray(leaf, X.dtype), kernel)
 
 
-def mapped_rows(kernel: Mapped, X: Matrix) -> np.ndarray:
+def mapped_rows(kernel: Mapped, X: Matrix) -> Array:
     """What its inner kernel sees of X."""
     # A prediction pads a few rows to this size, which a piece would make many times larger.
     if X.shape[0] == sizes.FEWEST_PREDICTED:
-        return np.asarray(_features(kernel, X))
+        return in_library_of(X, _features(kernel, X))
     return _in_pieces(partial(_features, kernel), X)
 
 
@@ -73,7 +73,9 @@ def _features(kernel: Mapped, X: Matrix) -> Array:
 
 
 def _in_pieces(function: Callable[[Matrix], T], X: Matrix) -> T:
-    """`function(X)` in NumPy. Each array of its result has an entry for each row."""
+    """`function(X)` in X's library. Each array of its result has an entry for each row."""
+    if namespace(X) is not np:
+        return function(X)
     if isinstance(X, SparseRows):
         return in_numpy(function(X))
     size = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS))
@@ -98,10 +100,17 @@ def _in_pieces(function: Callable[[Matrix], T], X: Matrix) -> T:
     return jax.tree.unflatten(structure, wholes)
 
 
+@compiled()
+def _picked(array: Array, indices: Array) -> Array:
+    return pick(array, indices)
+
+
 def gather(rows: Prepared, indices: Array, capacity: int, used: int | None = None) -> Prepared:
     """These rows, repeated to fill the `used` places of `capacity`. The rest are never read."""
     count = used or capacity
     indices = indices if len(indices) == count else indices.take(np.arange(count), mode="wrap")
+    if namespace(rows) is not np:
+        return map_rows(partial(_picked, indices=jax.device_put(indices.astype(np.int32))), rows)
 
     def of_array(array: Array) -> Array:
         chunk = shareable((capacity, *array.shape[1:]), array.dtype)

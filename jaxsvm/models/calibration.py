@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsvm.models.multiclass import MulticlassModel
-from jaxsvm.models.pairs import against_each, class_pairs
+from jaxsvm.models.pairs import against_each, class_pairs, pair_of_each
 from jaxsvm.rows.matrix import MatrixLike
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.bordered import solve_small
 
@@ -81,14 +81,10 @@ class Calibrated(eqx.Module):
         return jnp.exp(self.predict_log_proba(X))
 
 
-@compiled("n_classes")
 def own_scores(pair_scores: Array, labels: Array, n_classes: int) -> Array:
     """Rows × (classes − 1): the scores of each row's own pairs, laid out as `dual_coef`."""
-    table = against_each(pair_scores, n_classes, pair_scores)
-    others = jnp.arange(n_classes - 1, dtype=labels.dtype)[None]
-    return table[
-        jnp.arange(len(labels))[:, None], labels[:, None], others + (others >= labels[:, None])
-    ]
+    pairs = pair_of_each(labels, n_classes).T
+    return namespace(pair_scores, labels).take_along_axis(pair_scores, pairs, axis=1)
 
 
 @compiled()

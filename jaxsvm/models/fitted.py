@@ -24,11 +24,13 @@ from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.model import Model, OutlierDetector, on_rows
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
-from jaxsvm.models.prediction import Predictor, finite, in_tiles, on_padded
+from jaxsvm.models.prediction import Predictor, finished, in_tiles
 from jaxsvm.models.votes import Votes
-from jaxsvm.rows.matrix import Matrix, Table, as_matrix, tidy, widened
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, gathered, tidy, widened
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
+from jaxsvm.runtime.compiling import compiled_unless_numpy
+from jaxsvm.runtime.control import map_over
 from jaxsvm.solvers.report import Report
 
 # Up to so many calls for a few rows each are quicker than one that prepares the support vectors.
@@ -70,15 +72,30 @@ class Fitted:
         """Of a linear kernel's hyperplanes."""
         return self.coef if self.vectors is None else self.coef @ self.vectors
 
-    def scores(self, X: Table) -> np.ndarray:
-        """Rows × scores."""
+    def scores(self, X: Table, then: Callable[[Array], Array] | None = None) -> np.ndarray:
+        """Rows × scores, or what `then` makes of them."""
         if self.vectors is None:
-            return tidy(X @ self.coef.T, dense=True) + self.bias
-        Z = as_matrix(self.vectors, "landmarks_")
-        data = in_numpy((self.kernel, as_matrix(X, "X", like=Z), Z))
-        with np.errstate(all="ignore"):
-            sums = [kernel_expansion(*data, coef, coef != 0) for coef in self.coef]
-        return finite(np.stack(sums, axis=1)) + self.bias
+            scores = tidy(X @ self.coef.T, dense=True) + self.bias
+            return scores if then is None else np.asarray(then(scores))
+        Z, biases = (
+            as_matrix(self.vectors, "landmarks_"),
+            np.broadcast_to(self.bias, len(self.coef)),
+        )
+        place: Callable = in_numpy if backends.current().is_cpu else jax.device_put
+        kernel, Z, coefs, biases = place((self.kernel, Z, self.coef, biases))
+
+        def of_tile(rows: Table, indices: np.ndarray) -> Array:
+            with np.errstate(all="ignore"):
+                scores = _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
+            return finished(scores, then, len(indices))
+
+        return in_tiles(Z, len(biases), X, of_tile)
+
+
+@compiled_unless_numpy
+def _expansions(kernel: Kernel, X: Matrix, Z: Matrix, coefs: Array, biases: Array) -> Array:
+    sums = map_over(lambda coef: kernel_expansion(kernel, X, Z, coef, coef != 0), coefs)
+    return sums.T + biases[None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,7 +143,8 @@ class FittedSVM(Fitted):
             blank = sparse.csr_array((size, self.vectors.shape[1])) if not count else None
             with jax.enable_x64(True):
                 X = as_matrix(
-                    self.vectors[sizes.padded(places)] if count else blank, "support_vectors_"
+                    gathered(self.vectors, sizes.padded(places)) if count else blank,
+                    "support_vectors_",
                 )
         coef, labels = np.zeros((len(self.coef), size)), np.zeros(size, np.int32)
         coef[:, places], labels[places] = self.coef, self.labels
@@ -194,11 +212,17 @@ class FittedSVM(Fitted):
         return dataclasses.replace(self, kernel=self.kernel.kernel, vectors=vectors)
 
     def _after_mapping(self, X: Table, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
-        def of_tile(rows: Table, _: np.ndarray) -> np.ndarray:
+        def of_tile(rows: Table, indices: np.ndarray) -> np.ndarray:
             assert isinstance(self.kernel, Mapped)
-            return predict(mapped_rows(self.kernel, tidy(rows, dense=True)))
+            rows = tidy(rows, dense=True)
+            if backends.current().is_cpu:
+                return predict(mapped_rows(self.kernel, rows))
+            return predict(mapped_rows(self.kernel, jax.device_put(rows))[: len(indices)])
 
-        return in_tiles(self.model, X, of_tile)
+        return self._in_tiles(X, of_tile)
+
+    def _in_tiles(self, X: Table, function: Callable[[Table, np.ndarray], Array]) -> np.ndarray:
+        return in_tiles(self.model.X, len(self.bias), X, function)
 
     @functools.cached_property
     def _predictors(self) -> dict[object, Predictor]:
@@ -208,24 +232,27 @@ class FittedSVM(Fitted):
     def predictor(self) -> Predictor:
         """For the default device. Calls that overlap may both make one, which does no harm."""
         key = (jax.default_device.value, backends.imposed())
-        return self._predictors.setdefault(key, Predictor(self.model))
+        if key not in self._predictors:
+            self._predictors[key] = Predictor(self.model)
+        return self._predictors[key]
 
-    def scores(self, X: Table, then: Callable[[np.ndarray], Array] | None = None) -> np.ndarray:
+    def scores(self, X: Table, then: Callable[[Array], Array] | None = None) -> np.ndarray:
         """Or what `then` makes of them, a tile at a time."""
         if type(self.kernel) is Mapped:
             return self._after_mapping(X, partial(self._inner.scores, then=then))
+        predictor = self.predictor
 
-        def of_tile(rows: Table, _: np.ndarray) -> np.ndarray:
+        def of_tile(rows: Table, indices: np.ndarray) -> Array:
             rows = rows if self.function is None else self.function(rows)
-            model = self.predictor.model_for(rows)
+            model = predictor.model_for(rows)
             if isinstance(model, MulticlassModel):
                 # A bound method is a pytree, and making one would be a fifth of one row's time.
-                scores = np.asarray(MulticlassModel.decision_function(model, rows, "ovo"))
-            else:
-                scores = np.asarray(model.decision_function(rows))[:, None]
-            return finite(scores) if then is None else on_padded(then, finite(scores))
+                return finished(
+                    MulticlassModel.decision_function(model, rows, "ovo"), then, len(indices)
+                )
+            return finished(model.decision_function(rows), then, len(indices))
 
-        return in_tiles(self.model, X, of_tile)
+        return self._in_tiles(X, of_tile)
 
     def classify(self, X: Table, votes: Votes, break_ties: bool) -> np.ndarray:
         if type(self.kernel) is Mapped:
@@ -237,7 +264,7 @@ class FittedSVM(Fitted):
         if rough is None:
             return exact(X)
         # Only the rows that float32 leaves undecided need float64.
-        scores = in_tiles(self.model, X, lambda rows, _: rough.sure_scores(rows))
+        scores = self._in_tiles(X, lambda rows, _: rough.sure_scores(rows))
         classes = votes.classes[1 * (scores > 0)]
         undecided, few = np.flatnonzero(scores == 0), sizes.FEWEST_PREDICTED
         step = few if len(undecided) <= SMALL_CALLS * few else len(undecided)

@@ -12,7 +12,7 @@ from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows, take
-from jaxsvm.runtime import process, sizes
+from jaxsvm.runtime import backends, process, sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.report import Report
@@ -85,17 +85,27 @@ def rows_for(model: KernelMachine, X: MatrixLike) -> Matrix:
 def scoring(function: Callable[[M, Matrix], Array]) -> Callable[[M, Matrix], Array]:
     """A function of a model and rows. The host walks the tiles of many known rows.
 
-    A few rows, as a service gets them, take one compiled call: it is several times quicker.
+    A few rows, as a service gets them, take one compiled call: it is several times quicker. So does
+    any number of rows on a card, where the model then stays.
     """
     whole = compiled()(function)
 
     def scores(model: M, X: Matrix) -> Array:
         if X.shape[0] <= sizes.FEWEST_PREDICTED or not is_known((model, X)):
             return whole(model, X)
+        if not backends.current().is_cpu:
+            rows = _in_bucket(X) if isinstance(X, np.ndarray) else X
+            return whole(model, rows)[: X.shape[0]]
         with np.errstate(all="ignore"):
             return in_jax(function(_of_support(in_numpy(model)), in_numpy(X)))
 
     return scores
+
+
+def _in_bucket(X: np.ndarray) -> np.ndarray:
+    """So that nearby numbers of rows share one compilation."""
+    rows = sizes.padded(np.arange(len(X)))
+    return X if len(rows) == len(X) else X[rows]
 
 
 def on_rows(model: M, rows: np.ndarray) -> M:

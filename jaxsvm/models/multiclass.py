@@ -1,5 +1,6 @@
 """One-vs-one classification: an SVM for every pair of classes, and a vote among them."""
 
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -12,8 +13,8 @@ from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
 from jaxsvm.models.pairs import Pairs, against_each, class_pairs
 from jaxsvm.problem.inputs import one_of
 from jaxsvm.rows.matrix import Matrix, MatrixLike, dense
-from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.arrays import Array, constant, namespace
+from jaxsvm.runtime.compiling import compiled, compiled_off_card
 from jaxsvm.solvers.report import Report
 
 # A class's score against one that had no rows. It is finite, so that losses and gradients are.
@@ -101,17 +102,18 @@ def winner(scores: Array) -> Array:
     return jnp.where(jnp.isnan(scores).any(axis=1), -1, jnp.argmax(scores, axis=1))
 
 
-@compiled("n_classes", "break_ties")
+@partial(compiled_off_card, static="n_classes break_ties")
 def tally(scores: Array, n_classes: int, break_ties: bool) -> Array:
     """Each class's votes from the pairs' scores; NaN where one of them is."""
-    wins = jnp.heaviside(lax.stop_gradient(scores), jnp.zeros((), scores.dtype))
+    xp = namespace(scores)
+    wins = xp.heaviside(constant(scores), xp.zeros((), scores.dtype))
     if not break_ties:
         return against_each(wins, n_classes, 1 - wins).sum(axis=2)
-    wins = jnp.where(scores == 0, 0.5, wins)  # or the order of the classes would matter
-    scores = jnp.where(jnp.abs(scores) == UNOPPOSED, 0, scores)
+    wins = xp.where(scores == 0, 0.5, wins)  # or the order of the classes would matter
+    scores = xp.where(xp.abs(scores) == UNOPPOSED, 0, scores)
     confidence = against_each(scores, n_classes, -scores).sum(axis=2)
     votes = against_each(wins, n_classes, 1 - wins).sum(axis=2)
-    return votes + confidence / (3 * (jnp.abs(confidence) + 1))
+    return votes + confidence / (3 * (xp.abs(confidence) + 1))
 
 
 @compiled("n_classes")

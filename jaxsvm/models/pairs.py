@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm.runtime.arrays import Array, namespace
@@ -38,8 +37,9 @@ def pair_of_each(labels: Array, n_classes: int) -> Array:
 def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:
     """Rows × classes × classes, with [i, j] from `pairwise`, [j, i] from `reverse`, 0 at [i, i]."""
     numbers, (row, column) = pair_numbers(n_classes), np.indices((1, n_classes, n_classes))[1:]
-    below = jnp.where(row > column, reverse[:, numbers], 0)
-    return jnp.where(row < column, pairwise[:, numbers], below)
+    xp = namespace(pairwise)
+    below = xp.where(row > column, reverse[:, numbers], 0)
+    return xp.where(row < column, pairwise[:, numbers], below)
 
 
 class Pairs(NamedTuple):

@@ -1,4 +1,7 @@
-"""From the scores of the pairs of classes to decisions, probabilities and labels."""
+"""From the scores of the pairs of classes to decisions, probabilities and labels.
+
+Scores that are on a card stay there, so that only the result comes back.
+"""
 
 from typing import NamedTuple
 
@@ -7,6 +10,7 @@ import numpy as np
 from jaxsvm.models.calibration import couple
 from jaxsvm.models.multiclass import tally
 from jaxsvm.models.pairs import class_pairs
+from jaxsvm.runtime.arrays import Array, in_library_of, namespace
 
 
 class Votes(NamedTuple):
@@ -25,10 +29,10 @@ class Votes(NamedTuple):
     def is_calibrated(self) -> bool:
         return len(self.A) > 0
 
-    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(couple(scores, -self.A, -self.B, len(self.classes)))
+    def log_probabilities(self, scores: Array) -> Array:
+        return in_library_of(scores, couple(scores, -self.A, -self.B, len(self.classes)))
 
-    def decisions(self, scores: np.ndarray, break_ties: bool, shape: str) -> np.ndarray:
+    def decisions(self, scores: Array, break_ties: bool, shape: str) -> Array:
         """`decision_function`. With ties broken, it follows class weight × any probability."""
         n_classes, by_class = len(self.classes), shape == "ovr"
         if break_ties and self.is_calibrated:
@@ -39,17 +43,22 @@ class Votes(NamedTuple):
             scores = log_costs[:, first] - log_costs[:, second]
         if n_classes == 2:
             return -scores[:, 0]
-        return np.asarray(tally(scores, n_classes, break_ties=True)) if by_class else scores
+        return in_library_of(scores, tally(scores, n_classes, True)) if by_class else scores
 
-    def predictions(self, scores: np.ndarray, break_ties: bool) -> np.ndarray:
+    def predictions(self, scores: Array, break_ties: bool) -> np.ndarray:
         standings = self.decisions(scores, True, "ovr") if break_ties else self._as_libsvm(scores)
-        return self.classes[
-            standings.argmax(axis=1) if standings.ndim == 2 else 1 * (standings > 0)
-        ]
+        return best_of(self.classes, standings)
 
-    def _as_libsvm(self, scores: np.ndarray) -> np.ndarray:
+    def _as_libsvm(self, scores: Array) -> Array:
         """Each class's votes, less a fraction that gives a tie to the first class in `order`."""
         rank, (first, second) = np.argsort(self.order), class_pairs(len(self.order))
         # A score of exactly zero is a win for the later class.
-        scores = np.where(scores == 0, rank[first] - rank[second], scores)
-        return np.asarray(tally(scores, len(rank), break_ties=False)) - rank / len(rank)
+        scores = namespace(scores).where(scores == 0, rank[first] - rank[second], scores)
+        return in_library_of(scores, tally(scores, len(rank), False)) - rank / len(rank)
+
+
+def best_of(classes: np.ndarray, standings: Array) -> np.ndarray:
+    """The class of each row's highest standing. A vector has the second class's lead."""
+    codes = standings.argmax(axis=1) if standings.ndim == 2 else standings > 0
+    # The narrowest type, since these are all that a card sends back.
+    return classes[np.asarray(codes.astype(np.min_scalar_type(len(classes))))]

@@ -102,6 +102,7 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
     # Stands in for zero or negative curvature, where the step runs to a bound.
     least_curvature, per_scale = float(jnp.finfo(dtype).eps) * scale, 1 / scale
     far, mask = FAR / per_violation, index_mask(size)
+    zero = np.zeros((), dtype)  # `zeros_like` would not compile on a mesh
 
     def row(i: Array) -> Array:
         return i if size == n_rows else lax.rem(i, jnp.int32(n_rows))
@@ -121,7 +122,9 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
         slope = floor - (excess + to_fall[...])
         curvature = jnp.maximum(own + diagonal - 2 * row_i, least_curvature) * per_scale
         # The root of the gain, slope² / curvature, which needs no division.
-        gain = (slope * per_violation).astype(jnp.float32) * lax.rsqrt(curvature.astype(jnp.float32))
+        gain = (slope * per_violation).astype(jnp.float32) * lax.rsqrt(
+            curvature.astype(jnp.float32)
+        )
         # Only a pair that violates by more than the target, so that this also tells when to stop.
         bits = lax.bitcast_convert_type(gain, jnp.int32)  # which sort as positive floats do
         most_gain = best_of_group(jnp.where(slope > target, bits, NO_KEY))
@@ -138,7 +141,6 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
         lowered = jnp.where(length == beta_j - bottom, bottom, beta_j - length)
 
         # Only differences matter, and the keys are most precise near zero.
-        zero = jnp.zeros_like(floor)
         shift = jnp.where(has_i, floor, zero)
         excess -= shift if n_groups == 1 else jnp.where(in_group, shift, zero)
         excess -= jnp.where(moves, length.astype(dtype), zero) * (row_i - row_j)
@@ -152,21 +154,27 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
         idle = jnp.where(moves, jnp.int32(0), idle + 1)
         return _Registers(excess, steps + moves.astype(jnp.int32), turn + 1, idle)
 
-    start, excess, zero = problem.beta[...], problem.excess[...], jnp.int32(0)
+    start, excess = problem.beta[...], problem.excess[...]
     beta[...], excess_at[...] = start, excess
-    to_rise[...] = jnp.where(start < upper[...], jnp.zeros_like(far), -far)
-    to_fall[...] = jnp.where(start > lower[...], jnp.zeros_like(far), far)
-    first = _Registers(excess, zero, zero, zero)
+    to_rise[...] = jnp.where(start < upper[...], zero, -far)
+    to_fall[...] = jnp.where(start > lower[...], zero, far)
+    first = _Registers(excess, *[jnp.int32(0)] * 3)
     last = lax.while_loop(lambda at: (at.idle < n_groups) & (at.steps < max_steps), step, first)
     final_steps[0] = last.steps
 
 
-def is_available(device: Any) -> bool:
-    """Whether the kernel is wanted, and works on this device. If it fails, the first call warns."""
-    if os.environ.get(SWITCH) == "0" or device.platform != "gpu":
-        return False
+def is_wanted(device: Any) -> bool:
+    return device.platform == "gpu" and os.environ.get(SWITCH) != "0"
+
+
+def works_on(device: Any) -> bool:
+    """Whether the kernel passes its check, or is only being compiled for a GPU that is elsewhere.
+
+    The check takes a second and some of the card's memory, so ask only when the kernel is needed.
+    If it fails, the first call warns.
+    """
     with _checking:
-        return _check_or_warn(device)
+        return device.platform != "gpu" or _check_or_warn(device)
 
 
 @functools.cache

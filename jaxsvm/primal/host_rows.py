@@ -19,8 +19,9 @@ from jaxsvm.rows.moments import Moments, moments_of
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts
-from jaxsvm.runtime.arrays import Array, in_numpy
+from jaxsvm.runtime.arrays import Array, in_jax, in_numpy
 from jaxsvm.runtime.compiling import compiled
+from jaxsvm.solvers.settings import Settings
 
 # Up to this many numbers, the features of landmarks are computed once and kept.
 STORED_NUMBERS = 2**24
@@ -108,10 +109,17 @@ class HostRows(NamedTuple):
         mean = np.average(means, weights=totals)
         return Moments(mean, np.average(variances + (means - mean) ** 2, weights=totals))
 
-    def features(self, constant: float, Z: "Table | None" = None) -> Features | Sharded:
-        """Φ of the rows themselves. On a mesh, each device's may come after Z."""
-        if self.places is None:
-            return Features(self.X, np.array(constant, float))
+    def features(self, constant: float, settings: Settings) -> Features | Sharded:
+        """Φ of the rows themselves."""
+        if self.places is not None:
+            return self._sharded(self.places, constant)
+        X = self.X if settings.backend.is_cpu else settings.on_device(as_matrix(self.X, "X"))
+        return Features(X, np.array(constant, float))
+
+    def _sharded(
+        self, places: hosts.RowPlaces, constant: float, Z: "Table | None" = None
+    ) -> Sharded:
+        """Each device's rows may come after Z."""
         is_wide = is_scipy_sparse(self.X) and not suits_dense(self.X)
         is_wide = bool(np.any(self._from_every_host(lambda: [is_wide])))
 
@@ -120,20 +128,27 @@ class HostRows(NamedTuple):
             X = SparseRows.from_scipy(csr_of(X)) if is_wide else X
             return Features(X.toarray() if is_scipy_sparse(X) else X, np.array(constant, float))
 
-        mesh = self.places.mesh
-        return Sharded(hosts.from_devices(mesh, list(map(of_device, self.places.own))), mesh)
+        return Sharded(
+            hosts.from_devices(places.mesh, list(map(of_device, places.own))), places.mesh
+        )
 
     def on_landmarks(
-        self, constant: float, kernel: Kernel, Z: Table, basis: np.ndarray
+        self, constant: float, kernel: Kernel, Z: Table, basis: np.ndarray, settings: Settings
     ) -> Features | Sharded:
         if self.places is not None:
-            sharded = self.features(constant, Z)
-            assert isinstance(sharded, Sharded)
-            return _on_landmarks(sharded, kernel, basis)
-        if self.X.shape[0] * len(basis) <= STORED_NUMBERS:
+            return _on_landmarks(self._sharded(self.places, constant, Z), kernel, basis)
+        is_cpu, n_numbers = settings.backend.is_cpu, self.X.shape[0] * len(basis)
+        if is_cpu and n_numbers <= STORED_NUMBERS:
             return Features(kernel_values(kernel, self.X, Z) @ basis, np.array(constant, float))
-        rows = as_matrix(stacked_rows([Z, self.X]), "X")
-        return Features(Landmarks.of(in_numpy(kernel), rows, basis), np.array(constant, float))
+        rows = settings.on_device(as_matrix(stacked_rows([Z, self.X]), "X"))
+        features = Landmarks.of(in_numpy(kernel), rows, basis if is_cpu else in_jax(basis))
+        is_stored = not is_cpu and n_numbers <= settings.room(basis.dtype, on_device=True)
+        return Features(_whole(features) if is_stored else features, np.array(constant, float))
+
+
+@compiled()
+def _whole(features: Landmarks) -> Array:
+    return features.kernel_values() @ features.basis
 
 
 @compiled()

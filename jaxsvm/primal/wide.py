@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm.gram.matrices import Gram, KernelGram
+from jaxsvm.gram.matrices import Gram, KernelGram, in_xla
 from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.linear import solve_primal, tube_loss
 from jaxsvm.primal.newton import PrimalPoint, Start
 from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Expansion, Formulation
-from jaxsvm.rows.matrix import Matrix, MatrixLike, is_scipy_sparse, suits_dense
+from jaxsvm.rows.matrix import Matrix, MatrixLike, is_scipy_sparse, stored_values, suits_dense
+from jaxsvm.rows.points import like_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, namespace
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
@@ -41,9 +42,11 @@ def suits_primal(kernel: Kernel, X: MatrixLike, n_rows: int, settings: Settings)
 
 
 def features_of(X: Matrix) -> Features:
-    rows: Any = X.in_use() if isinstance(X, SparseRows) else X
-    values = rows.data if isinstance(X, SparseRows) else rows.ravel()
-    length = np.sqrt(values @ values / rows.shape[0])
+    """In X's library."""
+    is_scipy = isinstance(X, SparseRows) and namespace(X) is np
+    rows: Any = like_sparse(X).in_use() if is_scipy else X
+    values = rows.data if is_scipy else stored_values(X).ravel()
+    length = np.sqrt(np.asarray(values @ values) / rows.shape[0])
     return Features(rows, INTERCEPT_SCALING * (length if length > 0 else length + 1))
 
 
@@ -68,12 +71,13 @@ def solve(
     """`unit` is the `coef_unit` of this problem, where `previous` may have another."""
     start = None
     if previous is not None and previous.coef.any():
-        w = features.transposed_times(previous.coef)
+        w = np.array(features.transposed_times(previous.coef))
         w[-1] = previous.bias / features.constant
         prices: Array = np.where(loss.prices > 0, loss.prices * previous.coef_unit / unit, np.inf)
         start = Start(w, np.clip(previous.coef / prices, -1, 1))
     rule = rule._replace(max_iter=np.array(MAX_STEPS, np.int32))
-    return solve_primal(features, loss, "l2", rule, settings.quiet(), start)[1:]
+    loss = loss if namespace(features) is np else in_jax(loss)
+    return in_numpy(solve_primal(features, loss, "l2", rule, settings.quiet(), start)[1:])
 
 
 def start_for(
@@ -86,9 +90,9 @@ def start_for(
     settings: Settings,
 ) -> Expansion | None:
     """A better start than `previous` for a solve in NumPy, if there is one."""
-    if not isinstance(gram, KernelGram) or type(gram.kernel) is not Linear:
+    if not isinstance(own := in_xla(gram), KernelGram) or type(own.kernel) is not Linear:
         return previous
-    if not suits_primal(gram.kernel, X := gram.rows.values, len(y), settings):
+    if not suits_primal(own.kernel, X := own.rows.values, len(y), settings):
         return previous
     if (loss := loss_of(formulation, y, weights)) is None:
         return previous

@@ -17,6 +17,7 @@ from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.rows.matrix import Matrix, MatrixLike, aligned, as_matrix, shared_copy, stored_values
 from jaxsvm.runtime import hosts, process
 from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
+from jaxsvm.runtime.threads import in_stripes
 
 T = TypeVar("T")
 
@@ -150,4 +151,7 @@ def own_copy(tree: T) -> T:
 
 
 def _finite(array: Array) -> Array:
-    return namespace(array).isfinite(array).all()
+    if type(array) is not np.ndarray or array.ndim < 2:
+        return namespace(array).isfinite(array).all()
+    stripes = in_stripes(lambda some: np.isfinite(array[some]).all(), len(array), array.nbytes)
+    return np.array(all(stripes))

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.rows.sparse import FEW_COLUMNS, Segments, SparseRows
 from jaxsvm.runtime.arrays import Array, constant, is_traced, namespace, pick
+from jaxsvm.runtime.threads import in_stripes
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -96,7 +97,14 @@ def gathered(X: Table, indices: np.ndarray) -> Table:
     """`X[indices]` of a NumPy or SciPy matrix, for indices that are in range."""
     if not isinstance(X, np.ndarray) or not X.flags.c_contiguous:
         return X[indices]
-    return X.take(indices, 0, shareable((len(indices), *X.shape[1:]), X.dtype), mode="clip")
+    rows = shareable((len(indices), *X.shape[1:]), X.dtype)
+    in_stripes(lambda some: X.take(indices[some], 0, rows[some], "clip"), len(rows), rows.nbytes)
+    return rows
+
+
+def of_each_row(function: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
+    """`function(X)`, which has a number for each row, on several threads if X is large."""
+    return np.concatenate(in_stripes(lambda some: function(X[some]), len(X), X.nbytes))
 
 
 def stacked_rows(matrices: Sequence[Table]) -> Table:

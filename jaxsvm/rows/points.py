@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, in_numpy
 
 
 class Guard(NamedTuple):
@@ -89,4 +89,7 @@ def map_guards(function: Callable[[Guard], Guard | None], rows: Any) -> Any:
 def may_cancel(rows: Any, columns: Any) -> bool:
     """Of two known sets of prepared rows."""
     own, others = (filter(_is_guard, jax.tree.leaves(side, _is_guard)) for side in (rows, columns))
-    return not all(map(Guard.suffices, own, others))
+    pairs = zip(own, others, strict=True)
+    return not all(
+        Guard.suffices(*in_numpy([g._replace(given=None) for g in pair])) for pair in pairs
+    )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm.rows.matrix import Table, is_scipy_sparse
+from jaxsvm.rows.matrix import Table, is_scipy_sparse, of_each_row
 
 Seed = int | np.random.RandomState | None
 # The rows of each class that a sample has before all others, so that a rare class can be split.
@@ -51,7 +51,8 @@ def fingerprints(X: Table, frequency: float = 1.0) -> np.ndarray:
     if is_scipy_sparse(X):
         terms = X.data * np.sin(frequency * (X.indices + 1.0) ** 1.5)
         return np.asarray(type(X)((terms, X.indices, X.indptr), X.shape).sum(axis=1)).ravel()
-    return np.einsum("ij,j->i", X, np.sin(frequency * np.arange(1.0, X.shape[1] + 1) ** 1.5))
+    direction = np.sin(frequency * np.arange(1.0, X.shape[1] + 1) ** 1.5)
+    return of_each_row(lambda rows: np.einsum("ij,j->i", rows, direction), X)
 
 
 def assign_folds(

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxsvm.runtime.array_type import Array as Array
 from jaxsvm.runtime.scatter import add_at
@@ -20,7 +21,10 @@ from jaxsvm.runtime.scatter import add_at
 T = TypeVar("T")
 Index: TypeAlias = Array | int | tuple[Array | slice, ...]
 
-_nothing = jax.jit(lambda: np.int32(0))
+
+def _is_staging() -> bool:
+    """Whether JAX is building a program. Naming a value is an operation that runs on no device."""
+    return is_traced(checkpoint_name(np.int32(0), "nothing"))
 
 
 def namespace(*trees: object) -> ModuleType:
@@ -38,18 +42,23 @@ def is_traced(tree: object) -> bool:
 
 def is_known(tree: object) -> bool:
     """Whether the host can work on it. Under `jit`, even known values give traced results."""
-    return not (is_traced(tree) or is_traced(_nothing()))
+    return not (is_traced(tree) or _is_staging())
 
 
 def in_numpy(tree: T) -> T:
-    return jax.tree.map(np.asarray, tree)
+    leaves, structure = jax.tree.flatten(tree)
+    for leaf in leaves:
+        # A card then sends them all in one wait.
+        if type(leaf) is not np.ndarray and hasattr(leaf, "copy_to_host_async"):
+            leaf.copy_to_host_async()
+    return jax.tree.unflatten(structure, map(np.asarray, leaves))
 
 
 def in_jax(tree: T) -> T:
     if not is_traced(tree):
         return jax.device_put(tree)
     # Under plain `grad`, `asarray` takes several times as long.
-    place: Callable = jnp.asarray if is_traced(_nothing()) else jax.device_put
+    place: Callable = jnp.asarray if _is_staging() else jax.device_put
     return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else place(leaf), tree)
 
 

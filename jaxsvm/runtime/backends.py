@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 
@@ -15,15 +16,15 @@ from jaxsvm.runtime.engines import Engine
 class Backend(NamedTuple):
     """The defaults are a CPU's."""
 
-    host: Engine  # for known values; XLA's own loops take a GPU a minute to compile
-    xla: Engine  # for traced ones
+    host: Engine  # for known values whose kernel matrix is on the host
+    xla: Engine  # for traced ones, and for those on a card
     # One kernel tile: in a core's L2 cache, or large enough to fill a GPU.
     tile_rows: int = 4096
     tile_columns: int = 128
     # Wide rows come in shorter tiles, of about this many numbers.
     tile_numbers: int = 2**19
-    # The tile of a large product that the host walks, where a core's cache does not set it.
-    chunk_tile: tuple[int, int] | None = None
+    # The bytes of kernel values that a card may keep, unless `cache_size` is lowered.
+    memory: int = 0
     # A CPU gains by skipping zeros, and its scatters add in the same order every time.
     is_cpu: bool = True
 
@@ -34,8 +35,10 @@ class Backend(NamedTuple):
 CPU = Backend(dataclasses.replace(engines.PLAIN, on_host=True), engines.PLAIN)
 NATIVE = Backend(dataclasses.replace(engines.NATIVE, on_host=True), engines.NATIVE)
 # Its tiles are enough to fill the card, and few enough that shrinking leaves some out.
-GPU_LOOP = Backend(NATIVE.host, engines.GPU_LOOP, 16_384, 1024, 2**27, (4096, 1024), is_cpu=False)
+GPU_LOOP = Backend(NATIVE.host, engines.GPU_LOOP, 32_768, 1024, 2**24, memory=2**32, is_cpu=False)
 GPU = GPU_LOOP._replace(xla=engines.GPU_KERNEL)
+# Stored matrices take this share of what JAX may use of a card. Computing them takes as much again.
+MEMORY_SHARE = 0.25
 
 # `jit` keys its cache on this, as it does on the default device.
 _imposed = jax.make_user_context(None)
@@ -45,11 +48,23 @@ def current() -> Backend:
     """That of JAX's default device."""
     if _imposed.value is not None:
         return _imposed.value
-    cpu, device = NATIVE if native.is_available() else CPU, jax.default_device.value
-    if getattr(device := device or jax.default_backend(), "platform", device) == "cpu":
+    cpu, device = NATIVE if native.is_available() else CPU, default_device()
+    if device.platform == "cpu":
         return cpu
-    device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
-    return (GPU if gpu.is_available(device) else GPU_LOOP)._replace(host=cpu.host)
+    card = GPU if gpu.is_wanted(device) else GPU_LOOP
+    return card._replace(host=cpu.host, memory=_memory_of(device))
+
+
+def default_device() -> Any:
+    """JAX's, which its setting may give as a device, as the name of a platform, or not at all."""
+    device = jax.default_device.value
+    return jax.local_devices(backend=device)[0] if isinstance(device, str | None) else device
+
+
+@functools.cache
+def _memory_of(device: Any) -> int:
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    return int(MEMORY_SHARE * limit) if limit else GPU.memory
 
 
 def imposed() -> Backend | None:

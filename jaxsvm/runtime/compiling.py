@@ -9,10 +9,23 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxsvm.runtime import process
-from jaxsvm.runtime.arrays import namespace
+from jaxsvm.runtime import backends, process
+from jaxsvm.runtime.arrays import is_known, namespace
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+Options = tuple[tuple[str, str | int], ...]
+
+TILE_OPTIONS: Options = (
+    # XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer.
+    ("xla_cpu_prefer_vector_width", 512),
+    # Sums that YNNPACK takes over are twice as slow as XLA's own.
+    ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
+    # The host has a thread for each tile.
+    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+)
+# XLA's trials of other matrix products take up to ten seconds, and none beats cuBLAS's own choice.
+CARD_OPTIONS: Options = (("xla_gpu_autotune_level", 0), ("xla_gpu_enable_triton_gemm", False))
 
 _making = threading.Lock()
 
@@ -25,7 +38,8 @@ def full_precision() -> contextlib.AbstractContextManager[None]:
 def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
     """`jax.jit` in `full_precision`.
 
-    A tile has compiler options of its own, so it cannot be part of another program.
+    Only a whole program can have compiler options. A tile has some, so it cannot be part of
+    another. On a card, any program that is called with known values has some.
     """
 
     def decorate(function: F) -> F:
@@ -35,47 +49,58 @@ def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
                 return function(*args, **keywords)
 
         @functools.cache
-        def jitted() -> Callable[..., object]:
-            options = _tile_options() if is_tile else None
+        def jitted(options: Options) -> Callable[..., object]:
+            known = _accepted(options) if options else None
             return process.releasable(
-                jax.jit(precise, static_argnames=static_argnames, compiler_options=options)
+                jax.jit(precise, static_argnames=static_argnames, compiler_options=known)
             )
 
         @functools.wraps(function)
         def call(*args: object, **keywords: object) -> object:
             process.refuse_fork()
+            options = TILE_OPTIONS if is_tile else ()
+            if not backends.current().is_cpu and is_known((args, keywords)):
+                options = CARD_OPTIONS
             with _making:  # or two threads would each make their own, and each compile it
-                made = jitted()
-            return made(*args, **keywords)
+                made = jitted(options)
+            return _run(made, args, keywords)
 
         return cast(F, call)
 
     return decorate
 
 
-def compiled_unless_numpy(function: F) -> F:
+def _run(jitted: Callable[..., object], args: tuple, keywords: dict[str, object]) -> object:
+    """Every call of compiled code goes through here, where tests count what reaches a device."""
+    return jitted(*args, **keywords)
+
+
+def compiled_unless_numpy(function: F, static: str = "") -> F:
     """For the few functions at which JAX's arrays would otherwise go one operation at a time."""
-    in_xla = compiled()(function)
+    in_xla = compiled(*static.split())(function)
 
     @functools.wraps(function)
-    def call(*args: object) -> object:
-        return (function if namespace(args) is np else in_xla)(*args)
+    def call(*args: object, **keywords: object) -> object:
+        return (function if namespace(args) is np else in_xla)(*args, **keywords)
+
+    return cast(F, call)
+
+
+def compiled_off_card(function: F, static: str = "") -> F:
+    """For work on scores, which is not worth their trip from the host to a card and back."""
+    on_cpu, on_card = compiled(*static.split())(function), compiled_unless_numpy(function, static)
+
+    @functools.wraps(function)
+    def call(*args: object, **keywords: object) -> object:
+        return (on_cpu if backends.current().is_cpu else on_card)(*args, **keywords)
 
     return cast(F, call)
 
 
 @functools.cache
-def _tile_options() -> dict[str, str | int]:
-    options: dict[str, str | int] = {
-        # XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer.
-        "xla_cpu_prefer_vector_width": 512,
-        # Sums that YNNPACK takes over are twice as slow as XLA's own.
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        # The host has a thread for each tile.
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    }
+def _accepted(options: Options) -> dict[str, str | int]:
     try:
-        jax.jit(lambda: np.int32(0)).lower().compile(options)
+        jax.jit(lambda: np.int32(0)).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:  # XLA drops options without notice
         return {}
-    return options
+    return dict(options)

@@ -31,6 +31,19 @@ def repeat(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T)
     return state
 
 
+def repeat_ahead(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T) -> T:
+    """`repeat`, for a compiled step that is cheap once its state has stopped going.
+
+    A card is given each step before the host waits for the last, so it is never idle.
+    """
+    if is_traced(state) or namespace(state) is np:
+        return repeat(going, step, state)
+    following = step(state)
+    while going(state):
+        state, following = following, step(following)
+    return state
+
+
 def choose(index: Array, branches: Sequence[Callable[[], T]]) -> T:
     """Run `branches[index]` and no other."""
     if is_traced(index):

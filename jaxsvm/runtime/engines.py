@@ -29,6 +29,8 @@ class Engine:
     whole_set: int = 1024
     # Otherwise the working set, as pairs of the most variables and the size for them.
     working_sets: tuple[tuple[float, int], ...] = ((3072, 256), (12_288, 512), (math.inf, 1024))
+    # Up to so many multiplications, a working set's product takes every row, needed or not.
+    whole_product: int = 0
     # SMO steps between two looks at the loop's condition, each of which makes a GPU wait.
     steps_per_turn: int = 1
     # SMO's least allowance between two certificates, which should cost more than they do.
@@ -68,6 +70,7 @@ GPU_LOOP = Engine(
     stored_rows=4096,
     whole_set=8192,
     working_sets=((math.inf, 2048),),
+    whole_product=2**34,
     steps_per_turn=16,
     # Few, since each takes seconds to compile and a small one saves a GPU little.
     blocks=(384, 1024, 4096),
@@ -77,9 +80,10 @@ GPU_LOOP = Engine(
 GPU_KERNEL = dataclasses.replace(
     GPU_LOOP,
     smo_kernel="compiled",
-    # The kernel keeps its vectors in registers. On an H100 a step takes 2 to 5 microseconds.
+    # The kernel keeps its vectors in registers. On an H100 a step takes 1 to 4 microseconds.
     whole_set=4096,
-    steps_per_turn=1,
+    # With many rows the products outweigh the steps, and a larger set needs fewer of them.
+    working_sets=((65_536, 2048), (math.inf, 4096)),
     least_steps=5000,
-    block_cost=(40_000, 40_000),
+    block_cost=(30_000, 2500),
 )

@@ -32,14 +32,17 @@ PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
 VALUE_COST = 20
 
 
-def work_of(X: object, n_others: int | None = None) -> float:
-    """Multiplications for the kernel between X's rows and so many others, or else themselves.
-
-    X need not be valid yet.
-    """
+def extent_of(X: object) -> tuple[int, int, int]:
+    """Its rows, its features, and the numbers that it stores. X need not be valid yet."""
     shape = getattr(X, "shape", None) or [operator.length_hint(X)]
     n_rows, n_features = shape[0], math.prod(shape[1:])
-    n_numbers = getattr(X, "nnz", n_rows * n_features)
+    # Asked of the class, since a frame would answer with a column of that name.
+    return n_rows, n_features, X.nnz if hasattr(type(X), "nnz") else n_rows * n_features  # type: ignore[attr-defined]
+
+
+def work_of(X: object, n_others: int | None = None) -> float:
+    """Multiplications for the kernel between X's rows and so many others, or else themselves."""
+    n_rows, _, n_numbers = extent_of(X)
     return float(n_numbers + VALUE_COST * n_rows) * (n_rows if n_others is None else n_others)
 
 

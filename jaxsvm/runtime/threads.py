@@ -18,6 +18,8 @@ Item = TypeVar("Item")
 
 # The pool starts a thread only when it has no idle one.
 POOL_SIZE = 1024
+# A core reads so many bytes in about the time that it takes to hand them to a thread.
+STRIPE_BYTES = 2**22
 
 _thread = threading.local()
 
@@ -87,6 +89,14 @@ def side_by_side(
     finally:
         failed.set()
     return [results[number] for number in range(len(items))]
+
+
+def in_stripes(function: Callable[[slice], T], n_rows: int, n_bytes: int) -> list[T]:
+    """`function` of runs of the rows, for a pass over more bytes than one core soon reads."""
+    if n_bytes < 2 * STRIPE_BYTES:
+        return [function(slice(None))]
+    step = -(-n_rows // min(n_bytes // STRIPE_BYTES, n_threads()))
+    return side_by_side(function, [slice(at, at + step) for at in range(0, n_rows, step)])
 
 
 @functools.cache

@@ -54,7 +54,8 @@ class DualFits:
         if not of_kernel:
             return slopes
         sides = (_rows(runner.tasks), found.left[0], found.right[0])
-        return slopes._replace(kernel=kernel_slope(point.kernel, runner.X, *sides))
+        X = runner.settings.on_device(runner.X)
+        return slopes._replace(kernel=kernel_slope(point.kernel, X, *sides))
 
 
 def slopes_of_prices(by_log_price: Array, y: Array, by_epsilon: Array) -> Hyperparameters:

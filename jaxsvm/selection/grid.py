@@ -14,9 +14,10 @@ from jaxsvm.gram.offsets import is_movable, without_offset
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.models.multiclass import MulticlassModel
-from jaxsvm.models.prediction import in_tiles
+from jaxsvm.models.prediction import scores_of_own_rows
 from jaxsvm.problem.formulations import Formulation, OneClass
 from jaxsvm.rows.matrix import Table, aligned, as_matrix
+from jaxsvm.runtime.arrays import in_library_of
 from jaxsvm.solvers.settings import Settings
 
 
@@ -51,11 +52,8 @@ def grid_scores(
         return
     # A vote needs a row's scores also from the pairs that it is not in.
     models, reports = fit_pairs(Runner(rows, tasks, settings), kernels, path, rule)
+    vectors, labels = settings.on_device(rows), in_library_of(models, jax.device_put(targets))
     for at, converged in np.ndenumerate(reports.converged.all(axis=-1)):
         (coef, bias, unit), own = jax.tree.map(operator.itemgetter(at), (models, reports))
-        model = MulticlassModel(kernels[at[0]], rows, coef, bias, unit, targets, own)
-        yield at, _pair_scores(model, X[scored[at[1]]]), bool(converged)
-
-
-def _pair_scores(model: MulticlassModel, X: Table) -> np.ndarray:
-    return in_tiles(model, X, lambda rows, _: model.decision_function(rows, "ovo"))
+        model = MulticlassModel(kernels[at[0]], vectors, coef, bias, unit, labels, own)
+        yield at, scores_of_own_rows(model, X, scored[at[1]]), bool(converged)

@@ -189,7 +189,7 @@ class Search:
         sampled, settings = np.zeros(len(self.y)), self.settings
         sampled[self.order[:n_rows]] = 1
         kernel, X, y, weights, rows = Training.of(
-            start.point.kernel, self.X, self.y, self.weights * sampled
+            start.point.kernel, self.X, self.y, self.weights * sampled, settings
         )
         splits = _as_indices(self.splits.take(rows))
         validation, inputs = cross_validation_of(

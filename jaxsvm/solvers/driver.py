@@ -1,14 +1,15 @@
 """A solve: where it runs, and which solver proposes the point of each round."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
 
 from jaxsvm.gram.batches import GramBatch
-from jaxsvm.gram.matrices import Gram, KernelGram, stored
+from jaxsvm.gram.matrices import CardGram, Gram, KernelGram, in_xla, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
-from jaxsvm.runtime import sizes
+from jaxsvm.runtime import meshes, sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, is_known
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import choose, one_at_a_time
@@ -35,6 +36,8 @@ def solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solut
     if qp.engine.on_host:
         return _solve(qp, start, rule, settings)
     if is_known((qp, start, rule)):  # as plain `grad` leaves them
+        if isinstance(qp.gram, KernelGram) and not settings.backend.is_cpu:
+            qp = qp._replace(gram=CardGram.of(qp.gram))
         return _solve(*in_numpy((qp._replace(engine=settings.backend.host), start, rule)), settings)
     alone = partial(_solve_in_xla, settings=settings.for_xla())
     if room := settings.batch_size(qp.n_rows, start.dtype):
@@ -55,13 +58,21 @@ def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
 
 
 def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solution:
-    solver, source = settings.solver, qp.gram
+    """For a matrix on a card, the card proposes each point, and the host certifies it."""
+    solver, source, on_card = settings.solver, qp.gram, None
     features, deadline = source.features(), settings.deadline
     monitor = Monitor(settings, rule.tol, math.prod(start.shape[1:]), "KKT violation")
     if settings.stores(source):
         needed = qp.rows_in(qp.constraints.movable) if qp.engine.on_host else None
         qp = qp._replace(gram=stored(source, needed))
-    rounded = _quicker_gram(qp, settings) if solver in ("auto", "smo") else None
+        features = in_library_of(start, features)
+    elif isinstance(source, CardGram):
+        on_card = meshes.replicate(qp.without_gram(), settings.mesh)
+        on_card = on_card._replace(gram=source.resident, engine=settings.backend.xla)
+        # The host plans by the card's sizes and costs.
+        qp = qp._replace(engine=dataclasses.replace(on_card.engine, on_host=True))
+    rounded = _quicker_gram(on_card or qp, settings) if solver in ("auto", "smo") else None
+    for_clearing = rounded.until(deadline) if rounded and not on_card else None
 
     def rounds(qp: QP, start: Array, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
         """Those that the solver can take, in the order of their indices."""
@@ -70,7 +81,10 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
             from jaxsvm.solvers import osqp  # importing jaxopt is slow
 
             if solver == "primal":
-                return [first, partial(osqp.propose_primal, qp, source, state, plan.max_steps)]
+                return [
+                    first,
+                    partial(osqp.propose_primal, qp, in_xla(source), state, plan.max_steps),
+                ]
             return [first, partial(osqp.propose_dual, qp, state, plan.max_steps)]
 
         main = partial(smo.propose, qp, rounded, rule, state, plan.max_steps, monitor)
@@ -94,10 +108,11 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
 
     def one_round(qp: QP, start: Array, carry: Carry) -> Carry:
         state, plan = carry
-        proposal = in_library_of(start, choose(plan.round.max(), rounds(qp, start, state, plan)))
+        kinds = rounds(on_card or qp, start, state, plan)
+        proposal = in_library_of(start, choose(plan.round.max(), kinds))
         timed = qp._replace(gram=qp.gram.until(deadline))
         try:
-            state = certify(timed, rule, state, proposal, rounded and rounded.until(deadline))
+            state = certify(timed, rule, state, proposal, for_clearing)
         except OutOfTimeError:
             state = uncertified(qp, state, proposal)
         in_time = monitor(state.violation)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from jaxsvm.runtime.arrays import Array, is_traced
@@ -28,8 +29,8 @@ class Monitor:
     def __call__(self, violation: Array) -> bool:
         """Note the violation between a solver's steps, and say whether there is time to go on."""
         has_bar = self.progress.bar is not None and not is_traced(violation)
-        if has_bar and np.isfinite(np.asarray(violation)).all():
-            self._show(float(violation.max()), float(self.tol))
+        if has_bar and np.isfinite(known := np.asarray(violation)).all():
+            self._show(float(known.max()), float(self.tol))
         return self.deadline.in_time and not self.gave_up
 
     def within_time(self, propose: Callable[[Array], T], most: Array, work: int) -> T:
@@ -43,7 +44,7 @@ class Monitor:
         for _ in range(2):  # the first may include a compilation
             if int(most) * pace < (left := self.deadline.seconds_left):
                 return propose(most)
-            trial = propose(np.array(1, np.int32))
+            trial = jax.block_until_ready(propose(np.array(1, np.int32)))
             pace = left - self.deadline.seconds_left
             if not 2 * pace <= left:
                 break

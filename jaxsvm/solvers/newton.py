@@ -4,8 +4,11 @@ A block holds the free support vectors, the rows that violate, and then the rows
 When those cover every row that must still move, one block finishes the problem.
 """
 
+from functools import partial
+
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.runtime.arrays import Array, namespace, top
+from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.solvers import active_set, blocks
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.interior_point import Dense, LowRank, minimise
@@ -31,6 +34,7 @@ def size_needed(qp: QP, state: State) -> Array:
     return (sizes < xp.expand_dims(wanted, -1)).sum(axis=-1, dtype=xp.int32)
 
 
+@partial(compiled_unless_numpy, static="capacity")
 def propose_block(qp: QP, state: State, size: Array, max_steps: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
     urgency, free = _own_violations(qp, state) / state.violation, qp.constraints.free(state.beta)
@@ -50,6 +54,7 @@ def _minimise(block: Block, target: Array, max_steps: Array, _: Array) -> tuple[
     return active_set.finish(block, beta, target, FINISHING_STEPS), steps
 
 
+@compiled_unless_numpy
 def propose_low_rank(qp: QP, features: Array, state: State, max_steps: Array) -> Proposal:
     """Solve the whole problem in time linear in its rows."""
     Q, limits = LowRank(qp.per_variable(features).T, qp.ridge), (state.target, max_steps)

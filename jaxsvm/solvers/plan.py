@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ def in_rounds(
     """For one problem or many. `each(f, *args)` is `f(qp, rule, *its args)` for every problem."""
     with named_scope(scope):
         state, plan = repeat(lambda carry: carry[1].going.any(), next_round, each(_begin))
-    return each(partial(_solution, solver=solver), state, plan.newton_rounds)
+    return each(_solution_by(solver), state, plan.newton_rounds)
 
 
 def _begin(qp: QP, rule: StoppingRule) -> Carry:
@@ -75,7 +75,7 @@ def follow(
     state: State,
     last: Plan,
     steps: Array,
-    in_time: bool,
+    in_time: Array | bool,
     solver: str,
     low_rank: bool,
 ) -> Carry:
@@ -153,6 +153,11 @@ def _newton_round(qp: QP, state: State, plan: Plan, low_rank: bool) -> tuple[Arr
     which = xp.where((plan.newton_rounds == 0) & low_rank, len(block_sizes), which)
     index, size, cost = pick(np.array(rounds).astype(np.int32), which).T
     return index, size, cost
+
+
+@cache  # `jit` knows a function by its identity
+def _solution_by(solver: str) -> Callable[..., Solution]:
+    return partial(_solution, solver=solver)
 
 
 def _solution(qp: QP, _: StoppingRule, state: State, newton_rounds: Array, solver: str) -> Solution:

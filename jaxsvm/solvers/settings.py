@@ -10,13 +10,17 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxsvm.gram.matrices import Gram
+from jaxsvm.gram.matrices import CardGram, Gram, card_gram, gram_of
+from jaxsvm.gram.prepared import gather
+from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.problem.inputs import one_of
+from jaxsvm.rows.matrix import Matrix, Table, centre_of, gathered
 from jaxsvm.runtime import backends, hosts, meshes
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.engines import Engine
 from jaxsvm.runtime.progress import Progress
+from jaxsvm.runtime.uploads import Uploads
 
 SOLVERS = ("auto", "smo", "newton", "osqp")
 
@@ -24,6 +28,8 @@ SOLVERS = ("auto", "smo", "newton", "osqp")
 MIN_BUDGET, BUDGET_PER_ROW = 10_000_000, 100
 # Far enough under 2³¹ that the count of steps cannot overflow.
 MAX_BUDGET = 2**31 - 2**20
+# scikit-learn's default, in megabytes. It is far too little for a card, which has its own.
+CACHE_SIZE = 200.0
 # Megabytes that stand for an infinite `cache_size`.
 MAX_CACHE_SIZE = 2**30
 
@@ -58,12 +64,13 @@ class Settings:
     solver: str
     max_iter: int | None = None
     shrinking: bool = True
-    cache_size: float = 200.0
+    cache_size: float = CACHE_SIZE
     mesh: Mesh | None = None
     backend: backends.Backend = dataclasses.field(default_factory=lambda: backends.current())
-    # Compiled code has neither, so they must not cost a compilation.
+    # Compiled code has none of these, so they must not cost a compilation.
     deadline: Deadline = dataclasses.field(default_factory=Deadline, compare=False)
     progress: Progress = dataclasses.field(default_factory=Progress, compare=False)
+    uploads: Uploads = dataclasses.field(default_factory=Uploads, compare=False)
 
     @staticmethod
     def of(solver: str, controls: Controls) -> "Settings":
@@ -86,13 +93,35 @@ class Settings:
     def engine(self, *arrays: object) -> Engine:
         return self.backend.host if namespace(arrays) is np else self.backend.xla
 
+    def on_device(self, X: Matrix) -> Matrix:
+        """Known rows on the card, if there is one. A CPU reads them where they are."""
+        stays = self.backend.is_cpu or namespace(X) is not np
+        return X if stays else self.uploads.send(X, self.mesh)
+
+    def rows_of(self, X: Table, indices: np.ndarray) -> Table:
+        """`X[indices]` on the host. A card takes its copy from X, which travels meanwhile."""
+        if self.backend.is_cpu or not isinstance(X, np.ndarray):
+            return gathered(X, indices)
+        whole, rows = self.on_device(X), gathered(X, indices)
+        self.uploads.note(rows, self.mesh, gather(whole, indices, len(indices)))
+        return rows
+
+    def gram_of(self, kernel: Kernel, X: Matrix, rows: Array | None = None) -> Gram:
+        """Of all of X or of these rows, for arrays that are `in_one_library`."""
+        if self.backend.is_cpu or namespace(kernel, X) is not np or isinstance(kernel, Precomputed):
+            return gram_of(kernel, X, self.mesh, rows)
+        own = self.on_device(X) if rows is None else gather(self.on_device(X), rows, len(rows))
+        return card_gram(kernel, own, centre_of(X), self.mesh)
+
     def quiet(self) -> "Settings":
         """With the same clock, for solves that the bar does not count."""
         return dataclasses.replace(self, progress=Progress())
 
     def for_xla(self) -> "Settings":
         self.deadline.refuse_budget()
-        return dataclasses.replace(self, deadline=Deadline(), progress=Progress())
+        return dataclasses.replace(
+            self, deadline=Deadline(), progress=Progress(), uploads=Uploads()
+        )
 
     @contextlib.contextmanager
     def running(self, title: str, n_solves: int, shows_bar: bool = True) -> Iterator[None]:
@@ -110,23 +139,34 @@ class Settings:
         is_valid = namespace(valid_input).asarray(valid_input)
         return StoppingRule(tol, np.array(budget, np.int32), *flags, is_valid)
 
-    def room(self, dtype: DTypeLike) -> int:
-        """How many kernel values fit in `cache_size` megabytes."""
-        return int(min(self.cache_size, MAX_CACHE_SIZE) * 2**20) // np.dtype(dtype).itemsize
+    def room(self, dtype: DTypeLike, on_device: bool = False) -> int:
+        """How many kernel values may be kept: on the host, or else on the device."""
+        size = int(min(self.cache_size, MAX_CACHE_SIZE) * 2**20)
+        if on_device and self.cache_size >= CACHE_SIZE:
+            size = max(size, self.backend.memory)
+        return size // np.dtype(dtype).itemsize
 
     def stores(self, gram: Gram, reused: bool = False) -> bool:
         """Whether to hold this whole Gram matrix, for one solve or `reused` by several."""
-        n_rows = len(gram.diagonal)
-        is_small = n_rows <= self.engine(gram.diagonal).stored_rows // (2 if gram.is_costly else 1)
-        return (is_small or reused) and n_rows**2 <= self.room(gram.diagonal.dtype)
+        n_rows, engine = len(gram.diagonal), self.engine(gram.diagonal)
+        is_small = n_rows <= engine.stored_rows // (2 if gram.is_costly else 1)
+        # A card computes a large matrix again sooner than it could send it to the host.
+        reused = reused and not (
+            isinstance(gram, CardGram) and n_rows > self.backend.xla.stored_rows
+        )
+        has_room = n_rows**2 <= self.room(gram.diagonal.dtype, not engine.on_host)
+        return (is_small or reused) and has_room
+
+    def matrices_on_device(self, n_rows: int, dtype: np.dtype) -> int:
+        """How many Gram matrices a device can hold, to solve their problems together."""
+        return min(self.room(dtype, True) // n_rows**2, self.backend.xla.batch_rows // n_rows)
 
     def batch_size(self, n_rows: int, dtype: np.dtype) -> int:
-        """How many Gram matrices' problems XLA solves together; 0 if each is solved alone."""
-        engine = self.backend.xla
+        """How many Gram matrices' problems one XLA program solves together; 0 if each is alone."""
         # Such a batch has no clock, and only "auto" is sure to end soon.
         suits = self.solver == "auto" and self.deadline.max_time is None
-        count = min(self.room(dtype) // n_rows**2, engine.batch_rows // n_rows)
-        return count if suits and n_rows <= engine.stored_rows else 0
+        is_small = n_rows <= self.backend.xla.stored_rows
+        return self.matrices_on_device(n_rows, dtype) if suits and is_small else 0
 
 
 def settings_for(solver: str, controls: Controls) -> Settings:

@@ -18,8 +18,9 @@ from jax import named_scope
 
 from jaxsvm.gram.matrices import Gram, KernelGram
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array, namespace, put
-from jaxsvm.runtime.control import choose, repeat
+from jaxsvm.runtime.arrays import Array, in_jax, in_library_of, namespace, pick, put
+from jaxsvm.runtime.compiling import compiled_unless_numpy
+from jaxsvm.runtime.control import choose, repeat_ahead
 from jaxsvm.solvers import smo_steps, violators
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import StoppingRule
@@ -72,12 +73,15 @@ def propose(
         if set_size == qp.size:
             return _improve_whole(own, rule, state, max_steps)
 
-        step = partial(_improve_set, own, rule, state, max_steps)
-        start = _start(qp, state, set_size=set_size)
+        start = _start(qp, state.beta, state.residual, set_size=set_size)
+        fixed = (rule.shrinking, start.beta, state.target, max_steps)
+        step = partial(_improve_set, own, *(fixed if namespace(start) is np else in_jax(fixed)))
         with named_scope("working_sets"):
-            last = repeat(going, step, start)
-        tracked = namespace(qp.linear).where(last.active, last.residual, np.inf)
-        return Proposal(last.beta, last.steps, tracked)
+            last = repeat_ahead(going, step, start)
+        beta, steps, active, residual = in_library_of(
+            state.beta, (last.beta, last.steps, last.active, last.residual)
+        )
+        return Proposal(beta, steps, namespace(beta).where(active, residual, np.inf))
 
     if rounded is None:
         return on(qp.gram)
@@ -93,65 +97,79 @@ def whole_budget(size: int) -> Array:
     return np.array(min(WHOLE_STEPS_PER_VARIABLE * size, WHOLE_WORK // size), np.int32)
 
 
+@compiled_unless_numpy
 def _improve_whole(qp: QP, rule: StoppingRule, state: State, max_steps: Array) -> Proposal:
     xp = namespace(qp.linear)
     limits = (state.target * AIM, xp.minimum(max_steps, whole_budget(qp.size)), rule.shrinking)
     return Proposal.of(*smo_steps.improve(qp.whole_block(state.beta, state.residual), *limits))
 
 
-def _start(qp: QP, state: State, set_size: int) -> SmoState:
+@partial(compiled_unless_numpy, static="set_size")
+def _start(qp: QP, beta: Array, residual: Array, set_size: int) -> SmoState:
     xp = namespace(qp.linear)
     active, zero = qp.constraints.movable, xp.int32(0)
     nobody = xp.full(set_size // 2, qp.size, xp.int32)
-    extremes = _extremes(qp, state.beta, state.residual, active)
-    no_work, going = xp.zeros_like(state.violation), xp.array(True)
-    return SmoState(state.beta, state.residual, active, nobody, *extremes, zero, no_work, going)
+    extremes = _extremes(qp, beta, residual, active)
+    no_work, going = xp.zeros((), beta.dtype), xp.array(True)
+    return SmoState(beta, residual, active, nobody, *extremes, zero, no_work, going)
 
 
+@compiled_unless_numpy
 def _improve_set(
-    qp: QP, rule: StoppingRule, state: State, max_steps: Array, last: SmoState
+    qp: QP, shrinking: Array, origin: Array, goal: Array, max_steps: Array, last: SmoState
 ) -> SmoState:
-    """One turn of the outer loop. `qp.gram` may be float32."""
+    """One turn of a round that began at `origin`, and is to bring the violation under `goal`.
+
+    `qp.gram` may be float32.
+    """
     xp = namespace(qp.linear)
     excess = last.residual - qp.constraints.spread(last.middle)
     urgency = qp.constraints.own_violations(last.beta, excess) / last.violation
-    active = last.active & ((urgency >= -SHRINK_MARGIN) | ~rule.shrinking)
+    active = last.active & ((urgency >= -SHRINK_MARGIN) | ~shrinking)
 
     newest = _worst_violators(last, urgency, excess, put(active, last.newest, False))
-    chosen, target, most_steps = _subproblem(state, last, newest, active)
+    chosen, target, most_steps = _subproblem(goal, last, newest, active)
     valid = chosen < qp.size
     block = qp.block(xp.where(valid, chosen, 0), valid, last.beta, last.residual)
-    budget = xp.minimum(max_steps - last.steps, most_steps)
-    improved, steps = smo_steps.improve(block, target, budget, rule.shrinking)
+    budget = xp.minimum(max_steps - last.steps, most_steps) * last.going.astype(xp.int32)
+    improved, steps = smo_steps.improve(block, target, budget, shrinking)
 
     beta = put(last.beta, chosen, improved)
-    residual = last.residual - qp.quick_product(beta - last.beta, active)
+    residual = last.residual - _fall(qp, beta - last.beta, chosen, active)
     middle, violation = _extremes(qp, beta, residual, active)
 
     n_moved, n_active = (mask.sum().astype(beta.dtype) for mask in (improved != block.beta, active))
     work = last.work + n_active * n_moved + steps.astype(beta.dtype) * len(chosen)
     total = last.steps + steps
-    going = (violation > AIM * state.target) & (steps > 0) & (total < max_steps)
-    going &= ~_certificate_is_due(qp, beta - state.beta, work, violation)
+    going = (violation > AIM * goal) & (steps > 0) & (total < max_steps)
+    going &= ~_certificate_is_due(qp, beta - origin, work, violation)
     return SmoState(beta, residual, active, newest, middle, violation, total, work, going)
 
 
 def _subproblem(
-    state: State, last: SmoState, newest: Array, active: Array
+    goal: Array, last: SmoState, newest: Array, active: Array
 ) -> tuple[Array, Array, Array]:
     """The working set, the violation to reach on it, and the most steps to take."""
     xp = namespace(newest)
-    size, final = 2 * len(newest), state.target * AIM
+    size, final = 2 * len(newest), goal * AIM
+    # Once all the active variables fit, they are solved to the end.
+    is_last, usual = active.sum() <= size, xp.concatenate([last.newest, newest])
+    return (
+        xp.where(is_last, violators.every(active, size), usual),
+        xp.where(is_last, final, xp.maximum(final, INNER_REDUCTION * last.violation)),
+        xp.where(is_last, whole_budget(size), xp.int32(STEPS_PER_VARIABLE * size)),
+    )
 
-    def not_the_last() -> tuple[Array, Array, Array]:
-        target = xp.maximum(final, INNER_REDUCTION * last.violation)
-        return xp.concatenate([last.newest, newest]), target, xp.int32(STEPS_PER_VARIABLE * size)
 
-    def the_last() -> tuple[Array, Array, Array]:
-        """All the active variables, solved to the end."""
-        return violators.every(active, size), final, whole_budget(size)
-
-    return choose(active.sum() <= size, [not_the_last, the_last])
+def _fall(qp: QP, move: Array, chosen: Array, active: Array) -> Array:
+    """Of the residual on the active variables, after a move of the working set `chosen`."""
+    gram, valid = qp.gram, chosen < qp.size
+    if not isinstance(gram, KernelGram) or gram.work_of(len(chosen)) > qp.engine.whole_product:
+        return qp.quick_product(move, active)
+    # A card computes all these values sooner than it could list those that are needed.
+    xp, members = namespace(move), chosen * valid
+    sums = gram.times_columns(qp.row_of(members), xp.where(valid, pick(move, members), 0))
+    return qp.per_variable(sums) + qp.ridge * move
 
 
 def _worst_violators(last: SmoState, urgency: Array, excess: Array, available: Array) -> Array:

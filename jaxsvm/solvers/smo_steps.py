@@ -13,6 +13,7 @@ from jax import lax, named_scope
 from jaxsvm.native import gpu, platforms
 from jaxsvm.native.argmax import best
 from jaxsvm.problem.qp import Block
+from jaxsvm.runtime import backends
 from jaxsvm.runtime.arrays import Array, pick
 from jaxsvm.solvers.blocks import native_on_cpu
 
@@ -40,7 +41,7 @@ def improve(block: Block, target: Array, max_steps: Array, shrinking: Array) -> 
     kernel = block.engine.smo_kernel
     if kernel == "interpreted":
         return _in_kernel(*arguments, interpret=True)
-    if kernel == "compiled":
+    if kernel == "compiled" and gpu.works_on(backends.default_device()):
         return platforms.on("cuda", _in_kernel, _in_loop, *arguments)
     return _in_loop(*arguments)
 

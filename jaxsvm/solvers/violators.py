@@ -35,7 +35,8 @@ def several(scores: Array, eligible: Array, count: int) -> Array:
 
 
 def every(eligible: Array, count: int) -> Array:
-    """Like `several` for at most `count` that are eligible, of which that could miss a few."""
+    """The first `count` that are eligible, of which `several` could miss a few."""
     if isinstance(eligible, np.ndarray):
-        return several(eligible, eligible, count)
+        first = np.flatnonzero(eligible)[:count]
+        return np.append(first, np.full(count - len(first), len(eligible))).astype(np.int32)
     return jnp.flatnonzero(eligible, size=count, fill_value=len(eligible)).astype(jnp.int32)

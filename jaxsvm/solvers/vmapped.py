@@ -1,7 +1,7 @@
 """Rounds for many small problems at once on a GPU, which one of them leaves idle.
 
-It is the rule for `vmap`, which would otherwise run every kind of round for every problem. Arrays
-begin with two axes: the Gram matrices, and the problems that share each.
+It serves an eager search, and is the rule for `vmap`, which would otherwise run every kind of round
+for every problem. Arrays begin with two axes: the Gram matrices, and the problems that share each.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,15 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jaxsvm.gram.matrices import Gram, OneOfSeveral, stored
+from jaxsvm.gram.matrices import Gram, OneOfSeveral, StoredGram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.control import map_in_batches
+from jaxsvm.runtime.control import choose, map_in_batches
 from jaxsvm.solvers import newton, plan, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.interior_point import step_limit
@@ -25,8 +26,9 @@ from jaxsvm.solvers.plan import FIRST_BLOCK, MAIN, Carry, Plan
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import StoppingRule
 
-# So many problems take a Newton block at once, if the blocks fit in so many bytes.
-NEWTON_BATCH, NEWTON_BYTES = 32, 2**29
+# So many problems take a Newton block at once, if they have at most so many variables in all. A
+# larger block than the last fills a card by itself.
+NEWTON_BATCH, NEWTON_VARIABLES, LARGEST_BATCHED = 32, 2**14, 2048
 
 T = TypeVar("T")
 Solver = Callable[[QP, Array, StoppingRule], Solution]
@@ -87,54 +89,83 @@ def _swapped(tree: T) -> T:
 
 @compiled()
 def _solve(grams: Gram, problems: Problems) -> Solution:
-    stack, (_, n_each, n_variables) = jax.vmap(stored)(grams), problems[1].shape
+    return solve(jax.vmap(stored)(grams), problems, lambda _: True)
+
+
+def solve(stack: StoredGram, problems: Problems, monitor: Callable[[Array], bool]) -> Solution:
+    """With known values, the host chooses each round, and a kind is compiled at its first use."""
 
     def each(function: Callable[..., Any], *per_problem: Any) -> Any:
-        def of_one(gram: Gram, problem: Problems, rest: Any) -> Any:
-            qp, _, rule = problem
-            return function(qp._replace(gram=gram), rule, *rest)
+        return _each(function, stack, problems, per_problem)
 
-        return jax.vmap(jax.vmap(of_one, (None, 0, 0)))(stack, problems, per_problem)
-
-    def all_starts(states: State, plans: Plan) -> tuple[Proposal, Array]:
-        return each(lambda _, __, start: plan.propose_start(start), problems[1]), plans.going
-
-    def all_smo(states: State, plans: Plan) -> tuple[Proposal, Array]:
-        wants = plans.going & (plans.round == MAIN)
-        return each(_smo_round, states, jnp.where(wants, plans.max_steps, 0)), wants
-
-    def some_blocks(size: int, states: State, plans: Plan) -> tuple[Proposal, Array]:
-        """For the problems that want the largest blocks. A larger one than wanted does no harm."""
-
-        def of_one(which: Array, problem: Problems, state: State) -> Proposal:
-            qp = problem[0]._replace(gram=OneOfSeveral(stack.diagonal[which], stack.matrix, which))
-            return newton.propose_block(qp, state, jnp.int32(size), step_limit(size), capacity=size)
-
-        wants = jnp.where(plans.going, plans.round, 0).ravel()
-        room = NEWTON_BYTES // (size**2 * stack.matrix.dtype.itemsize)
-        wanted, among = lax.top_k(wants, max(min(NEWTON_BATCH, room, len(wants)), 1))
-        at = jnp.divmod(among, n_each)
-        some = jax.vmap(of_one)(at[0], *jax.tree.map(lambda leaf: leaf[at], (problems, states)))
-        unmoved = each(lambda _, __, state: Proposal.of(state.beta, 0), states)
-        proposals = jax.tree.map(lambda every, part: every.at[at].set(part), unmoved, some)
-        return proposals, jnp.zeros_like(plans.going).at[at].set(wanted >= FIRST_BLOCK)
-
-    block_sizes = problems[0].engine.block_sizes(n_variables)
-    rounds: list[Callable[[State, Plan], tuple[Proposal, Array]]] = [
-        all_starts,
-        all_smo,
-        *(partial(some_blocks, size) for size in block_sizes),
-    ]
+    block_sizes = problems[0].engine.block_sizes(problems[1].shape[-1])
+    kinds: list[Callable[..., tuple[Proposal, Array]]] = [_all_starts, _all_smo]
+    kinds += [partial(_some_blocks, size=size) for size in block_sizes]
 
     def one_round(carry: Carry) -> Carry:
-        # SMO goes first, so that all the problems that need a block take it together.
-        wanted = jnp.where(carry[1].going, carry[1].round, -1)
-        proposals, served = lax.switch(
-            jnp.where((wanted == MAIN).any(), MAIN, wanted.max()), rounds, *carry
-        )
-        return each(_settle, *carry, proposals, served)
+        rounds = [partial(kind, stack, problems, *carry) for kind in kinds]
+        proposals, served = choose(_next_kind(carry[1]), rounds)
+        in_time = np.full(served.shape, monitor(carry[0].violation))
+        return each(_settle, *carry, proposals, served, in_time)
 
     return plan.in_rounds(each, one_round, "auto", scope="batched_rounds")
+
+
+@compiled("function")
+def _each(function: Callable[..., Any], stack: StoredGram, problems: Problems, rest: Any) -> Any:
+    """`function(qp, rule, *its rest)` for every problem."""
+
+    def of_one(gram: Gram, problem: Problems, rest: Any) -> Any:
+        qp, _, rule = problem
+        return function(qp._replace(gram=gram), rule, *rest)
+
+    return jax.vmap(jax.vmap(of_one, (None, 0, 0)))(stack, problems, rest)
+
+
+@compiled()
+def _next_kind(plans: Plan) -> Array:
+    """SMO and the blocks take turns, each until no problem wants it, so that each serves many."""
+    wanted = jnp.where(plans.going, plans.round, -1)
+    has_had_block = (wanted == MAIN) & (plans.newton_rounds > 0) & (plans.smo_steps == 0)
+    return jnp.where((wanted == MAIN).any() & ~has_had_block.any(), MAIN, wanted.max())
+
+
+# Each kind of round gives a proposal for every problem, and the mask of those that it served.
+
+
+@compiled()
+def _all_starts(
+    _: StoredGram, problems: Problems, __: State, plans: Plan
+) -> tuple[Proposal, Array]:
+    return jax.vmap(jax.vmap(plan.propose_start))(problems[1]), plans.going
+
+
+@compiled()
+def _all_smo(
+    stack: StoredGram, problems: Problems, states: State, plans: Plan
+) -> tuple[Proposal, Array]:
+    wants = plans.going & (plans.round == MAIN)
+    return _each(_smo_round, stack, problems, (states, jnp.where(wants, plans.max_steps, 0))), wants
+
+
+@compiled("size")
+def _some_blocks(
+    stack: StoredGram, problems: Problems, states: State, plans: Plan, size: int
+) -> tuple[Proposal, Array]:
+    """For the problems that want the largest blocks. A larger one than wanted does no harm."""
+
+    def of_one(which: Array, problem: Problems, state: State) -> Proposal:
+        qp = problem[0]._replace(gram=OneOfSeveral(stack.diagonal[which], stack.matrix, which))
+        return newton.propose_block(qp, state, jnp.int32(size), step_limit(size), capacity=size)
+
+    wants = jnp.where(plans.going, plans.round, 0).ravel()
+    room = NEWTON_VARIABLES // size if size <= LARGEST_BATCHED else 1
+    wanted, among = lax.top_k(wants, min(NEWTON_BATCH, room, len(wants)))
+    at = jnp.divmod(among, plans.going.shape[1])
+    some = jax.vmap(of_one)(at[0], *jax.tree.map(lambda leaf: leaf[at], (problems, states)))
+    unmoved = jax.vmap(jax.vmap(lambda beta: Proposal.of(beta, 0)))(states.beta)
+    proposals = jax.tree.map(lambda every, part: every.at[at].set(part), unmoved, some)
+    return proposals, jnp.zeros_like(plans.going).at[at].set(wanted >= FIRST_BLOCK)
 
 
 def _smo_round(qp: QP, rule: StoppingRule, state: State, max_steps: Array) -> Proposal:
@@ -142,10 +173,18 @@ def _smo_round(qp: QP, rule: StoppingRule, state: State, max_steps: Array) -> Pr
 
 
 def _settle(
-    qp: QP, rule: StoppingRule, state: State, last: Plan, proposal: Proposal, served: Array
+    qp: QP,
+    rule: StoppingRule,
+    state: State,
+    last: Plan,
+    proposal: Proposal,
+    served: Array,
+    in_time: Array,
 ) -> Carry:
     certified = certify(qp, rule, state, proposal)
     after = plan.follow(
-        qp, rule, certified, last, proposal.steps, True, solver="auto", low_rank=False
+        qp, rule, certified, last, proposal.steps, in_time, solver="auto", low_rank=False
     )
-    return jax.tree.map(partial(jnp.where, served), after, (state, last))
+    # Once time is up, those that are waiting for their round end too.
+    changes = served | (last.going & ~in_time)
+    return jax.tree.map(partial(jnp.where, changes), after, (state, last))

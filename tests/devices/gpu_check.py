@@ -1,7 +1,8 @@
 """Compiles for an H100 with no GPU present, and counts what each loop launches and waits for.
 
 `make gpu-check` runs it. It fails if SMO's steps are not in the kernel, or a working set costs more
-launches or waits than it should. "estimator" adds up all that a first `SVC().fit` compiles.
+launches or waits than it should. "estimator" and "search" add up all that a first `SVC().fit`
+and a first `SweepCV` compile.
 """
 
 import os
@@ -11,7 +12,6 @@ import time
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
@@ -50,6 +50,7 @@ INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*?[\])}] ([a-z-]+)\((.*)$", re.
 COMPUTATION = re.compile(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.M | re.S)
 # The solvers' named scopes.
 LOOPS = re.compile("(batched_)?rounds|working_sets|tiles|smo_steps|interior_point|active_set")
+EAGER = ("estimator", "search")
 # Launches and waits in one turn, apart from its inner loops. A little above those counted.
 LIMITS = {"working_sets": (105, 6), "batched_rounds": (125, 6)}
 
@@ -134,45 +135,43 @@ def programs():
     }
 
 
-def programs_of_a_first_fit():
-    """Each distinct call of compiled code, found by a fit on the CPU with a GPU's settings."""
-    import jax
-
+def first_calls():
     import jaxsvm
-    from jaxsvm.runtime import backends, process
     from tests.problems import classes
 
-    calls = {}
-
-    def recording(jitted):
-        def call(*arguments, **static):
-            shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
-            calls[jitted.__name__, str(shapes), str(static)] = (jitted, shapes, static)
-            return jitted(*arguments, **static)
-
-        return call
-
-    with patch.object(process, "releasable", recording), backends.impose(backends.GPU):
-        jaxsvm.SVC().fit(*classes(n=50_000, d=20, spread=0.6))
-    return calls.values()
+    X, y = classes(n=50_000, d=20, spread=0.6)
+    # A large C and a wide kernel, so that some fits take Newton blocks.
+    grid = {"C": [1.0, 2.0**15], "gamma": [2.0**-9, 2.0**-3]}
+    search = jaxsvm.SweepCV(jaxsvm.SVC(), grid, cv=3, refit=False)
+    return {
+        "estimator": lambda: jaxsvm.SVC().fit(X, y),
+        "search": lambda: search.fit(X[:5000], y[:5000]),
+    }
 
 
-def compile_a_first_fit(on_device):
+def compile_a_first_call(name, on_device):
+    """The seconds for each distinct program that it runs on the CPU, with a GPU's settings."""
     import jax
 
     from jaxsvm.runtime import backends
+    from tests.devices.traffic import watching
 
+    with backends.impose(backends.GPU), watching() as traffic:
+        first_calls()[name]()
+    jax.clear_caches()  # so that tracing counts too
     total = 0
-    for jitted, shapes, static in programs_of_a_first_fit():
-        placed = jax.tree.map(lambda shape: shape.update(sharding=on_device), shapes)
-        jax.clear_caches()  # so that tracing counts too
+    for jitted, arguments, static in traffic.programs.values():
+        placed = jax.tree.map(
+            lambda a: a.update(sharding=on_device) if type(a) is jax.ShapeDtypeStruct else a,
+            arguments,
+        )
         with backends.impose(backends.GPU):
             started = time.perf_counter()
             compiled = jitted.lower(*placed, **static).compile()
         total += (seconds := time.perf_counter() - started)
         assert jax.tree.leaves(compiled.input_shardings)[0].device_set == on_device.device_set
         print(f"    {jitted.__name__:15}{seconds:5.1f} s", flush=True)
-    print(f"estimator: {total:.1f} s")
+    print(f"{name}: {total:.1f} s")
 
 
 def main(names):
@@ -187,12 +186,12 @@ def main(names):
 
     (device,) = get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1").devices
     on_device = jax.NamedSharding(jax.sharding.Mesh([device], "gpu"), jax.P())
-    if not names or "estimator" in names:
-        compile_a_first_fit(on_device)
+    for name in [name for name in EAGER if name in names or not names]:
+        compile_a_first_call(name, on_device)
     faults = []
     with backends.impose(backends.GPU):
         every = programs()
-        for name in [name for name in names or every if name != "estimator"]:
+        for name in [name for name in names or every if name not in EAGER]:
             (function, arguments), started = every[name], time.perf_counter()
             compiled = jax.jit(function, in_shardings=on_device).lower(*arguments).compile()
             seconds, memory = time.perf_counter() - started, compiled.memory_analysis()

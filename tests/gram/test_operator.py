@@ -8,10 +8,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from jaxsvm import kernels
-from jaxsvm.gram import host_tiles
+from jaxsvm.gram import host_tiles, matrices
 from jaxsvm.gram.operator import kernel_matrix, kernel_slope
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.solvers.settings import Settings
+from tests.devices.traffic import watching
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -94,10 +97,13 @@ def test_slopes(name):
         assert_allclose(slope, (total(1e-6) - total(-1e-6)) / 2e-6, rtol=1e-6)
 
 
-def test_a_gpus_tiles_under_the_host(monkeypatch):
-    monkeypatch.setattr(host_tiles, "SMALL_PRODUCT", 0)
+def test_rows_on_a_card(monkeypatch):
+    monkeypatch.setattr(matrices, "CARD_CALL", 650**2 * 8)
     kernel, X, K, generator = problem("rbf", seed=0)
-    coef, every = generator.normal(size=650), np.ones(650, bool)
-    with backends.impose(backends.GPU):
-        found = kernel_matrix(kernel, X, X).times(coef, every, every)
-    assert_allclose(found, K @ coef, atol=1e-11)
+    coef, some = generator.normal(size=650), generator.permutation(650)[:600]
+    rows = np.isin(np.arange(650), some)
+    with backends.impose(backends.GPU), watching() as traffic:
+        gram = Settings("auto").gram_of(in_numpy(kernel), X)
+        assert_allclose(gram.quick_product(coef, rows)[rows], (K @ coef)[rows], atol=1e-11)
+        assert_allclose(gram.tile(some), K[np.ix_(some, some)], atol=1e-11)
+    assert traffic.calls["quick_product"] > 1

@@ -64,9 +64,10 @@ def test_each_problem_of_a_batch_stops_on_its_own():
     assert_allclose(objective(blocks[0], betas[0]), expected, rtol=1e-10)
 
 
-def test_a_batch_lowers_to_one_kernel_for_cuda_and_to_the_loop_elsewhere():
+@pytest.mark.parametrize(("n_groups", "K_dtype"), [(1, np.float32), (2, np.float64)])
+def test_a_batch_lowers_to_one_kernel_for_cuda_and_to_the_loop_elsewhere(n_groups, K_dtype):
     block, limits = (
-        random_block(0)._replace(engine=backends.GPU.xla),
+        random_block(0, 75, n_groups, n_groups, K_dtype=K_dtype)._replace(engine=backends.GPU.xla),
         (np.full(3, 1e-3), np.int32(9), np.True_),
     )
     traced = jax.jit(jax.vmap(smo_steps.improve, (None, 0, None, None))).trace(block, *limits)
@@ -101,17 +102,17 @@ def test_a_card_that_fails_the_check_warns_once(monkeypatch):
     monkeypatch.setattr(gpu, "check", refuse)
     card = OldCard()
     with pytest.warns(UserWarning, match=r"Tesla V100 \(needs Ampere\), so fits use the slower"):
-        assert not gpu.is_available(card)
-    assert not gpu.is_available(card)
+        assert not gpu.works_on(card)
+    assert not gpu.works_on(card)
 
 
 def test_a_user_can_turn_it_off(monkeypatch):
-    monkeypatch.setattr(gpu, "check", lambda _: None)
-    assert gpu.is_available(OldCard())
+    assert gpu.is_wanted(OldCard())
     monkeypatch.setenv("JAXSVM_GPU_KERNEL", "0")
-    assert not gpu.is_available(OldCard())
+    assert not gpu.is_wanted(OldCard())
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 def test_this_gpu_has_the_kernel():
-    assert backends.current() == backends.GPU
+    assert backends.current().xla == backends.GPU.xla
+    assert gpu.works_on(jax.devices()[0])

@@ -1,0 +1,131 @@
+"""A search's fits on a card. Its matrices stay there, and its problems are the kernel's grid.
+
+The host steers them from one value of C to the next, and from round to round. So it hears Ctrl-C,
+and compiles only the kinds of round that some problem needs.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+
+from jaxsvm.batch.in_xla import InXla
+from jaxsvm.batch.job import Job
+from jaxsvm.batch.path import Fits, FollowPath, Problem
+from jaxsvm.gram.matrices import StoredGram, gram_of, stored
+from jaxsvm.kernels.base import Kernel
+from jaxsvm.problem.formulations import Expansion, Formulation
+from jaxsvm.problem.qp import QP
+from jaxsvm.runtime.arrays import Array, in_numpy
+from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.control import stacked
+from jaxsvm.runtime.engines import Engine
+from jaxsvm.solve import pose, read
+from jaxsvm.solvers import vmapped
+from jaxsvm.solvers.monitor import Monitor
+from jaxsvm.solvers.report import Solution
+from jaxsvm.solvers.settings import Settings, StoppingRule
+
+
+def suits_card(job: Job, settings: Settings) -> bool:
+    """For a job in NumPy. A single fit, or one for each split, would not repay the compilation."""
+    is_search = isinstance(job.work, FollowPath) and len(job.kernels) * job.n_solves > 1
+    is_open = not settings.backend.is_cpu and settings.mesh is None and settings.solver == "auto"
+    return is_search and is_open and settings.matrices_on_device(job.tasks.size, job.X.dtype) > 0
+
+
+class OnCard(InXla):
+    def __init__(self, job: Job, settings: Settings) -> None:
+        super().__init__(job, settings)
+        self.together = settings.matrices_on_device(job.tasks.size, job.X.dtype)
+        self.solves_at_once = 1  # of a path, so that each can start from the last
+
+    def solve(self, bundles: Array, everything: tuple[Kernel, Job]) -> Fits:
+        settings, work, (path, rule) = self.settings, self.job.work, self.job.shared
+        assert isinstance(work, FollowPath)
+        stack, problems, previous = _gathered(bundles, *everything)
+        engine, found = settings.backend.xla, []
+        for step in range(self.job.n_solves):
+            formulation = jax.tree.map(operator.itemgetter(step), path)
+            posed = _posed(stack, problems, previous, formulation, rule, work, engine)
+            monitor = Monitor(settings, rule.tol, bundles[..., 0].size, "KKT violation")
+            solutions = vmapped.solve(stack, posed, monitor)
+            previous, fits = _read(stack, problems, posed[0], solutions, formulation, work)
+            found.append(_downloaded(fits))
+        return jax.tree.map(
+            lambda leaf: leaf.transpose(1, 2, 0, *range(3, leaf.ndim)), stacked(found)
+        )
+
+
+def _downloaded(fits: Fits) -> Fits:
+    """All but the coefficients, which would only come back to score the held-out rows."""
+    on_host = in_numpy(fits._replace(expansion=None))
+    if fits.expansion is None:
+        return on_host
+    coef, *rest = fits.expansion
+    return on_host._replace(expansion=Expansion(coef, *in_numpy(rest)))
+
+
+def _each(function: Callable[..., Any], stack: StoredGram, problems: Problem, *rest: Any) -> Any:
+    """`function(problem, *its rest)` over matrices × the problems that share each."""
+
+    def of_one(gram: StoredGram, problem: Problem, *rest: Any) -> Any:
+        return function(problem._replace(gram=gram), *rest)
+
+    return jax.vmap(jax.vmap(of_one, (None, 0, *[0] * len(rest))))(stack, problems, *rest)
+
+
+@compiled()
+def _gathered(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Problem, Expansion]:
+    """The matrices, the problems without them, and where those start."""
+
+    def matrix(bundle: Array) -> StoredGram:
+        k, task, _ = bundle[0]
+        kernel = jax.tree.map(lambda leaf: leaf[k], kernels)
+        return stored(gram_of(kernel, job.X, rows=job.tasks.rows_of(task)))
+
+    def problem(indices: Array) -> tuple[Problem, Expansion]:
+        own, _ = job.problem(None, indices[1], indices[2])
+        return own, own.cold_start()
+
+    # One matrix at a time, since computing one takes twice its memory.
+    return lax.map(matrix, bundles), *jax.vmap(jax.vmap(problem))(bundles)
+
+
+@compiled("work", "engine")
+def _posed(
+    stack: StoredGram,
+    problems: Problem,
+    previous: Expansion,
+    formulation: Formulation,
+    rule: StoppingRule,
+    work: FollowPath,
+    engine: Engine,
+) -> vmapped.Problems:
+    def of_one(problem: Problem, previous: Expansion) -> vmapped.Problems:
+        sign, (gram, y, weights, _) = work.sign_of(problem), problem
+        qp, start = pose(
+            formulation.for_targets_times(sign), gram, sign * y, weights, previous, engine
+        )
+        return qp.without_gram(), start, rule
+
+    return _each(of_one, stack, problems, previous)
+
+
+@compiled("work")
+def _read(
+    stack: StoredGram,
+    problems: Problem,
+    qps: QP,
+    solutions: Solution,
+    formulation: Formulation,
+    work: FollowPath,
+) -> tuple[Expansion, Fits]:
+    def of_one(problem: Problem, qp: QP, solution: Solution) -> tuple[Expansion, Fits]:
+        own = formulation.for_targets_times(sign := work.sign_of(problem))
+        found = read(own, qp._replace(gram=problem.gram), solution)
+        return found[0], work.fits_of(problem, sign, *found)
+
+    return _each(of_one, stack, problems, qps, solutions)
