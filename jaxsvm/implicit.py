@@ -223,10 +223,8 @@ def _invert(qp: QP, free: Array, right: Array, capacities: Capacities) -> Array:
 
     def solve(capacity: int | None) -> Array:
         if capacity is None or capacity > blocks.capacities(qp)[-1]:
-            return in_library_of(
-                right,
-                large_bordered.solve(qp._replace(gram=in_xla(qp.gram)), free, right, capacity),
-            )
+            own = qp._replace(gram=in_xla(qp.gram))
+            return in_library_of(right, large_bordered.solve(own, free, right, capacity))
         return dense(capacity)
 
     branches = [functools.partial(solve, size) for size in capacities]

@@ -38,12 +38,11 @@ class InXla:
         # The Gram matrices whose problems are solved together, or 0 if they go in turn.
         shares_rows = settings.mesh is not None and self.mesh is None
         self.together = 0 if shares_rows else settings.batch_size(job.tasks.size, job.X.dtype)
-        self.solves_at_once = job.n_solves
+        self.most_problems = settings.backend.xla.batch_rows // (job.tasks.size * job.n_solves)
 
     def take(self, group: np.ndarray) -> list[Part]:
         job, settings, mesh, together = self.job, self.settings, self.mesh, self.together
-        xp, n_splits = namespace(job), job.shape[2]
-        room = max(settings.backend.xla.batch_rows // (job.tasks.size * self.solves_at_once), 1)
+        xp, n_splits, room = namespace(job), job.shape[2], max(self.most_problems, 1)
         n_bundles = math.ceil(n_splits / room) if together else n_splits if mesh else 1
         # The last bundle of a task may repeat a few of its splits.
         width = math.ceil(n_splits / n_bundles)

@@ -37,10 +37,19 @@ def suits_card(job: Job, settings: Settings) -> bool:
 
 
 class OnCard(InXla):
+    """It takes `InXla`'s bundles, but the solves of a path in turn, each from the last."""
+
     def __init__(self, job: Job, settings: Settings) -> None:
         super().__init__(job, settings)
-        self.together = settings.matrices_on_device(job.tasks.size, job.X.dtype)
-        self.solves_at_once = 1  # of a path, so that each can start from the last
+        engine, size = settings.backend.xla, job.tasks.size
+        self.together = settings.matrices_on_device(size, job.X.dtype)
+        self.most_problems = engine.batch_rows // size
+        # A regression has two variables for each row, and each working set has a tile of its own.
+        if 2 * size > engine.whole_set:
+            tiles = (
+                settings.room(job.X.dtype, on_device=True) // engine.working_set(size, False) ** 2
+            )
+            self.most_problems = min(self.most_problems, tiles)
 
     def solve(self, bundles: Array, everything: tuple[Kernel, Job]) -> Fits:
         settings, work, (path, rule) = self.settings, self.job.work, self.job.shared

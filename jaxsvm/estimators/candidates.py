@@ -30,6 +30,7 @@ from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.pairs import MAX_CLASSES
 from jaxsvm.primal.host_rows import HostRows
 from jaxsvm.rows.matrix import MatrixLike, Table, stacked_rows
+from jaxsvm.runtime import sizes
 from jaxsvm.selection.grid import grid_scores
 from jaxsvm.solvers.settings import Settings
 
@@ -252,7 +253,9 @@ def _fit(group: CandidateGroup, folds: list[_Fold], settings: Settings) -> Itera
     targets = np.stack([fold.targets for fold in folds])
     weights = np.stack([fold.weights for fold in folds])
     targets = np.take_along_axis(targets, weights.argmax(axis=0)[None], 0)[0]
-    _, X, targets, *_ = Training.of(kernel, X, targets, np.ones(len(targets)), settings)
+    # A card reads its whole matrices at every turn, padding and all.
+    size = sizes.bucket if settings.backend.is_cpu else sizes.rounded_up
+    _, X, targets, *_ = Training.of(kernel, X, targets, np.ones(len(targets)), settings, size)
     weights = np.pad(weights, ((0, 0), (0, len(targets) - weights.shape[1])))
     if not all(is_definite(kernel, X, len(targets)) for kernel in kernels):
         raise NotSharedError(

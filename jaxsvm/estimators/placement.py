@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 from jax.sharding import Mesh
 
+from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.kernels import Linear
-from jaxsvm.runtime import sizes, threads
+from jaxsvm.runtime import backends, sizes, threads
 from jaxsvm.selection.search import FIRST_SAMPLE, GROWTH, LATER_STEPS
 
 Device: TypeAlias = Any  # JAX does not export the type of `jax.Device`
@@ -57,9 +58,10 @@ class Work(NamedTuple):
 
     @staticmethod
     def of_fit(X: object, kernel: object) -> "Work":
-        """A linear kernel's time is about linear in the rows."""
-        is_linear = isinstance(kernel, Linear) or (isinstance(kernel, str) and kernel == "linear")
-        return Work.of_primal_fit(X, None) if is_linear else Work.of("fit", X, None)
+        """With a linear kernel or a precomputed one, the time is some passes over X."""
+        if isinstance(kernel, Linear) or (isinstance(kernel, str) and kernel == "linear"):
+            return Work.of_primal_fit(X, None)
+        return Work.of("fit", X, sizes.VALUE_COST if is_precomputed(kernel) else None)
 
     @staticmethod
     def of_tuning(X: object, kernel: object) -> "Work":
@@ -78,6 +80,12 @@ class Work(NamedTuple):
 
     def times(self, factor: float) -> "Work":
         return self._replace(multiplications=factor * self.multiplications)
+
+    @property
+    def fits_the_card(self) -> bool:
+        """A fit keeps up to five copies of its rows there. A prediction sends them in tiles."""
+        has_room = 5 * self.n_bytes <= backends.current().memory / backends.MEMORY_SHARE
+        return has_room or self.kind == "prediction"
 
     @property
     def seconds_saved(self) -> float:
@@ -104,7 +112,7 @@ def default_for(work: Work) -> Device | None:
         cpu = jax.local_devices(backend="cpu")[0]
     except RuntimeError:  # JAX was started without it
         return None
-    if (saved := work.seconds_saved) <= 0:
+    if (saved := work.seconds_saved) <= 0 or not work.fits_the_card:
         return cpu
     with _noting:
         _savings[work[:2]] = total = _savings.pop(work[:2], 0) + saved

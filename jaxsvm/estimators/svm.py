@@ -207,7 +207,9 @@ class BaseSVM(KernelArguments, Estimator):
         fitted = self._fitted
         if fitted.function is None:
             fitted, X = fitted.as_wide_as(self._validate_new(X))
-        with self._placed(Work.of_prediction(X, len(fitted.support))):
+        # A precomputed kernel's values are only summed.
+        n_vectors = 1 if isinstance(fitted.kernel, Precomputed) else len(fitted.support)
+        with self._placed(Work.of_prediction(X, n_vectors)):
             yield fitted, X
 
     def _validate_new(self, X: MatrixLike) -> Table:

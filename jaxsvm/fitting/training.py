@@ -1,5 +1,6 @@
 """The caller's rows, as the core takes them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,14 @@ class Training(NamedTuple):
         y: np.ndarray,
         weights: np.ndarray,
         settings: Settings | None = None,
+        common_size: Callable[[int], int] = sizes.bucket,
     ) -> "Training":
         """With `settings`, any card makes its own copy of the rows."""
         rows, rows_of = np.flatnonzero(weights > 0), settings.rows_of if settings else gathered
         is_matrix = isinstance(kernel, Precomputed)
         # Padding a large kernel matrix would cost more memory than a compilation is worth.
-        padded = rows if is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1] else sizes.padded(rows)
+        is_large = is_matrix and len(rows) > sizes.DENSE_BLOCKS[-1]
+        padded = rows if is_large else np.resize(rows, common_size(len(rows)))
         if not np.array_equal(padded, np.arange(len(y))):
             X = X[np.ix_(padded, padded)] if is_matrix else rows_of(X, padded)
         is_real = np.arange(len(padded)) < len(rows)

@@ -35,6 +35,8 @@ from jaxsvm.runtime.records import Record, static
 
 # The most multiplications of one call to a card, between which Ctrl-C and the clock are heard.
 CARD_CALL = 2**43
+# On a card, writing a kernel value and reading it back takes as long as this many multiplications.
+CARD_VALUE_COST = 128
 
 
 class Gram(Record, abc.ABC):
@@ -118,8 +120,8 @@ class KernelGram(Gram):
         return self.kernel.apply(self.rows, take(self.rows, indices), own)
 
     def work_of(self, n_columns: int) -> int:
-        """The multiplications for so many of its columns."""
-        return len(self.diagonal) * n_columns * (width_of(self.rows) + sizes.VALUE_COST)
+        """A card's, in multiplications, for so many of its columns."""
+        return len(self.diagonal) * n_columns * (width_of(self.rows) + CARD_VALUE_COST)
 
     def take(self, indices: Array) -> "KernelGram":
         rows = take(self.rows, indices)

@@ -24,7 +24,7 @@ from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.model import Model, OutlierDetector, on_rows
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
-from jaxsvm.models.prediction import Predictor, finished, in_tiles
+from jaxsvm.models.prediction import Predictor, finished, finite, in_tiles
 from jaxsvm.models.votes import Votes
 from jaxsvm.rows.matrix import Matrix, Table, as_matrix, gathered, tidy, widened
 from jaxsvm.runtime import backends, sizes
@@ -72,24 +72,26 @@ class Fitted:
         """Of a linear kernel's hyperplanes."""
         return self.coef if self.vectors is None else self.coef @ self.vectors
 
-    def scores(self, X: Table, then: Callable[[Array], Array] | None = None) -> np.ndarray:
+    def scores(
+        self, X: Table, then: Callable[[Array], Array] = lambda scores: scores
+    ) -> np.ndarray:
         """Rows × scores, or what `then` makes of them."""
         if self.vectors is None:
-            scores = tidy(X @ self.coef.T, dense=True) + self.bias
-            return scores if then is None else np.asarray(then(scores))
-        Z, biases = (
-            as_matrix(self.vectors, "landmarks_"),
-            np.broadcast_to(self.bias, len(self.coef)),
-        )
-        place: Callable = in_numpy if backends.current().is_cpu else jax.device_put
+            return np.asarray(then(tidy(X @ self.coef.T, dense=True) + self.bias))
+        Z, is_cpu = as_matrix(self.vectors, "landmarks_"), backends.current().is_cpu
+        place: Callable = in_numpy if is_cpu else jax.device_put
+        biases = np.broadcast_to(self.bias, len(self.coef))
         kernel, Z, coefs, biases = place((self.kernel, Z, self.coef, biases))
 
-        def of_tile(rows: Table, indices: np.ndarray) -> Array:
-            with np.errstate(all="ignore"):
-                scores = _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
-            return finished(scores, then, len(indices))
+        @np.errstate(all="ignore")
+        def scores_of(rows: Table) -> Array:
+            return _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
 
-        return in_tiles(Z, len(biases), X, of_tile)
+        if is_cpu and isinstance(X, np.ndarray):  # which the operator takes in tiles of its own
+            return np.asarray(then(finite(scores_of(X))))
+        return in_tiles(
+            Z, len(biases), X, lambda rows, indices: finished(scores_of(rows), then, len(indices))
+        )
 
 
 @compiled_unless_numpy

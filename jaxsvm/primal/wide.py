@@ -16,8 +16,7 @@ from jaxsvm.primal.linear import solve_primal, tube_loss
 from jaxsvm.primal.newton import PrimalPoint, Start
 from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Expansion, Formulation
-from jaxsvm.rows.matrix import Matrix, MatrixLike, is_scipy_sparse, stored_values, suits_dense
-from jaxsvm.rows.points import like_sparse
+from jaxsvm.rows.matrix import Matrix, MatrixLike, is_scipy_sparse, suits_dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, namespace
@@ -42,10 +41,9 @@ def suits_primal(kernel: Kernel, X: MatrixLike, n_rows: int, settings: Settings)
 
 
 def features_of(X: Matrix) -> Features:
-    """In X's library."""
-    is_scipy = isinstance(X, SparseRows) and namespace(X) is np
-    rows: Any = like_sparse(X).in_use() if is_scipy else X
-    values = rows.data if is_scipy else stored_values(X).ravel()
+    """Sparse rows go to SciPy, even from a card: XLA's products need a matrix of their own."""
+    rows: Any = X.in_use() if isinstance(X, SparseRows) else X
+    values = rows.data if isinstance(X, SparseRows) else rows.ravel()
     length = np.sqrt(np.asarray(values @ values) / rows.shape[0])
     return Features(rows, INTERCEPT_SCALING * (length if length > 0 else length + 1))
 

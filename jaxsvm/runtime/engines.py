@@ -85,5 +85,7 @@ GPU_KERNEL = dataclasses.replace(
     # With many rows the products outweigh the steps, and a larger set needs fewer of them.
     working_sets=((65_536, 2048), (math.inf, 4096)),
     least_steps=5000,
-    block_cost=(30_000, 2500),
+    # Two or three times one block's own cost, since a search's blocks wait for one another and its
+    # SMO steps do not.
+    block_cost=(40_000, 6500),
 )

@@ -17,7 +17,6 @@ from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.prediction import scores_of_own_rows
 from jaxsvm.problem.formulations import Formulation, OneClass
 from jaxsvm.rows.matrix import Table, aligned, as_matrix
-from jaxsvm.runtime.arrays import in_library_of
 from jaxsvm.solvers.settings import Settings
 
 
@@ -52,7 +51,8 @@ def grid_scores(
         return
     # A vote needs a row's scores also from the pairs that it is not in.
     models, reports = fit_pairs(Runner(rows, tasks, settings), kernels, path, rule)
-    vectors, labels = settings.on_device(rows), in_library_of(models, jax.device_put(targets))
+    vectors = settings.on_device(rows)
+    labels = targets if settings.backend.is_cpu else jax.device_put(targets)
     for at, converged in np.ndenumerate(reports.converged.all(axis=-1)):
         (coef, bias, unit), own = jax.tree.map(operator.itemgetter(at), (models, reports))
         model = MulticlassModel(kernels[at[0]], vectors, coef, bias, unit, labels, own)

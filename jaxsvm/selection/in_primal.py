@@ -34,8 +34,8 @@ T = TypeVar("T")
 def suits_primal_fits(
     start: Hyperparameters, X: MatrixLike, n_rows: int, n_splits: int, settings: Settings
 ) -> bool:
-    """For known values on a CPU."""
-    is_wide = settings.backend.is_cpu and wide.suits_primal(start.kernel, X, n_rows, settings)
+    """For known values."""
+    is_wide = wide.suits_primal(start.kernel, X, n_rows, settings)
     return is_wide and n_splits <= MOST_SPLITS and bool(np.isfinite(start.C))
 
 

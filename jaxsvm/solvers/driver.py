@@ -81,10 +81,8 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
             from jaxsvm.solvers import osqp  # importing jaxopt is slow
 
             if solver == "primal":
-                return [
-                    first,
-                    partial(osqp.propose_primal, qp, in_xla(source), state, plan.max_steps),
-                ]
+                rows = in_xla(source)
+                return [first, partial(osqp.propose_primal, qp, rows, state, plan.max_steps)]
             return [first, partial(osqp.propose_dual, qp, state, plan.max_steps)]
 
         main = partial(smo.propose, qp, rounded, rule, state, plan.max_steps, monitor)

@@ -36,8 +36,9 @@ STEPS_PER_VARIABLE = 4
 WHOLE_STEPS_PER_VARIABLE, WHOLE_WORK = 128, 2**29
 # The largest working set of wide sparse rows, since their tile needs a large dense table.
 SPARSE_SET = 512
-# A variable is shrunk once its own violation is below −SHRINK_MARGIN × the largest.
-SHRINK_MARGIN = 1.0
+# A variable is shrunk once its own violation is below −SHRINK_MARGIN × the largest. At 0.4, too
+# many come to matter again, and cost more rounds.
+SHRINK_MARGIN = 0.7
 # A round ends once it has cost this many certificates, in case a shrunk row has come to matter.
 ROUND_LENGTH = 10
 
@@ -164,7 +165,11 @@ def _subproblem(
 def _fall(qp: QP, move: Array, chosen: Array, active: Array) -> Array:
     """Of the residual on the active variables, after a move of the working set `chosen`."""
     gram, valid = qp.gram, chosen < qp.size
-    if not isinstance(gram, KernelGram) or gram.work_of(len(chosen)) > qp.engine.whole_product:
+    if (
+        not isinstance(gram, KernelGram)
+        or gram.is_costly
+        or gram.work_of(len(chosen)) > qp.engine.whole_product
+    ):
         return qp.quick_product(move, active)
     # A card computes all these values sooner than it could list those that are needed.
     xp, members = namespace(move), chosen * valid

@@ -115,10 +115,12 @@ def test_rows_with_a_far_code_for_missing():
     assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("n_classes", cases({"two": 2}, {"three": 3}))
 @pytest.mark.parametrize("kernel", cases({"rbf": "rbf"}, {"linear": "linear"}))
-def test_wide_sparse_rows(kernel):
+def test_wide_sparse_rows(kernel, n_classes):
     rows = sparse.random_array((N, 5000), density=0.004, format="csr", random_state=0)
-    found, expected = on_both(outputs(jaxsvm.SVC(kernel=kernel, **EXACT), rows, new=rows[:100]))
+    svm = jaxsvm.SVC(kernel=kernel, decision_function_shape="ovo", **EXACT)
+    found, expected = on_both(outputs(svm, rows, np.arange(N) % n_classes, rows[:100]))
     assert_allclose(found, expected, atol=1e-4)
 
 
@@ -162,6 +164,18 @@ def test_a_model_moves_between_devices_and_any_number_of_rows_agree():
             jaxsvm.SVC(kernel="poly", device=CARD).fit(X[:100], Y[:100]).predict(1e200 * NEW)
     moved = pickle.loads(pickle.dumps(svm)).set_params(device="cpu")
     assert_allclose(moved.decision_function(X), scores, atol=1e-11)
+
+
+def test_a_mesh_of_cards():
+    devices = jax.devices()[: None if HAS_GPU else 2]
+    svm = jaxsvm.SVC(probability=True, **EXACT)
+    with on_the_cpu():
+        expected = clone(svm).fit(X, Y).predict_proba(NEW)
+    with on_the_card(SMALL_STAND_IN), watching() as traffic:
+        svm.set_params(device=jax.sharding.Mesh(devices, "cards")).fit(X, Y)
+        assert_allclose(svm.predict_proba(NEW), expected, atol=1e-5)
+    assert traffic.devices == set(devices)
+    assert "_improve_set" in traffic.calls
 
 
 def test_a_fit_out_of_time_says_so():

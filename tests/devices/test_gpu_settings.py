@@ -14,10 +14,10 @@ from sklearn.model_selection import GridSearchCV
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.batch import in_xla
-from jaxsvm.primal import host_rows
 from jaxsvm.runtime import backends, scatter
 from jaxsvm.solvers import violators, vmapped
-from tests.devices.settings import WITH_KERNEL
+from jaxsvm.solvers.settings import Settings
+from tests.devices.settings import WITH_KERNEL, on_the_card, on_the_cpu
 from tests.problems import central_differences, classes, kkt_violation, rbf, signs
 
 X, Y = signs()
@@ -27,7 +27,7 @@ MANY, MANY_Y = signs(n=6144, spread=0.6)
 
 @pytest.fixture(autouse=True)
 def gpu_settings(x64):
-    with backends.impose(WITH_KERNEL):
+    with on_the_card(WITH_KERNEL):
         yield
 
 
@@ -100,9 +100,9 @@ def test_a_sparse_fit_matches_libsvm_and_repeats_exactly():
 
 def test_landmarks_in_tiles_give_the_cpus_model(monkeypatch):
     svm = jaxsvm.NystromSVC(n_landmarks=20, tol=1e-10)
-    with backends.impose(backends.NATIVE), jax.default_device(jax.devices("cpu")[0]):
+    with on_the_cpu():
         expected = svm.fit(MANY, MANY_Y).decision_function(NEW)
-    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0)
+    monkeypatch.setattr(Settings, "room", lambda *_, **__: 0)
     assert_allclose(svm.fit(MANY, MANY_Y).decision_function(NEW), expected, atol=1e-4)
 
 

@@ -61,21 +61,25 @@ def test_small_work_stays_on_the_cpu(beside_a_gpu):
         (Work.of_fit(rows(1000, 20), "rbf").as_search(550), False),
         (Work.of_fit(rows(12_000, 2000), "rbf"), False),
         (Work.of_tuning(rows(12_000, 2000), "rbf"), True),
+        (Work.of_fit(rows(5000, 5000), "precomputed").as_search(15), False),
+        (Work.of_fit(rows(10**6, 1000), "rbf"), False),  # for which the card has no room
         (Work.of_prediction(rows(10**6, 20), 20_000), True),
         (Work.of_prediction(rows(100, 20), 20_000), False),
     ],
 )
 def test_a_first_call_goes_where_it_should_end_sooner(work, goes_to_the_card, beside_a_gpu):
-    assert default_for(work) == (None if goes_to_the_card else CPU)
+    with backends.impose(backends.GPU):
+        assert default_for(work) == (None if goes_to_the_card else CPU)
 
 
 def test_work_that_recurs_moves_to_the_card_if_that_is_quicker_once_compiled(beside_a_gpu):
     middling, small = (Work.of_fit(rows(n_rows, 64), "rbf") for n_rows in (32_000, 2000))
-    chosen = [default_for(middling) for _ in range(30)]
+    with backends.impose(backends.GPU):
+        chosen = [default_for(middling) for _ in range(30)]
+        assert {default_for(small) for _ in range(1000)} == {CPU}
     moved = chosen.index(None)
     assert moved > 1
     assert chosen == [CPU] * moved + [None] * (30 - moved)
-    assert {default_for(small) for _ in range(1000)} == {CPU}
 
 
 def test_a_default_device_that_the_program_set_is_kept(beside_a_gpu):
