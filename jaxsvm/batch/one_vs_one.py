@@ -29,8 +29,7 @@ def fit_pairs(
     coef: Array = np.zeros((), runner.X.dtype)
     if is_known((runner.X, tasks, kernels, path, rule, previous)):
         previous = in_numpy(previous)
-        backend = runner.settings.backend
-        if backend.is_cpu and backend.host.is_native:  # elsewhere each size would be compiled
+        if runner.settings.backend.host.is_native:  # elsewhere each size would be compiled
             parts = tasks.by_size()
     for numbers, part in parts:
         places = part.places()

@@ -14,6 +14,9 @@ import numpy as np
 
 from jaxsvm.runtime.arrays import Array, namespace, pick
 
+# SMO's steps leave a few roundings in a sum of β, for which float64 has digits to spare.
+LEAST_ROUNDING = 4e-15
+
 
 class Constraints(NamedTuple):
     """lower ≤ β ≤ upper, and the β of each group sum to its total."""
@@ -140,4 +143,4 @@ class Constraints(NamedTuple):
 
     def _rounding(self, beta: Array) -> Array:
         xp = namespace(beta)
-        return xp.finfo(beta.dtype).eps * self.group_sums(xp.abs(beta))
+        return max(float(xp.finfo(beta.dtype).eps), LEAST_ROUNDING) * self.group_sums(xp.abs(beta))

@@ -209,6 +209,12 @@ SEARCHES = cases(
         "pairs": (jaxsvm.SVC(**EXACT), {"C": [0.1, 3.0]}, classes(3, N // 2, 5), "accuracy"),
     },
     {
+        "uneven pairs": (
+            jaxsvm.SVC(**EXACT),
+            {"C": [0.1, 3.0]},
+            (X[:300], np.where(np.arange(300) < 30, 1 + np.arange(300) % 2, 0)),
+            "accuracy",
+        ),
         "whole": (jaxsvm.SVC(**EXACT), GRID, (X, Y), "roc_auc"),
         "NuSVR": (jaxsvm.NuSVR(**EXACT), {"nu": [0.2, 0.5]}, (X[:999], TARGETS[:999]), "r2"),
         "precomputed": (
@@ -243,6 +249,19 @@ def test_a_sweep_of_a_pipeline_scores_as_libsvm_does():
         found = jaxsvm.SweepCV(ours, grid, cv=3, refit=False).fit(*data).cv_results_
     expected = GridSearchCV(peer, grid, cv=3).fit(*data).cv_results_
     assert_allclose(found["mean_test_score"], expected["mean_test_score"])
+
+
+def test_rounding_in_a_sweep_leaves_no_variable_free_to_fix_the_bias():
+    """At so small a C, balanced classes have every α at its bound."""
+    svm, grid = jaxsvm.SVC(class_weight="balanced", gamma=0.1, tol=1e-9), {"C": [1e-3, 3e-3, 0.01]}
+    rows, y = classes(4, N // 3, 5)
+    weights = np.random.default_rng(0).integers(1, 4, len(y))
+
+    def work(device):
+        search = jaxsvm.SweepCV(clone(svm).set_params(device=device), grid, refit=False)
+        return search.fit(rows, y, sample_weight=weights).cv_results_["mean_test_score"]
+
+    assert_allclose(*on_both(work, ["_all_smo"]))
 
 
 def test_a_sweep_keeps_to_a_low_cache_size_and_to_its_clock():
