@@ -27,7 +27,9 @@ from experiments.benchmarks.scripts import GRID, run_python
 from experiments.benchmarks.sets import Sets, Split, clouds
 
 # In seconds: for the whole table, for a run on the card, and for any other.
-WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 300, 70, 35
+WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 280, 70, 40
+# The seconds under which a peer's call is repeated.
+SHORT_CALL = 6
 TEST_ROWS = 2000
 
 SCRIPT = """
@@ -37,16 +39,16 @@ import json, pickle, sys, numpy as np
 imported = time.perf_counter() - start
 data = pickle.load(open(sys.argv[1], "rb"))
 
-def timed(call, most):
+def timed(call):
     "The first call's seconds, and those of later ones for about a second."
     times = []
-    while len(times) < min(2, most) or (len(times) < most and sum(times[1:]) < 1):
+    while not times or (times[0] < {repeats_under} and len(times) < 12 and sum(times[1:]) < 1):
         start, result = time.perf_counter(), call()
         times.append(time.perf_counter() - start)
     return result, times
 
-fitted, fits = timed(lambda: {estimator}.fit(data["X"], data["y"]), {most})
-predictions = timed(lambda: fitted.predict(data["X"]), {most})[1] if {predicts} else []
+fitted, fits = timed(lambda: {estimator}.fit(data["X"], data["y"]))
+predictions = timed(lambda: fitted.predict(data["X"]))[1] if {predicts} else []
 is_right = np.asarray(fitted.predict(data["X_test"])) == data["y_test"]
 print(json.dumps([imported, fits, predictions, 100 * is_right.mean()]))
 """
@@ -117,7 +119,8 @@ def _run(case: Case, library: str, file: Path, end: float) -> Run | str:
     program = SCRIPT.format(
         imports=IMPORTS[library],
         estimator=case.ours if is_ours else case.peers[library],
-        most=1 if library == "scikit-learn" else 12,  # it compiles nothing
+        # Elsewhere than on the card, compilation is little of a long call.
+        repeats_under=CARD_LIMIT if library == "jaxsvm" else SHORT_CALL,
         predicts=case.predicts,
     )
     limit = min(CARD_LIMIT if library == "jaxsvm" else OTHER_LIMIT, end - time.monotonic())
@@ -131,20 +134,19 @@ def _run(case: Case, library: str, file: Path, end: float) -> Run | str:
         return "failed: " + json.dumps(error.stderr.decode().strip().splitlines()[-1:])
 
 
+def _usual(times: list[float]) -> float:
+    return median(times[1:] or times)
+
+
 def _lines(case: Case, shape: str, library: str, run: Run | str, card: Run | str) -> Iterator[Any]:
     if isinstance(run, str):
         yield case.name, shape, library, run, "", "", "", ""
         return
-    for number, work in enumerate([case.name, "prediction"][: 1 + case.predicts], 1):
-        first, *later = times = (run.fits, run.predictions)[number - 1]
-        usual = median(later or times)
-        own = (
-            math.nan
-            if isinstance(card, str)
-            else median((card.fits, card.predictions)[number - 1][1:])
-        )
-        seconds = (f"{value:.3g}" for value in (run.imports + run.fits[0], first, usual))
-        yield work, shape, library, *seconds, f"{usual / own:.3g}", run.accuracy
+    own = card if isinstance(card, Run) else Run(math.nan, [math.nan], [math.nan], math.nan)
+    works = [(case.name, run.fits, own.fits), ("prediction", run.predictions, own.predictions)]
+    for work, times, on_card in works[: 1 + case.predicts]:
+        seconds = (run.imports + times[0], times[0], _usual(times), _usual(times) / _usual(on_card))
+        yield work, shape, library, *(f"{value:.3g}" for value in seconds), run.accuracy
 
 
 def gpu(sets: Sets) -> None:
@@ -169,7 +171,7 @@ def gpu(sets: Sets) -> None:
         for number, library, result in later:
             yield from _lines(cases[number], shapes[number], library, result(), on_card[number])
 
-    times = ("Imports and first fit, s", "First call, s", "Later, s", "Later, × the card's")
+    times = ("With imports, s", "First call, s", "Later, s", "Later, × the card's")
     header = ("Work", "Shape", "Library", *times, "Accuracy")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(cases)) as pool:
         print_table("The default device", header, rows(Path(folder), pool))

@@ -143,4 +143,4 @@ class Constraints(NamedTuple):
 
     def _rounding(self, beta: Array) -> Array:
         xp = namespace(beta)
-        return max(float(xp.finfo(beta.dtype).eps), LEAST_ROUNDING) * self.group_sums(xp.abs(beta))
+        return self.group_sums(xp.abs(beta)) * max(float(xp.finfo(beta.dtype).eps), LEAST_ROUNDING)
