@@ -68,7 +68,8 @@ gpu-wheels: | $(BIN)/python
 in-place:
 	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
 
-# Needs no GPU. PROGRAMS may name some of estimator, search, fit, gradient, tuning, sweep, primal, prediction.
+# Needs no GPU. PROGRAMS may name some of estimator, classes, search, fit, gradient, tuning, sweep,
+# primal and prediction.
 # It has its own environment, since CUDA's plugin complains at every start where it finds no card.
 gpu-check:
 	$(PYTHON) -m venv .venv-gpu-check

@@ -1,8 +1,8 @@
 """First and later calls on the default device, beside the same machine's CPU and the peers.
 
 Each run is a script of its own, with nothing compiled. It has a time limit, and so has the whole,
-since time on a card is dear. scikit-learn needs a core for each run, so its runs go beside the
-card's, and our runs on the CPU wait until all the cores are idle.
+since time on a card is dear. The card's runs go first. scikit-learn uses one core, so its runs go
+side by side. Every other run has the machine to itself.
 """
 
 import json
@@ -27,7 +27,7 @@ from experiments.benchmarks.scripts import GRID, run_python
 from experiments.benchmarks.sets import Sets, Split, clouds
 
 # In seconds: for the whole table, for a run on the card, and for any other.
-WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 280, 70, 40
+WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 285, 70, 50
 # The seconds under which a peer's call is repeated.
 SHORT_CALL = 6
 TEST_ROWS = 2000
@@ -154,22 +154,29 @@ def gpu(sets: Sets) -> None:
     installed = [library for library, module in OPTIONAL.items() if find_spec(module)]
 
     def rows(folder: Path, pool: ThreadPoolExecutor) -> Iterator[Any]:
-        later: list[tuple[int, str, Callable[[], Run | str]]] = []
-        shapes, on_card = [], []
+        shapes: dict[int, str] = {}
+        on_card: dict[int, Run | str] = {}
+
+        def run(number: int, library: str) -> Run | str:
+            return _run(cases[number], library, folder / str(number), end)
+
+        def lines(number: int, library: str, found: Run | str) -> Iterator[Any]:
+            return _lines(cases[number], shapes[number], library, found, on_card[number])
+
         for number, case in enumerate(cases):
-            data, file = case.data(), folder / str(number)
-            file.write_bytes(pickle.dumps(data._asdict()))
-            shapes.append("{:,} × {}".format(*data.X.shape))
-            run = partial(_run, case, file=file, end=end)
-            if "scikit-learn" in case.peers:
-                later.insert(0, (number, "scikit-learn", pool.submit(run, "scikit-learn").result))
+            data = case.data()
+            (folder / str(number)).write_bytes(pickle.dumps(data._asdict()))
+            shapes[number] = "{:,} × {}".format(*data.X.shape)
+            on_card[number] = run(number, "jaxsvm")
+            yield from lines(number, "jaxsvm", on_card[number])
+        numbers = [number for number, case in enumerate(cases) if "scikit-learn" in case.peers]
+        runs = pool.map(partial(run, library="scikit-learn"), numbers)
+        for number, found in zip(numbers, runs, strict=True):
+            yield from lines(number, "scikit-learn", found)
+        for number, case in enumerate(cases):
             others = [library for library in installed if library in case.peers]
-            others += ["jaxsvm on the CPU"] * case.on_cpu
-            later += [(number, library, partial(run, library)) for library in others]
-            on_card.append(run("jaxsvm"))
-            yield from _lines(case, shapes[-1], "jaxsvm", on_card[-1], on_card[-1])
-        for number, library, result in later:
-            yield from _lines(cases[number], shapes[number], library, result(), on_card[number])
+            for library in others + ["jaxsvm on the CPU"] * case.on_cpu:
+                yield from lines(number, library, run(number, library))
 
     times = ("With imports, s", "First call, s", "Later, s", "Later, × the card's")
     header = ("Work", "Shape", "Library", *times, "Accuracy")

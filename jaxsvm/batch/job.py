@@ -50,7 +50,7 @@ class Job(Record):
     def reuses_gram(self) -> bool:
         return self.shape[2] * self.n_solves > 1
 
-    def problem(self, gram: Any, task: Array, split: Array) -> tuple[Problem, object]:
+    def problem(self, gram: Any, task: Array, split: Array) -> tuple[Problem, Any]:
         """With its own item."""
         held, item = jax.tree.map(lambda leaf: leaf[task, split].T, (self.tasks.held, self.items))
         return Problem(gram, *self.tasks.problem(task, split), held), item

@@ -1,4 +1,4 @@
-"""A search's fits on a card. Its matrices stay there, and its problems are the kernel's grid.
+"""Many fits on a card. Their matrices stay there, and they are the grid of the SMO kernel.
 
 The host steers them from one value of C to the next, and from round to round. So it hears Ctrl-C,
 and compiles only the kinds of round that some problem needs.
@@ -13,11 +13,12 @@ from jax import lax
 
 from jaxsvm.batch.in_xla import InXla
 from jaxsvm.batch.job import Job
-from jaxsvm.batch.path import Fits, FollowPath, Problem
+from jaxsvm.batch.path import Fits, FollowPath, Problem, signed
 from jaxsvm.gram.matrices import StoredGram, gram_of, stored
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.qp import QP
+from jaxsvm.rows.matrix import width_of
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import stacked
@@ -28,12 +29,24 @@ from jaxsvm.solvers.monitor import Monitor
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
+# The most numbers of the matrices, with their rows, that are computed at once.
+NUMBERS_AT_ONCE = 2**26
+
 
 def suits_card(job: Job, settings: Settings) -> bool:
     """For a job in NumPy. A single fit, or one for each split, would not repay the compilation."""
-    is_search = isinstance(job.work, FollowPath) and len(job.kernels) * job.n_solves > 1
-    is_open = not settings.backend.is_cpu and settings.mesh is None and settings.solver == "auto"
-    return is_search and is_open and settings.matrices_on_device(job.tasks.size, job.X.dtype) > 0
+    backend, size = settings.backend, job.tasks.size
+    if backend.is_cpu or settings.mesh is not None or settings.solver != "auto":
+        return False
+    # With few rows, the host takes their one matrix. A large pair fills the card by itself.
+    has_pairs = job.tasks.pairs is not None and job.X.shape[0] > backend.host.stored_rows
+    is_many = _is_search(job) or (has_pairs and size <= backend.xla.whole_set)
+    has_room = settings.matrices_on_device(size, job.X.dtype) > 0
+    return isinstance(job.work, FollowPath) and is_many and has_room
+
+
+def _is_search(job: Job) -> bool:
+    return len(job.kernels) * job.n_solves > 1
 
 
 class OnCard(InXla):
@@ -62,14 +75,14 @@ class OnCard(InXla):
             monitor = Monitor(settings, rule.tol, bundles[..., 0].size, "KKT violation")
             solutions = vmapped.solve(stack, posed, monitor)
             previous, fits = _read(stack, problems, posed[0], solutions, formulation, work)
-            found.append(_downloaded(fits))
+            found.append(_but_coefficients(fits) if _is_search(self.job) else in_numpy(fits))
         return jax.tree.map(
             lambda leaf: leaf.transpose(1, 2, 0, *range(3, leaf.ndim)), stacked(found)
         )
 
 
-def _downloaded(fits: Fits) -> Fits:
-    """All but the coefficients, which would only come back to score the held-out rows."""
+def _but_coefficients(fits: Fits) -> Fits:
+    """In NumPy. A search's coefficients would only go back, to score the held-out rows."""
     on_host = in_numpy(fits._replace(expansion=None))
     if fits.expansion is None:
         return on_host
@@ -89,6 +102,8 @@ def _each(function: Callable[..., Any], stack: StoredGram, problems: Problem, *r
 @compiled()
 def _gathered(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Problem, Expansion]:
     """The matrices, the problems without them, and where those start."""
+    work = job.work
+    assert isinstance(work, FollowPath)
 
     def matrix(bundle: Array) -> StoredGram:
         k, task, _ = bundle[0]
@@ -96,11 +111,15 @@ def _gathered(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Pr
         return stored(gram_of(kernel, job.X, rows=job.tasks.rows_of(task)))
 
     def problem(indices: Array) -> tuple[Problem, Expansion]:
-        own, _ = job.problem(None, indices[1], indices[2])
-        return own, own.cold_start()
+        own, start = job.problem(None, indices[1], indices[2])
+        return own, own.cold_start() if start is None else signed(start, work.sign_of(own))
 
-    # One matrix at a time, since computing one takes twice its memory.
-    return lax.map(matrix, bundles), *jax.vmap(jax.vmap(problem))(bundles)
+    # A few at a time, since computing them takes twice their memory. A remainder would have
+    # to be compiled too.
+    count, size = len(bundles), job.tasks.size
+    most = max(NUMBERS_AT_ONCE // (size * (size + width_of(job.X))), 1)
+    at_once = max(k for k in range(1, min(most, count) + 1) if count % k == 0)
+    return lax.map(matrix, bundles, batch_size=at_once), *jax.vmap(jax.vmap(problem))(bundles)
 
 
 @compiled("work", "engine")

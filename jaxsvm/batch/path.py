@@ -66,7 +66,7 @@ class FollowPath:
             )
             return found[0], self.fits_of(problem, sign, *found, in_xla)
 
-        start, length = start and _signed(start, sign), len(jax.tree.leaves(path)[0])
+        start, length = start and signed(start, sign), len(jax.tree.leaves(path)[0])
         if in_xla and length > 1:
             if settings.batch_size(len(y), y.dtype):
                 return jax.vmap(partial(step, start))(path)[1]
@@ -90,14 +90,14 @@ class FollowPath:
         needs_slope: bool = False,
     ) -> Fits:
         """What is kept of a solve for y times `sign`."""
-        kept = _signed(expansion, sign) if self.keeps_models else None
+        kept = signed(expansion, sign) if self.keeps_models else None
         if problem.held is None:
             return Fits(kept, None, report)
         held = _held_scores(problem.gram, expansion, scores, problem.held, needs_slope)
         return Fits(kept, sign * held, report)
 
 
-def _signed(expansion: Expansion, sign: Array) -> Expansion:
+def signed(expansion: Expansion, sign: Array) -> Expansion:
     return expansion._replace(coef=sign * expansion.coef, bias=sign * expansion.bias)
 
 

@@ -20,15 +20,17 @@ Device: TypeAlias = Any  # JAX does not export the type of `jax.Device`
 CORE_RATE, CORE_SCALING = 4e10, 0.4
 # A card's multiplications a second, and the bytes a second that reach it.
 CARD_RATE, UPLOAD_RATE = 1e13, 5e9
-# The seconds that a card adds to any fit, and those in which it compiles each kind of work.
-LEAST_SECONDS = 0.04
-COMPILING = {"prediction": 1.0, "fit": 3.5, "primal": 6.0, "tuning": 10.0, "search": 12.0}
+# For each kind of work, the seconds that it takes a card however small, and to compile.
+LEAST_SECONDS = {"prediction": 0.004, "fit": 0.04, "primal": 0.04, "tuning": 1.0, "search": 0.3}
+COMPILING = {"prediction": 1.2, "fit": 3.0, "primal": 3.0, "tuning": 8.0, "search": 11.0}
 # A fit that shares its matrix and starts from another takes about this share of one's own work.
 SHARED_WORK = 0.25
 # The steps of an ordinary descent on the first sample.
 FIRST_STEPS = 12
 # Products with the features that a primal fit takes, roughly.
 PASSES = 30
+# A pass over dense rows waits for memory, and takes this many times as long as its arithmetic.
+MEMORY_WAIT = 60
 # The kinds and sizes of work whose history is kept.
 REMEMBERED = 1024
 
@@ -54,7 +56,10 @@ class Work(NamedTuple):
 
     @staticmethod
     def of_primal_fit(X: object, n_landmarks: int | None) -> "Work":
-        return Work.of("primal", X, PASSES * (n_landmarks or 1))
+        n_rows, width, n_numbers = sizes.extent_of(X)
+        cost = n_landmarks or (MEMORY_WAIT if n_numbers == n_rows * width else 1)
+        # Its rows are not padded, so each number of them is compiled.
+        return Work.of("primal", X, PASSES * cost)._replace(shape=(n_rows, width, cost))
 
     @staticmethod
     def of_fit(X: object, kernel: object) -> "Work":
@@ -91,7 +96,7 @@ class Work(NamedTuple):
     def seconds_saved(self) -> float:
         """By a card that has compiled this work."""
         on_cpu = self.multiplications / (CORE_RATE * threads.n_threads() ** CORE_SCALING)
-        least = LEAST_SECONDS / 10 if self.kind == "prediction" else LEAST_SECONDS
+        least = LEAST_SECONDS[self.kind]
         return on_cpu - (least + self.n_bytes / UPLOAD_RATE + self.multiplications / CARD_RATE)
 
 

@@ -98,7 +98,11 @@ def solve(stack: StoredGram, problems: Problems, monitor: Callable[[Array], bool
     def each(function: Callable[..., Any], *per_problem: Any) -> Any:
         return _each(function, stack, problems, per_problem)
 
-    block_sizes = problems[0].engine.block_sizes(problems[1].shape[-1])
+    engine, n_variables = problems[0].engine, problems[1].shape[-1]
+    block_sizes = engine.block_sizes(n_variables)
+    if n_variables > engine.whole_set:
+        # Beside so large a problem's SMO, the smallest block would not repay its compilation.
+        block_sizes = (block_sizes[1], *block_sizes[1:])
     kinds: list[Callable[..., tuple[Proposal, Array]]] = [_all_starts, _all_smo]
     kinds += [partial(_some_blocks, size=size) for size in block_sizes]
 

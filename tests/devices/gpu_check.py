@@ -1,8 +1,8 @@
 """Compiles for an H100 with no GPU present, and counts what each loop launches and waits for.
 
 `make gpu-check` runs it. It fails if SMO's steps are not in the kernel, or a working set costs more
-launches or waits than it should. "estimator" and "search" add up all that a first `SVC().fit`
-and a first `SweepCV` compile.
+launches or waits than it should. "estimator", "classes" and "search" add up all that is compiled
+by a first `SVC().fit`, one of ten classes, and a first `SweepCV`.
 """
 
 import os
@@ -50,7 +50,7 @@ INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*?[\])}] ([a-z-]+)\((.*)$", re.
 COMPUTATION = re.compile(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.M | re.S)
 # The solvers' named scopes.
 LOOPS = re.compile("(batched_)?rounds|working_sets|tiles|smo_steps|interior_point|active_set")
-EAGER = ("estimator", "search")
+EAGER = ("estimator", "classes", "search")
 # Launches and waits in one turn, apart from its inner loops. A little above those counted.
 LIMITS = {"working_sets": (105, 6), "batched_rounds": (125, 6)}
 
@@ -145,6 +145,7 @@ def first_calls():
     search = jaxsvm.SweepCV(jaxsvm.SVC(), grid, cv=3, refit=False)
     return {
         "estimator": lambda: jaxsvm.SVC().fit(X, y),
+        "classes": lambda: jaxsvm.SVC().fit(*classes(10, 10_000, 20, spread=0.3)),
         "search": lambda: search.fit(X[:5000], y[:5000]),
     }
 

@@ -137,8 +137,15 @@ def test_a_solver(options):
     assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("n_rows", cases({"small pairs": N}, {"large pairs": 9000}))
-def test_several_classes_with_probabilities(n_rows):
+PAIRS = cases(
+    {"one matrix": (N // 2, "between"), "together": (N, "_all_smo")},
+    {"in turn": (9000, "_improve_set")},
+)
+
+
+@pytest.mark.parametrize("case", PAIRS)
+def test_several_classes_with_probabilities(case):
+    n_rows, solver = case
     rows, y = classes(3, n_rows, 5)
 
     def work(device):
@@ -149,9 +156,16 @@ def test_several_classes_with_probabilities(n_rows):
             svm.set_params(break_ties=False).predict(NEW),
         )
 
-    (chances, *labels), (expected, *expected_labels) = on_both(work, ["couple"])
+    (chances, *labels), (expected, *expected_labels) = on_both(work, [solver, "couple"])
     assert_allclose(chances, expected, atol=1e-5)
     assert_array_equal(labels, expected_labels)
+
+
+def test_pairs_start_from_the_last_fit():
+    svm, data = jaxsvm.SVC(warm_start=True, device=CARD), classes(3, N, 5)
+    with on_the_card(SMALL_STAND_IN):
+        assert svm.fit(*data).n_iter_.min() > 0
+        assert svm.fit(*data).n_iter_.max() == 0
 
 
 def test_a_model_moves_between_devices_and_any_number_of_rows_agree():
@@ -280,6 +294,7 @@ TUNERS = cases(
     {"TunedSVC": (jaxsvm.TunedSVC(max_steps=2, **EXACT), Y)},
     {
         "widths": (jaxsvm.TunedSVC(kernel="laplacian", per_feature=True, max_steps=1, **EXACT), Y),
+        "three classes": (jaxsvm.TunedSVC(max_steps=1, **EXACT), classes(3, N, 5)[1]),
         "TunedSVR": (jaxsvm.TunedSVR(max_steps=1, **EXACT), TARGETS),
         "TunedOneClassSVM": (jaxsvm.TunedOneClassSVM(**EXACT), None),
         "TunedRankSVM": (jaxsvm.TunedRankSVM(cv=2), TARGETS),

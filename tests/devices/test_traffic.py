@@ -27,6 +27,7 @@ FITS = {
     "fit": (jaxsvm.SVC(), (X, Y), 1.5, 20),
     "fit with probabilities": (jaxsvm.SVC(probability=True), (X, Y), 2.5, 100),
     "ten classes": (jaxsvm.SVC(), TEN, 1.5, 80),
+    "ten classes, together": (jaxsvm.SVC(), classes(10, 2050, 100, spread=0.3), 1.5, 30),
     "linear": (jaxsvm.LinearSVC(), (X, Y), 1.5, 20),
     "sweep": (jaxsvm.SweepCV(jaxsvm.SVC(), GRID), (X[FEW], Y[FEW]), 2.5, 100),
     "sweep of ten classes": (jaxsvm.SweepCV(jaxsvm.SVC(), GRID, cv=2), TEN, 3, 200),
