@@ -30,7 +30,7 @@ def fit_pairs(
     if is_known((runner.X, tasks, kernels, path, rule, previous)):
         previous = in_numpy(previous)
         if runner.settings.backend.host.is_native:  # elsewhere each size would be compiled
-            parts = tasks.by_size()
+            parts = tasks.by_size(is_compiled=not runner.settings.backend.is_cpu)
     for numbers, part in parts:
         places = part.places()
         starts = previous and _starts(previous, places, numbers)

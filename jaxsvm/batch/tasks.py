@@ -51,7 +51,7 @@ class Tasks(Record):
         assert self.held is not None
         return self.held
 
-    def by_size(self) -> list[tuple[np.ndarray, "Tasks"]]:
+    def by_size(self, is_compiled: bool) -> list[tuple[np.ndarray, "Tasks"]]:
         """Known pairs, with their numbers, in sets that one large class does not pad needlessly."""
         if self.pairs is None:
             return [(np.arange(1), self)]
@@ -62,9 +62,14 @@ class Tasks(Record):
             numbers = np.flatnonzero(levels == level)
             pairs = self.pairs._replace(classes=self.pairs.classes[numbers])
             size = min(sizes.rounded_up(int(lengths[numbers].max())), self.size)
+            size = self._compiled_size(size) if is_compiled else size
             part = dataclasses.replace(self, pairs=pairs, splits=self.splits[numbers], size=size)
             parts.append((numbers, part))
         return parts
+
+    def _compiled_size(self, size: int) -> int:
+        """For pairs of this size: one of fewer sizes, since each is compiled."""
+        return min(sizes.bucket(size) if size > 128 else size + -size % 32, len(self.y))
 
     def rows(self, task: Array) -> tuple[Array, Array]:
         """A pair's rows, and which of them are not padding."""
@@ -121,8 +126,7 @@ class Tasks(Record):
             task = pair_numbers(len(counts))[own, other].astype(int)
             position = np.argsort(order)[row[source]] - starts[own]
             position += counts[other] * (classes[task, 0] == other)
-            # Fewer sizes, since a gradient is compiled for each.
-            size = min(sizes.bucket(size) if size > 128 else size + -size % 32, len(self.y))
+            size = self._compiled_size(size)  # for the gradient
         keys = task * n_splits + split[source]
         ordered = np.lexsort((position, keys))
         task, position, source, keys = (a[ordered] for a in (task, position, source, keys))
