@@ -27,7 +27,7 @@ from experiments.benchmarks.scripts import GRID, run_python
 from experiments.benchmarks.sets import Sets, Split, clouds
 
 # In seconds: for the whole table, for a run on the card, and for any other.
-WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 285, 70, 50
+WHOLE_LIMIT, CARD_LIMIT, OTHER_LIMIT = 265, 70, 45
 # The seconds under which a peer's call is repeated.
 SHORT_CALL = 6
 TEST_ROWS = 2000
