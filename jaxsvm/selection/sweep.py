@@ -55,7 +55,7 @@ def sweep(
     """The loss that `tune` descends, for each of `kernels` and each value of the vector C.
 
     The kernels must differ only in their leaves. Each one's Gram matrix serves every split and
-    every C, if it fits in `cache_size` megabytes, and each fit starts from the last C's.
+    every C, if there is room to keep it, and each fit starts from the last C's.
     """
     if isinstance(kernels, Kernel) or len({jax.tree.structure(k) for k in kernels}) != 1:
         raise ValueError("kernels must be a list of kernels that differ only in their leaves.")
