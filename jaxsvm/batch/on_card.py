@@ -18,7 +18,8 @@ from jaxsvm.gram.matrices import StoredGram, gram_of, stored
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.qp import QP
-from jaxsvm.rows.matrix import width_of
+from jaxsvm.rows.matrix import has_many_sparse_columns, width_of
+from jaxsvm.rows.sparse import MOST_SLOTS
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import stacked
@@ -59,10 +60,8 @@ class OnCard(InXla):
         self.most_problems = engine.batch_rows // size
         # A regression has two variables for each row, and each working set has a tile of its own.
         if 2 * size > engine.whole_set:
-            tiles = (
-                settings.room(job.X.dtype, on_device=True) // engine.working_set(size, False) ** 2
-            )
-            self.most_problems = min(self.most_problems, tiles)
+            room, tile = settings.room(job.X.dtype, on_device=True), engine.working_set(size, False)
+            self.most_problems = min(self.most_problems, room // tile**2)
 
     def solve(self, bundles: Array, everything: tuple[Kernel, Job]) -> Fits:
         settings, work, (path, rule) = self.settings, self.job.work, self.job.shared
@@ -117,7 +116,8 @@ def _gathered(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Pr
     # A few at a time, since computing them takes twice their memory. A remainder would have
     # to be compiled too.
     count, size = len(bundles), job.tasks.size
-    most = max(NUMBERS_AT_ONCE // (size * (size + width_of(job.X))), 1)
+    width = MOST_SLOTS if has_many_sparse_columns(job.X) else width_of(job.X)
+    most = max(NUMBERS_AT_ONCE // (size * (size + width)), 1)
     at_once = max(k for k in range(1, min(most, count) + 1) if count % k == 0)
     return lax.map(matrix, bundles, batch_size=at_once), *jax.vmap(jax.vmap(problem))(bundles)
 
