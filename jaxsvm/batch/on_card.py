@@ -73,6 +73,7 @@ class OnCard(InXla):
             posed = _posed(stack, problems, previous, formulation, rule, work, engine)
             monitor = Monitor(settings, rule.tol, bundles[..., 0].size, "KKT violation")
             solutions = vmapped.solve(stack, posed, monitor)
+            monitor(solutions.report.kkt_violation)  # which the last round has not shown
             previous, fits = _read(stack, problems, posed[0], solutions, formulation, work)
             found.append(_but_coefficients(fits) if _is_search(self.job) else in_numpy(fits))
         return jax.tree.map(

@@ -278,7 +278,7 @@ def test_rounding_in_a_sweep_leaves_no_variable_free_to_fix_the_bias():
     assert_allclose(*on_both(work, ["_all_smo"]))
 
 
-def test_a_sweep_keeps_to_a_low_cache_size_and_to_its_clock():
+def test_a_sweep_keeps_to_a_low_cache_size_and_to_its_clock_and_shows_progress(capsys):
     widths = [kernels.RBF(sigma) for sigma in (1.0, 2.0, 4.0)]
     sweep = partial(jaxsvm.sweep, widths, NEW, NEW_Y, [1.0, 10.0], cv=3, **EXACT)
     with jax.enable_x64(True):
@@ -287,6 +287,8 @@ def test_a_sweep_keeps_to_a_low_cache_size_and_to_its_clock():
         with on_the_card(), watching() as traffic:
             assert_allclose(sweep(cache_size=2.5 * 8 * len(NEW) ** 2 / 2**20).loss, expected, 1e-5)
             assert traffic.calls["_gathered"] == 2
+            sweep(cache_size=0.32, verbose=True)
+            assert "100%" in capsys.readouterr().err
             assert not sweep(cache_size=0.32, max_time=1e-6).converged.any()
 
 
