@@ -15,7 +15,7 @@ from jaxsvm.selection.search import FIRST_SAMPLE, GROWTH, LATER_STEPS
 
 Device: TypeAlias = Any  # JAX does not export the type of `jax.Device`
 
-# These rates are from `make gpu`, on an H100 and its host. They need only be roughly right.
+# These figures follow `make gpu` on an H100 and its host. They need only be roughly right.
 # A core's multiplications a second in the units of `work_of`, and how they grow with more cores.
 CORE_RATE, CORE_SCALING = 4e10, 0.4
 # A card's multiplications a second, and the bytes a second that reach it.
