@@ -6,6 +6,7 @@ from sklearn.base import RegressorMixin
 from jaxsvm.estimators.arguments import (
     FRACTION,
     NOT_NEGATIVE,
+    OPEN_FRACTION,
     POSITIVE,
     POSITIVE_OR_INFINITE,
     argument,
@@ -22,10 +23,14 @@ class _Regressor(RegressorMixin, BaseSVM):
 
 
 class SVR(_Regressor):
-    """ε-support vector regression, in place of scikit-learn's `SVR`."""
+    """ε-support vector regression, in place of scikit-learn's `SVR`.
+
+    It predicts the given `quantile` of the target, exactly so if `epsilon` is 0.
+    """
 
     C: float = argument(1.0, POSITIVE_OR_INFINITE)
     epsilon: float = argument(0.1, NOT_NEGATIVE)
+    quantile: float = argument(0.5, OPEN_FRACTION)
 
     _formulation_class = EpsilonSVR
 

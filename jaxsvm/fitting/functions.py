@@ -93,16 +93,21 @@ def fit_svr(
     C: ArrayLike = 1.0,
     epsilon: ArrayLike = 0.1,
     *,
+    quantile: ArrayLike = 0.5,
     sample_weight: ArrayLike | None = None,
     solver: str = "auto",
     tol: float = 1e-3,
     init: Model | None = None,
     **controls: Unpack[Controls],
 ) -> Model:
-    """Minimise ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε). `C=inf` allows no row outside."""
+    """Minimise ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε). `C=inf` allows no row outside.
+
+    For a `quantile` q, a target above the tube costs 2q times as much, and one below 2(1 − q).
+    """
     inputs = Inputs(kernel, X, sample_weight)
     tube = inputs.not_negative("epsilon", epsilon)
-    formulation = formulations.EpsilonSVR(inputs.positive("C", C), tube)
+    level = inputs.scalar("quantile", quantile, "in (0, 1)", lambda q: (q > 0) & (q < 1))
+    formulation = formulations.EpsilonSVR(inputs.positive("C", C), tube, level)
     targets = inputs.per_row("y", y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
 

@@ -55,6 +55,8 @@ def loss_of(formulation: Formulation, y: Array, weights: Array) -> TubeLoss | No
     if isinstance(formulation, CSVC):
         prices = formulation.C * formulation.slack_weights(y, weights)
         return tube_loss(formulation.loss, y, prices, formulation.C * 0)
+    if formulation.quantile != 0.5:
+        return None
     return tube_loss("epsilon_insensitive", y, formulation.C * weights, formulation.epsilon)
 
 

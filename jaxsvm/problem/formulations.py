@@ -197,12 +197,19 @@ class _Regression(Formulation):
 
 
 class EpsilonSVR(_Regression):
-    """min ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε)."""
+    """min ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε).
+
+    For a `quantile` q, a target above the tube costs 2q times as much, and one below 2(1 − q).
+    """
 
     epsilon: Array
+    quantile: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         sign, limit, spread = self._sides(y, weights)
+        xp = namespace(y)
+        # An infinite limit is left alone, or its derivative would be NaN.
+        limit = limit * xp.where(xp.isinf(limit), 1, 1 + sign * (2 * self.quantile - 1))
         return _qp(gram, _twice(y) - sign * self.epsilon, _one_group(sign, limit), spread)
 
 

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,15 @@ FAR_OFFSET = 4
 def is_scipy_sparse(X: object) -> "TypeGuard[csr_array]":
     # Whoever holds a sparse matrix has imported SciPy, and nobody else need wait for it.
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def count_rows(X: Any) -> int:
+    """The number of rows of an array, a frame, a sparse matrix or a list."""
+    return (
+        X.shape[0]
+        if getattr(X, "shape", None)
+        else len(X if hasattr(X, "__len__") else np.asarray(X))
+    )
 
 
 def canonical_csr(X: "csr_array") -> "csr_array":

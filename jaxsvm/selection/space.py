@@ -29,7 +29,9 @@ class Hyperparameters(NamedTuple):
     def formulation(self) -> Formulation:
         if self.class_ratio is not None:
             return CostSensitiveSVC(self.C, class_ratio=self.class_ratio)
-        return CSVC(self.C, "hinge") if self.epsilon is None else EpsilonSVR(self.C, self.epsilon)
+        if self.epsilon is None:
+            return CSVC(self.C, "hinge")
+        return EpsilonSVR(self.C, self.epsilon, 0 * self.epsilon + 0.5)
 
     def by_name(self) -> dict[str, Array]:
         """Each leaf: "C", "epsilon", and the kernel's by their paths, such as "left.sigma"."""
