@@ -13,12 +13,13 @@ from jaxsvm.estimators.base import Estimator, of_best
 from jaxsvm.estimators.inputs import check_weights
 from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.svm import BaseSVM, from_record
+from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.kernel_choice import gamma_value
 from jaxsvm.kernel_names import WITH_WIDTHS
 from jaxsvm.problem.formulations import OneClass
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.rows.moments import moments_of
-from jaxsvm.rows.sampling import Seed, assign_folds, fingerprints, seed_of
+from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.selection.folds import CV, splits_of
 from jaxsvm.selection.one_class import Pairs, search_width, threshold_for_new_rows
 from jaxsvm.solvers.settings import SOLVERS, Settings
@@ -112,7 +113,7 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
 
     def _splits(self, X: Table, weights: np.ndarray, groups: ArrayLike | None) -> Pairs:
         y, counted = np.zeros(len(weights)), weights > 0
-        folds = partial(assign_folds, fingerprints(X), y, counted)
+        folds = partial(folds_by_content, X, y, weights, None)
         pairs = splits_of(self.cv or 5, X, y, groups, folds).pairs()
         pairs = [(train[counted[train]], held[counted[held]]) for train, held in pairs]
         return [(train, held) for train, held in pairs if len(train) and len(held)]

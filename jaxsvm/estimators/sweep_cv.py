@@ -21,7 +21,6 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import _num_samples
 
 from jaxsvm.batch.runner import runs_at_once
 from jaxsvm.estimators.base import all_or_nothing, thread_count
@@ -39,7 +38,7 @@ from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.svm import BaseSVM
 from jaxsvm.models.prediction import on_padded
-from jaxsvm.rows.matrix import MatrixLike
+from jaxsvm.rows.matrix import MatrixLike, count_rows
 from jaxsvm.runtime import hosts, process, threads
 from jaxsvm.runtime.progress import Progress
 from jaxsvm.selection.folds import CV
@@ -124,12 +123,12 @@ class SweepCV(Stored, GridSearchCV):
         hosts.require_same(groups[0].svm._mesh, (X, y))
         routed = self._get_routed_params_for_fit(params)
         weights = _weights_in(
-            self.estimator, routed.estimator.fit, routed.scorer.score, _num_samples(y)
+            self.estimator, routed.estimator.fit, routed.scorer.score, count_rows(y)
         )
         if weights is None:
             return False
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits, rows = list(cv.split(X, y, **routed.splitter.split)), np.arange(_num_samples(y))
+        splits, rows = list(cv.split(X, y, **routed.splitter.split)), np.arange(count_rows(y))
         sets = [
             (rows[train], [rows[test], *[rows[train]] * self.return_train_score])
             for train, test in ((np.asarray(train), np.asarray(test)) for train, test in splits)
@@ -203,7 +202,7 @@ class SweepCV(Stored, GridSearchCV):
         def device_of(group: CandidateGroup) -> Device | None:
             return default if group.svm.device is None else resolve(group.svm.device)
 
-        svm, n_rows = groups[0].svm, _num_samples(data.y)
+        svm, n_rows = groups[0].svm, count_rows(data.y)
         has_pairs = is_classifier(svm) and not isinstance(svm, Primal)
         n_classes = len(np.unique(data.y)) if has_pairs else 2
         n_fits = sum(group.candidates.size for group in groups) * len(data.splits)
@@ -287,7 +286,7 @@ def _jobs(
     group: CandidateGroup, data: Data, n_classes: int, most_coefficients: int
 ) -> Iterator[tuple[CandidateGroup, list[int]]]:
     """The group's kernels and splits, in parts whose results take a bounded memory."""
-    n_rows, n_splits = _num_samples(data.y), len(data.splits)
+    n_rows, n_splits = count_rows(data.y), len(data.splits)
     per_path = n_rows * (n_classes - 1) * (len(group.path) if n_classes > 2 else 2)
     n_paths = max(most_coefficients // per_path, 1)
     step = min(n_paths, n_splits) if group.shares_rows else 1

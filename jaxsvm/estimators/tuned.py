@@ -32,8 +32,8 @@ from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.svm import BaseSVM
+from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.kernel_choice import arguments_of, is_precomputed
-from jaxsvm.fitting.training import folds_by_content
 from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import MatrixLike, Table
@@ -158,8 +158,15 @@ class _Tuned(Estimator):
             )
             for kernel, degree in self._choices()
         ]
-        strata = targets if n_classes else np.zeros(len(targets))
-        folds = partial(folds_by_content, starts[0].point.kernel, rows, strata, weights, seed)
+        folds = partial(
+            folds_by_content,
+            rows,
+            targets,
+            weights,
+            seed,
+            is_kernel_matrix=is_precomputed(self.kernel),
+            is_stratified=bool(n_classes),
+        )
         search = Search(
             rows,
             targets,

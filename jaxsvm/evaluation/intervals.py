@@ -6,7 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import stats
 
-from jaxsvm.selection.splitters import group_codes
+from jaxsvm.selection.splitters import group_codes, time_codes
 
 # More blocks would cost more calls of a metric, and make an interval hardly any surer.
 MOST_BLOCKS = 20
@@ -19,7 +19,7 @@ def blocks_of(
 ) -> np.ndarray:
     """A number for each row. Rows that may depend on one another share it."""
     if times is not None:
-        codes = group_codes(times, n_rows)
+        codes = time_codes(times, n_rows)
         return codes * MOST_PERIODS // (codes.max() + 1)
     return (np.arange(n_rows) if groups is None else group_codes(groups, n_rows)) % MOST_BLOCKS
 

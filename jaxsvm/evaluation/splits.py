@@ -3,17 +3,30 @@
 import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
+from scipy import sparse
 
-from jaxsvm.rows.matrix import Table, is_scipy_sparse
+from jaxsvm.preprocessing.frames import Frame
+from jaxsvm.rows.matrix import count_rows, tidy
+from jaxsvm.rows.records import record_numbers
 from jaxsvm.rows.sampling import Shuffle, fingerprints
-from jaxsvm.selection.splitters import group_codes, strata_of
+from jaxsvm.selection.splitters import group_codes, strata_of, time_codes
 
 
-def copies(X: "pd.DataFrame | Table") -> np.ndarray:
-    """A number for each row, which its copies share. Pass it as `groups` to keep them together."""
-    if is_scipy_sparse(X):
-        return pd.factorize(fingerprints(X.tocsr()))[0]
-    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(X), index=False))[0]
+def copies(X: object, y: ArrayLike | None = None) -> np.ndarray:
+    """A number for each row, which only copies of its record share. Pass it as `groups`.
+
+    X is a matrix or a table of any library. Rows that are equal by nature, as in a designed
+    experiment, get different numbers. The targets `y` help to tell the two apart.
+    """
+    labels = np.zeros(count_rows(X), int) if y is None else group_codes(y, count_rows(X), "y")
+    if sparse.issparse(X):
+        rows = tidy(sparse.csr_array(X))
+    elif isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and np.isfinite(X).all():
+        rows = X
+    else:
+        table = Frame(X)
+        rows = np.column_stack([table.cells(*column).codes for column in enumerate(table.names)])
+    return pd.factorize(record_numbers(rows, fingerprints(rows), labels, seed=0))[0]
 
 
 def hold_out(
@@ -27,7 +40,7 @@ def hold_out(
 ) -> np.ndarray:
     """A mask of test rows: a share of each class's rows or `groups`, or the latest `times`."""
     if times is not None:
-        order = group_codes(times, n_rows)
+        order = time_codes(times, n_rows)
         return order > np.quantile(order, 1 - fraction, method="lower")
     codes = np.arange(n_rows) if groups is None else pd.factorize(group_codes(groups, n_rows))[0]
     return Shuffle.of(strata_of(codes, classes), seed).share(fraction)[codes]

@@ -5,16 +5,37 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.utils.validation import _num_samples
+import pandas as pd
+from sklearn.utils.metadata_routing import MetadataRequest
 
+from jaxsvm.rows.matrix import count_rows
 from jaxsvm.rows.sampling import Shuffle
 
 
-def group_codes(groups: object, n_rows: int) -> np.ndarray:
-    """Numbered from 0, in sorted order."""
+def group_codes(groups: object, n_rows: int, name: str = "groups") -> np.ndarray:
+    """Each row's place among the sorted values. Missing values are one group, the last."""
     if (keys := np.asarray(groups)).shape != (n_rows,):
-        raise ValueError(f"groups must have a value for each of the {n_rows} rows.")
-    return np.unique(keys, return_inverse=True)[1]
+        raise ValueError(f"{name} must have a value for each of the {n_rows} rows.")
+    return pd.factorize(keys, sort=True, use_na_sentinel=False)[0]
+
+
+def time_codes(times: object, n_rows: int) -> np.ndarray:
+    """Each row's place in time. Text must be numbers or ISO 8601 dates, whose order is certain."""
+    moments = np.asarray(times)
+    if n_missing := np.sum(pd.isna(moments)):
+        raise ValueError(f"The time is missing in {n_missing} rows. Fill it in, or drop the rows.")
+    if moments.ndim == 1 and pd.api.types.infer_dtype(moments) in ("string", "bytes", "mixed"):
+        words = moments.astype(str)
+        moments = pd.to_numeric(words, errors="coerce")
+        if np.isnan(moments).any():
+            dates = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
+            moments = dates.tz_localize(None).to_numpy()
+        if len(unread := words[np.isnan(moments)]):
+            raise ValueError(
+                f"The time {unread.item(0)!r} is neither a number nor an ISO 8601 date. Read the "
+                "times first, as with pandas.to_datetime(times, format='%d/%m/%Y')."
+            )
+    return group_codes(moments, n_rows, "times")
 
 
 def strata_of(codes: np.ndarray, classes: object) -> np.ndarray:
@@ -31,7 +52,14 @@ class _Folds:
     n_splits: int = 5
 
     def get_n_splits(self, *_: object, **__: object) -> int:
+        """The number of folds, whatever the rows."""
         return self.n_splits
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Under metadata routing, it asks for `groups`, as `GroupKFold` does."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.split.add_request(param="groups", alias=True)
+        return request
 
 
 @dataclasses.dataclass
@@ -44,7 +72,8 @@ class GroupFolds(_Folds):
     def split(
         self, X: object, y: object = None, groups: object = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        codes = group_codes(groups, _num_samples(X))
+        """The indices of each fold's training rows and held-out rows."""
+        codes = group_codes(groups, count_rows(X))
         if (n_groups := codes.max() + 1) < self.n_splits:
             raise ValueError(
                 f"{self.n_splits} folds need as many groups or different rows, not {n_groups}."
@@ -64,7 +93,8 @@ class TimeFolds(_Folds):
     def split(
         self, X: object, y: object = None, groups: object = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        times = group_codes(groups, _num_samples(X))
+        """The indices of each fold's training rows and held-out rows, the latest fold first."""
+        times = time_codes(groups, count_rows(X))
         if times.max() < self.n_splits:
             raise ValueError(
                 f"{self.n_splits} folds need more different times than {times.max() + 1}."

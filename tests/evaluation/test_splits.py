@@ -6,7 +6,7 @@ import pytest
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
-from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.model_selection import GroupKFold, cross_val_predict, cross_val_score
 
 from jaxsvm import evaluation
 from jaxsvm.evaluation.intervals import interval
@@ -51,6 +51,53 @@ def test_too_few_groups_or_times_are_refused():
 @pytest.mark.parametrize("kind", [np.array, sparse.csr_array, pd.DataFrame])
 def test_copies_share_a_number(kind):
     assert evaluation.copies(kind([[1.0, 0], [0, 1], [1, 0], [2, 0]])).tolist() == [0, 1, 0, 2]
+
+
+@pytest.mark.parametrize("folds", [evaluation.GroupFolds(3), evaluation.TimeFolds(3)])
+def test_folds_ask_for_groups_under_routing(folds):
+    frame, y = visits()
+    X, keys, svm = frame.iloc[:, 1:], np.arange(128) // 8, sklearn.svm.SVR()
+    expected = cross_val_score(svm, X, y, cv=list(folds.split(X, y, keys)))
+    with sklearn.config_context(enable_metadata_routing=True):
+        found = cross_val_score(svm, X, y, cv=folds, params={"groups": keys})
+    assert_array_equal(found, expected)
+
+
+HOURS = pd.date_range("2021-11-20", periods=120, freq="11h", tz="UTC")
+ZONES = ["Asia/Tokyo", "America/Lima"] * 60
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        HOURS,
+        HOURS.tz_localize(None).to_period("h"),
+        HOURS.to_pydatetime(),
+        [hour.tz_convert(zone).isoformat() for hour, zone in zip(HOURS, ZONES, strict=True)],
+        pd.Series(np.arange(120).astype(str), dtype="category"),
+    ],
+)
+def test_times_of_any_type_keep_their_order(times):
+    assert_array_equal(evaluation.hold_out(120, times=times), np.arange(120) >= 90)
+    _, latest = next(evaluation.TimeFolds(5).split(HOURS, groups=times))
+    assert_array_equal(latest, np.arange(108, 120))
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (HOURS.strftime("%d/%m/%Y"), "'20/11/2021' is neither"),
+        (HOURS.strftime("%B"), "'November' is neither"),
+        (pd.Series(HOURS).shift(3), "missing in 3 rows"),
+        (pd.Series(HOURS.astype(str)).shift(2), "missing in 2 rows"),
+        (np.r_[np.nan, np.arange(119)], "missing in 1 rows"),
+    ],
+)
+def test_times_whose_order_is_unknown_are_refused(times, message):
+    with pytest.raises(ValueError, match=message):
+        evaluation.hold_out(120, times=times)
+    with pytest.raises(ValueError, match=message):
+        next(evaluation.TimeFolds().split(HOURS, groups=times))
 
 
 def test_the_jackknife_of_a_mean_is_students_interval():
