@@ -13,8 +13,9 @@ from jaxsvm.io.labels import Label, read_queries
 from jaxsvm.preprocessing.cells import MISSING, Cells, tidy
 from jaxsvm.preprocessing.column import Column
 from jaxsvm.preprocessing.date import Date
+from jaxsvm.preprocessing.drift import MIN_TELLING_ROWS
 from jaxsvm.preprocessing.frames import EXACT_TEXT, find_columns, frame_of
-from jaxsvm.preprocessing.kinds import MIN_TELLING_ROWS, Choices, read_columns
+from jaxsvm.preprocessing.kinds import Choices, read_columns
 from jaxsvm.preprocessing.number import Number
 from jaxsvm.preprocessing.remarks import Remarks, counted, listing, quote
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from jaxsvm.io.labels import Label
+from jaxsvm.preprocessing.category import Category
 from jaxsvm.preprocessing.matrix import MatrixSchema
 from jaxsvm.preprocessing.remarks import Remedy
 from jaxsvm.preprocessing.schema import TableSchema
@@ -33,6 +35,11 @@ class FileSchema(TableSchema):
     query: str | None
     has_header: bool
     separator: str | None
+
+    def for_novelty(self, X: object, time: str | None = None) -> Self:
+        """A one-class model predicts no label, so it keeps only the name of that column."""
+        label = self.label and Label(Category(self.label.column.name), {})
+        return replace(super().for_novelty(X, time), label=label)
 
     @property
     def layouts(self) -> dict[int, list[str]]:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from jaxsvm.io.dataset import Options
 from jaxsvm.io.lines import Lines
+from jaxsvm.preprocessing.bands import are_bands
 from jaxsvm.preprocessing.cells import MISSING, fold, tidy
 from jaxsvm.preprocessing.date import is_date
-from jaxsvm.preprocessing.kinds import MIN_TELLING_ROWS
+from jaxsvm.preprocessing.drift import MIN_TELLING_ROWS
 from jaxsvm.preprocessing.number import is_number, is_word
 from jaxsvm.preprocessing.remarks import quote
 
@@ -226,6 +227,7 @@ def _find_header(
         position
         for position, cells in enumerate(columns)
         if sum(map(is_number, cells)) >= max(1, sum(map(is_word, cells)))
+        and not are_bands(Counter(row.cells[position] for row in body), is_number)
     ]
 
     def cells_over_numbers(row: Row) -> list[str]:

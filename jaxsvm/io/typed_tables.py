@@ -5,6 +5,8 @@ import importlib.util
 import io
 import zipfile
 from collections.abc import Iterable, Sequence
+from typing import IO, TypeAlias
+from xml.parsers import expat
 
 import pandas as pd
 
@@ -28,6 +30,9 @@ WORKBOOKS = (".xlsx", ".xlsm")
 CELL_BYTES = 8
 # Excel's million rows, of a hundred columns. An empty row takes as long to pass as some cells.
 MAX_SHEET_CELLS, EMPTY_ROW_CELLS = 100_000_000, 50
+
+# The rows and the columns of a merged cell, from 0.
+Span: TypeAlias = tuple[slice, slice]
 
 
 def _require(package: str, kind: str) -> None:
@@ -65,19 +70,23 @@ def sheet_as_text(content: bytes) -> tuple[bytes, tuple[str, ...]]:
     A sheet has titles, empty rows and numbers typed as text, so it is read as a text file is.
     """
     _require("openpyxl", "Excel")
-    from openpyxl import load_workbook  # type: ignore[import-untyped]
+    from openpyxl.reader.excel import ExcelReader  # type: ignore[import-untyped]
 
     with reading("Excel"):
         check_archive(zipfile.ZipFile(io.BytesIO(content)))
-        book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
+        reader.read()
+        paths = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
         sheets = {}
-        for sheet in book.worksheets:
+        for sheet in reader.wb.worksheets:
             if sheet.sheet_state == "visible":
                 sheet.reset_dimensions()  # some programs state them wrongly
                 sheets[sheet.title] = _rows(sheet.iter_rows(values_only=True))
     tables = [name for name, rows in sheets.items() if sum(sum(map(bool, r)) > 1 for r in rows) > 1]
     name, *others = tables or [max(sheets, key=lambda name: len(sheets[name]), default="")]
-    rows = sheets.get(name, [])
+    if rows := sheets.get(name, []):
+        with reading("Excel"), reader.archive.open(paths[name]) as xml:
+            _fill_merged(rows, _merged_spans(xml))
     margin = min((next(k for k, cell in enumerate(row) if cell) for row in rows if row), default=0)
     width, text = max(map(len, rows), default=0), io.StringIO()
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
@@ -98,6 +107,44 @@ def _rows(sheet: Iterable[Sequence[object]]) -> list[list[str]]:
         if max(n_read, width * height, EMPTY_ROW_CELLS * len(rows)) > MAX_SHEET_CELLS:
             raise TooLargeError(f"a sheet has more than the limit of {MAX_SHEET_CELLS:,} cells")
     return rows[:height]
+
+
+def _merged_spans(xml: IO[bytes]) -> list[Span]:
+    """A sheet's merged cells. openpyxl gives them only if it holds an object for every cell."""
+    from openpyxl.utils import range_boundaries  # type: ignore[import-untyped]
+
+    spans = []
+
+    def note(tag: str, attributes: dict[str, str]) -> None:
+        if tag.endswith("mergeCell"):
+            left, top, right, bottom = range_boundaries(attributes["ref"])
+            spans.append((slice((top or 1) - 1, bottom), slice((left or 1) - 1, right)))
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = note
+    parser.ParseFile(xml)
+    return spans
+
+
+def _fill_merged(rows: list[list[str]], spans: list[Span]) -> None:
+    """Give each cell under a merged one its value, in the rows and columns that have any other.
+
+    The rest only make a cell taller or wider. A wide cell that is alone in its row is a title.
+    """
+    in_use = {k for row in rows for k, cell in enumerate(row) if cell} if spans else {0}
+    n_values, width, n_filled = [len(row) - row.count("") for row in rows], max(in_use) + 1, 0
+    for down, across in spans:
+        lines, columns = range(len(rows))[down], range(width)[across]
+        if (n_filled := n_filled + len(lines) * len(columns)) > MAX_SHEET_CELLS:
+            raise TooLargeError(f"merged cells cover more than the limit of {MAX_SHEET_CELLS:,}")
+        if not lines or across.start >= len(rows[down.start]):
+            continue
+        if len(columns) > 1 and n_values[down.start] == 1:
+            continue
+        value = rows[down.start][across.start]
+        for row in filter(None, rows[down]):
+            row += [""] * (columns.stop - len(row))
+            row[across] = [value if k in in_use else "" for k in columns]
 
 
 def _text(value: object) -> str:

@@ -12,17 +12,17 @@ import pandas as pd
 from scipy import sparse
 
 from jaxsvm.preprocessing.cells import MISSING, TRUTH, Cells, fold, text_of, tidy
-from jaxsvm.preprocessing.column import Column, Group, Submatrix
+from jaxsvm.preprocessing.column import FEWEST_HOLDERS, Column, Group, Submatrix
+from jaxsvm.preprocessing.drift import is_mostly
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, listing, quote
 
 if TYPE_CHECKING:
     from jaxsvm.onnx_graph import Graph, Value
 
 # A category is rare if it has fewer rows than this, and under this share of them.
+# One of a single row always is.
 RARE_COUNT, RARE_SHARE = 5, 0.01
 MAX_CATEGORIES = 1_000
-# Unknown values are no surprise unless training's share of rare ones makes them this unlikely.
-SURPRISE = 1e-3
 
 ANSWERS = TRUTH | {"yes": "1", "no": "0"}
 _CODE = re.compile(r"(?:\+|(-))?0*?(0|[1-9]\d*+)(?:\.(\d*+))?")
@@ -123,7 +123,7 @@ class Category(Column):
     def recognises(self, word: str) -> bool:
         return self._place(word) not in (None, -1)
 
-    def read(self, cells: Cells, remarks: Remarks) -> pd.Categorical:
+    def parse(self, cells: Cells, remarks: Remarks) -> pd.Categorical:
         places = [self._place(word) for word in cells.words]
         if self.rare_share is not None:
             self._check(cells, places, self.rare_share, remarks)
@@ -149,7 +149,7 @@ class Category(Column):
             return
         count, words = cells.counts[unknown].sum(), listing([cells.words[k] for k in unknown])
         total = cells.counts[[place != -1 for place in places]].sum()
-        if count / total > (1 + rare_share) / 2 and rare_share**count < SURPRISE:
+        if is_mostly(count, total, rare_share):
             remarks.warn(f"Most values of {name} are unknown to the model: {words}")
         elif not rare_share:
             remarks.notes.append(f"{name} has values that training lacked: {words}.")
@@ -160,14 +160,23 @@ class Category(Column):
         if n_missing == len(values):
             return None
         order = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
-        common = order[counts[order] >= min(RARE_COUNT, RARE_SHARE * len(values))]
+        fewest = max(min(RARE_COUNT, RARE_SHARE * len(values)), FEWEST_HOLDERS)
+        common = order[counts[order] >= fewest]
         words = values.categories[common].tolist()
         rare_share = float(1 - counts[common].sum() / counts.sum())
-        other = len(words) if rare_share else -1
+        other = len(words) if rare_share or self.marks_unseen else -1
         missing = next((k for k, word in enumerate(words) if word in _NULL_IN_PANDAS), other)
         if n_missing:
             missing = len(words) + (other >= 0)
-        fitted = replace(self, words=words, other=other, missing=missing, rare_share=rare_share)
+        n_null = n_missing + counts[values.categories.isin(_NULL_IN_PANDAS)].sum()
+        fitted = replace(
+            self,
+            words=words,
+            other=other,
+            missing=missing,
+            rare_share=rare_share,
+            gap_share=float(n_null / len(values)),
+        )
         # A pooled value must leave no trace, since it may be somebody's address.
         known = [
             word for word in [*self.words, *self.spellings] if fitted._place(tidy(word)) is not None

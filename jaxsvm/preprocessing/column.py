@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
@@ -10,7 +10,15 @@ import pandas as pd
 from scipy import sparse
 
 from jaxsvm.preprocessing.cells import Cells
-from jaxsvm.preprocessing.remarks import Remarks, Remedy, TableError
+from jaxsvm.preprocessing.drift import (
+    FEWEST_ODD_ROWS,
+    Limits,
+    far_values,
+    is_clock,
+    is_mostly,
+    usual_limits,
+)
+from jaxsvm.preprocessing.remarks import Remarks, Remedy, TableError, quote
 
 if TYPE_CHECKING:  # onnx is an optional package
     from jaxsvm.onnx_graph import Graph, Value
@@ -24,6 +32,8 @@ OUT_OF_RANGE = f"is infinite or beyond ±{MAX_MAGNITUDE:g}"
 # A tail is heavy past this kurtosis. The normal's is 3, and the exponential's 9.
 # Taming such tails cut an RBF model's RMSE by 30% on cpu_act, and cost at most 2% on five tables.
 HEAVY_KURTOSIS = 12
+# A model keeps a category or a word only if this many rows have it. One row's may be a name.
+FEWEST_HOLDERS = 2
 
 
 class Group(enum.IntEnum):
@@ -43,6 +53,10 @@ class Column(ABC):
     """How to read a column is decided from a whole table, and the rest from its training rows."""
 
     name: str
+    # The share of training's cells that are missing, or None if it is not known.
+    gap_share: float | None = field(default=None, kw_only=True)
+    # Whether categories and words that training lacks get a feature, as a one-class model needs.
+    marks_unseen: bool = field(default=False, kw_only=True)
 
     def __getstate__(self) -> dict[str, object]:
         """Without what it has cached."""
@@ -53,12 +67,28 @@ class Column(ABC):
         """Whether a cell is a value of this column."""
 
     @abstractmethod
+    def parse(self, cells: Cells, remarks: Remarks) -> Values:
+        """The values in their own type. Parsing those again changes nothing."""
+
     def read(self, cells: Cells, remarks: Remarks) -> Values:
-        """The values in their own type. Reading those again changes nothing."""
+        """The parsed values, with a warning if they are mostly missing and training's were not."""
+        values = self.parse(cells, remarks)
+        if self.gap_share is not None and len(values) >= FEWEST_ODD_ROWS:
+            n_missing = int(pd.isna(values).sum())
+            if n_missing >= FEWEST_ODD_ROWS and is_mostly(n_missing, len(values), self.gap_share):
+                remarks.warn(
+                    f"{quote(self.name)} is missing in {n_missing:,} of {len(values):,} rows, "
+                    f"against {self.gap_share:.0%} in training"
+                )
+        return values
+
+    def for_novelty(self, values: Values, is_time: bool) -> Self:
+        """The column as a one-class model needs it. `is_time` says that it orders the rows."""
+        return replace(self, marks_unseen=True)
 
     @abstractmethod
     def fit(self, values: Values, scale: bool) -> Self | None:
-        """None if the column gives no feature."""
+        """None if the column has nothing to learn from."""
 
     @property
     @abstractmethod
@@ -81,10 +111,28 @@ class Quantity(Column):
     offset: float = 0.0
     scale: float = 1.0
     has_gaps: bool = False
+    limits: Limits | None = field(default=None, kw_only=True)
+    # A one-class model leaves out a clock's value, since every later row would be unusual in it.
+    is_clock: bool = field(default=False, kw_only=True)
 
     def numbers(self, values: Values) -> np.ndarray:
         """NaN for a missing cell."""
         return values
+
+    def read(self, cells: Cells, remarks: Remarks) -> Values:
+        """It also warns if most of the values are far from training's."""
+        values = super().read(cells, remarks)
+        if self.limits and len(far := far_values(self.numbers(values), self.limits)):
+            remarks.warn(
+                f"Most values of {quote(self.name)} are far from training's, such as "
+                f"{np.sort(far)[len(far) // 2]:g} where the median was {self.median:g}; "
+                "check their units"
+            )
+        return values
+
+    def for_novelty(self, values: Values, is_time: bool) -> Self:
+        numbers = self.numbers(values)
+        return replace(self, is_clock=is_time or is_clock(self.name, numbers[~np.isnan(numbers)]))
 
     def unreadable(self, cells: Cells, code: int, noun: str) -> TableError:
         problem = f"is not {noun} like the column's other values"
@@ -95,8 +143,11 @@ class Quantity(Column):
         numbers = self.numbers(values)
         if not len(present := numbers[~np.isnan(numbers)]):
             return None
-        median = float(np.median(present))
-        fitted = replace(self, median=median, has_gaps=len(present) < len(numbers))
+        median, gap_share = float(np.median(present)), 1 - len(present) / len(numbers)
+        limits = usual_limits(self.name, present)
+        fitted = replace(
+            self, median=median, has_gaps=gap_share > 0, gap_share=gap_share, limits=limits
+        )
         if not scale:
             return fitted
         fitted = replace(fitted, tail=_tail(present - median))
@@ -116,7 +167,7 @@ class Quantity(Column):
     @property
     def feature_names(self) -> dict[Group, list[str]]:
         gap = {Group.GAP: [f"{self.name} is missing"]} if self.has_gaps else {}
-        return {Group.QUANTITY: [self.name], **gap}
+        return {} if self.is_clock else {Group.QUANTITY: [self.name], **gap}
 
     def transform(self, values: Values) -> dict[Group, Submatrix]:
         numbers = self.numbers(values)[:, None]

@@ -121,7 +121,7 @@ class Date(Quantity):
         declared = self.pattern and not np.isnat(_moments(np.array([word]), self.pattern)[0])
         return bool(declared) or is_date(word)
 
-    def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+    def parse(self, cells: Cells, remarks: Remarks) -> np.ndarray:
         if cells.values.dtype.kind == "M":
             return cells.values.to_numpy("M8[ms]", na_value=np.datetime64("NaT", "ms"))
         words = np.array(cells.words, object)
@@ -157,6 +157,9 @@ class Date(Quantity):
     def numbers(self, values: np.ndarray) -> np.ndarray:
         return (values - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
 
+    def for_novelty(self, values: np.ndarray, is_time: bool) -> Self:
+        return super().for_novelty(values, is_time=True)
+
     def fit(self, values: np.ndarray, scale: bool) -> Self | None:
         if not (fitted := super().fit(values, scale)):
             return None
@@ -166,7 +169,7 @@ class Date(Quantity):
             for cycle, period in PERIODS.items()
             if np.ptp(days) >= 2 * period and np.ptp(_on_circles(days, (cycle,)), 0).max() > 0.1
         )
-        return replace(fitted, cycles=cycles)
+        return replace(fitted, cycles=cycles, limits=None)  # dates have no units, and move on
 
     @property
     def feature_names(self) -> dict[Group, list[str]]:
@@ -181,7 +184,7 @@ class Date(Quantity):
 
     def to_onnx(self, graph: "Graph") -> dict[Group, "Value"]:
         seconds = self.onnx_input(graph, "seconds since 1970 in UTC")
-        # Cut to milliseconds, as in `read`. The margin is for the rounding of the seconds.
+        # Cut to milliseconds, as in `parse`. The margin is for the rounding of the seconds.
         days = (seconds * 1000.0 + 5e-4).Floor() / 86_400_000.0
         blocks = self.onnx_features(days)
         if self.cycles:

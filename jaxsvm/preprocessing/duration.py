@@ -48,7 +48,7 @@ class Duration(Quantity):
     def recognises(self, word: str) -> bool:
         return bool(_CLOCK.fullmatch(word) or _SECONDS.fullmatch(word))
 
-    def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+    def parse(self, cells: Cells, remarks: Remarks) -> np.ndarray:
         if cells.values.dtype.kind == "m":
             return cells.values.to_numpy("m8[us]", na_value=np.timedelta64("NaT", "us"))
         seconds = [_seconds(word) for word in cells.words]

@@ -25,7 +25,8 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
 
     The table is a pandas, polars or Arrow frame, or an array. `categorical` names columns to take
     as categories, whatever they hold. `day_first` settles dates such as 03/04/2021. `exact_text`
-    keeps apart words that differ in letter case.
+    keeps apart words that differ in letter case. `novelty` is for a one-class model: it leaves out
+    clocks and counters, and gives unseen categories and words features of their own.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[object]]] = {
@@ -33,6 +34,7 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         "categorical": [str, list, tuple],
         "day_first": ["boolean", None],
         "exact_text": ["boolean"],
+        "novelty": ["boolean"],
     }
 
     def __init__(
@@ -42,9 +44,10 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         categorical: str | Sequence[str | int] = (),
         day_first: bool | None = None,
         exact_text: bool = False,
+        novelty: bool = False,
     ) -> None:
         self.scale, self.categorical = scale, categorical
-        self.day_first, self.exact_text = day_first, exact_text
+        self.day_first, self.exact_text, self.novelty = day_first, exact_text, novelty
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -77,7 +80,10 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         )
         columns, by_name = read_columns(table, choices, remarks)
         values = frame_of(by_name)
-        schema = TableSchema(frame.names, columns, False).fit(values, self.scale, remarks)
+        schema = TableSchema(frame.names, columns, False)
+        if self.novelty:
+            schema = schema.for_novelty(values)
+        schema = schema.fit(values, self.scale, remarks)
         remarks.issue_warnings()
         self._schema, self.n_features_in_, self.notes_ = schema, len(table), remarks.notes
         self.__dict__.pop("feature_names_in_", None)

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from jaxsvm.preprocessing.bands import MAX_BANDS, is_band
 from jaxsvm.preprocessing.category import Category
 from jaxsvm.preprocessing.cells import Cells
 from jaxsvm.preprocessing.column import Column, Values
 from jaxsvm.preprocessing.date import Date
+from jaxsvm.preprocessing.drift import MIN_TELLING_ROWS
 from jaxsvm.preprocessing.duration import Duration
 from jaxsvm.preprocessing.number import Number, decimal_mark, has_fractions, is_number
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, quote
 from jaxsvm.preprocessing.text import Text
 
 KINDS = (Number, Category, Date, Duration, Text)
-# With fewer rows, distinct or rare values are no sign of anything.
-MIN_TELLING_ROWS = 20
 # Ids repeat a little: the Wisconsin breast cancer file has 645 in 699 rows.
 ID_DISTINCT_SHARE = 0.9
 # A spreadsheet's numbers for the days of 1954 to 2064.
@@ -82,6 +82,8 @@ def _infer(cells: Cells, choices: Choices, remarks: Remarks) -> Column:
 
 def doubt_words(cells: Cells, remarks: Remarks) -> None:
     """Warn if a column that is read as words may have been meant as numbers."""
+    if any(map(is_band, cells.sample)) and len(set(cells.sample)) <= MAX_BANDS:
+        return
     numbers = [word for word in cells.sample if is_number(word)]
     with_units = [word for word in cells.sample if _NUMBER_WITH_UNIT.fullmatch(word)]
     # Codes such as A11 and A12 are categories; quantities start with a digit or a sign.

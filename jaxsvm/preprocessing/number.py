@@ -1,6 +1,7 @@
 """Numbers, with either decimal mark, thousands separators and a sign of their unit."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from jaxsvm.preprocessing.bands import MAX_BANDS, are_bands
 from jaxsvm.preprocessing.cells import TRUTH, Cells, is_missing
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE, Group, Quantity
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, quote
@@ -72,14 +74,20 @@ class Number(Quantity):
 
     @classmethod
     def infer(cls, cells: Cells, chosen: str | None, of_table: str | None) -> Self | None:
-        """None unless half of the values are numbers. The arguments are decimal marks."""
+        """None for bands, or unless half of the values are numbers. It is given decimal marks."""
         if cells.is_typed:  # so no decimal mark was seen
             return cls(cells.name, decimal=chosen)
         shared = (sign for sign in UNIT_SIGNS if all(sign in word for word in cells.sample))
         unit = next(shared, "") if cells.sample else ""
         if sum(map(is_number, _without(unit, cells.sample))) < len(cells.sample) / 2:
             return None
-        marked = [word for word in _without(unit, cells.words) if "." in word or "," in word]
+        words = _without(unit, cells.words)
+        if len(set(cells.sample)) <= MAX_BANDS:
+            counts = Counter(cells.spread(np.array(words, object), np.array([""], object)))
+            del counts[cells.name]  # a header that is repeated is a fault, and no category
+            if are_bands(counts, is_number):
+                return None
+        marked = [word for word in words if "." in word or "," in word]
         decimal = chosen or decimal_mark(marked) or of_table
         if decimal is None and any("." in word for word in marked):
             decimal = "."
@@ -88,7 +96,7 @@ class Number(Quantity):
     def recognises(self, word: str) -> bool:
         return is_number(_without(UNIT_SIGNS, [word])[0]) or word.lower() in TRUTH
 
-    def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+    def parse(self, cells: Cells, remarks: Remarks) -> np.ndarray:
         if cells.values.dtype.kind == "m":
             numbers = cells.values.to_numpy("m8[ns]", na_value=np.timedelta64("NaT", "ns"))
             numbers = numbers / np.timedelta64(1, "s")

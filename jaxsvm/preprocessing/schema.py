@@ -31,13 +31,24 @@ class TableSchema:
     columns: list[Column]  # once it is fitted, only those that give features
     is_sparse: bool
 
+    def for_novelty(self, X: object, time: str | None = None) -> Self:
+        """The schema to fit for a one-class model, whose normal rows must stay normal later.
+
+        Dates keep only their cycles, other clocks are left out, and unseen categories and words
+        get features. X has the rows in their own order, and `time` names a known clock.
+        """
+        read = self._read(Frame(X), Remarks())
+        columns = [column.for_novelty(values, column.name == time) for column, values in read]
+        return replace(self, columns=columns)
+
     def fit(self, X: object, scale: bool, remarks: Remarks) -> Self:
         values = {column.name: read for column, read in self._read(Frame(X), Remarks())}
         fitted = (column.fit(values[column.name], scale) for column in self.columns)
-        schema = replace(self, columns=[column for column in fitted if column])
+        schema = replace(self, columns=[c for c in fitted if c and c.feature_names])
+        left_out = list(_left_out(self.columns, schema.columns, values))
         if not schema.columns:
-            raise TableError("no feature has a value in the training rows")
-        remarks.notes += _notes(schema, values, scale)
+            raise TableError(" ".join(["no feature has a value to learn from.", *left_out]))
+        remarks.notes += [*left_out, *_notes(schema, values, scale)]
         height, width = len(values[schema.columns[0].name]), len(schema.sources)
         return replace(schema, is_sparse=stays_sparse(height, width, height * len(values)))
 
@@ -94,8 +105,9 @@ class TableSchema:
 
         def blocks(rows: slice) -> Iterator[tuple[slice, Submatrix]]:
             for column, values in read:
-                for group, block in column.transform(values[rows]).items():
-                    yield self._layout[group, column.name], block
+                by_group = column.transform(values[rows])
+                for group in column.feature_names:
+                    yield self._layout[group, column.name], by_group[group]
 
         if self.is_sparse:
             ordered = sorted(blocks(slice(None)), key=lambda pair: pair[0].start)
@@ -115,29 +127,43 @@ class TableSchema:
         return graph.node("Concat", *(blocks[name][group] for group, name in self._layout), axis=1)
 
 
+def _named(columns: Sequence[Column]) -> str:
+    return listing([column.name for column in columns])
+
+
+def _left_out(
+    given: list[Column], used: list[Column], values: Mapping[str, Values]
+) -> Iterator[str]:
+    """Notes on the columns that give no feature, and on the clocks that give only their cycles."""
+    names = {column.name for column in used}
+    empty = {c.name: c for c in given if pd.isna(values[c.name]).all()}
+    unused = [c for c in given if c.name not in names and c.name not in empty]
+    if empty:
+        yield f"Left out {listing(list(empty))}: no training row has a value."
+    if texts := [column for column in unused if isinstance(column, Text)]:
+        yield f"Left out {_named(texts)}: no two training rows share a word."
+    if clocks := [column for column in unused if isinstance(column, Quantity)]:
+        yield f"Left out {_named(clocks)}: a clock or counter would make every later row unusual."
+    if cyclic := [column for column in used if isinstance(column, Date) and column.is_clock]:
+        yield f"Kept only the cycles of {_named(cyclic)}, so that later rows are not unusual."
+
+
 def _notes(schema: TableSchema, values: Mapping[str, Values], scale: bool) -> Iterator[str]:
     """A model keeps these, so they quote no cell."""
-
-    def named(columns: Sequence[Column]) -> str:
-        return listing([column.name for column in columns])
-
-    used = {column.name for column in schema.columns}
-    quantities = [column for column in schema.columns if isinstance(column, Quantity)]
-    if unused := [name for name in schema.input_names if name not in used]:
-        yield f"Left out {listing(unused)}: no training row has a value."
+    quantities = [c for c in schema.columns if isinstance(c, Quantity) and not c.is_clock]
     if gaps := [column for column in quantities if column.has_gaps]:
         count = counted(sum(pd.isna(values[column.name]).sum() for column in gaps), "missing cell")
-        yield f"Marked {count} of {named(gaps)}, and filled in the training rows' median."
+        yield f"Marked {count} of {_named(gaps)}, and filled in the training rows' median."
     for kind, action in ((Category, "One-hot encoded"), (Text, "Took TF-IDF of the words in")):
         if columns := [column for column in schema.columns if isinstance(column, kind)]:
             width = sum(len(column.feature_names[Group.WORDS]) for column in columns)
-            yield f"{action} {named(columns)} as {counted(width, 'column')}."
+            yield f"{action} {_named(columns)} as {counted(width, 'column')}."
     if pooled := [c for c in schema.columns if isinstance(c, Category) and c.rare_share]:
-        yield f"Pooled the rare values of {named(pooled)}."
+        yield f"Pooled the rare values of {_named(pooled)}."
     for quantity, noun in ((Date, "dates"), (Duration, "durations")):
         if timed := [column for column in quantities if isinstance(column, quantity)]:
-            yield f"Read {named(timed)} as {noun}."
+            yield f"Read {_named(timed)} as {noun}."
     if heavy := [column for column in quantities if column.tail]:
-        yield f"Took logarithms of the heavy tails of {named(heavy)}."
+        yield f"Took logarithms of the heavy tails of {_named(heavy)}."
     if scale and quantities:
         yield STANDARDISED

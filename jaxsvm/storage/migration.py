@@ -1,5 +1,6 @@
 """What earlier releases stored, in files or in pickles, as today's fields."""
 
+import dataclasses
 import sys
 import types
 from collections import defaultdict
@@ -73,6 +74,13 @@ def _with_table_schema(_: type, fields: Fields) -> Fields:
     columns = _columns(old, fields["_schema"], usual_decimal=".")
     fields["_schema"] = _build("TableSchema", old.input_names, columns, old.sparse_output)
     return fields
+
+
+def _with_training_shares(kind: type, fields: Fields) -> Fields:
+    """A column knew no more of training than its encoding. The defaults keep that encoding."""
+    added = ("gap_share", "marks_unseen", "limits", "is_clock", "knows_scripts")
+    defaults = {own.name: own.default for own in dataclasses.fields(kind) if own.name in added}
+    return defaults | ({"rare_share": 0.0} if kind.__name__ == "Text" else {}) | fields
 
 
 def _file_schema(old: types.SimpleNamespace, described: Fields) -> object:
@@ -157,6 +165,7 @@ MIGRATIONS = [
     (4, "FileModel", _with_file_schema),
     (4, "TableEncoder", _with_table_schema),
     (5, "BaseSVM", _with_record),
+    (6, "Column", _with_training_shares),
 ]
 
 

@@ -14,7 +14,7 @@ from jaxsvm.storage.classes import ESTIMATORS, RECORDS, class_named, is_among
 from jaxsvm.storage.fields import OPTIONAL, Fields, estimator_from, fields_of, require
 from jaxsvm.storage.migration import upgraded
 
-VERSION = 5
+VERSION = 6
 SPARSE = {"csr_matrix": sparse.csr_matrix, "csr_array": sparse.csr_array}
 
 JSON = Any
@@ -67,7 +67,8 @@ def encode(value: Any, arrays: Fields, where: str = "the model", in_pickle: bool
         return {"type": "random_state", "state": part(value.get_state())}
     raise ValueError(
         f"{where} is a {kind}, which cannot be stored without storing code. Use a standard one, "
-        "or pickle the estimator."
+        "or keep the whole model with pickle, or with cloudpickle if it holds a lambda or a local "
+        "function."
     )
 
 

@@ -100,7 +100,7 @@ def test_a_declared_date_format_holds_in_later_files_too(read, declared, cell):
 
 def test_listed_values_are_taken_as_they_are_and_comments_are_not(read):
     head = "@relation r\n@attribute zone {NA,na,'5%'} % where\n@attribute y real % what\n@data\n"
-    data = read(head + "NA,1 % it's first\nna,2%second\n'5%',3\n?,4\n")
+    data = read(head + "NA,1 % it's first\nna,2%second\n'5%',3\n?,4\n" * 2)
     encoder = TableEncoder().fit(data.features)
     names = ["zone=5%", "zone=NA", "zone=na", "zone is missing"]
     assert encoder.get_feature_names_out().tolist() == fitted(data).feature_names == names

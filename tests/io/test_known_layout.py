@@ -5,7 +5,7 @@ import pytest
 
 from tests.io.conftest import fitted
 
-MIXED = "kg,colour,y\n1.5,red,p\n2.25,dark blue,q\n"
+MIXED = "kg,colour,y\n" + "1.5,red,p\n2.25,dark blue,q\n" * 2
 WORDS = "red,small,p\nblue,large,q\nred,large,p\nblue,small,q\n"
 COMMAS = "kg;n;y\n1,5;2;p\n0,25;3;q\n"
 

@@ -229,7 +229,7 @@ def test_a_first_row_with_a_year_in_it_is_data(read):
 
 
 def test_like_matches_by_name_and_spelling(read):
-    like = fitted(read(CLEAN))
+    like = fitted(read(CLEAN + BODY))
     data = read("Class;note;COLOUR;weight;height\nYES;x;Red;2,5;1\n", like=like)
     assert (rows(data), data.labels.tolist()) == ([[1, 2.5, "red"]], ["yes"])
     assert read("colour,weight,height\nred,2,1\n", like=like).labels is None

@@ -64,7 +64,7 @@ def test_damage_size_and_a_missing_package_are_named(read, files, monkeypatch):
 def test_a_named_index_and_long_codes_with_gaps(read):
     codes = pd.array([2**60, 2**60 + 1, None], "Int64")
     frame = pd.DataFrame({"code": codes, "y": [0, 1, 1]}, pd.Index([2.5, 1, 7], name="age"))
-    data = read(saved(frame, "to_parquet"), "a.parquet", text=["code"])
+    data = read(saved(pd.concat([frame, frame]), "to_parquet"), "a.parquet", text=["code"])
     assert fitted(data).feature_names[:3] == ["age", f"code={2**60}", f"code={2**60 + 1}"]
 
 

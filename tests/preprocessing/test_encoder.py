@@ -30,11 +30,11 @@ def encoded(frame, **arguments):
 
 
 def test_missing_cells_are_marked_and_kept():
-    frame = pd.DataFrame({"age": [1, 2, None, 9], "pool": [None, "big", None, "?"]})
+    frame = pd.DataFrame({"age": [1, 2, None, 9], "pool": [None, "big", "big", "?"]})
     assert encoded(frame).to_dict("list") == {
         "age": [1, 2, 2, 9],
-        "pool=big": [0, 1, 0, 0],
-        "pool is missing": [1, 0, 1, 1],
+        "pool=big": [0, 1, 1, 0],
+        "pool is missing": [1, 0, 0, 1],
         "age is missing": [0, 0, 1, 0],
     }
 
@@ -81,7 +81,7 @@ def test_the_order_of_day_and_month():
         encoded(frame)
     assert encoded(frame, day_first=True)["day"].tolist() == [31, 2, 16.5]
     assert encoded(frame, day_first=False)["day"].tolist() == [1, 59, 30]
-    assert "day=none" in encoded(frame, categorical="day")
+    assert "day=none" in encoded(pd.concat([frame, frame]), categorical="day")
     # One row cannot show its order, so it takes the training rows'.
     encoder = TableEncoder(scale=False).fit(pd.DataFrame({"day": ["25/01/1970", "26/01/1970"]}))
     assert encoder.transform(frame[:1]).tolist() == [[31]]
@@ -90,7 +90,7 @@ def test_the_order_of_day_and_month():
 @pytest.mark.filterwarnings("ignore:'a' is read as text")
 @pytest.mark.parametrize("words", [["1.2.10", "1.10.12"], ["May", "June"], ["2019-20", "10-20"]])
 def test_what_only_resembles_a_date_is_a_category(words):
-    assert sorted(encoded(pd.DataFrame({"a": words}))) == sorted(f"a={word}" for word in words)
+    assert sorted(encoded(pd.DataFrame({"a": words * 2}))) == sorted(f"a={word}" for word in words)
 
 
 def test_free_text_becomes_tf_idf():
@@ -98,7 +98,7 @@ def test_free_text_becomes_tf_idf():
     texts = [" ".join(f"Word{k}" for k in generator.integers(900, size=8)) for _ in range(1100)]
     frame = pd.DataFrame({"review": texts, "stars": np.arange(1100) % 5})
     encoder = TableEncoder().fit(frame)
-    matrix, peer = encoder.transform(frame), TfidfVectorizer(sublinear_tf=True)
+    matrix, peer = encoder.transform(frame), TfidfVectorizer(sublinear_tf=True, min_df=2)
     assert_allclose(matrix[:, 1:].toarray(), peer.fit_transform(texts).toarray())
     assert_allclose(matrix[:, 0].mean(), 0, atol=1e-12)
     assert encoder.transform(pd.DataFrame({"review": [None], "stars": [2]})).nnz == 0
@@ -172,7 +172,9 @@ def test_short_years_and_zones_mean_one_thing(spellings, moment):
 
 
 def served(training, later, **arguments):
-    encoder = TableEncoder(scale=False, **arguments).fit(pd.DataFrame({"x": training}))
+    """Training has each row twice, since a category of one row is pooled."""
+    frame = pd.DataFrame({"x": training})
+    encoder = TableEncoder(scale=False, **arguments).fit(pd.concat([frame, frame]))
     return encoder.transform(pd.DataFrame({"x": later})).tolist()
 
 
@@ -227,7 +229,7 @@ def test_mostly_unknown_values_are_announced_unless_training_had_them_too():
     names = ["guest"] * 100 + [f"user{k}x" for k in range(200)]
     assert served(names, [f"new{k}x" for k in range(9)]) == [[0, 1]] * 9
     with pytest.warns(UserWarning, match="no word that the model knows"):
-        served([f"it was {k}" for k in range(30)], ["c'était bon"])
+        served([f"it was {k}" for k in range(60)], ["c'était bon"])
 
 
 def test_durations_are_seconds_in_every_form():
@@ -242,7 +244,8 @@ def test_durations_are_seconds_in_every_form():
 @pytest.mark.parametrize("library", [polars.DataFrame, polars.LazyFrame, pyarrow.table])
 def test_other_libraries_frames_are_matched_by_name(library):
     columns = {"code": [2**60, 2**60 + 1, None], "size": [1.0, None, 5.0], "unused": [None] * 3}
-    encoder = TableEncoder(scale=False, categorical=["code"]).fit(library(columns))
+    twice = library({name: values * 2 for name, values in columns.items()})
+    encoder = TableEncoder(scale=False, categorical=["code"]).fit(twice)
     assert encoder.feature_names_in_.tolist() == list(columns)
     later = library({"lists": [[1], [2]], "SIZE": [7, None], "code": [2**60 + 1, None]})
     assert encoder.transform(later).tolist() == [[7, 0, 1, 0, 0], [3, 0, 0, 1, 1]]
@@ -261,11 +264,11 @@ def test_a_frame_comes_out_of_any_table(most_cells, monkeypatch, tmp_path):
 
 def test_arrow_types_in_pandas_and_a_training_array():
     columns = {
-        "day": [datetime.date(1970, 1, 3), None],
-        "code": pyarrow.array(["1", "2"]).dictionary_encode(),
+        "day": [datetime.date(1970, 1, 3), None] * 2,
+        "code": pyarrow.array(["1", "2"] * 2).dictionary_encode(),
     }
     frame = pyarrow.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
-    assert encoded(frame).to_numpy().tolist() == [[2, 1, 0, 0], [2, 0, 1, 1]]
+    assert encoded(frame).to_numpy().tolist() == [[2, 1, 0, 0], [2, 0, 1, 1]] * 2
     encoder = TableEncoder(scale=False).fit([[1, 2], [3, 4]])
     assert encoder.transform(polars.DataFrame({"b": [5], "a": [6]})).tolist() == [[5, 6]]
 

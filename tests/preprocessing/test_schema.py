@@ -13,8 +13,8 @@ def test_only_the_training_rows_are_learnt_from(read):
     data = read(TABLE)
     schema = data.schema.fit(data.take(slice(4)).features, False, remarks := Remarks())
     marks = ["colour is missing", "a is missing"]
-    assert schema.feature_names == ["a", "fixed", "colour=red", "colour=blue", *marks]
-    assert encoded(data, schema)[3:].tolist() == [[2, 7, 0, 0, 1, 1], [100, 8, 0, 0, 0, 0]]
+    assert schema.feature_names == ["a", "fixed", "colour=red", "colour is rare", *marks]
+    assert encoded(data, schema)[3:].tolist() == [[2, 7, 0, 0, 1, 1], [100, 8, 0, 1, 0, 0]]
     assert "1 missing cell of 'a'" in remarks.notes[0]
 
 
@@ -27,8 +27,8 @@ def test_standardisation(read):
 
 
 def test_an_empty_column_is_left_out(read):
-    data = read("a,b,y\n?,u,p\n?,v,q\n")
-    assert encoded(data).tolist() == [[1, 0], [0, 1]]
+    data = read("a,b,y\n" + "?,u,p\n?,v,q\n" * 2)
+    assert encoded(data).tolist() == [[1, 0], [0, 1]] * 2
     with pytest.raises(ValueError, match="no feature has a value"):
         fitted(read("a,y\n?,p\n?,q\n", header=True))
 

@@ -103,7 +103,8 @@ def test_a_rename_needs_only_a_migration_for_files_and_pickles(tmp_path, monkeyp
     def renamed(_, old):
         return {"_width" if name == "_gamma" else name: value for name, value in old.items()}
 
-    monkeypatch.setattr(migration, "MIGRATIONS", [*migration.MIGRATIONS, (6, "SVC", renamed)])
+    rename = (serialiser.VERSION + 1, "SVC", renamed)
+    monkeypatch.setattr(migration, "MIGRATIONS", [*migration.MIGRATIONS, rename])
     monkeypatch.setitem(fields.FIELDS, "SVC", fields.FIELDS["SVC"].replace("_gamma", "_width"))
     assert jaxsvm.load(FIXTURES / "v1-svc.jaxsvm")._width > 0
     assert jaxsvm.load(tmp_path / "model")._width == pickle.loads(pickled)._width == svm._gamma
@@ -267,8 +268,8 @@ def test_foreign_and_newer_files(saved, tmp_path):
     for name in ("arrays.npz", "pickle"):
         with pytest.raises(ValueError, match="not a jaxsvm model"):
             jaxsvm.load(tmp_path / name)
-    rewrite(saved, "model.json", lambda text: text.replace(b'"version": 5', b'"version": 6'))
-    with pytest.raises(ValueError, match="newer format 6"):
+    rewrite(saved, "model.json", lambda text: json.dumps(json.loads(text) | {"version": 99}))
+    with pytest.raises(ValueError, match="newer format 99"):
         jaxsvm.load(saved)
 
 
