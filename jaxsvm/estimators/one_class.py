@@ -1,12 +1,12 @@
 """Novelty and outlier detection."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from jax.typing import ArrayLike
-from sklearn.base import OutlierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import OutlierMixin, clone
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from jaxsvm.estimators.arguments import FINITE, FRACTION, among, argument
 from jaxsvm.estimators.base import Estimator, of_best
@@ -86,11 +86,12 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
             weights = check_weights(sample_weight, X.shape[0])
             splits, moments = self._splits(X, weights, groups), partial(moments_of, X, weights)
             usual = float(gamma_value(self.kernel, "scale", X.shape[1], moments))
-            fit, seed = partial(self._fit_rows, X, weights), seed_of(self.random_state)
+            svm = OneClassSVM(**self._given(), **self._placement())
+            fit, seed = partial(_fit_rows, svm, X, weights), seed_of(self.random_state)
             draft.history_, best = search_width(fit, X, splits, self.nu, usual, seed, settings)
             draft.best_loss_, gamma = (draft.history_[best][key] for key in ("loss", "gamma"))
             draft.best_score_ = 1 - draft.best_loss_
-            draft.best_estimator_ = svm = self._final_fit(gamma, X, weights, splits)
+            draft.best_estimator_ = _with_threshold(svm.set_params(gamma=gamma), X, weights, splits)
             draft.best_params_ = self._given() | {"gamma": gamma, "threshold": svm.threshold}
         return self
 
@@ -100,13 +101,20 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
         y: object = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **params: Any,
     ) -> OneClassSVM:
-        """A `best_estimator_` of other rows, with the same width and a threshold of its own."""
+        """A `best_estimator_` of other rows, with the same width and a threshold of its own.
+
+        `params` replace some of its arguments, as `gamma` must if the rows have other features.
+        """
         check_is_fitted(self)
-        X = tidy(validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr"))
+        if not params:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        X = tidy(check_array(X, dtype=np.float64, accept_sparse="csr"))
         weights = check_weights(sample_weight, X.shape[0])
         splits = self._splits(X, weights, groups)
-        return self._final_fit(self.best_params_["gamma"], X, weights, splits)
+        svm = clone(self.best_estimator_).set_params(threshold=None, **params)
+        return _with_threshold(svm, X, weights, splits)
 
     def _given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("nu", "kernel", "solver", "tol")}
@@ -117,20 +125,6 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
         pairs = splits_of(self.cv or 5, X, y, groups, folds).pairs()
         pairs = [(train[counted[train]], held[counted[held]]) for train, held in pairs]
         return [(train, held) for train, held in pairs if len(train) and len(held)]
-
-    def _fit_rows(
-        self, X: Table, weights: np.ndarray, gamma: float, rows: np.ndarray
-    ) -> OneClassSVM:
-        svm = OneClassSVM(**self._given(), gamma=gamma, device=self.device, n_jobs=self.n_jobs)
-        return svm.fit(X[rows], None, weights[rows])
-
-    def _final_fit(self, gamma: float, X: Table, weights: np.ndarray, splits: Pairs) -> OneClassSVM:
-        fit = partial(self._fit_rows, X, weights)
-        share = threshold_for_new_rows(fit, gamma, X, weights, splits, self.nu)
-        svm = OneClassSVM(**self._given(), gamma=gamma, **self._placement()).fit(X, None, weights)
-        svm.threshold = share * float(svm.offset_[0])
-        svm._fitted = svm._fitted.with_threshold(svm.threshold)
-        return svm
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """A score that is negative for an outlier."""
@@ -144,3 +138,18 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
+
+
+def _fit_rows(
+    svm: OneClassSVM, X: Table, weights: np.ndarray, gamma: float, rows: np.ndarray
+) -> OneClassSVM:
+    return clone(svm).set_params(gamma=gamma, verbose=False).fit(X[rows], None, weights[rows])
+
+
+def _with_threshold(svm: OneClassSVM, X: Table, weights: np.ndarray, splits: Pairs) -> OneClassSVM:
+    """`svm` fitted on all the rows, with the threshold that flags ν of new ones."""
+    fit = partial(_fit_rows, svm, X, weights)
+    share = threshold_for_new_rows(fit, cast(float, svm.gamma), X, weights, splits, svm.nu)
+    svm.threshold = share * float(svm.fit(X, None, weights).offset_[0])
+    svm._fitted = svm._fitted.with_threshold(svm.threshold)
+    return svm

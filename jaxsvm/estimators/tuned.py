@@ -20,6 +20,7 @@ from jaxsvm.estimators.arguments import (
     CLASS_WEIGHTS,
     COUNT,
     LANDMARK_COUNT,
+    OPEN_FRACTION,
     among,
     argument,
 )
@@ -36,20 +37,31 @@ from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.kernel_choice import arguments_of, is_precomputed
 from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
-from jaxsvm.rows.matrix import MatrixLike, Table
+from jaxsvm.rows.matrix import MatrixLike, Table, count_rows
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.selection.aim import Aim
-from jaxsvm.selection.folds import CV, merged, splits_of
+from jaxsvm.selection.folds import CV, Splits, applies_to, merged, splits_of
 from jaxsvm.selection.held_out import Verdict, judge
 from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.metrics import Metric
-from jaxsvm.selection.scorers import Scoring, metric_for, reads_probabilities, threshold_for
+from jaxsvm.selection.scorers import (
+    Scoring,
+    metric_for,
+    reads_probabilities,
+    regression_metric,
+    threshold_for,
+)
 from jaxsvm.selection.search import PRICES, Search, Stage
 from jaxsvm.selection.starts import search_start
 from jaxsvm.solvers.settings import SOLVERS, Settings
 
 E = TypeVar("E", bound=BaseSVM | Primal)
+
+_OTHER_ROWS = (
+    "cv names the rows of the search, so the probabilities are calibrated on ordinary folds. If "
+    "rows come in groups, give cv as a splitter, and groups."
+)
 
 
 class _Tuned(Estimator):
@@ -91,12 +103,32 @@ class _Tuned(Estimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **params: object,
     ) -> BaseSVM | Primal:
-        """A `best_estimator_` of other rows, with the same parameters and threshold."""
+        """A `best_estimator_` of other rows, with the same parameters and threshold.
+
+        `params` replace some of its arguments. With other classes than those of the search, the
+        tuned threshold and class weights no longer apply, and are left out.
+        """
         check_is_fitted(self)
-        return self._with_threshold(
-            self._final_fit(clone(self.best_estimator_), X, y, sample_weight, groups)
-        )
+        svm, splits = clone(self.best_estimator_).set_params(**params), None
+        has_same_classes = not is_classifier(self) or np.array_equal(np.unique(y), self.classes_)
+        if not has_same_classes:
+            untuned = {"threshold": None, "class_weight": self.class_weight}
+            if self.class_weight is None and svm.class_weight is not None:
+                untuned["class_weight"] = "balanced"  # where the tuned weights started
+            svm.set_params(**{name: untuned[name] for name in untuned.keys() & svm.get_params()})
+        if self._has_own_folds and hasattr(svm, "predict_proba"):
+            if applies_to(self.cv, count_rows(X), self.best_estimator_.shape_fit_[0]):
+                splits = splits_of(self.cv, X, y, groups, np.arange)
+            else:
+                warnings.warn(_OTHER_ROWS, stacklevel=2)
+        svm = self._final_fit(svm, X, y, sample_weight, splits)
+        return self._with_threshold(svm) if has_same_classes else svm
+
+    @property
+    def _has_own_folds(self) -> bool:
+        return not (self.cv is None or isinstance(self.cv, Integral))
 
     def _final_fit(
         self,
@@ -104,13 +136,12 @@ class _Tuned(Estimator):
         X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None,
-        groups: ArrayLike | None,
+        splits: Splits | None,
     ) -> E:
-        """Where there are groups, probabilities are calibrated on the folds that keep to them."""
-        if groups is None or not (isinstance(svm, SVC) and svm._is_calibrated):
+        """Probabilities are calibrated on the caller's splits, as they may keep to groups."""
+        if splits is None or not (isinstance(svm, SVC) and svm._is_calibrated):
             return svm.fit(X, y, sample_weight)
-        pairs = splits_of(self.cv or 5, X, y, groups, np.arange).pairs()
-        return svm.fit(X, y, sample_weight, cv=merged(pairs, np.shape(y)[0]))
+        return svm.fit(X, y, sample_weight, cv=merged(splits.pairs(), count_rows(X)))
 
     def _with_threshold(self, svm: BaseSVM | Primal) -> BaseSVM | Primal:
         if isinstance(svm, Primal):  # an `SVC` has it among its arguments
@@ -154,7 +185,14 @@ class _Tuned(Estimator):
         aim = self._aim(metric := self._metric(targets, own), targets, own, weights)
         starts = [
             search_start(
-                kernel, degree, rows, targets, aim.fit_weights, not n_classes, aim.class_ratio
+                kernel,
+                degree,
+                rows,
+                targets,
+                aim.fit_weights,
+                not n_classes,
+                aim.class_ratio,
+                metric.quantile,
             )
             for kernel, degree in self._choices()
         ]
@@ -167,14 +205,15 @@ class _Tuned(Estimator):
             is_kernel_matrix=is_precomputed(self.kernel),
             is_stratified=bool(n_classes),
         )
+        splits = splits_of(5 if self.cv is None else self.cv, X, y, groups, folds)
         search = Search(
             rows,
             targets,
             aim.fit_weights,
             aim.loss_weights,
-            splits_of(5 if self.cv is None else self.cv, X, y, groups, folds),
+            splits,
             n_classes,
-            loss=self.loss if self.scoring is None else metric.loss,
+            loss=metric.loss if self.loss is None else self.loss,
             is_shifted=self.scoring is not None and n_classes == 2,
             seed=seed,
             tol=self.tol,
@@ -199,7 +238,7 @@ class _Tuned(Estimator):
         self.best_params_ = self._params_at(best, aim, seed) | self._cut(metric, verdict)
         svm = self._estimator_class(**self.best_params_, **self._placement())
         self.best_estimator_: BaseSVM | Primal = self._final_fit(
-            svm, rows, np.asarray(y).ravel(), sample_weight, groups
+            svm, rows, np.asarray(y).ravel(), sample_weight, splits if self._has_own_folds else None
         )
         self._warn_if_useless(metric, verdict)
 
@@ -228,8 +267,11 @@ class _Tuned(Estimator):
                 "With n_landmarks, a sample is split: give cv as a number or a splitter."
             )
         rows, targets, own, weights = self._read(X, y, sample_weight)
-        if is_precomputed(self.kernel) or hasattr(self, "predict_proba"):
-            raise ValueError("A model on landmarks has no precomputed kernel and no probabilities.")
+        metric = self._metric(targets, own)
+        if is_precomputed(self.kernel) or hasattr(self, "predict_proba") or metric.quantile != 0.5:
+            raise ValueError(
+                "A model on landmarks has no precomputed kernel, no probabilities and no quantile."
+            )
         y, seed = np.asarray(y).ravel(), self.random_state
         seed = seed if isinstance(seed, int) else seed_of(seed)
         some = sample_to_tune_on(targets * is_classifier(self), weights, seed)
@@ -239,7 +281,7 @@ class _Tuned(Estimator):
         validate_data(self, X, y, skip_check_array=True)
 
         exact, (linear, on_landmarks) = self.best_estimator_, self._in_primal
-        is_squared = (metric := self._metric(targets, own)).loss != "absolute_error"
+        is_squared = metric.loss != "absolute_error"
         params = squared_loss_arguments(exact.get_params(), targets, self.best_loss_, is_squared)
         params |= {"tol": self.tol, "random_state": self.random_state}
         if not isinstance(kernel := exact._fitted.kernel, kernels.Linear):
@@ -256,7 +298,7 @@ class _Tuned(Estimator):
 
     def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
         if not is_classifier(self):
-            return metric_for(self.scoring, None, None)
+            return regression_metric(self.scoring, self.quantile)
         return metric_for(self.scoring, self.classes_, np.bincount(y, weights))
 
     def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
@@ -268,8 +310,9 @@ class _Tuned(Estimator):
 
     def _params_at(self, best: Stage, aim: Aim, seed: int) -> dict[str, Any]:
         """The estimator's arguments: those that were tuned, and given ones that are no defaults."""
-        C, epsilon, _, ratio = best.found.point
+        C, epsilon, _, ratio, quantile = best.found.point
         params = {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
+        params |= {} if quantile is None else {"quantile": float(quantile)}
         defaults = self._estimator_class().get_params()
         given = {name: value for name, value in self._given().items() if value != defaults[name]}
         if isinstance(given.get("random_state"), np.random.RandomState):
@@ -368,6 +411,11 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
 
 
 class TunedSVR(RegressorMixin, _Tuned):
-    """An `SVR` whose C, ε and kernel parameters are found by descent on a cross-validated loss."""
+    """An `SVR` whose C, ε and kernel parameters are found by descent on a cross-validated loss.
+
+    With a `quantile` other than 0.5, or a pinball scorer, it predicts that quantile of the target.
+    """
+
+    quantile: float = argument(0.5, OPEN_FRACTION)
 
     _estimator_class, _in_primal = SVR, (LinearSVR, NystromSVR)

@@ -19,7 +19,7 @@ from jaxsvm.selection.metrics import (
     Metric,
     as_judged,
 )
-from jaxsvm.selection.scorers import Scoring, metric_for
+from jaxsvm.selection.scorers import Scoring, metric_for, regression_metric
 
 # The ranks that count in the second NDCG.
 TOP = 10
@@ -113,14 +113,18 @@ def _of_numbers(
     svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
     _, y, predicted, blocks, _ = test
+    quantile = getattr(svm, "quantile", 0.5)
+    # A scorer's own quantile may differ from the model's.
+    metric = regression_metric(scoring, quantile if scoring is None else 0.5)
     return {
         "baseline_error": error_of(svm, np.full(len(y), y_train.mean()), y),
         "test_metrics": {
             "r2": or_null(metrics.r2_score(y, predicted)),
             "root_mean_squared_error": or_null(metrics.root_mean_squared_error(y, predicted)),
             "mean_absolute_error": or_null(metrics.mean_absolute_error(y, predicted)),
-        },
-    } | _verdict(metric_for(scoring, None, None), y, predicted, blocks)
+        }
+        | ({} if quantile == 0.5 else {"share_below": float(np.mean(y < predicted))}),
+    } | _verdict(metric, y, predicted, blocks)
 
 
 def _of_classes(

@@ -40,7 +40,7 @@ def report(
     svm = getattr(estimator, "best_estimator_", estimator)
     parts = {"train": train} | ({} if test is None else {"test": test})
     parts = {name: [X, *map(np.asarray, rest)] for name, (X, *rest) in parts.items()}
-    result: dict[str, Any] = {"params": _params(svm)}
+    result: dict[str, Any] = {"params": params_of(svm)}
     result["n_support"] = len(svm.support_) if hasattr(svm, "support_") else None
     if hasattr(svm, "landmarks_"):
         result["n_landmarks"] = svm.landmarks_.shape[0]
@@ -55,9 +55,11 @@ def report(
     return result | _quality(svm, parts, scoring, groups, times) | _search(estimator)
 
 
-def _params(svm: BaseEstimator) -> dict[str, Any]:
+def params_of(svm: BaseEstimator) -> dict[str, Any]:
+    """A fitted SVM's kernel and numbers, as JSON takes them."""
     own, kernel = svm.get_params(), svm._fitted.kernel
     params = {name: own[name] for name in ("C", "nu", "epsilon") if name in own}
+    params |= {} if own.get("quantile", 0.5) == 0.5 else {"quantile": own["quantile"]}
     if (named := arguments_of(kernel)) is None:
         params["kernel"] = repr(kernel)
     else:

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -82,9 +82,16 @@ def splits_of(
     return Splits.of_indices(pairs, np.shape(y)[0])
 
 
+def applies_to(cv: CV | None, n_rows: int, n_earlier_rows: int) -> bool:
+    """Whether `cv` can split rows again. Indices suit only as many rows, and a generator ends."""
+    has_indices = not isinstance(cv, Splitter) or hasattr(cv, "test_fold")
+    return not has_indices or (n_rows == n_earlier_rows and not isinstance(cv, Iterator))
+
+
 def merged(
     splits: list[tuple[np.ndarray, np.ndarray]], n_rows: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The splits, with very small ones joined so that they need fewer fits."""
     n_held = sum(len(held) for _, held in splits)
     count = min(math.ceil(max(n_held / n_rows, 1) / LEAST_HELD_SHARE), len(splits))
     held = (np.concatenate([rows for _, rows in splits[k::count]]) for k in range(count))

@@ -36,7 +36,8 @@ def suits_primal_fits(
 ) -> bool:
     """For known values."""
     is_wide = wide.suits_primal(start.kernel, X, n_rows, settings)
-    return is_wide and n_splits <= MOST_SPLITS and bool(np.isfinite(start.C))
+    is_solvable = is_wide and start.quantile is None and bool(np.isfinite(start.C))
+    return is_solvable and n_splits <= MOST_SPLITS
 
 
 class PrimalFits:

@@ -1,5 +1,6 @@
 """Validation losses: smooth functions of (held-out scores, their y, their weights)."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -64,6 +65,16 @@ def squared_error(scores: Array, y: Array, weights: Array) -> Array:
 
 def absolute_error(scores: Array, y: Array, weights: Array) -> Array:
     return _mean(jnp.abs(scores - y), weights)
+
+
+@functools.lru_cache(8)  # the same function again finds its compiled code
+def pinball(quantile: float) -> Loss:
+    """The absolute error, weighted by `quantile` above the score and by the rest below it."""
+
+    def loss(scores: Array, y: Array, weights: Array) -> Array:
+        return _mean(jnp.maximum(quantile * (y - scores), (1 - quantile) * (scores - y)), weights)
+
+    return loss
 
 
 # The first of each is the default.

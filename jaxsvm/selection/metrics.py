@@ -56,6 +56,7 @@ class Metric(NamedTuple):
     name: str = ""
     positive: int = 1  # the index of the positive one of two classes
     is_scorer: bool = False  # whether it is a scorer's, of which nothing else is known
+    quantile: float = 0.5  # of the target, which the predictions of a regression should be
 
     def score(self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None) -> float:
         """Higher is better."""
@@ -66,7 +67,7 @@ class Metric(NamedTuple):
         """The score of the best model that ignores X."""
         constants: Any
         if self.loss == "absolute_error":
-            constants = np.quantile(truth, [0.5], method="inverted_cdf", weights=weights)
+            constants = np.quantile(truth, [self.quantile], method="inverted_cdf", weights=weights)
         elif self.loss == "squared_error":
             constants = [np.average(truth, weights=weights)]
         else:
@@ -140,6 +141,12 @@ REGRESSION = {
         _named("mean_absolute_error"), "absolute_error", is_error=True
     ),
 }
+
+
+def pinball_metric(quantile: float) -> Metric:
+    """What a regression on this quantile is judged by, unless it is given a metric."""
+    function, name = _named("mean_pinball_loss", alpha=quantile), "neg_mean_pinball_loss"
+    return Metric(function, "absolute_error", is_error=True, name=name, quantile=quantile)
 
 
 def as_judged(

@@ -15,6 +15,7 @@ from jaxsvm.selection.metrics import (
     Confusion,
     Metric,
     best_threshold,
+    pinball_metric,
     positive_class,
 )
 
@@ -71,6 +72,21 @@ def metric_for(
     # A scorer that does not suit these classes says so now, and not after the search.
     metric.of_a_constant(np.arange(len(classes)), np.ones(len(classes)))
     return metric
+
+
+def regression_metric(scoring: Scoring | None, quantile: float) -> Metric:
+    """For a regression on `quantile`, where 0.5 leaves it to a pinball scorer's `alpha`."""
+    if scoring is None and quantile != 0.5:
+        return pinball_metric(quantile)
+    metric = metric_for(scoring, None, None)
+    is_pinball = "pinball" in getattr(getattr(scoring, "_score_func", None), "__name__", "")
+    alpha = getattr(scoring, "_kwargs", {}).get("alpha", 0.5) if is_pinball else quantile
+    if quantile not in (0.5, alpha) or not 0 < alpha < 1:
+        raise ValueError(
+            f"The pinball scorer's alpha={alpha} must be between 0 and 1, and equal to quantile "
+            "if that is given."
+        )
+    return metric if alpha == 0.5 else metric._replace(loss="absolute_error", quantile=alpha)
 
 
 def name_of(scoring: Scoring) -> tuple[Scoring, object]:

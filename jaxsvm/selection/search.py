@@ -202,13 +202,16 @@ class Search:
             cv=splits,
             loss=self.loss,
         )
-        held = rows[validation.rows]
+        held, loss, quantile = rows[validation.rows], validation.loss, start.point.quantile
+        if quantile is not None and loss is losses.absolute_error:
+            loss = losses.pinball(float(quantile))
         validation = dataclasses.replace(
             validation,
             weights=validation.weights * (self.loss_weights[held] / self.weights[held]),
-            loss=losses.SHIFTED[validation.loss] if self.is_shifted else validation.loss,
+            loss=losses.SHIFTED[loss] if self.is_shifted else loss,
         )
-        space = Space(start.point, inputs.X.dtype, start.bounds, fixed=())
+        fixed = () if quantile is None else ("epsilon", "quantile")
+        space = Space(start.point, inputs.X.dtype, start.bounds, fixed)
         rule = settings.stopping_rule(
             np.asarray(self.tol, float), len(y), inputs.valid, one_of_many=True
         )

@@ -24,6 +24,7 @@ class Hyperparameters(NamedTuple):
     epsilon: Any  # None for classes
     kernel: Kernel
     class_ratio: Any = None  # the weight of class +1 over that of −1, if it is tuned
+    quantile: Any = None  # of a regression, if it is not the median; it is never tuned
 
     @property
     def formulation(self) -> Formulation:
@@ -31,7 +32,8 @@ class Hyperparameters(NamedTuple):
             return CostSensitiveSVC(self.C, class_ratio=self.class_ratio)
         if self.epsilon is None:
             return CSVC(self.C, "hinge")
-        return EpsilonSVR(self.C, self.epsilon, 0 * self.epsilon + 0.5)
+        quantile = 0 * self.epsilon + 0.5 if self.quantile is None else self.quantile
+        return EpsilonSVR(self.C, self.epsilon, quantile)
 
     def by_name(self) -> dict[str, Array]:
         """Each leaf: "C", "epsilon", and the kernel's by their paths, such as "left.sigma"."""
@@ -39,7 +41,8 @@ class Hyperparameters(NamedTuple):
         for path, leaf in jax.tree.leaves_with_path(self.kernel):
             name = jax.tree_util.keystr(path, simple=True, separator=".")
             own[f"kernel.{name}" if name in own else name] = leaf
-        return own | ({} if self.class_ratio is None else {"class_ratio": self.class_ratio})
+        rest = {"class_ratio": self.class_ratio, "quantile": self.quantile}
+        return own | {name: value for name, value in rest.items() if value is not None}
 
 
 class Space(eqx.Module):

@@ -43,7 +43,9 @@ def search_start(
     weights: np.ndarray,
     is_regression: bool,
     class_ratio: float | None = None,
+    quantile: float = 0.5,
 ) -> SearchStart:
+    """The first points and the bounds of a search with one family of kernels."""
     spread = 1.0
     bounds: dict[str, tuple[float | None, float | None]] = {}
     if is_regression:
@@ -70,6 +72,8 @@ def search_start(
         bounds["class_ratio"] = ends
     epsilon = spread * EPSILON if is_regression else None
     point = Hyperparameters(starts[0]["C"], epsilon, kernel, class_ratio)
+    if quantile != 0.5:  # the quantile would be the edge of a tube, and not its middle
+        point = point._replace(epsilon=0.0, quantile=quantile)
     return SearchStart(family, point, starts[1:], bounds)
 
 
