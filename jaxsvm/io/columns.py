@@ -1,5 +1,6 @@
 """Give each column of a file its role, or the one that it had in the training file, and read it."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from jaxsvm.preprocessing.drift import MIN_TELLING_ROWS
 from jaxsvm.preprocessing.frames import EXACT_TEXT, find_columns, frame_of
 from jaxsvm.preprocessing.kinds import Choices, read_columns
 from jaxsvm.preprocessing.number import Number
-from jaxsvm.preprocessing.remarks import Remarks, counted, listing, quote
+from jaxsvm.preprocessing.remarks import Remarks, TableError, counted, listing, quote
 
 C = TypeVar("C", bound=Column)
 
@@ -35,6 +36,7 @@ class Roles:
     query: int | None
     categorical: set[int]
     kept: tuple[int, ...] = ()
+    dropped: tuple[int, ...] = ()
 
     @property
     def used(self) -> list[int]:
@@ -74,7 +76,10 @@ def choose_roles(
                 "--drop" if label != query else "--query" if options.group is None else "--group"
             )
             raise ValueError(f"{quote(names[label])} is named by both --label and {other}")
-    return Roles(names, header is not None, [at for at in kept if at != label], label, query, text)
+    features = [at for at in kept if at != label]
+    return Roles(
+        names, header is not None, features, label, query, text, (), tuple(sorted(dropped))
+    )
 
 
 def _query_position(names: list[str], query: str | int | None) -> int | None:
@@ -189,7 +194,10 @@ def to_dataset(
     table = frame_of(features)
     table.attrs = {EXACT_TEXT: True} if options.exact_text else {}
     warnings = tuple(f"{warning.worded(FLAGS)}." for warning in remarks.warnings)
-    kept = {roles.names[at]: cells(at).spread(cells(at).words, "") for at in roles.kept}
+    kept = {roles.names[at]: cells(at).texts for at in roles.kept}
+    for position in roles.dropped:
+        with contextlib.suppress(TableError):  # it may have been dropped for holding lists
+            kept[roles.names[position]] = cells(position).texts
     notes = tuple(remarks.notes)
     return Dataset(
         table, labels, schema, notes, warnings, queries, pd.DataFrame(kept) if kept else None

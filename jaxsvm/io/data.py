@@ -48,7 +48,7 @@ def read_data(
 
     Args:
         label: the label column; by default the last that is not dropped, and False for none.
-        drop: columns to leave out.
+        drop: columns to leave out of the features. They are copied into `kept`.
         encoding: the encoding of a text file.
         text: columns to read as categories even if they hold numbers.
         header: whether a row names the columns; found from the file by default.

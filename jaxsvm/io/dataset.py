@@ -97,7 +97,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     queries: np.ndarray | None = None  # each row's `qid`, or its cell of `query` or `group`
-    kept: pd.DataFrame | None = None  # the columns that `keep` names, as text
+    kept: pd.DataFrame | None = None  # as text, the columns that `keep` or `drop` names
 
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
         """The rows at these positions, or under this mask."""

@@ -16,6 +16,7 @@ from jaxsvm.preprocessing.category import (
     word_counts,
 )
 from jaxsvm.preprocessing.cells import MISSING, Cells, text_of, tidy
+from jaxsvm.preprocessing.column import FEWEST_HOLDERS
 from jaxsvm.preprocessing.kinds import Choices, doubt_words
 from jaxsvm.preprocessing.number import Number
 from jaxsvm.preprocessing.remarks import Remarks, counted, listing, quote
@@ -82,7 +83,10 @@ def _typed_numbers(cells: Cells, decimal: str | None) -> dict[str, str] | None:
     is_code = any(word == typed[keys[word]] or counts[word] >= FEWEST_ROWS for word in padded)
     if is_code or wholes.dtype.kind == "f":
         return None
-    return {key: word for key, word in typed.items() if key != word}
+    # The targets of a regression are whole numbers too, and the model must not list them.
+    return {
+        key: word for key, word in typed.items() if key != word and counts[word] >= FEWEST_HOLDERS
+    }
 
 
 def _whole_numbers(words: list[str], decimal: str | None = None) -> np.ndarray | None:

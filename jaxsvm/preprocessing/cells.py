@@ -83,6 +83,11 @@ class Cells:
     def words(self) -> list[str]:
         return [tidy(text_of(value)) for value in self.distinct]
 
+    @property
+    def texts(self) -> np.ndarray:
+        """Each cell as text, which is empty for a null."""
+        return self.spread(np.array(self.words, object), "")
+
     @cached_property
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes + 1, minlength=len(self.words) + 1)[1:]

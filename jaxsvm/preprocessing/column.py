@@ -10,14 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxsvm.preprocessing.cells import Cells
-from jaxsvm.preprocessing.drift import (
-    FEWEST_ODD_ROWS,
-    Limits,
-    far_values,
-    is_clock,
-    is_mostly,
-    usual_limits,
-)
+from jaxsvm.preprocessing.drift import Limits, far_values, is_clock, is_emptied, usual_limits
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, TableError, quote
 
 if TYPE_CHECKING:  # onnx is an optional package
@@ -73,13 +66,12 @@ class Column(ABC):
     def read(self, cells: Cells, remarks: Remarks) -> Values:
         """The parsed values, with a warning if they are mostly missing and training's were not."""
         values = self.parse(cells, remarks)
-        if self.gap_share is not None and len(values) >= FEWEST_ODD_ROWS:
-            n_missing = int(pd.isna(values).sum())
-            if n_missing >= FEWEST_ODD_ROWS and is_mostly(n_missing, len(values), self.gap_share):
-                remarks.warn(
-                    f"{quote(self.name)} is missing in {n_missing:,} of {len(values):,} rows, "
-                    f"against {self.gap_share:.0%} in training"
-                )
+        n_missing = int(pd.isna(values).sum())
+        if self.gap_share is not None and is_emptied(n_missing, len(values), self.gap_share):
+            remarks.warn(
+                f"{quote(self.name)} is missing in {n_missing:,} of {len(values):,} rows, "
+                f"against {self.gap_share:.0%} in training"
+            )
         return values
 
     def for_novelty(self, values: Values, is_time: bool) -> Self:

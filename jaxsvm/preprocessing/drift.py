@@ -14,18 +14,21 @@ MIN_TELLING_ROWS = 20
 # Fewer odd cells than this are a matter of their rows, and not of their column.
 FEWEST_ODD_ROWS = 4
 # Odd cells are no surprise unless training's share of such cells makes them this unlikely.
-SURPRISE = 1e-3
+# Missing cells come in runs, so it takes more of them.
+SURPRISE, GAP_SURPRISE = 1e-3, 1e-6
+# Percentiles are taken of about this many rows.
+LIMIT_ROWS = 10_000
 # The usual values go this far past training's, as a share of their range or else of their size.
 # That allows for later years, and still shows pounds in place of kilograms.
 MARGIN = 0.25
-# A clock goes on and on, but milliseconds in place of seconds still show.
+# A clock rises on and on, but milliseconds in place of seconds still show.
 CLOCK_MARGIN = 100
 # A value is tiny if it is among training's smallest, and this many times under the typical one.
 TINY = 20
 # How closely a clock follows the rows' order. A sorted normal sample reaches 0.977.
 CLOCK_CORRELATION = 0.99
-# The share of steps in which a column with a clock's name goes one way. It may restart by subject.
-CLOCK_STEPS = 0.9
+# The same for a column with a clock's name. An hour or a month that comes round again is under it.
+NAMED_CORRELATION = 0.8
 # The years 2001 to 2039 as 20240325, as 20240325103000, and as Unix time in s, ms, µs and ns.
 STAMP_RANGES = [
     *((2.001e7 * unit, 2.04e7 * unit) for unit in (1, 1e6)),
@@ -37,10 +40,15 @@ _CLOCK_NAME = re.compile(
 )
 
 
-def is_mostly(count: int, total: int, usual_share: float) -> bool:
+def is_mostly(count: int, total: int, usual_share: float, surprise: float = SURPRISE) -> bool:
     """Whether `count` odd cells are most of `total`, and too many for training's share of them."""
     is_most = count > total * (1 + usual_share) / 2
-    return bool(is_most and special.bdtrc(count - 1, total, usual_share) < SURPRISE)
+    return bool(is_most and special.bdtrc(count - 1, total, usual_share) < surprise)
+
+
+def is_emptied(n_missing: int, n_rows: int, gap_share: float) -> bool:
+    """Whether a column is mostly missing, far more than in training."""
+    return n_missing >= FEWEST_ODD_ROWS and is_mostly(n_missing, n_rows, gap_share, GAP_SURPRISE)
 
 
 def is_clock(name: str, numbers: np.ndarray) -> bool:
@@ -49,14 +57,12 @@ def is_clock(name: str, numbers: np.ndarray) -> bool:
         return False
     if any(low <= numbers.min() and numbers.max() < high for low, high in STAMP_RANGES):
         return True
-    steps = np.diff(numbers)
+    steps, scaled = np.diff(numbers), (numbers - numbers[0]) / np.ptp(numbers)
+    order = abs(np.corrcoef(scaled, np.arange(len(numbers)))[0, 1])
     if _CLOCK_NAME.search(name.lower().replace("_", " ")):
-        one_way = max((steps > 0).sum(), (steps < 0).sum()) / np.count_nonzero(steps)
-        if one_way >= CLOCK_STEPS:
-            return True
-    order = np.corrcoef((numbers - numbers[0]) / np.ptp(numbers), np.arange(len(numbers)))[0, 1]
+        return bool(order > NAMED_CORRELATION or steps.min() >= 0 or steps.max() <= 0)
     # A table that is sorted by a code of a few values has few steps.
-    return bool(abs(order) > CLOCK_CORRELATION and np.count_nonzero(steps) >= MIN_TELLING_ROWS - 1)
+    return bool(order > CLOCK_CORRELATION and np.count_nonzero(steps) >= MIN_TELLING_ROWS - 1)
 
 
 def usual_limits(name: str, numbers: np.ndarray) -> Limits | None:
@@ -65,16 +71,17 @@ def usual_limits(name: str, numbers: np.ndarray) -> Limits | None:
     They come from percentiles, so that a code such as 9999 does not widen them. They are rounded,
     so that they give away no row's value.
     """
-    nonzero = numbers[numbers != 0]
-    if len(numbers) < MIN_TELLING_ROWS or not len(nonzero):
+    numbers = numbers[:: len(numbers) // LIMIT_ROWS + 1]
+    nonzero = np.sort(numbers[numbers != 0])
+    if len(nonzero) < MIN_TELLING_ROWS:
         return None
-    low, high = np.quantile(nonzero, [0.01, 0.99], method="nearest")
+    sizes, n_extreme = np.sort(np.abs(nonzero)), round(len(nonzero) / 100)
+    low, high = nonzero[n_extreme], nonzero[-1 - n_extreme]
     if len(nonzero) < len(numbers):
         low, high = min(low, 0), max(high, 0)
-    margin = CLOCK_MARGIN if is_clock(name, numbers) else MARGIN
-    below, above = margin * np.maximum(high - low, np.abs([low, high]))
-    smallest, typical = np.quantile(np.abs(nonzero), [0.01, 0.5])
-    limits = (low - below, high + above, min(smallest, typical / TINY))
+    margins = [MARGIN, CLOCK_MARGIN if is_clock(name, numbers) else MARGIN]
+    below, above = margins * np.maximum(high - low, np.abs([low, high]))
+    limits = (low - below, high + above, min(sizes[n_extreme], sizes[len(sizes) // 2] / TINY))
     low, high, least = (float(f"{limit:.2g}") for limit in limits)
     return low, high, least
 

@@ -1,5 +1,6 @@
 """Sparse data, whose columns are all numbers and are known by their indices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self, TypeAlias
 
@@ -7,7 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
-from jaxsvm.preprocessing.remarks import Remarks, TableError, counted
+from jaxsvm.preprocessing.drift import FEWEST_ODD_ROWS, LIMIT_ROWS, Limits, far_values, usual_limits
+from jaxsvm.preprocessing.remarks import Remarks, TableError, counted, listing
 
 if TYPE_CHECKING:
     from jaxsvm.onnx_graph import Graph, Value
@@ -26,6 +28,10 @@ def stays_sparse(height: int, width: int, stored: int) -> bool:
     return bool(large and stored < MAX_SPARSE_DENSITY * height * width)
 
 
+def _sampled_columns(X: sparse.csr_matrix) -> np.ndarray:
+    return X[:: X.shape[0] // LIMIT_ROWS + 1].toarray(order="F").T
+
+
 @dataclass(frozen=True, eq=False)
 class MatrixSchema:
     """The features are (x − offset) / scale of the columns in use."""
@@ -36,6 +42,7 @@ class MatrixSchema:
     offsets: np.ndarray | float = 0.0
     scales: np.ndarray = field(default_factory=lambda: np.empty(0))
     is_sparse: bool = False
+    limits: Sequence[Limits | None] = ()  # of each column, unless the data stays sparse
 
     def fit(self, X: sparse.csr_matrix, scale: bool, remarks: Remarks) -> Self:
         is_sparse = stays_sparse(X.shape[0], self.width, X.nnz)
@@ -43,12 +50,15 @@ class MatrixSchema:
         used = np.unique(X.indices) if is_sparse else np.arange(self.width)
         if not len(used):
             raise TableError("no feature has a value in the training rows")
-        fitted = replace(self, used=used, scales=np.ones(len(used)), is_sparse=is_sparse)
+        limits = [] if is_sparse else [usual_limits("", column) for column in _sampled_columns(X)]
+        fitted = replace(
+            self, used=used, scales=np.ones(len(used)), is_sparse=is_sparse, limits=limits
+        )
         if is_sparse:
             remarks.notes += [f"Kept the data sparse, with {counted(len(used), 'feature')} in use."]
         if not scale:
             return fitted
-        scaler = StandardScaler(with_mean=not is_sparse).fit(fitted.transform(X, remarks))
+        scaler = StandardScaler(with_mean=not is_sparse).fit(fitted.transform(X, Remarks()))
         uncentred = "Scaled numbers to unit variance without centring, to keep zeros."
         remarks.notes.append(uncentred if is_sparse else STANDARDISED)
         return replace(fitted, offsets=0.0 if is_sparse else scaler.mean_, scales=scaler.scale_)
@@ -64,6 +74,7 @@ class MatrixSchema:
         if matrix.shape[1] != self.width:
             raise TableError(f"X has {matrix.shape[1]} columns, but the model has {self.width}.")
         if not self.is_sparse:
+            self._check(matrix, remarks)
             dense = matrix.toarray()
             dense -= self.offsets
             return np.divide(dense, self.scales, out=dense)
@@ -73,6 +84,15 @@ class MatrixSchema:
         kept = self.used[places] == entries.col
         values, shape = entries.data / self.scales[places], (matrix.shape[0], len(self.used))
         return sparse.csr_matrix((values[kept], (entries.row[kept], places[kept])), shape)
+
+    def _check(self, X: sparse.csr_matrix, remarks: Remarks) -> None:
+        if len(self.limits) and X.shape[0] >= FEWEST_ODD_ROWS:
+            columns = zip(self.sources, _sampled_columns(X), self.limits, strict=True)
+            if far := [
+                name for name, x, limits in columns if limits and len(far_values(x, limits))
+            ]:
+                problem = f"Most values at the indices {listing(far)} are far from training's"
+                remarks.warn(f"{problem}; check their units and scaling")
 
     def to_onnx(self, graph: "Graph") -> "Value":
         X = graph.input("X", float, self.width).Gather(self.used.astype(np.int64), axis=1)

@@ -81,13 +81,12 @@ class Number(Quantity):
         unit = next(shared, "") if cells.sample else ""
         if sum(map(is_number, _without(unit, cells.sample))) < len(cells.sample) / 2:
             return None
-        words = _without(unit, cells.words)
         if len(set(cells.sample)) <= MAX_BANDS:
-            counts = Counter(cells.spread(np.array(words, object), np.array([""], object)))
+            counts = Counter(cells.texts)
             del counts[cells.name]  # a header that is repeated is a fault, and no category
-            if are_bands(counts, is_number):
+            if are_bands(counts, lambda word: is_number(*_without(unit, [word]))):
                 return None
-        marked = [word for word in words if "." in word or "," in word]
+        marked = [word for word in _without(unit, cells.words) if "." in word or "," in word]
         decimal = chosen or decimal_mark(marked) or of_table
         if decimal is None and any("." in word for word in marked):
             decimal = "."

@@ -94,3 +94,45 @@ def test_a_sheet_as_people_keep_it(read):
     assert read(*workbook(data=[["kg"], [1.234]]), like=commas).features["kg"][0] == 1.234
     with pytest.raises(ValueError, match="line 7, 'kg': 'heavy'"):
         read(*workbook(data=[*rows, ["heavy", day, 3, "p"], [3, day, 3, "p"]]))
+
+
+def merged(rows, *ranges):
+    book = openpyxl.Workbook()
+    book.active.title = "cover"
+    sheet = book.create_sheet("data")
+    for row in rows:
+        sheet.append(row)
+    for cells in ranges:
+        sheet.merge_cells(cells)
+    book.save(file := io.BytesIO())
+    return file.getvalue(), "book.xlsx"
+
+
+def test_a_merged_cell_has_its_value_wherever_it_shows(read):
+    head = ["site", "left", "right", "y"]
+    rows = [
+        ["north", 1.5, 1.5, "p"],
+        ["north", 2, 3, "p"],
+        ["south", 4, 4, "q"],
+        ["south", 4, 4, "p"],
+    ]
+    ranges = ["A1:D1", "A3:A4", "A5:A6", "B3:C3", "B5:C6", "D3:D4"]
+    data = read(*merged([["A trial"], head, *rows], *ranges))
+    assert data.features.assign(y=data.labels).to_numpy().tolist() == rows
+    assert list(data.features) == head[:3]
+
+
+def test_cells_that_are_only_taller_or_wider_repeat_nothing(read):
+    """A copy of the label would be a feature, and a copy of the header a row."""
+    rows = [["a", "y", None, "b"], [], [1, "p", None, 5], [2, "q", None, 6]]
+    ranges = ["A1:A2", "B1:C2", "D1:D2", "B3:C3", "B4:C4", "F9:G20"]
+    data = read(*merged(rows, *ranges), label="y")
+    assert (fitted(data).feature_names, data.labels.tolist()) == (["a", "b"], ["p", "q"])
+
+
+def test_dropped_columns_are_kept_as_text(read):
+    frame = pd.DataFrame({"id": [7, 8], "tags": [[1], [2, 3]], "a": [0.5, 1.5], "y": ["p", "q"]})
+    data = read(saved(frame, "to_parquet"), "a.parquet", drop=["id", "tags"])
+    assert (list(data.features), data.kept.to_dict("list")) == (["a"], {"id": ["7", "8"]})
+    data = read("id,a,y\n007,1,p\n,2,q\n", drop=["id"])
+    assert (data.kept["id"].tolist(), data.notes[-1]) == (["007", ""], "Left out 'id'.")
