@@ -12,7 +12,7 @@ from jaxsvm import SVR, TunedSVR, evaluation
 ROWS, NOISE = np.split(np.random.default_rng(2).normal(size=(3000, 3)), [2], axis=1)
 MIDDLE, SPREAD = np.sin(ROWS[:, 0]), 0.5 + 0.2 * np.tanh(ROWS[:, 1])
 TARGETS = MIDDLE + SPREAD * NOISE[:, 0]
-TRAIN, NEW = (ROWS[:256], TARGETS[:256]), (ROWS[256:], TARGETS[256:])
+TRAIN, NEW = (ROWS[:768], TARGETS[:768]), (ROWS[768:], TARGETS[768:])
 
 
 def pinball(alpha):
@@ -30,7 +30,7 @@ def pinball(alpha):
 def test_it_finds_the_true_quantile(quantile, arguments, tmp_path):
     tuned = TunedSVR(max_steps=4, **arguments).fit(*TRAIN)
     predicted, truth = tuned.predict(NEW[0]), MIDDLE + SPREAD * stats.norm.ppf(quantile)
-    losses = [mean_pinball_loss(NEW[1], own, alpha=quantile) for own in (predicted, truth[256:])]
+    losses = [mean_pinball_loss(NEW[1], own, alpha=quantile) for own in (predicted, truth[768:])]
     assert losses[0] < 1.2 * losses[1]
     assert_allclose(SVR(**tuned.best_params_).fit(*TRAIN).predict(NEW[0]), predicted)
 
