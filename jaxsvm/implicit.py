@@ -23,15 +23,8 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jaxsvm.gram.matrices import in_xla, stored
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime import backends, engines, sizes
-from jaxsvm.runtime.arrays import (
-    Array,
-    in_library_of,
-    in_one_library,
-    is_known,
-    is_traced,
-    namespace,
-)
+from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime.arrays import Array, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.control import choose, in_float64, one_at_a_time, throughout_batch
 from jaxsvm.solvers import blocks, large_bordered
@@ -133,9 +126,6 @@ def _with_derivative(solve: Solve, stores: bool, qp: QP, *arguments: object) -> 
 
 def _settle(solve: Solve, qp: QP, start: Array, rule: StoppingRule) -> Solution:
     """In float64, since at a large C float32 cannot tell which variables are free."""
-    if qp.engine.smo_kernel and start.dtype == np.float32 and not is_known((qp, start, rule)):
-        # Pallas cannot be compiled in float64 inside a float32 program, so it only finds the start.
-        qp, start = qp._replace(engine=engines.GPU_LOOP), solve(qp, start, rule).beta
     own, start, rule = in_one_library((qp.without_gram(), start, rule))
     gram = in_one_library(qp.gram) if backends.current().is_cpu else qp.gram
     return in_float64(solve, own._replace(gram=gram), start, rule)

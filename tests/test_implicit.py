@@ -241,3 +241,27 @@ def test_float32_has_the_slope_at_a_large_C(is_batched):
         slope = jax.grad(lambda at: rbf_loss(at, rows, tol=1e-3))
         found = jax.jit(jax.vmap(slope))(points) if is_batched else list(map(slope, points))
     assert_allclose(points * np.array(found), expected, rtol=0.05, atol=2e-3)
+
+
+def float32_loss(point):
+    return rbf_loss(point, X.astype(np.float32), tol=1e-3)
+
+
+def float32_primal_loss(point):
+    return loss_of(jaxsvm.fit_linear(point[0] * X.astype(np.float32), Y, point[1], loss="hinge"))
+
+
+@pytest.mark.parametrize(
+    ("loss", "platforms"),
+    [(float32_loss, "cpu"), (float32_loss, "cpu cuda"), (float32_primal_loss, "cpu cuda")],
+)
+def test_a_float32_gradient_is_exported_and_lowered_for_a_gpu(loss, platforms):
+    point = np.float32([1.5, 3.0])
+    expected = jax.grad(loss)(point.astype(float))
+    with jax.enable_x64(False):
+        slope = jax.jit(jax.grad(loss))
+        exported = jax.export.export(slope, platforms=platforms.split())(point)
+        assert_allclose(exported.call(point), expected, rtol=0.01, atol=1e-5)
+        text = slope.trace(point).lower(lowering_platforms=("cuda",)).as_text()
+    assert "f64" in text
+    assert "jaxsvm_from_xla" not in text

@@ -1,6 +1,7 @@
 """The choice between native code and its JAX version, made when a program is compiled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -26,13 +27,15 @@ def on(
     the result's cotangent.
     """
     leaves, structure = jax.tree.flatten(args)
+    x64 = jax.enable_x64.value  # which may have changed by the time that a version is traced
 
-    def flat(function: Callable[..., Any]) -> Callable[..., list[Array]]:
-        return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+    def call(function: Callable[..., Any], *leaves: Array) -> list[Array]:
+        with jax.enable_x64(x64):
+            return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
 
     shapes, results = jax.tree.flatten(jax.eval_shape(in_native, *args))
     types = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in shapes)
-    versions = (flat(in_native), flat(in_jax))
+    versions = (partial(call, in_native), partial(call, in_jax))
     values = _choice.bind(
         *leaves, platform=platform, versions=versions, types=types, transposed=transposed
     )

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import jaxpr_as_fun
 
-from jaxsvm.runtime.arrays import Array, is_known, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, is_traced, namespace
+from jaxsvm.runtime.x64 import with_x64
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -101,36 +101,14 @@ def in_float64(function: Callable[..., T], *args: object) -> T:
 
     It has no derivative.
     """
-    leaves, structure = jax.tree.flatten(args)
-    if not any(leaf.dtype == np.float32 for leaf in leaves):
+    if not any(leaf.dtype == np.float32 for leaf in jax.tree.leaves(args)):
         return function(*args)
 
-    def of_leaves(*leaves: Array) -> T:
-        return function(*jax.tree.unflatten(structure, leaves))
+    def widened(*args: object) -> T:
+        found = function(*_converted(args, np.float32, np.float64))
+        return _converted(_converted(found, np.float64, np.float32), np.int64, np.int32)
 
-    def widened(*leaves: Array) -> T:
-        with jax.enable_x64(True):
-            found = of_leaves(*_converted(leaves, np.float32, np.float64))
-            return _converted(_converted(found, np.float64, np.float32), np.int64, np.int32)
-
-    def expanded(*leaves: Array) -> T:
-        """JAX expands some operations only as it compiles, when float64 is off again."""
-        with jax.enable_x64(True):
-            traced = jax.jit(widened).trace(*leaves)
-            found = jax.jit(jaxpr_as_fun(traced.lojax.jaxpr))(*leaves)
-        return jax.tree.unflatten(traced.out_tree, found)
-
-    def of_batch(_: int, is_batched: list[bool], *leaves: Array) -> tuple[T, T]:
-        """JAX's own rule would likewise run too late."""
-        axes = tuple(0 if flag else None for flag in is_batched)
-        found = in_float64(jax.vmap(of_leaves, axes), *leaves)
-        return found, jax.tree.map(lambda _: True, found)
-
-    if is_known(leaves):
-        return widened(*leaves)
-    batchable = jax.custom_batching.custom_vmap(expanded)
-    batchable.def_vmap(of_batch)
-    return batchable(*leaves)
+    return with_x64(widened, *args)
 
 
 def _converted(tree: T, old: type, new: type) -> T:
