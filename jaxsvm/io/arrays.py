@@ -1,8 +1,6 @@
 """Named arrays in MATLAB's .mat files and NumPy's .npz files."""
 
 import io
-import struct
-import zlib
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -12,22 +10,20 @@ from scipy import sparse
 from scipy.io import loadmat
 from scipy.io.matlab import MatlabOpaque
 
+from jaxsvm.io.archives import verify_archive
 from jaxsvm.io.columns import choose_roles, to_dataset
-from jaxsvm.io.compression import check_archive, check_stream, check_unpacked_size, reading
+from jaxsvm.io.compression import reading
 from jaxsvm.io.dataset import Dataset, FileSchema, Options, Schema
 from jaxsvm.io.labels import as_labels
 from jaxsvm.io.layout import check_width
 from jaxsvm.io.libsvm_data import MAX_INDEX
+from jaxsvm.io.matlab import verify_mat
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
 from jaxsvm.preprocessing.matrix import MatrixSchema
 from jaxsvm.preprocessing.remarks import listing, quote
 
 Array: TypeAlias = np.ndarray | sparse.spmatrix | sparse.sparray
 
-# In a .mat file: the header's size, and the type of an element that is compressed.
-MAT_HEADER_BYTES, MAT_COMPRESSED = 128, 15
-# Deflate packs at most 1,032 bytes into one, so this much unpacks to some megabytes.
-PACKED_CHUNK_BYTES = 2**13
 FEATURE_NAMES = ("x", "data", "features")
 LABEL_NAMES = ("y", "label", "labels", "target")
 
@@ -36,29 +32,11 @@ def load_mat(content: bytes) -> dict[str, Array]:
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("MATLAB's v7.3 format is not supported; save it with -v7")
     with reading(".mat"):
-        _measure_mat(memoryview(content))
+        verify_mat(memoryview(content))
         arrays = loadmat(io.BytesIO(content))
+        for matrix in filter(sparse.issparse, arrays.values()):
+            matrix.asformat("csc").check_format()  # SciPy's loops trust the indices
     return {name: _uncell(array) for name, array in arrays.items() if not name.startswith("__")}
-
-
-def _measure_mat(content: memoryview) -> None:
-    """SciPy unpacks with no limit. The stated sizes are quick to check, but may be false."""
-    order = {b"IM": "<", b"MI": ">"}.get(bytes(content[MAT_HEADER_BYTES - 2 : MAT_HEADER_BYTES]))
-    start, elements = MAT_HEADER_BYTES, []
-    while order and start + 8 <= len(content):
-        kind, size = struct.unpack_from(f"{order}2I", content, start)
-        if kind == MAT_COMPRESSED:
-            elements.append(content[start + 8 : start + 8 + size])
-        start += 8 + size
-    tags = (zlib.decompressobj().decompress(part[:PACKED_CHUNK_BYTES], 8) for part in elements)
-    check_unpacked_size(sum(struct.unpack(f"{order}2I", tag)[1] for tag in tags))
-    packed = unpacked = 0
-    for element in elements:
-        stream = zlib.decompressobj()
-        for at in range(0, len(element), PACKED_CHUNK_BYTES):
-            chunk = element[at : at + PACKED_CHUNK_BYTES]
-            packed, unpacked = packed + len(chunk), unpacked + len(stream.decompress(chunk))
-            check_stream(unpacked, packed)
 
 
 def _uncell(array: Array) -> Array:
@@ -74,12 +52,12 @@ def _uncell(array: Array) -> Array:
 
 
 def load_npz(content: bytes) -> dict[str, Array]:
-    with reading(".npz"), np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
-        assert archive.zip is not None
-        check_archive(archive.zip)
-        if "format" in archive and "shape" in archive:
-            return {"X": sparse.load_npz(io.BytesIO(content))}
-        return {name: np.asarray(archive[name]) for name in archive}
+    with reading(".npz"):
+        verify_archive(file := io.BytesIO(content))
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if "format" in archive and "shape" in archive:
+                return {"X": sparse.load_npz(io.BytesIO(content))}
+            return {name: np.asarray(archive[name]) for name in archive}
 
 
 def read_arrays(arrays: dict[str, Array], options: Options, like: Schema | None) -> Dataset:

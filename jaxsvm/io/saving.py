@@ -2,6 +2,7 @@
 
 import json
 import os
+import tokenize
 import zipfile
 import zlib
 from typing import Any, BinaryIO
@@ -12,8 +13,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm import __version__
+from jaxsvm.io.archives import verify_archive
 from jaxsvm.io.atomic import replacing
-from jaxsvm.io.compression import TooLargeError, check_archive
+from jaxsvm.io.compression import TooLargeError
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.runtime.arrays import in_jax
 from jaxsvm.storage.classes import ESTIMATORS, MODELS, is_among
@@ -25,7 +27,8 @@ MAX_PACKED_DESCRIPTION = 2**26
 # What a damaged archive or description can raise on the way to being an estimator.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
-    *(AttributeError, LookupError, TypeError, ValueError),
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+    *(SyntaxError, tokenize.TokenError),  # from an array's header
 )
 
 
@@ -58,13 +61,16 @@ def write_model(estimator: BaseEstimator | FileModel, file: BinaryIO) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` or the command line's `--out` wrote. No code in the file is run."""
     with open(path, "rb") as file:
-        if file.read(2) != b"PK":
+        # Either end of a damaged archive may be all that shows it to be one.
+        if file.read(2) != b"PK" and not zipfile.is_zipfile(file):
             raise ValueError(f"{os.fspath(path)} is not a jaxsvm model file.")
-        file.seek(0)
         try:
-            with np.load(file, allow_pickle=False) as archive:
+            verify_archive(file)
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                assert archive.zip is not None
                 _check_size(archive.zip)
-                description = json.loads(archive[DESCRIPTION]) if DESCRIPTION in archive else {}
+                text = archive.zip.read(DESCRIPTION) if DESCRIPTION in archive else "{}"
+                description = json.loads(text)
                 if description.get("format") != FORMAT:
                     problem = "is not a jaxsvm model file"
                 elif description["version"] > VERSION:
@@ -87,7 +93,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _check_size(archive: zipfile.ZipFile) -> None:
     """`save` compresses nothing, but a file may have been packed again."""
-    check_archive(archive)
     for member in archive.infolist():
         is_array = member.filename.startswith("array")
         if member.compress_type and not is_array and member.file_size > MAX_PACKED_DESCRIPTION:

@@ -1,0 +1,47 @@
+"""The check that a ZIP archive, such as a model file or an .npz file, is as it was written."""
+
+import os
+import zipfile
+from typing import BinaryIO
+
+from jaxsvm.io.compression import check_archive
+
+# The record that ends an archive: its signature, its size, and where its count of members lies.
+END_SIGNATURE, END_BYTES, COUNT_OFFSET = b"PK\x05\x06", 22, 10
+# The largest 16-bit field. A count of this much says that the true one is stored elsewhere.
+MAX_FIELD = 2**16 - 1
+# Where the header before a member names the method that packed it.
+METHOD_OFFSET = 8
+
+
+def verify_archive(file: BinaryIO) -> None:
+    """Raise one of `zipfile`'s errors if the archive is damaged, or else `TooLargeError`.
+
+    NumPy trusts an array's header and stops at the end that it states, so it may never reach the
+    member's checksum. No checksum covers the directory, so that is compared with its other copies.
+    """
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        if _stated_count(file) not in (len(members), MAX_FIELD):
+            raise zipfile.BadZipFile("its directory has lost a member")
+        for member in members:
+            if _field_at(file, member.header_offset + METHOD_OFFSET) != member.compress_type:
+                raise zipfile.BadZipFile(f"the two headers of {member.filename!r} differ")
+        check_archive(archive)
+        for member in members:
+            with archive.open(member) as content:
+                while content.read(2**20):
+                    pass
+
+
+def _stated_count(file: BinaryIO) -> int:
+    """`zipfile` ignores this count. Only a comment may follow the record that holds it."""
+    size = file.seek(0, os.SEEK_END)
+    start = file.seek(max(size - END_BYTES - MAX_FIELD, 0))
+    tail = file.read(size - start - END_BYTES + len(END_SIGNATURE))
+    return _field_at(file, start + tail.rindex(END_SIGNATURE) + COUNT_OFFSET)
+
+
+def _field_at(file: BinaryIO, offset: int) -> int:
+    file.seek(offset)
+    return int.from_bytes(file.read(2), "little")
