@@ -27,6 +27,8 @@ OUT_OF_RANGE = f"is infinite or beyond ±{MAX_MAGNITUDE:g}"
 HEAVY_KURTOSIS = 12
 # A model keeps a category or a word only if this many rows have it. One row's may be a name.
 FEWEST_HOLDERS = 2
+# A ceiling is this share of training's span past its end, as a test on the last quarter is.
+CLOCK_REACH = 1 / 3
 
 
 class Group(enum.IntEnum):
@@ -78,6 +80,10 @@ class Column(ABC):
         """The column as a one-class model needs it. `is_time` says that it orders the rows."""
         return replace(self, marks_unseen=True)
 
+    def with_ceiling(self, values: Values) -> Self:
+        """If it is a clock, the column whose value stops soon after these of training."""
+        return self
+
     @abstractmethod
     def fit(self, values: Values, scale: bool) -> Self | None:
         """None if the column has nothing to learn from."""
@@ -106,6 +112,7 @@ class Quantity(Column):
     limits: Limits | None = field(default=None, kw_only=True)
     # A one-class model leaves out a clock's value, since every later row would be unusual in it.
     is_clock: bool = field(default=False, kw_only=True)
+    ceiling: float | None = field(default=None, kw_only=True)  # what any larger value counts as
 
     def numbers(self, values: Values) -> np.ndarray:
         """NaN for a missing cell."""
@@ -122,9 +129,18 @@ class Quantity(Column):
             )
         return values
 
+    def tells_time(self, values: Values) -> bool:
+        """Whether later rows will have ever larger values. These are in the rows' own order."""
+        return is_clock(self.name, self.numbers(values)[pd.notna(values)])
+
     def for_novelty(self, values: Values, is_time: bool) -> Self:
-        numbers = self.numbers(values)
-        return replace(self, is_clock=is_time or is_clock(self.name, numbers[~np.isnan(numbers)]))
+        return replace(self, is_clock=is_time or self.tells_time(values))
+
+    def with_ceiling(self, values: Values) -> Self:
+        if not self.tells_time(values):
+            return self
+        numbers = self.numbers(values)[pd.notna(values)]
+        return replace(self, ceiling=float(numbers.max() + CLOCK_REACH * np.ptp(numbers)))
 
     def unreadable(self, cells: Cells, code: int, noun: str) -> TableError:
         problem = f"is not {noun} like the column's other values"
@@ -149,8 +165,10 @@ class Quantity(Column):
         return replace(fitted, offset=mean, scale=1.0 if is_constant else spread)
 
     def _unscaled(self, numbers: np.ndarray) -> np.ndarray:
-        """With gaps filled, and a heavy tail in logarithms."""
+        """With gaps filled, no value over the ceiling, and a heavy tail in logarithms."""
         numbers = np.where(np.isnan(numbers), self.median or 0.0, numbers)
+        if self.ceiling is not None:
+            numbers = np.minimum(numbers, self.ceiling)
         if not self.tail:
             return numbers
         deviations = (numbers - self.median) / self.tail
@@ -174,6 +192,8 @@ class Quantity(Column):
         gap = {Group.GAP: numbers.IsNaN().as_numbers()} if self.has_gaps else {}
         median = self.median or 0.0
         numbers = numbers.IsNaN().Where(median, numbers)
+        if self.ceiling is not None:
+            numbers = numbers.Min(self.ceiling)
         if self.tail:
             deviations = (numbers - median) / self.tail
             numbers = deviations.Sign() * (deviations.Abs() + 1.0).Log()

@@ -157,8 +157,8 @@ class Date(Quantity):
     def numbers(self, values: np.ndarray) -> np.ndarray:
         return (values - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
 
-    def for_novelty(self, values: np.ndarray, is_time: bool) -> Self:
-        return super().for_novelty(values, is_time=True)
+    def tells_time(self, values: np.ndarray) -> bool:
+        return True
 
     def fit(self, values: np.ndarray, scale: bool) -> Self | None:
         if not (fitted := super().fit(values, scale)):

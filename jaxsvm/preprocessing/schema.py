@@ -52,6 +52,14 @@ class TableSchema:
         height, width = len(values[schema.columns[0].name]), len(schema.sources)
         return replace(schema, is_sparse=stays_sparse(height, width, height * len(values)))
 
+    def with_ceilings(self, X: object) -> Self:
+        """The fitted schema, with dates and other clocks stopped soon after its training rows X.
+
+        Much later rows then stay within the reach of a kernel that fades with distance.
+        """
+        read = self._read(Frame(X), Remarks())
+        return replace(self, columns=[column.with_ceiling(values) for column, values in read])
+
     def _read(self, frame: Frame, remarks: Remarks) -> Iterator[tuple[Column, Values]]:
         positions = self._positions(frame)
         for column in self.columns:

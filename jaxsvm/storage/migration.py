@@ -78,7 +78,7 @@ def _with_table_schema(_: type, fields: Fields) -> Fields:
 
 def _with_training_shares(kind: type, fields: Fields) -> Fields:
     """A schema knew no more of training than its encoding. The defaults keep that encoding."""
-    added = ("gap_share", "marks_unseen", "limits", "is_clock", "knows_scripts")
+    added = ("gap_share", "marks_unseen", "limits", "is_clock", "ceiling", "knows_scripts")
     defaults = {own.name: own.default for own in dataclasses.fields(kind) if own.name in added}
     return defaults | ({"rare_share": 0.0} if kind.__name__ == "Text" else {}) | fields
 

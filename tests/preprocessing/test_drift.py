@@ -6,11 +6,14 @@ A warning that a test does not expect is an error.
 import pickle
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy import sparse
 
-from jaxsvm import TableEncoder
+from jaxsvm import LinearSVR, TableEncoder
+from jaxsvm.io import FileModel, write_onnx
 from jaxsvm.preprocessing.matrix import MatrixSchema
 from jaxsvm.preprocessing.remarks import Remarks
 from tests.io.conftest import fitted
@@ -103,3 +106,22 @@ def test_sparse_data_names_the_index():
     schema.transform(X[100:] * [1, 500, 1], remarks)
     (warning,) = remarks.warnings
     assert "indices '2' are far" in str(warning)
+
+
+def test_a_ceiling_stops_clocks_but_not_their_cycles(read, tmp_path):
+    def table(steps):
+        days = pd.Timestamp(0) + pd.to_timedelta(steps, "D")
+        return pd.DataFrame({"day": days, "counter": 2.0 * steps, "kg": 1.0 * (steps % 7)})
+
+    data = read(table(np.arange(31)).to_csv(index=False), label=False)
+    free, later = fitted(data, scale=False), table(np.array([30, 36, 500]))
+    schema = free.with_ceilings(data.features)
+    expected = free.transform(later, Remarks())
+    expected[2, :2] = 40, 80
+    assert_allclose(schema.transform(later, Remarks()), expected)
+    svm = LinearSVR().fit(schema.transform(data.features, Remarks()), np.arange(31.0))
+    write_onnx(FileModel(svm, schema), tmp_path / "model.onnx")
+    given = later.assign(day=(later.day - pd.Timestamp(0)).dt.total_seconds())
+    inputs = {name: given[[name]].to_numpy() for name in given}
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["scores"], inputs)
+    assert_allclose(scores, svm.predict(expected))
