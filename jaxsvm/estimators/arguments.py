@@ -6,7 +6,7 @@ import inspect
 from numbers import Integral, Real
 from typing import ClassVar, TypeVar, dataclass_transform
 
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 
 from jaxsvm.fitting.kernel_choice import Gamma
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
@@ -20,8 +20,19 @@ FINITE = Interval(Real, None, None, closed="neither")
 FRACTION = Interval(Real, 0, 1, closed="right")
 OPEN_FRACTION = Interval(Real, 0, 1, closed="neither")
 COUNT = Interval(Integral, 0, None, closed="left")
+NEGATIVE_COUNT = Interval(Integral, None, 0, closed="neither")
 CLASS_WEIGHTS = (StrOptions({"balanced"}), dict, None)
 LANDMARK_COUNT = Interval(Integral, 1, MAX_LANDMARKS, closed="both")
+
+
+def at_least(least: int) -> Interval:
+    """The whole numbers from `least` on."""
+    return Interval(Integral, least, None, closed="left")
+
+
+def unlisted(allowed: object) -> Hidden:
+    """A constraint that is accepted, but that error messages do not offer."""
+    return Hidden(allowed)
 
 
 def among(*names: str) -> StrOptions:

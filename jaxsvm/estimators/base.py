@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import jax
@@ -14,14 +13,15 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm.estimators.arguments import POSITIVE, Arguments, argument
+from jaxsvm.estimators.arguments import NEGATIVE_COUNT, POSITIVE, Arguments, argument, at_least
 from jaxsvm.estimators.placement import Device, Work, default_for, name_of, resolve
 from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.fields import fields_by_name, with_field
+from jaxsvm.kernels.traces import float64_enabled
+from jaxsvm.kernels.tracing import flattened, holds_function, row_type_of, traced_for
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.runtime import process, threads
 from jaxsvm.selection.metrics import accuracy
@@ -29,6 +29,7 @@ from jaxsvm.solvers.settings import Controls
 from jaxsvm.storage.pickles import Stored
 
 E = TypeVar("E")
+K = TypeVar("K")
 
 # It follows a container's quota, which takes some file reads to find.
 _cpu_quota = functools.cache(joblib.cpu_count)
@@ -56,12 +57,7 @@ class Estimator(Arguments, Stored, BaseEstimator):
     max_time: float | None = argument(None, POSITIVE, None)
     verbose: bool | int = argument(False, "verbose")
     device: str | Device | Mesh | None = argument(None, None, str, jax.Device, Mesh)
-    n_jobs: int | None = argument(
-        None,
-        Interval(Integral, None, 0, closed="neither"),
-        Interval(Integral, 0, None, closed="neither"),
-        None,
-    )
+    n_jobs: int | None = argument(None, NEGATIVE_COUNT, at_least(1), None)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also the fields of a kernel object, such as `kernel__sigma`."""
@@ -77,7 +73,9 @@ class Estimator(Arguments, Stored, BaseEstimator):
             if name.startswith("kernel__"):
                 kernel = with_field(kernel, name.removeprefix("kernel__"), params.pop(name))
                 params["kernel"] = kernel
-        if nested := [name for name in params if name.startswith("kernel__")]:
+        # A callable kernel may have parameters of its own, which scikit-learn sets.
+        nested = [name for name in params if name.startswith("kernel__")]
+        if nested and not hasattr(kernel, "set_params"):
             raise ValueError(f"{nested[0]} needs a kernel object, such as kernels.RBF(1.0).")
         return super().set_params(**params)
 
@@ -93,7 +91,7 @@ class Estimator(Arguments, Stored, BaseEstimator):
         process.enter()
         with threads.limit(thread_count(self.n_jobs)):
             device = default_for(work) if self.device is None else resolve(self.device)
-            with jax.default_device(device or jax.default_device.value), jax.enable_x64(True):
+            with jax.default_device(device or jax.default_device.value), float64_enabled():
                 yield
 
     @contextlib.contextmanager
@@ -101,6 +99,17 @@ class Estimator(Arguments, Stored, BaseEstimator):
         self._validate_params()
         with self._placed(work), all_or_nothing(self) as draft:
             yield draft
+
+    def _flattened(self, X: MatrixLike) -> MatrixLike:
+        """Training rows as a matrix. A kernel's function takes rows of any shape and type."""
+        if not holds_function(getattr(self, "kernel", None)):
+            return X
+        self._row_type = row_type_of(X)
+        return flattened(X, self._row_type)
+
+    def _traced(self, kernel: K) -> K:
+        """The kernel with its functions as they are now, for the rows that `_flattened` saw."""
+        return traced_for(kernel, self._row_type) if holds_function(kernel) else kernel
 
     def _validate_rows(self, X: MatrixLike) -> Table:
         """New rows, after a fit."""

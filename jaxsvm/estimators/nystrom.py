@@ -18,11 +18,13 @@ from jaxsvm.fitting import kernel_choice
 from jaxsvm.fitting.kernel_checks import check_mercer
 from jaxsvm.kernel_names import COMPUTED
 from jaxsvm.kernels import Kernel
+from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.models.fitted import Fitted
 from jaxsvm.primal.host_rows import HostRows
 from jaxsvm.primal.landmarks import affordable
 from jaxsvm.primal.linear import REGRESSION_LOSSES
 from jaxsvm.primal.wide import INTERCEPT_SCALING
+from jaxsvm.rows.matrix import MatrixLike, Table
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Settings
 
@@ -39,6 +41,12 @@ class OnLandmarks(KernelArguments, Primal):
     def _has_landmarks(self) -> bool:
         return True
 
+    def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
+        return super()._validate_training(self._flattened(X), y)
+
+    def _validate_rows(self, X: MatrixLike) -> Table:
+        return super()._validate_rows(flat_rows(getattr(self, "_kernel", None), X))
+
     def _solve(
         self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
     ) -> None:
@@ -47,12 +55,12 @@ class OnLandmarks(KernelArguments, Primal):
         if not self._has_landmarks:
             super()._solve(rows, weights, problems, settings)
             return
-        kernel = self.kernel
+        kernel = self._traced(self.kernel)
         if not isinstance(kernel, Kernel):
             moments = partial(rows.moments, weights.own)
             gamma = kernel_choice.gamma_value(kernel, self.gamma, rows.X.shape[1], moments)
             kernel = kernel_choice.named_kernel(kernel, gamma, self.degree, self.coef0)
-        # Each row's turn comes after a wait that is shorter the heavier it is.
+        # Weighted sampling without replacement: the rows with the shortest exponential waits.
         usable, generator = np.flatnonzero(weights.whole > 0), rows.generator(self.random_state)
         waits = generator.exponential(1 / weights.whole[usable])
         count = affordable(wanted := min(self.n_landmarks, len(usable)), settings.deadline)

@@ -1,19 +1,18 @@
 """What the five exact estimators share: their arguments, their checks, and their record."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm.estimators.arguments import POSITIVE, KernelArguments, among, argument
+from jaxsvm.estimators.arguments import POSITIVE, KernelArguments, among, argument, at_least
 from jaxsvm.estimators.base import Estimator
 from jaxsvm.estimators.inputs import as_targets, check_weights
 from jaxsvm.estimators.placement import Work
@@ -21,6 +20,7 @@ from jaxsvm.fitting.exact import ExactFit
 from jaxsvm.fitting.kernel_checks import refuse_serial_numbers, symmetric
 from jaxsvm.fitting.kernel_choice import (
     KernelArgument,
+    KernelFunction,
     gamma_value,
     is_function,
     is_precomputed,
@@ -30,12 +30,13 @@ from jaxsvm.fitting.probabilities import Calibration
 from jaxsvm.kernel_names import KERNELS
 from jaxsvm.kernels import Linear, Precomputed
 from jaxsvm.kernels.base import Kernel
+from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.models.fitted import FittedSVM, MatrixFunction
 from jaxsvm.models.model import KernelMachine
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import Formulation
-from jaxsvm.rows.matrix import MatrixLike, Table, is_scipy_sparse, tidy
+from jaxsvm.rows.matrix import MatrixLike, Table, count_rows, is_scipy_sparse, tidy
 from jaxsvm.rows.moments import moments_of
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.selection.folds import IndexPairs
@@ -77,13 +78,19 @@ def _model(fitted: FittedSVM) -> KernelMachine:
     )
 
 
+def _matrix_function(function: KernelFunction, X: Any) -> MatrixFunction:
+    """The model keeps its own rows, and parameters that a later `set_params` does not reach."""
+    own = copy.deepcopy(function) if hasattr(function, "set_params") else function
+    return MatrixFunction(own, X.copy() if hasattr(X, "copy") else X)
+
+
 class BaseSVM(KernelArguments, Estimator):
     """A subclass names its formulation, whose parameters are among its arguments."""
 
     kernel: KernelArgument = argument("rbf", among(*KERNELS), callable)
     shrinking: bool = argument(True, "boolean")
     cache_size: float = argument(200, POSITIVE)
-    max_iter: int = argument(-1, Interval(Integral, -1, None, closed="left"))
+    max_iter: int = argument(-1, at_least(-1))
     solver: str = argument("auto", among(*SOLVERS))
     warm_start: bool = argument(False, "boolean")
 
@@ -119,18 +126,14 @@ class BaseSVM(KernelArguments, Estimator):
         settings = self._settings()
         X, targets, own, weights = self._read(X, y, sample_weight)
         # Class weights do not enter gamma="scale", but a row that they leave out is left out.
-        kernel, function, shape = (
-            self._kernel_for(X, own),
-            None,
-            getattr(X, "shape", (_num_samples(X),)),
-        )
+        kernel = self._kernel_for(X, own)
+        function, shape = None, getattr(X, "shape", (count_rows(X),))
         if is_function(self.kernel):
-            X = (function := MatrixFunction(self.kernel, getattr(X, "copy", lambda: X)()))(X)
+            function = _matrix_function(self.kernel, X)
+            X = function(X)
         X = symmetric(X) if isinstance(kernel, Precomputed) else X
-        kind, start = (
-            self._formulation_class,
-            vars(self).get("_fitted") if self.warm_start else None,
-        )
+        kind = self._formulation_class
+        start = vars(self).get("_fitted") if self.warm_start else None
         formulation = kind(*(np.asarray(getattr(self, name), float) for name in kind.parameters()))
         fit = ExactFit(formulation, self.tol, settings, self._votes())
         fitted = fit(kernel, X, targets, weights, start, self._calibration(cv))
@@ -157,7 +160,7 @@ class BaseSVM(KernelArguments, Estimator):
     ) -> tuple[Table, np.ndarray, np.ndarray, np.ndarray]:
         """The checked rows, their targets, their own weights, and those times their classes'."""
         X, y = self._validate_training(X, y)
-        own = check_weights(sample_weight, _num_samples(X))
+        own = check_weights(sample_weight, count_rows(X))
         targets, weights = self._targets(y, own)
         return X, targets, np.where(weights > 0, own, 0), weights
 
@@ -177,7 +180,7 @@ class BaseSVM(KernelArguments, Estimator):
             self.__dict__.pop("n_features_in_", None)
             check_consistent_length(X, y)
             return X, None if y is None else validate_data(self, y=y)
-        checked = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
+        checked = validate_data(self, self._flattened(X), y, dtype=np.float64, accept_sparse="csr")
         rows, y = (checked, None) if y is None else checked
         if is_precomputed(self.kernel) and rows.shape[0] != rows.shape[1]:
             raise ValueError(f"A precomputed kernel matrix must be square, got shape {rows.shape}.")
@@ -187,7 +190,7 @@ class BaseSVM(KernelArguments, Estimator):
         """It also sets `_gamma`, which programs read from scikit-learn's estimators."""
         self._gamma = 0.0
         if not isinstance(self.kernel, str) or is_precomputed(self.kernel):
-            return self.kernel if isinstance(self.kernel, Kernel) else Precomputed()
+            return self._traced(self.kernel) if isinstance(self.kernel, Kernel) else Precomputed()
         gamma = gamma_value(self.kernel, self.gamma, X.shape[1], partial(moments_of, X, weights))
         self._gamma = 0.0 if isinstance(gamma, np.ndarray) else gamma
         return named_kernel(self.kernel, gamma, self.degree, self.coef0)
@@ -223,4 +226,4 @@ class BaseSVM(KernelArguments, Estimator):
                 )
         elif takes_matrix:
             refuse_serial_numbers(check_array(X, accept_sparse="csr"))
-        return tidy(self._validate_rows(X), dense=takes_matrix)
+        return tidy(self._validate_rows(flat_rows(self._fitted.kernel, X)), dense=takes_matrix)

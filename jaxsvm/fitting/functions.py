@@ -108,7 +108,7 @@ def fit_svr(
     tube = inputs.not_negative("epsilon", epsilon)
     level = inputs.scalar("quantile", quantile, "in (0, 1)", lambda q: (q > 0) & (q < 1))
     formulation = formulations.EpsilonSVR(inputs.positive("C", C), tube, level)
-    targets = inputs.per_row("y", y)
+    targets = inputs.targets(y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
 
 
@@ -129,7 +129,7 @@ def fit_nu_svr(
     inputs = Inputs(kernel, X, sample_weight)
     price = inputs.positive_and_finite("C", C)
     formulation = formulations.NuRegression(price, inputs.fraction("nu", nu))
-    targets = inputs.per_row("y", y)
+    targets = inputs.targets(y)
     return _fit(Model, formulation, inputs, targets, tol, init, settings_for(solver, controls))
 
 

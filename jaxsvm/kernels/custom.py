@@ -1,23 +1,28 @@
 """A kernel from a plain function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
 from jaxsvm.kernels.base import Kernel
+from jaxsvm.kernels.code import Code
+from jaxsvm.kernels.tracing import WithFunction
 from jaxsvm.runtime.arrays import Array
 
 
-class Custom(Kernel):
-    """The kernel `function(params, x, z)` of two vectors, written in `jax.numpy`.
+class Custom(WithFunction, Kernel):
+    """The kernel `function(params, x, z)` of two rows, written in `jax.numpy`.
 
     `params` is any pytree of numbers. `positive` says which of them must stay above zero: one
-    bool for all, or a pytree of bools that is a prefix of `params`.
+    bool for all, or a pytree of bools that is a prefix of `params`. A fit takes the function as it
+    is at that moment, with whatever it reads.
     """
 
-    function: Callable[[Any, Array, Array], Array] = eqx.field(static=True)
+    N_ROWS: ClassVar[int] = 2
+
     params: Any
     positive: tuple[bool, ...] = eqx.field(static=True)
 
@@ -28,12 +33,28 @@ class Custom(Kernel):
         *,
         positive: Any = False,
     ) -> None:
-        self.function = function
-        self.params = params
+        if not callable(function):
+            raise TypeError("Custom takes a function(params, x, z), and then its params.")
+        self._code, self.params = Code.of(function, lambda _: False), params
         self.positive = tuple(jax.tree.leaves(jax.tree.broadcast(positive, params)))
 
+    @property
+    def function(self) -> Callable[[Any, Array, Array], Array]:
+        """The function that was given."""
+        return self._code.function()
+
+    def _parameters(self) -> list[Array]:
+        return jax.tree.leaves(self.params)
+
+    def _call(self, parameters: list[Array], *rows: Array) -> Array:
+        params = jax.tree.unflatten(jax.tree.structure(self.params), parameters)
+        value = jnp.asarray(self.function(params, *rows))
+        if value.shape != ():
+            raise ValueError(f"Custom's function must return a scalar, got shape {value.shape}.")
+        return value
+
     def evaluate(self, x: Array, z: Array) -> Array:
-        return self.function(self.params, x, z)
+        return self._run(x, z)
 
     def positive_leaves(self) -> list[bool]:
-        return list(self.positive)
+        return [False] * len(self._code.captured) + list(self.positive)

@@ -9,10 +9,11 @@ from jaxsvm.kernels.base import Kernel
 
 
 def _own(kernel: Kernel) -> dict[str, dataclasses.Field]:
-    """Without those that hold code."""
+    """The fields that are parameters, which leaves out those that hold code."""
     return {
         field.name: field
         for field in dataclasses.fields(kernel)
+        if not field.name.startswith("_")
         if not field.metadata.get("static") or isinstance(getattr(kernel, field.name), numbers.Real)
     }
 
@@ -27,7 +28,7 @@ def fields_by_name(kernel: Kernel) -> dict[str, object]:
 
 
 def with_field(kernel: Kernel, path: str, value: object) -> Kernel:
-    """A changed copy, since a kernel is immutable."""
+    """Return a changed copy, since a kernel is immutable."""
     if path not in (known := fields_by_name(kernel)):
         raise ValueError(f"Invalid parameter {path!r} for {kernel}; it has {list(known)}.")
     name, _, inner = path.partition("__")

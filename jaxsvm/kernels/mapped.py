@@ -1,7 +1,7 @@
 """A kernel on learned features."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -10,51 +10,56 @@ import numpy as np
 from jax import lax
 
 from jaxsvm.kernels.base import Kernel, Prepared, as_vectors
+from jaxsvm.kernels.code import Code
 from jaxsvm.kernels.standard import Precomputed
+from jaxsvm.kernels.traces import RowType
+from jaxsvm.kernels.tracing import WithFunction, holds_function, traced_for
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.arrays import Array
 
 
-class _Constant(NamedTuple):
-    """An array of whole numbers or flags, in a form that can be hashed."""
-
-    content: bytes
-    dtype: np.dtype
-    shape: tuple[int, ...]
+def _is_weight(leaf: Any) -> bool:
+    return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
-class Mapped(Kernel):
+class Mapped(WithFunction, Kernel):
     """`kernel` on `function(row)`. The floating-point arrays of a pytree `function` are parameters.
 
-    Each row is mapped once, and not once for each pair.
+    A fit takes the function as it is at that moment, with whatever it reads. A row may have any
+    shape, and is mapped once, not once for each pair.
     """
+
+    N_ROWS: ClassVar[int] = 1
 
     weights: Any
     kernel: Kernel
-    _rest: tuple[tuple[object, ...], Any] = eqx.field(static=True, repr=False)
 
     def __init__(self, function: Callable[[Array], Array], kernel: Kernel) -> None:
         if not (callable(function) and isinstance(kernel, Kernel)):
             raise TypeError("Mapped takes a function of one row, and then a kernel object.")
         if isinstance(kernel, Precomputed):
             raise TypeError("Mapped needs a kernel that computes values, and not Precomputed().")
-        self.weights, rest = eqx.partition(function, eqx.is_inexact_array)
-        leaves, structure = jax.tree.flatten(rest)
-        frozen = (
-            _Constant(leaf.tobytes(), leaf.dtype, leaf.shape) if eqx.is_array(leaf) else leaf
-            for leaf in leaves
-        )
-        self.kernel, self._rest = kernel, (tuple(frozen), structure)
+        self.weights, self.kernel = eqx.filter(function, _is_weight), kernel
+        self._code = Code.of(function, _is_weight)
 
     @property
     def function(self) -> Callable[[Array], Array]:
-        """With this kernel's weights."""
-        frozen, structure = self._rest
-        leaves = [
-            np.ndarray(leaf.shape, leaf.dtype, leaf.content) if type(leaf) is _Constant else leaf
-            for leaf in frozen
-        ]
-        return eqx.combine(self.weights, jax.tree.unflatten(structure, leaves))
+        """The function that was given, with this kernel's weights."""
+        return self._code.function(self._parameters())
+
+    def _parameters(self) -> list[Array]:
+        return jax.tree.leaves(self.weights)
+
+    def _call(self, parameters: list[Array], *rows: Array) -> Array:
+        return jnp.ravel(self._code.function(parameters)(*rows))
+
+    def _traced(self, row: RowType) -> Self:
+        own = super()._traced(row)
+        if not holds_function(self.kernel):
+            return own
+        flat = jax.ShapeDtypeStruct((int(np.prod(row.shape)),), np.float32)
+        mapped = RowType(jax.eval_shape(lambda row: own._run(row), flat).shape, np.dtype(float))
+        return own._with(kernel=traced_for(self.kernel, mapped))
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
         rows, middle = features(self, X), lax.stop_gradient(features(self, centre[None])[0])
@@ -70,5 +75,4 @@ class Mapped(Kernel):
 
 def features(kernel: Mapped, X: Matrix) -> Array:
     """The rows that its inner kernel sees, in X's precision."""
-    function, rows = kernel.function, as_vectors(kernel, X)
-    return jax.vmap(lambda row: jnp.ravel(function(row)))(rows).astype(X.dtype)
+    return jax.vmap(lambda row: kernel._run(row))(as_vectors(kernel, X)).astype(X.dtype)

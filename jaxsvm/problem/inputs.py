@@ -5,7 +5,7 @@ then ends with the status "invalid input".
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,18 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel, Precomputed
-from jaxsvm.rows.matrix import Matrix, MatrixLike, aligned, as_matrix, shared_copy, stored_values
+from jaxsvm.kernels.tracing import flat_rows, is_captured, traced
+from jaxsvm.problem.rounding import refuse_rounding
+from jaxsvm.rows.matrix import (
+    Matrix,
+    MatrixLike,
+    aligned,
+    as_matrix,
+    is_scipy_sparse,
+    shared_copy,
+    stored_values,
+)
+from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts, process
 from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
 from jaxsvm.runtime.threads import in_stripes
@@ -39,6 +50,8 @@ class Inputs:
         process.enter()
         self.traced_checks: list[Array] = []
         self.given: list[object] = [kernel]  # every argument but X that has been checked
+        kernel = traced(kernel, X)
+        X = flat_rows(kernel, X)
         self.kernel, self.X = own_copy(kernel), as_matrix(X, "X")
         self.n_rows: int = self.X.shape[0]
         n_features = self.X.shape[1]
@@ -46,6 +59,7 @@ class Inputs:
             raise ValueError(f"A precomputed kernel matrix must be square, got {self.X.shape}.")
         self.check_kernel(kernel)
         self.require("X contains NaN or infinity.", _finite, stored_values(self.X))
+        self._check_rounding("X", X, kernel)
         weights = np.ones(self.n_rows) if sample_weight is None else sample_weight
         self.weights = self.per_row("sample_weight", weights)
         self.require("sample_weight must not be negative.", lambda w: (w >= 0).all(), self.weights)
@@ -55,9 +69,16 @@ class Inputs:
         kernel.check(self.X.shape[1])
         if not is_traced(kernel):
             return
-        for leaf, positive in zip(jax.tree.leaves(kernel), kernel.positive_leaves(), strict=True):
-            if is_traced(leaf):
+        leaves = jax.tree.leaves_with_path(kernel)
+        for (path, leaf), positive in zip(leaves, kernel.positive_leaves(), strict=True):
+            if is_traced(leaf) and not is_captured(path):
                 self.traced_checks.append(_finite(leaf) & jnp.all((leaf > 0) | (not positive)))
+
+    def _check_rounding(self, name: str, given: Any, kernel: Kernel | None = None) -> None:
+        if self.X.dtype != np.float32 or getattr(given, "dtype", None) is self.X.dtype:
+            return
+        if not (isinstance(given, SparseRows) or is_traced(given)):
+            refuse_rounding(name, given if is_scipy_sparse(given) else np.asarray(given), kernel)
 
     def require(self, message: str, holds: Callable[..., Array], *values: Array) -> None:
         if is_traced(values):
@@ -84,6 +105,12 @@ class Inputs:
             )
         self.require(f"{name} contains NaN or infinity.", _finite, vector)
         return vector
+
+    def targets(self, y: ArrayLike) -> Array:
+        """The numbers that a regression is to predict."""
+        targets = self.per_row("y", y)
+        self._check_rounding("y", y)
+        return targets
 
     def scalar(
         self, name: str, value: ArrayLike, condition: str, holds: Callable[[Array], Array]
@@ -112,7 +139,7 @@ class Inputs:
         return self.scalar(name, value, "in (0, 1]", lambda value: (value > 0) & (value <= 1))
 
     def signs(self, y: ArrayLike) -> Array:
-        """Labels of two classes."""
+        """The labels of two classes, as −1 and +1."""
         y = self.per_row("y", y)
         self.require(
             "y must hold only −1 and +1; jaxsvm.SVC takes any labels.",

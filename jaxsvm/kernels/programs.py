@@ -1,0 +1,190 @@
+"""The operations of a traced function, apart from the arrays that it read.
+
+`jit` knows a static function by its identity, so it misses a change in what the function reads, and
+keeps it alive. A program is known by its operations, and takes those arrays as arguments.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
+from jax.extend.core.primitives import jit_p
+
+from jaxsvm.runtime.arrays import Array, is_traced
+from jaxsvm.runtime.compiling import full_precision
+
+# These parameters hold a custom derivative, in an object that is new at every trace.
+DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+# A value in a program: a number that is written there, or the i-th of a source. The source is
+# "argument", "constant" or the number of a step.
+Operand = Literal | tuple[str | int, int]
+
+
+class Signature(NamedTuple):
+    """The shape and type of each argument, and whether JAX has float64 turned on."""
+
+    arguments: tuple[tuple[tuple[int, ...], np.dtype], ...]
+    x64: bool
+
+
+class Step(NamedTuple):
+    primitive: Primitive
+    params: dict[str, Any]
+    operands: list[Operand]
+
+
+class Listing:
+    """A jaxpr with its calls of `jit` written out, since they hold constants of their own."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.steps: list[Step] = []
+        self.constants: list[Any] = []
+        inner = getattr(jaxpr, "jaxpr", jaxpr)
+        self.types = tuple(variable.aval for variable in inner.invars)
+        self.results = self._add(jaxpr, [("argument", i) for i in range(len(self.types))])
+
+    def _add(self, jaxpr: Any, operands: list[Operand]) -> list[Operand]:
+        inner = getattr(jaxpr, "jaxpr", jaxpr)
+        places: dict[object, Operand] = dict(zip(inner.invars, operands, strict=True))
+        for variable, value in zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True):
+            places[variable] = ("constant", len(self.constants))
+            self.constants.append(value)
+
+        def found(atoms: Sequence[Any]) -> list[Operand]:
+            return [atom if isinstance(atom, Literal) else places[atom] for atom in atoms]
+
+        for equation in inner.eqns:
+            if equation.primitive is jit_p:
+                results = self._add(equation.params["jaxpr"], found(equation.invars))
+            else:
+                results = [(len(self.steps), i) for i in range(len(equation.outvars))]
+                self.steps.append(Step(equation.primitive, equation.params, found(equation.invars)))
+            places.update(zip(equation.outvars, results, strict=True))
+        return found(inner.outvars)
+
+
+class Program:
+    """A function of arrays that returns one. Equal programs share compiled code."""
+
+    def __init__(self, listing: Listing, signature: Signature) -> None:
+        self.signature, self.steps, (self.result,) = signature, listing.steps, listing.results
+        self.constant_types = tuple(map(_type_of, listing.constants))
+        seen: set[str] = set()
+        operations = _operations(listing, seen)
+        self.draws = any(name.startswith("random_") for name in seen)
+        rules = self._derivative() if seen & DERIVATIVE_RULES else None
+        self._key = (signature, self.constant_types, operations, rules)
+        self._hash = hash(self._key)
+
+    @staticmethod
+    def of(function: Callable[..., Array], signature: Signature) -> tuple["Program", list[Any]]:
+        """The function as it is now, and the arrays that it reads."""
+        with jax.enable_x64(signature.x64), full_precision():
+            listing = _listing_of(function, signature.arguments)
+            return Program(listing, signature), listing.constants
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Program) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __call__(self, constants: Sequence[Any], arguments: Sequence[Array]) -> Array:
+        """Arguments are converted to the types that it was traced for."""
+        values: dict[str | int, Sequence[Any]] = {"constant": constants}
+
+        def value(operand: Operand) -> Any:
+            return operand.val if isinstance(operand, Literal) else values[operand[0]][operand[1]]
+
+        with jax.enable_x64(self.signature.x64):
+            pairs = zip(arguments, self.signature.arguments, strict=True)
+            values["argument"] = [jnp.asarray(array).astype(dtype) for array, (_, dtype) in pairs]
+            for number, (primitive, params, operands) in enumerate(self.steps):
+                found = primitive.bind(*map(value, operands), **primitive.get_bind_params(params))
+                values[number] = found if primitive.multiple_results else [found]
+            return jnp.asarray(value(self.result))
+
+    @property
+    def summary(self) -> str:
+        """A digest of its operations and numbers, which is the same in another process."""
+        lines = [
+            (
+                step.primitive.name,
+                [_key_of(operand, set()) for operand in step.operands],
+                [value for value in step.params.values() if isinstance(value, int | float)],
+            )
+            for step in self.steps
+        ]
+        return hashlib.sha256(repr(lines).encode()).hexdigest()
+
+    def _derivative(self) -> Hashable:
+        """Its operations, which tell apart two programs that differ only in a custom rule."""
+        count = len(self.constant_types)
+
+        def pulled_back(*arrays: Array) -> object:
+            result, pull = jax.vjp(lambda *own: self(own[:count], own[count:]), *arrays)
+            return pull(result)
+
+        # A program that has no derivative can still be fitted.
+        with contextlib.suppress(Exception):
+            types = self.constant_types + self.signature.arguments
+            return _with_constants(_listing_of(pulled_back, types), set())
+        return None
+
+
+def _type_of(array: Any) -> tuple[tuple[int, ...], Any]:
+    abstract = jax.typeof(array)
+    return abstract.shape, abstract.dtype
+
+
+def _listing_of(function: Callable[..., object], types: Sequence[tuple[Any, Any]]) -> Listing:
+    # JAX would recall its last trace of the function itself, but the lambda is new to it.
+    trace = jax.make_jaxpr(lambda *arrays: function(*arrays))
+    return Listing(trace(*(jax.ShapeDtypeStruct(*own) for own in types)))
+
+
+def _operations(listing: Listing, seen: set[str]) -> Hashable:
+    """`seen` gathers the names of the primitives and of their parameters, at any depth."""
+    steps = []
+    for primitive, params, operands in listing.steps:
+        seen.update([primitive.name, *params])
+        own = [item for item in params.items() if item[0] not in DERIVATIVE_RULES]
+        steps.append((primitive, _key_of([own, operands], seen)))
+    return listing.types, tuple(steps), _key_of(listing.results, seen)
+
+
+def _with_constants(listing: Listing, seen: set[str]) -> Hashable:
+    return _operations(listing, seen), _key_of(listing.constants, seen)
+
+
+def _key_of(value: Any, seen: set[str]) -> Hashable:
+    """What is equal for two operands or parameters only if they act alike."""
+    if isinstance(value, list | tuple):
+        return tuple(_key_of(item, seen) for item in value)
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return _with_constants(Listing(value), seen)
+    if isinstance(value, Literal):
+        return value.aval.str_short(), digest_of(value.val)
+    if isinstance(value, np.ndarray | jax.Array):
+        return object() if is_traced(value) else (_type_of(value), digest_of(value))
+    try:
+        hash(value)
+    except TypeError:
+        return object()
+    return value
+
+
+def digest_of(array: Any) -> str:
+    """Of the values of a known array, which may hold PRNG keys."""
+    data = jax.random.key_data(array) if is_key(jax.typeof(array).dtype) else array
+    return hashlib.sha256(np.asarray(data).tobytes()).hexdigest()
+
+
+def is_key(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jax.dtypes.prng_key)
