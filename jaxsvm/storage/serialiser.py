@@ -50,7 +50,8 @@ def encode(value: Any, arrays: Fields, where: str = "the model", in_pickle: bool
     if isinstance(value, list | range):
         return [part(item) for item in value]
     if isinstance(value, tuple):
-        return {"type": "tuple", "items": part(list(value))}
+        # A pipeline's step goes by its name in messages.
+        return {"type": "tuple", "items": part(list(value), *value[:1])}
     if isinstance(value, dict):
         return {"type": "dict", "items": [[part(k), part(v, k)] for k, v in value.items()]}
     if type(value) in SPARSE.values():

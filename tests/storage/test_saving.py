@@ -14,6 +14,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
@@ -74,6 +75,10 @@ def test_round_trip_is_identical(case, tmp_path):
     assert_array_equal(loaded.fit(rows, y, *queries).predict(rows), model.predict(rows))
 
 
+def opened(path):
+    return pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else jaxsvm.load(path)
+
+
 def stored_rows(entry):
     if "X" in entry:
         return np.array(entry["X"])
@@ -85,11 +90,9 @@ def stored_rows(entry):
 def test_files_of_every_version_open(tmp_path):
     """`scores.json` holds what each model gave when it was written."""
     for name, expected in SCORES.items():
-        path = FIXTURES / name
-        model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else jaxsvm.load(path)
-        jaxsvm.save(model, tmp_path / "again")
-        for opened in (model, jaxsvm.load(tmp_path / "again")):
-            found = outputs(opened, stored_rows(expected))
+        jaxsvm.save(first := opened(FIXTURES / name), tmp_path / "again")
+        for model in (first, jaxsvm.load(tmp_path / "again")):
+            found = outputs(model, stored_rows(expected))
             assert_allclose(found[-1], expected["scores"], atol=1e-9)
             if "decisions" in expected:
                 assert_allclose(found[1], expected["decisions"], atol=1e-9)
@@ -197,6 +200,7 @@ def test_damage_gets_a_clear_error_or_changes_nothing(saved):
         "v3-table-pipeline",
         "v1-sweep-pipeline",
         "v4-mixed-command-line",
+        "v6-novelty-pipeline",
     ],
 )
 def test_a_missing_key_is_refused_at_loading_or_changes_nothing(name, tmp_path):
@@ -278,6 +282,42 @@ def test_loading_runs_no_code(saved):
     rewrite(saved, "array0.npy", lambda _: pickled.getvalue())
     with pytest.raises(ValueError, match="allow_pickle"):
         jaxsvm.load(saved)
+
+
+def doubled(x):
+    return 2 * x
+
+
+def inner_product(_, x, z):
+    return x @ z
+
+
+def inner_products(A, B):
+    return A @ B.T
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (jaxsvm.SVC(kernel=inner_products), "kernel is a function"),
+        (jaxsvm.SVC(kernel=kernels.Mapped(doubled, kernels.RBF(0.5))), "kernel is a Mapped"),
+        (jaxsvm.SVC(kernel=kernels.Custom(inner_product)), "kernel is a Custom"),
+        (make_pipeline(PCA(2), jaxsvm.SVC()), "pca is a PCA"),
+    ],
+    ids=["function", "mapped", "custom", "pipeline"],
+)
+def test_a_refusal_names_a_way_that_works(model, cause, tmp_path):
+    with pytest.raises(ValueError, match=f"{cause}.*with pickle, or with cloudpickle"):
+        jaxsvm.save(model.fit(X, Y), tmp_path / "model")
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+def test_an_older_file_has_the_default_of_each_newer_argument():
+    for suffix in ("jaxsvm", "pickle"):
+        for version, quantile in ((5, 0.5), (6, 0.9)):
+            tuned = opened(FIXTURES / f"v{version}-tuned-svr.{suffix}")
+            assert (tuned.quantile, tuned.best_estimator_.quantile) == (quantile, quantile)
+    assert opened(FIXTURES / "v4-mixed-pipeline.jaxsvm")[0].novelty is False
 
 
 def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
