@@ -129,17 +129,20 @@ def _merged_spans(xml: IO[bytes]) -> list[Span]:
 def _fill_merged(rows: list[list[str]], spans: list[Span]) -> None:
     """Give each cell under a merged one its value, in the rows and columns that have any other.
 
-    The rest only make a cell taller or wider. A wide cell that is alone in its row is a title.
+    Elsewhere a merge only makes a cell taller or wider. A wide cell is a title, and is left as it
+    is, if it is alone in its row or above the first row that is over half full.
     """
-    in_use = {k for row in rows for k, cell in enumerate(row) if cell} if spans else {0}
-    n_values, width, n_filled = [len(row) - row.count("") for row in rows], max(in_use) + 1, 0
+    in_use = {k for row in rows for k, cell in enumerate(row) if cell}
+    n_values, n_filled = [len(row) - row.count("") for row in rows], 0
+    top = next((k for k, count in enumerate(n_values) if count > len(in_use) / 2), 0)
+    every_line, every_column = range(len(rows)), range(max(map(len, rows)))
     for down, across in spans:
-        lines, columns = range(len(rows))[down], range(width)[across]
+        lines, columns = every_line[down], every_column[across]
         if (n_filled := n_filled + len(lines) * len(columns)) > MAX_SHEET_CELLS:
-            raise TooLargeError(f"merged cells cover more than the limit of {MAX_SHEET_CELLS:,}")
+            raise TooLargeError(f"merges cover more than the limit of {MAX_SHEET_CELLS:,} cells")
         if not lines or across.start >= len(rows[down.start]):
             continue
-        if len(columns) > 1 and n_values[down.start] == 1:
+        if len(columns) > 1 and (n_values[down.start] == 1 or down.start < top):
             continue
         value = rows[down.start][across.start]
         for row in filter(None, rows[down]):

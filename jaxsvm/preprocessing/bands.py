@@ -11,11 +11,11 @@ MAX_BANDS = 20
 # Any other word than a band is a slip, unless it has this many rows and this share of them.
 FEWEST_ROWS, LEAST_SHARE = 3, 0.02
 
-_AMOUNT = r"[$€£]?\d[\d.,]*+[k%]?"
+_AMOUNT = r"[$€£]?\d[\d.,]*+ ?(?:[a-z]{1,6}|%)?"  # with any unit
+_BEYOND = "more|less|fewer|over|under|above|below|older|younger|up"
 _BAND = re.compile(
-    rf"(?:[<>≤≥]=?|below|under|over|above|up to|at (?:least|most)|(?:less|fewer|more) than)"
-    rf" ?{_AMOUNT}"
-    rf"|{_AMOUNT}[ -]?(?:\+|plus|(?:or |and |& )?(?:more|less|fewer|over|under|above|below|up))"
+    rf"(?:[<>≤≥]=?|(?:{_BEYOND})(?: ?than| ?to)?|at (?:least|most)) ?{_AMOUNT}"
+    rf"|{_AMOUNT}[ -]?(?:\+|plus|(?:or|and|&)? ?(?:{_BEYOND})|以上|以下|未満)(?: [a-z]+)?"
     rf"|{_AMOUNT} ?(?:[-–~]|to) ?{_AMOUNT}",
     re.IGNORECASE,
 )

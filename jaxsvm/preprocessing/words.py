@@ -14,8 +14,8 @@ _UNSPACED = (
 _UNSPACED_LETTER = re.compile(rf"(?=\w)[{_UNSPACED}]")
 _INVISIBLE = re.compile("[\N{SOFT HYPHEN}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}]")
 _PLAIN_WORD = re.compile(r"\w\w+")
-# About the length of a word in Chinese or Japanese.
-LETTERS_PER_WORD = 2
+# About the length of a word in Chinese. A person's name stays under three words.
+LETTERS_PER_WORD = 1.5
 
 
 @functools.cache
@@ -47,6 +47,6 @@ def split_words(text: str) -> list[str]:
     return words
 
 
-def count_words(text: str) -> int:
+def count_words(text: str) -> float:
     """How many words a reader would see. It is an estimate where a script has no spaces."""
-    return max(len(text.split()), len(_UNSPACED_LETTER.findall(text)) // LETTERS_PER_WORD)
+    return max(len(text.split()), len(_UNSPACED_LETTER.findall(text)) / LETTERS_PER_WORD)

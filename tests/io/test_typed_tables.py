@@ -122,6 +122,16 @@ def test_a_merged_cell_has_its_value_wherever_it_shows(read):
     assert list(data.features) == head[:3]
 
 
+def test_headings_over_groups_of_columns(read):
+    rows = [["a", "b", "c", "y"], [1, 2, 3, "p"], [4, 5, 7, "q"], [6, 2, 1, "q"]]
+    data = read(*merged([["Inputs", None, None, "Outcome"], *rows], "A1:C1"))
+    assert list(data.features) == ["a", "b", "c"]
+    book = merged([["a", "Sizes", None, "y"], *rows], "A1:A2", "B1:C1", "D1:D2")
+    with pytest.raises(ValueError, match="lines 1 and 2 both look like a header"):
+        read(*book)
+    assert list(read(*book, skip_lines=[1]).features) == ["a", "b", "c"]
+
+
 def test_cells_that_are_only_taller_or_wider_repeat_nothing(read):
     """A copy of the label would be a feature, and a copy of the header a row."""
     rows = [["a", "y", None, "b"], [], [1, "p", None, 5], [2, "q", None, 6]]

@@ -33,8 +33,8 @@ def test_bands_are_categories(read, bands, header):
 
 
 def test_a_band_far_down_the_file_or_among_the_labels(read):
-    data = read(file_of([21, 26] * 400 + ["50 or more"]))
-    assert data.features["age"].tolist()[-3:] == ["21", "26", "50 or more"]
+    data = read(file_of([21, 26] * 400 + ["50 years and older"]))
+    assert data.features["age"].tolist()[-3:] == ["21", "26", "50 years and older"]
     assert set(read(file_of(["1", "2", "3+"] * 9), label="age").labels) == {"1", "2", "3+"}
 
 

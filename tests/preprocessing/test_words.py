@@ -19,6 +19,7 @@ LANGUAGES = {
     "Bengali": ("ভালো ভুলে", "আমি তুমি আজ বাড়ি খুব জল কাজ", " "),
     "Tamil": ("கடல் கூடல்", "நான் இன்று வீடு மிக நீர் வேலை", " "),
     "Chinese": ("好看 看好", "我们 昨天 那个 地方 东西 非常 已经", ""),
+    "Chinese in short words": ("好 差", "我 他 天 山 水 人 大", ""),
     "Japanese": ("おいしい まずい", "この ラーメン は とても 今日 店 でした", ""),
     "Thai": ("อร่อย แย่", "อาหาร วันนี้ ร้าน มาก เรา กิน", ""),
     "Korean": ("좋 싫", "나는 오늘 영화가 정말 그 친구와", " "),
@@ -44,7 +45,7 @@ def test_words(text, words):
 def test_one_word_of_a_file_decides_the_label(read, language):
     deciding, others, space = LANGUAGES[language]
     random, y = np.random.default_rng(0), np.arange(160) % 2
-    words = ([*random.choice(others.split(), 5), deciding.split()[label]] for label in y)
+    words = ([*random.choice(others.split(), 4), deciding.split()[label]] for label in y)
     texts = [space.join(random.permutation(own)) for own in words]
     data = read(pd.DataFrame({"评论": texts, "y": y}).to_csv(index=False))
     model = make_pipeline(jaxsvm.TableEncoder(), RidgeClassifier(0.1))
