@@ -27,8 +27,6 @@ OUT_OF_RANGE = f"is infinite or beyond ±{MAX_MAGNITUDE:g}"
 HEAVY_KURTOSIS = 12
 # A model keeps a category or a word only if this many rows have it. One row's may be a name.
 FEWEST_HOLDERS = 2
-# A ceiling is this share of training's span past its end, as a test on the last quarter is.
-CLOCK_REACH = 1 / 3
 
 
 class Group(enum.IntEnum):
@@ -80,8 +78,8 @@ class Column(ABC):
         """The column as a one-class model needs it. `is_time` says that it orders the rows."""
         return replace(self, marks_unseen=True)
 
-    def with_ceiling(self, values: Values) -> Self:
-        """If it is a clock, the column whose value stops soon after these of training."""
+    def with_ceiling(self, values: Values, reach: float, is_time: bool) -> Self:
+        """If it is a clock, the column that stops `reach` times its span past these values."""
         return self
 
     @abstractmethod
@@ -136,11 +134,11 @@ class Quantity(Column):
     def for_novelty(self, values: Values, is_time: bool) -> Self:
         return replace(self, is_clock=is_time or self.tells_time(values))
 
-    def with_ceiling(self, values: Values) -> Self:
-        if not self.tells_time(values):
+    def with_ceiling(self, values: Values, reach: float, is_time: bool) -> Self:
+        if not (is_time or self.tells_time(values)):
             return self
         numbers = self.numbers(values)[pd.notna(values)]
-        return replace(self, ceiling=float(numbers.max() + CLOCK_REACH * np.ptp(numbers)))
+        return replace(self, ceiling=float(numbers.max() + reach * np.ptp(numbers)))
 
     def unreadable(self, cells: Cells, code: int, noun: str) -> TableError:
         problem = f"is not {noun} like the column's other values"

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A matrix is filled a column at a time, which is three times as quick in rows that fit the cache.
 TILE_ROWS = 2**13
+# A test on the last quarter of the rows goes this share of training's span past its end.
+CLOCK_REACH = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,15 @@ class TableSchema:
         height, width = len(values[schema.columns[0].name]), len(schema.sources)
         return replace(schema, is_sparse=stays_sparse(height, width, height * len(values)))
 
-    def with_ceilings(self, X: object) -> Self:
+    def with_ceilings(self, X: object, reach: float = CLOCK_REACH, time: str | None = None) -> Self:
         """The fitted schema, with dates and other clocks stopped soon after its training rows X.
 
-        Much later rows then stay within the reach of a kernel that fades with distance.
+        Much later rows then stay within the reach of a kernel that fades with distance. `reach` is
+        how far they go on, as a share of their span in X, and `time` names a known clock.
         """
         read = self._read(Frame(X), Remarks())
-        return replace(self, columns=[column.with_ceiling(values) for column, values in read])
+        columns = [own.with_ceiling(values, reach, own.name == time) for own, values in read]
+        return replace(self, columns=columns)
 
     def _read(self, frame: Frame, remarks: Remarks) -> Iterator[tuple[Column, Values]]:
         positions = self._positions(frame)

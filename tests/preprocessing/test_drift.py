@@ -119,6 +119,8 @@ def test_a_ceiling_stops_clocks_but_not_their_cycles(read, tmp_path):
     expected = free.transform(later, Remarks())
     expected[2, :2] = 40, 80
     assert_allclose(schema.transform(later, Remarks()), expected)
+    stopped = free.with_ceilings(data.features, reach=0, time="kg")
+    assert stopped.transform(later[2:].assign(kg=9), Remarks())[0, :3].tolist() == [30, 60, 6]
     svm = LinearSVR().fit(schema.transform(data.features, Remarks()), np.arange(31.0))
     write_onnx(FileModel(svm, schema), tmp_path / "model.onnx")
     given = later.assign(day=(later.day - pd.Timestamp(0)).dt.total_seconds())
