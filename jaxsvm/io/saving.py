@@ -43,7 +43,10 @@ def _check_whole(estimator: BaseEstimator | FileModel) -> None:
     if is_among(MODELS, estimator):
         return
     if type(estimator) is not FileModel and not is_among(ESTIMATORS, estimator):
-        raise TypeError(f"save takes a jaxsvm estimator or model, got {type(estimator).__name__}.")
+        raise TypeError(
+            f"save takes a jaxsvm estimator or model, got {type(estimator).__name__}. "
+            "Keep that with pickle, or with cloudpickle if it holds a lambda or a local function."
+        )
     check_is_fitted(estimator.estimator if isinstance(estimator, FileModel) else estimator)
 
 
