@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+CLANG ?= clang++
 TESTS ?= tests
+NATIVE_TESTS = tests/native/test_native.py tests/rows/test_distances.py
 CORE_TESTS = $(addprefix tests/, native/test_native.py runtime rows kernels gram solvers test_implicit.py primal batch test_agreement.py)
 GPU_TESTS = tests/native/test_gpu.py $(addprefix tests/devices/test_, card.py gpu_settings.py placement.py traffic.py)
 ON_GPU = JAX_PLATFORMS=cuda,cpu $(or $(GPU_PYTHON),.venv-gpu/bin/python)
@@ -16,12 +18,13 @@ SHELL = bash
 unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE = $(wildcard jaxsvm/native/*.cc)
-BUILD = pyproject.toml setup.py $(NATIVE) jaxsvm/native/block.h
+HEADERS = $(wildcard jaxsvm/native/*.h)
+BUILD = pyproject.toml setup.py $(NATIVE) $(HEADERS)
 XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/include
 WARNINGS = -Wall -Wextra -Wshadow=local -Werror
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test test-oldest lint sanitize gpu gpu-rehearsal gpu-wheels gpu-check in-place
+.PHONY: demo test test-oldest test-clang lint sanitize gpu gpu-rehearsal gpu-wheels gpu-check in-place
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsvm tune data/bcw.csv
@@ -80,7 +83,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror jaxsvm/native/block.h $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(HEADERS) $(NATIVE)
 
 # The native tests on a copy of the package, built with warnings as errors and with GCC's address
 # and undefined-behaviour sanitizers. Python itself leaks, so leaks are not reported.
@@ -90,7 +93,15 @@ sanitize: $(VENV)/installed-dev
 		$(NATIVE) -o build/sanitized/jaxsvm/native/_solvers.abi3.so
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest --capture=sys tests/native/test_native.py tests/rows/test_distances.py
+		$(abspath $(BIN))/python -m pytest --capture=sys $(NATIVE_TESTS)
+
+# The native tests on a copy of the package, which setup.py builds with Clang and warnings as errors.
+test-clang: $(VENV)/installed-dev
+	rm -rf build/clang && mkdir -p build/clang && cp -r jaxsvm tests pyproject.toml setup.py README.md build/clang
+	cd build/clang && CC=$(CLANG) CXX=$(CLANG) JAXSVM_REQUIRE_NATIVE=1 \
+		CPPFLAGS="-Wextra -Werror -Wno-unused-command-line-argument" \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	cd build/clang && $(abspath $(BIN))/python -m pytest $(NATIVE_TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -7,19 +7,11 @@
 
 #pragma once
 
+#include "vectorised.h"
+
 #include <cstdint>
 #include <limits>
 #include <vector>
-
-// One copy of a function for each vector width. The loader picks the widest that the CPU has.
-// FUSING is for work on floats alone, which gains more from fused multiply-adds than from AVX2.
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default"), flatten))
-#define FUSING __attribute__((target_clones("avx512f", "fma", "default"), flatten))
-#else
-#define VECTORISED
-#define FUSING
-#endif
 
 namespace jaxsvm {
 
@@ -36,7 +28,7 @@ struct Matrix {
   const int32_t *starts = nullptr;
   bool is_rounded = is_single; // whether the values were computed as floats
 
-  template <typename Function> auto with_row(int row, Function function) const {
+  template <typename Function> INLINED auto with_row(int row, Function function) const {
     const int64_t start = starts ? starts[row] : int64_t{row} * n_columns;
     return is_single ? function(static_cast<const float *>(data) + start)
                      : function(static_cast<const double *>(data) + start);

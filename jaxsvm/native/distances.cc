@@ -17,7 +17,7 @@ template <typename Real> constexpr int kLanes = 64 / sizeof(Real);
 // Calls `meet(i, j, x, panel)` for rows of X from i on and rows of Z from j on. At an edge, the
 // last row is repeated.
 template <typename Real, typename Meet, typename Finish>
-void walk(const Pairwise<Real> &pairs, Meet meet, Finish finish_panel) {
+INLINED void walk(const Pairwise<Real> &pairs, Meet meet, Finish finish_panel) {
   const int width = pairs.width, lanes = kLanes<Real>;
   std::vector<Real> panel(size_t(width) * lanes);
   for (int j = 0; j < pairs.n_columns; j += lanes) {
@@ -39,15 +39,17 @@ template <int Power, typename Real> Real term(Real difference, Real scale) {
   return Power == 1 ? std::abs(difference) * scale : (difference * scale) * (difference * scale);
 }
 
-template <int Power, typename Real> void fill(const Pairwise<Real> &pairs, Real *distances) {
+template <int Power, typename Real>
+INLINED void fill(const Pairwise<Real> &pairs, Real *distances) {
   constexpr int lanes = kLanes<Real>;
-  const auto meet = [&](int i, int j, const Real *const *x, const Real *z) {
+  const auto meet = [&](int i, int j, const Real *const *x, const Real *z) INLINED {
     Real sums[kRows][lanes] = {};
     for (int k = 0; k < pairs.width; ++k, z += lanes) {
 #pragma GCC unroll 4
-      for (int r = 0; r < kRows; ++r)
-#pragma omp simd
+      for (int r = 0; r < kRows; ++r) {
+        LANEWISE
         for (int l = 0; l < lanes; ++l) sums[r][l] += term<Power>(x[r][k] - z[l], pairs.scale[k]);
+      }
     }
     const int n_lanes = std::min(lanes, pairs.n_columns - j);
     for (int r = 0; r < std::min(kRows, pairs.n_rows - i); ++r) {
@@ -58,20 +60,21 @@ template <int Power, typename Real> void fill(const Pairwise<Real> &pairs, Real 
   walk(pairs, meet, [] {});
 }
 
-template <int Power, typename Real> Vector weigh(const Pairwise<Real> &pairs, const Real *weights) {
+template <int Power, typename Real>
+INLINED Vector weigh(const Pairwise<Real> &pairs, const Real *weights) {
   constexpr int lanes = kLanes<Real>;
   // A term that overflows has a weight of 0, and their product must be 0 too.
   const Real most = std::sqrt(std::numeric_limits<Real>::max());
   std::vector<Real> by_lane(size_t(pairs.width) * lanes);
   Vector totals(pairs.width);
-  const auto meet = [&](int i, int j, const Real *const *x, const Real *z) {
+  const auto meet = [&](int i, int j, const Real *const *x, const Real *z) INLINED {
     Real own[kRows][lanes] = {}, *__restrict sums = by_lane.data();
     for (int r = 0; r < std::min(kRows, pairs.n_rows - i); ++r)
       std::copy_n(weights + size_t(i + r) * pairs.n_columns + j,
                   std::min(lanes, pairs.n_columns - j), own[r]);
     for (int k = 0; k < pairs.width; ++k, z += lanes, sums += lanes) {
       const Real scale = pairs.scale[k], at[kRows] = {x[0][k], x[1][k], x[2][k], x[3][k]};
-#pragma omp simd
+      LANEWISE
       for (int l = 0; l < lanes; ++l) {
         Real sum = sums[l];
 #pragma GCC unroll 4
@@ -90,22 +93,27 @@ template <int Power, typename Real> Vector weigh(const Pairwise<Real> &pairs, co
   return totals;
 }
 
+template <typename Real> void fill_either(const Pairwise<Real> &pairs, Real *result) {
+  vectorised([&]() INLINED { pairs.is_squared ? fill<2>(pairs, result) : fill<1>(pairs, result); });
+}
+
+template <typename Real> Vector weigh_either(const Pairwise<Real> &pairs, const Real *weights) {
+  return vectorised([&]() INLINED {
+    return pairs.is_squared ? weigh<2>(pairs, weights) : weigh<1>(pairs, weights);
+  });
+}
+
 } // namespace
 
-FUSING void distances(const Pairwise<float> &pairs, float *result) {
-  pairs.is_squared ? fill<2>(pairs, result) : fill<1>(pairs, result);
+void distances(const Pairwise<float> &pairs, float *result) { fill_either(pairs, result); }
+void distances(const Pairwise<double> &pairs, double *result) { fill_either(pairs, result); }
+
+Vector feature_shares(const Pairwise<float> &pairs, const float *weights) {
+  return weigh_either(pairs, weights);
 }
 
-FUSING void distances(const Pairwise<double> &pairs, double *result) {
-  pairs.is_squared ? fill<2>(pairs, result) : fill<1>(pairs, result);
-}
-
-FUSING Vector feature_shares(const Pairwise<float> &pairs, const float *weights) {
-  return pairs.is_squared ? weigh<2>(pairs, weights) : weigh<1>(pairs, weights);
-}
-
-FUSING Vector feature_shares(const Pairwise<double> &pairs, const double *weights) {
-  return pairs.is_squared ? weigh<2>(pairs, weights) : weigh<1>(pairs, weights);
+Vector feature_shares(const Pairwise<double> &pairs, const double *weights) {
+  return weigh_either(pairs, weights);
 }
 
 } // namespace jaxsvm

@@ -10,6 +10,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "xla/ffi/api/ffi.h"
 
@@ -21,7 +22,7 @@ namespace ffi = xla::ffi;
 // A contiguous array. Python passes a row of four integers for each.
 struct Array {
   int64_t address, size, last_dimension;
-  int64_t type; // NumPy's character for it
+  int64_t type; // 'f' for float32, 'd' for float64, 'i' for int32 and '?' for bool
 };
 using Reals = Array;
 using Integers = Array;
@@ -255,7 +256,10 @@ ffi::Error from_xla(std::string_view name, ffi::RemainingArgs given, ffi::Remain
 
 } // namespace
 
+// On Windows, setup.py gives the linker these three names instead.
+#ifndef _WIN32
 #pragma GCC visibility push(default)
+#endif
 
 extern "C" void jaxsvm_set_lapack(const Lapack *routines) { lapack = *routines; }
 
@@ -267,6 +271,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     jaxsvm_from_xla, from_xla,
     ffi::Ffi::Bind().Attr<std::string_view>("method").RemainingArgs().RemainingRets());
 
+#ifndef _WIN32
 #pragma GCC visibility pop
+#endif
 
 } // namespace jaxsvm

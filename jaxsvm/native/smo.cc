@@ -91,7 +91,7 @@ public:
 
   int size() const { return static_cast<int>(variables.size()); }
 
-  void run(double target, int max_steps) {
+  INLINED void run(double target, int max_steps) {
     const bool rounds_Q = kEpsilon<Real> > block.K.epsilon();
     const Real *row_i = diagonal.data(), *row_j = row_i;
     for (Real length = 0; steps < max_steps && n_cached + kMaxGroups < capacity; ++steps) {
@@ -154,18 +154,19 @@ private:
     may_fall[k] = block.beta[i] > block.lower[i] ? 0 : kBarred;
   }
 
-  const Real *row(int k) {
+  INLINED const Real *row(int k) {
     if (cached[k]) return cached[k];
     Real *copy = &cache[size_t(n_cached++) * size()];
-    block.K.with_row(K_rows[k], [copy, at = K_rows.data(), n = size(), by = 1 / Q_unit](auto K) {
-      for (int l = 0; l < n; ++l) copy[l] = Real(K[at[l]] * by);
-    });
+    block.K.with_row(K_rows[k],
+                     [copy, at = K_rows.data(), n = size(), by = 1 / Q_unit](auto K) INLINED {
+                       for (int l = 0; l < n; ++l) copy[l] = Real(K[at[l]] * by);
+                     });
     copy[k] = diagonal[k];
     return cached[k] = copy;
   }
 
   // Apply the last step to a group's residual, and find its largest entry where β can rise.
-  int update_and_choose(int g, Real length, const Real *row_i, const Real *row_j) {
+  INLINED int update_and_choose(int g, Real length, const Real *row_i, const Real *row_j) {
     Real *__restrict values = residual.data();
     const Real *__restrict allowed = may_rise.data(), shift = centre[g];
     const int32_t mask = index_mask;
@@ -180,7 +181,7 @@ private:
   }
 
   // The j whose fall, as βᵢ rises, gains most: slope² / curvature.
-  Pair choose_partner(int g, int i) {
+  INLINED Pair choose_partner(int g, int i) {
     if (may_rise[i] != 0) return {};
     const Real *row_i = row(i), floor = residual[i], own = diagonal[i];
     int32_t best = 0, steepest = 0;
@@ -214,18 +215,16 @@ private:
   }
 };
 
-} // namespace
-
 // A few rows at a time, added with Kahan's compensation: a plain sum would err by more than the
 // certificate allows for.
-VECTORISED Vector product(const Matrix &K, const Vector &coef) {
+INLINED inline Vector add_rows(const Matrix &K, const Vector &coef) {
   constexpr int kRows = 8;
   std::vector<int> used;
   for (int i = 0; i < K.n; ++i)
     if (coef[i] != 0) used.push_back(i);
   Vector total(K.n_columns), errors(K.n_columns);
   if (used.empty()) return total;
-  K.with_row(used[0], [&, n = K.n_columns](auto first_row) {
+  K.with_row(used[0], [&, n = K.n_columns](auto first_row) INLINED {
     double *__restrict sum = total.data(), *__restrict error = errors.data();
     for (size_t first = 0; first < used.size(); first += kRows) {
       using Row = decltype(first_row);
@@ -236,7 +235,7 @@ VECTORISED Vector product(const Matrix &K, const Vector &coef) {
         rows[r] = Row(K.with_row(i, [](const void *row) { return row; }));
         weights[r] = first + r < used.size() ? coef[i] : 0;
       }
-#pragma GCC ivdep
+      LANEWISE
       for (int k = 0; k < n; ++k) {
         double term = -error[k];
         for (int r = 0; r < kRows; ++r) term += weights[r] * rows[r][k];
@@ -248,7 +247,7 @@ VECTORISED Vector product(const Matrix &K, const Vector &coef) {
   return total;
 }
 
-VECTORISED int smo(Block &block, double target, int max_steps, bool shrinking) {
+INLINED inline int take_passes(Block &block, double target, int max_steps, bool shrinking) {
   int steps = 0;
   int n_movable = 0;
   for (int i = 0; i < block.size(); ++i) n_movable += block.movable(i);
@@ -259,7 +258,7 @@ VECTORISED int smo(Block &block, double target, int max_steps, bool shrinking) {
     if (!(violation > std::max(target, 0.0) && violation < kInfinity)) break;
     const double aim = std::max(target, kReduction * violation);
 
-    const auto take = [&](auto pass) {
+    const auto take = [&](auto pass) INLINED {
       pass.run(aim, std::min(max_steps - steps, kStepsPerVariable * pass.size()));
       steps += pass.steps;
       // Floats are twice as fast, unless they need a new pass every few steps.
@@ -272,6 +271,16 @@ VECTORISED int smo(Block &block, double target, int max_steps, bool shrinking) {
               : take(Pass<double>(block, bounds, margin));
   }
   return steps;
+}
+
+} // namespace
+
+Vector product(const Matrix &K, const Vector &coef) {
+  return vectorised([&]() INLINED { return add_rows(K, coef); });
+}
+
+int smo(Block &block, double target, int max_steps, bool shrinking) {
+  return vectorised([&]() INLINED { return take_passes(block, target, max_steps, shrinking); });
 }
 
 } // namespace jaxsvm
