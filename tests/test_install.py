@@ -1,10 +1,12 @@
-"""Building with no compiler, and what then runs."""
+"""Building with no compiler or with one that fails, and what then runs."""
 
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
@@ -22,19 +24,55 @@ main(["--version"])
 """
 
 
-def test_with_no_compiler_the_build_succeeds_and_the_jax_solvers_run(tmp_path):
-    unbuilt = shutil.ignore_patterns("*.so", "__pycache__")
+@pytest.fixture
+def checkout(tmp_path):
+    unbuilt = shutil.ignore_patterns("*.so", "*.pyd", "*.log", "__pycache__")
     shutil.copytree(ROOT / "jaxsvm", tmp_path / "jaxsvm", ignore=unbuilt)
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, tmp_path)
-    build = [sys.executable, "setup.py", "--quiet", "build", "--build-lib", "built"]
-    missing = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
-    subprocess.run(build, check=True, cwd=tmp_path, env=os.environ | missing, capture_output=True)
+    return tmp_path
 
+
+def build(checkout, *command, **settings):
+    settings = os.environ | {"JAXSVM_REQUIRE_NATIVE": "0"} | settings
+    run = [sys.executable, "setup.py", "--quiet", *command]
+    return subprocess.run(run, cwd=checkout, env=settings, capture_output=True, text=True)
+
+
+def output_of(program, folder):
     # -S, since an editable install would find the library of the checkout.
-    path = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "built"), *sys.path])}
-    run = [sys.executable, "-S", "-c", PROGRAM]
-    output = subprocess.check_output(run, cwd=tmp_path / "built", env=os.environ | path, text=True)
-    warning, version = output.splitlines()
+    path = {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    run = [sys.executable, "-S", "-c", program]
+    return subprocess.check_output(run, cwd=folder, env=os.environ | path, text=True)
+
+
+def test_with_no_compiler_the_build_succeeds_and_the_jax_solvers_run(checkout):
+    missing = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
+    assert build(checkout, "build", "--build-lib", "built", **missing).returncode == 0
+    warning, version = output_of(PROGRAM, checkout / "built").splitlines()
     assert "native solvers are missing (they were not built)" in warning
+    assert "Install a C++17 compiler" in warning
     assert version.endswith("no native solvers (they were not built)")
+
+
+def test_a_failed_build_shows_the_compilers_own_error(checkout):
+    native, in_place = checkout / "jaxsvm" / "native", ("build_ext", "--inplace")
+    for source in native.glob("*.cc"):
+        source.write_text("")
+    assert build(checkout, *in_place).returncode == 0  # its library must not outlive the failure
+    (native / "smo.cc").write_text("#warning a remark\n#error the true cause\n")
+
+    required = build(checkout, *in_place, JAXSVM_REQUIRE_NATIVE="1")
+    assert required.returncode != 0
+    assert "the true cause" in required.stderr
+
+    assert build(checkout, *in_place).returncode == 0
+    program = "import sys, jaxsvm.native; sys.stderr = sys.stdout; jaxsvm.native.is_available()"
+    warning = output_of(program, checkout)
+    assert "the true cause" in warning
+    assert str(native / "build.log") in warning
+    assert "Install a C++17 compiler" not in warning
+
+    (native / "smo.cc").write_text("")
+    assert build(checkout, *in_place).returncode == 0
+    assert not (native / "build.log").exists()

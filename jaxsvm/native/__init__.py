@@ -6,9 +6,11 @@ Given NumPy arrays they run at once, and nothing is compiled. With JAX's, XLA ca
 import ctypes
 import functools
 import importlib.util
+import re
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -18,6 +20,10 @@ from jaxsvm.native import platforms
 
 Buffer = jax.Array | np.ndarray
 LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
+# How handlers.cc names each type. NumPy's own letter for int32 depends on the platform.
+TYPE_CODES = {np.dtype(letter): ord(letter) for letter in "fdi?"}
+# setup.py leaves the compiler's output here if it fails.
+BUILD_LOG = Path(__file__).with_name("build.log")
 
 T = TypeVar("T")
 
@@ -90,7 +96,8 @@ def _call(
     arrays: list[np.ndarray] = [np.asarray(argument, order="C") for argument in arguments]
     arrays += [np.empty(result.shape, result.dtype) for result in results]
     rows = [
-        (a.ctypes.data, a.size, a.shape[-1] if a.ndim else 0, ord(a.dtype.char)) for a in arrays
+        (a.ctypes.data, a.size, a.shape[-1] if a.ndim else 0, TYPE_CODES.get(a.dtype, 0))
+        for a in arrays
     ]
     table = np.array(rows, np.int64)
     if message := _library().jaxsvm_from_numpy(method.encode(), table.ctypes.data, len(table)):
@@ -112,9 +119,12 @@ def is_available() -> bool:
 @functools.cache
 def _load_or_warn() -> bool:
     if (cause := load()) is not None:
+        remedy = "Install a C++17 compiler"
+        if BUILD_LOG.exists():
+            remedy = f"Mend what {BUILD_LOG} shows, or name another compiler in CC and CXX"
         warnings.warn(
             f"jaxsvm's native solvers are missing ({cause}), so fits on a CPU use the slower JAX "
-            "ones. Install a C++17 compiler, and then install jaxsvm again.",
+            f"ones. {remedy}, and then install jaxsvm again.",
             stacklevel=2,
         )
     return cause is None
@@ -134,7 +144,7 @@ def load() -> str | None:
 def _library() -> ctypes.CDLL:
     built = importlib.util.find_spec("jaxsvm.native._solvers")
     if built is None or built.origin is None:
-        raise RuntimeError("they were not built")
+        raise RuntimeError(_compiler_error() if BUILD_LOG.exists() else "they were not built")
     library = ctypes.CDLL(built.origin)
     if not hasattr(library, "jaxsvm_from_numpy"):
         raise RuntimeError("they were built from older source")
@@ -144,6 +154,13 @@ def _library() -> ctypes.CDLL:
     handler = jax.ffi.pycapsule(library.jaxsvm_from_xla)
     jax.ffi.register_ffi_target("jaxsvm_from_xla", handler, platform="cpu")
     return library
+
+
+def _compiler_error() -> str:
+    """The first line of the build's log that names an error, or else its first line."""
+    lines = BUILD_LOG.read_text(encoding="utf-8", errors="replace").strip().splitlines()
+    errors = [line for line in lines if re.search(r"\berror( \w+)?:", line)]
+    return f"the compiler said: {(errors or lines)[0]}"
 
 
 @functools.cache
