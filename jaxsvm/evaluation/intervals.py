@@ -34,3 +34,10 @@ def interval(statistic: Callable[[np.ndarray], float], blocks: np.ndarray) -> li
     whole = statistic(np.ones(len(blocks), bool))
     reach = stats.t.ppf(0.975, count - 1) * (count - 1) ** 0.5 * values.std()
     return [float(whole - reach), float(whole + reach)]
+
+
+def share_interval(share: float, n_rows: int, by_blocks: list[float]) -> list[float]:
+    """Wilson's interval for a share of some rows, widened to hold the jackknife's."""
+    wilson = stats.binomtest(round(share * n_rows), n_rows).proportion_ci(method="wilson")
+    ends = np.append(wilson, by_blocks).clip(0, 1)
+    return [float(ends.min()), float(ends.max())]

@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
 
-from jaxsvm.evaluation.intervals import blocks_of, interval
+from jaxsvm.evaluation.intervals import blocks_of, interval, share_interval
 from jaxsvm.primal.pair_loss import pairwise_accuracy
 from jaxsvm.rows.matrix import Table
 from jaxsvm.selection.metrics import (
@@ -60,26 +60,26 @@ def on_test_rows(
 
 
 def _error_interval(svm: BaseEstimator, test: HeldOutRows) -> list[float] | None:
+    """An interval of 95% for the test error, which is wider if rows depend on one another."""
     _, y, predicted, blocks, is_dependent = test
-    if is_regressor(svm):
-        # The delta method, for a ratio of two means.
-        errors, deviations = (y - predicted) ** 2.0, (y - y.mean()) ** 2.0
-        share = errors.mean() / deviations.mean()
-        spread = np.std(errors - share * deviations, ddof=1) / deviations.mean() / len(y) ** 0.5
-        low, high = stats.norm.interval(0.95, share, spread) if spread else (share, share)
-    else:
-        is_wrong = predicted < 0 if is_outlier_detector(svm) else predicted != y
-        low, high = stats.binomtest(is_wrong.sum(), len(is_wrong)).proportion_ci(method="wilson")
-    if is_dependent:
 
-        def error(kept: np.ndarray) -> float:
-            found = error_of(svm, predicted[kept], y[kept] if y.ndim else y)
-            return math.nan if found is None else found
+    def error(kept: np.ndarray | slice) -> float:
+        found = error_of(svm, predicted[kept], y[kept] if y.ndim else y)
+        return math.nan if found is None else found
 
-        by_blocks = interval(error, blocks) or [math.nan] * 2
-        low, high = np.minimum(low, by_blocks[0]), np.maximum(high, by_blocks[1])
-        high = high if is_regressor(svm) else np.minimum(high, 1)
-    return [max(float(low), 0.0), float(high)] if np.isfinite(high) else None
+    share = error(slice(None))
+    by_blocks = interval(error, blocks) if is_dependent else [share, share]
+    if by_blocks is None or math.isnan(share):
+        return None
+    if not is_regressor(svm):
+        return share_interval(share, len(predicted), by_blocks)
+    # The delta method, for a ratio of two means.
+    errors, deviations = (y - predicted) ** 2.0, (y - y.mean()) ** 2.0
+    spread = stats.sem(errors - share * deviations) / deviations.mean()
+    reach = max(stats.t.ppf(0.975, len(y) - 1) * spread, by_blocks[1] - share)
+    # Squared errors are skewed, so an interval that is symmetric would too often end too low.
+    factor = np.exp(reach / share) if reach else 1.0
+    return [float(share / factor), float(share * factor)] if np.isfinite(factor) else None
 
 
 def _verdict(
@@ -201,6 +201,8 @@ def of_ranking(
         blocks_of(len(y), queries),
     )
     return {
+        "test_error_interval": gains
+        and share_interval(1 - accuracy, len(y), [0.5 - g for g in gains]),
         "baseline_error": 0.5,
         "test_metrics": {"pairwise_accuracy": accuracy} | found,
         "judged_by": "pairwise_accuracy",
