@@ -15,6 +15,7 @@ _FOR_TYPES = {
     "C": ("svc", "svr", "nu-svr", "rank"),
     "nu": ("nu-svc", "nu-svr", "one-class"),
     "epsilon": ("svr",),
+    "quantile": ("svr",),
     "probability": _CLASSIFIERS,
     "balanced": _CLASSIFIERS,
     "no_label": ("one-class",),
@@ -75,6 +76,26 @@ def _fraction(text: str) -> float:
     if not 0 <= (value := _number(text)) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 0 and under 1, got {text}")
     return value
+
+
+def _quantile(text: str) -> float:
+    if not 0 < (value := _number(text)) < 1:
+        raise argparse.ArgumentTypeError(f"must be above 0 and under 1, got {text}")
+    return value
+
+
+class _StoreOnce(argparse.Action):
+    """Stores a flag's value. A second value is refused, where argparse would drop the first."""
+
+    is_given = False
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *_: object
+    ) -> None:
+        if self.is_given:
+            raise argparse.ArgumentError(self, "is given twice, but takes one value")
+        self.is_given = True
+        setattr(options, self.dest, value)
 
 
 class _Version(argparse.Action):
@@ -157,6 +178,7 @@ def _add_model_flags(parser: argparse.ArgumentParser, command: str) -> None:
         )
     if command != "sweep":
         add("--landmarks", type=int, metavar="N", help="approximate the kernel, for very many rows")
+    add("--quantile", type=_quantile, metavar="Q", help="predict this quantile, such as 0.9")
     add("--degree", type=int, help="of the polynomial; 3 by default")
     add("--probability", action="store_true", help="calibrate probabilities")
     add("--balanced", action="store_true", help="weight the classes equally")
@@ -215,6 +237,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     for name, summary in summaries.items():
         examples = _examples([(name, example) for example in _EXAMPLES[name]])
         command = commands.add_parser(name, help=summary, description=summary, **examples)
+        command.register("action", None, _StoreOnce)
         if name in ("predict", "export"):
             command.add_argument(
                 "model", metavar="MODEL", help="a file written by --out, or a LIBSVM model"
@@ -253,10 +276,10 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 
 def _type_of_flags(options: argparse.Namespace) -> str | None:
-    """None if the labels are to decide."""
+    """The type of model that the other flags imply, or None if the labels are to decide."""
     if options.probability or options.balanced:
         return "svc"
-    return None if getattr(options, "epsilon", None) is None else "svr"
+    return "svr" if options.quantile or getattr(options, "epsilon", None) is not None else None
 
 
 def _refuse_for_primal(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
@@ -286,6 +309,8 @@ def _refuse_unused(parser: argparse.ArgumentParser, options: argparse.Namespace)
         {"gamma", "sigma"},
         {"label", "no_label"},
         {"landmarks", "probability"},
+        {"landmarks", "quantile"},
+        {"quantile", "scoring"},
         {"group", "time"},
     ):
         if pair <= given:

@@ -16,7 +16,7 @@ RARE_SHARE, EVEN_SHARE = 0.2, 0.8
 
 
 def type_of(options: Namespace, labels: np.ndarray | None) -> tuple[str, str | None]:
-    """With a note, if it is not plain."""
+    """The type of model that the labels suggest, with a note if the choice is not plain."""
     if scoring := getattr(options, "scoring", None):
         return "svr" if is_for_regression(scoring) else "svc", None
     if labels is None or labels.dtype.kind not in "iuf":
@@ -36,10 +36,11 @@ def type_of(options: Namespace, labels: np.ndarray | None) -> tuple[str, str | N
     )
 
 
-def scoring_for(options: Namespace, labels: np.ndarray) -> tuple[Scoring | None, str | None]:
-    """With a note, if it was not asked for. Accuracy would ignore a rare class."""
+def scoring_for(options: Namespace, labels: np.ndarray | None) -> tuple[Scoring | None, str | None]:
+    """The metric to tune for, with a note if no flag chose it. Accuracy ignores a rare class."""
     if options.command != "tune" or options.scoring or options.type != "svc" or options.balanced:
         return getattr(options, "scoring", None), None
+    assert labels is not None
     classes, counts = np.unique(labels, return_counts=True)
     rarest, share = classes.tolist()[counts.argmin()], counts.min() / len(labels)
     if share >= min(RARE_SHARE, EVEN_SHARE / len(classes)):

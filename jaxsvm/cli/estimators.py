@@ -1,15 +1,15 @@
 """The estimator that a command's flags ask for."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.metrics import make_scorer, mean_pinball_loss
 
 import jaxsvm
 from jaxsvm.evaluation.summary import Rows
-from jaxsvm.rows.matrix import stacked_rows
+from jaxsvm.kernels import Kernel
 from jaxsvm.selection.splitters import GroupFolds, TimeFolds
 
 CLASSES = {
@@ -34,7 +34,7 @@ def _kernel(name: str, gamma: float | None) -> dict[str, Any]:
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
     """The flags among `names` that were given, with those that every command shares."""
     flags = vars(options) | {"class_weight": "balanced" if options.balanced else None}
-    names += ("solver", "tol", "degree", "max_time", "probability", "class_weight")
+    names += ("solver", "tol", "degree", "max_time", "probability", "class_weight", "quantile")
     return {
         name: flags[name]
         for name in names
@@ -52,7 +52,7 @@ def _gammas(options: Namespace) -> Any:
 
 
 def _defaults(options: Namespace, y: np.ndarray) -> dict[str, float]:
-    """LIBSVM's, as if a regression's targets were standardised."""
+    """LIBSVM's defaults, as they would be if a regression's targets were standardised."""
     if not options.type.endswith("svr"):
         return {"nu": OUTLIER_SHARE} if options.type == "one-class" else {}
     spread = float(np.std(y)) or 1.0
@@ -85,7 +85,12 @@ def for_fit(options: Namespace, y: np.ndarray) -> BaseEstimator:
     return getattr(jaxsvm, CLASSES[options.type])(**arguments)
 
 
-def _folds(options: Namespace) -> GroupFolds | TimeFolds:
+def _has_keys(options: Namespace) -> bool:
+    return bool(options.group or options.time)
+
+
+def folds_for(options: Namespace) -> GroupFolds | TimeFolds:
+    """The splitter that takes the rows' groups or times."""
     n_folds = getattr(options, "cv", 5)
     if options.time:
         return TimeFolds(n_folds)
@@ -98,18 +103,23 @@ def for_tune(options: Namespace, y: np.ndarray) -> BaseEstimator:
         arguments = _defaults(options, y) | _given(options, "nu", "cv")
     if options.type == "rank":
         del arguments["solver"]
-    elif options.group or options.time:  # the tuners' own folds keep only copies together
-        arguments["cv"] = _folds(options)
+    elif _has_keys(options):  # the tuners' own folds keep only copies together
+        arguments["cv"] = folds_for(options)
     tuned = getattr(jaxsvm, "Tuned" + (CLASSES | {"rank": "RankSVM"})[options.type])
     return tuned(kernel=options.kernel, random_state=options.seed, **arguments)
+
+
+def largest_nu(y: np.ndarray) -> float:
+    """The largest ν that every pair of classes allows, with room for the folds."""
+    counts = np.unique(y, return_counts=True)[1]
+    return 1.8 * counts.min() / (counts.min() + counts.max())
 
 
 def axes_of_sweep(options: Namespace, y: np.ndarray) -> tuple[str, list[float], list[Any]]:
     """The name and values of C or ν, and the values of γ."""
     gammas = [None] if options.kernel == "linear" else sorted(_gammas(options) or GAMMA_GRID)
     if options.type == "nu-svc":
-        counts = np.unique(y, return_counts=True)[1]
-        feasible = 1.8 * counts.min() / (counts.min() + counts.max())  # with room for the folds
+        feasible = largest_nu(y)
         return "nu", options.nu or [nu for nu in NU_GRID if nu < feasible] or [feasible], gammas
     unit = _defaults(options, y).get("C", 1.0)
     return "C", options.C or [unit * C for C in C_GRID], gammas
@@ -123,13 +133,14 @@ def for_sweep(options: Namespace, y: np.ndarray) -> BaseEstimator:
     arguments = _defaults(options, y) | _given(options, "epsilon", "coef0")
     # Calibration is for the final model alone.
     arguments.pop("probability", None)
-    return jaxsvm.SweepCV(
-        getattr(jaxsvm, CLASSES[options.type])(**arguments), grid, cv=_folds(options)
-    )
+    svm = getattr(jaxsvm, CLASSES[options.type])(**arguments)
+    pinball = make_scorer(mean_pinball_loss, alpha=options.quantile, greater_is_better=False)
+    scoring = pinball if options.quantile else None
+    return jaxsvm.SweepCV(svm, grid, cv=folds_for(options), scoring=scoring)
 
 
 def fitted(options: Namespace, rows: Rows, keys: np.ndarray) -> BaseEstimator:
-    """`keys` are the rows' groups or times."""
+    """The command's estimator, fitted on `rows`, whose groups or times are `keys`."""
     estimator = {"fit": for_fit, "tune": for_tune, "sweep": for_sweep}[options.command](
         options, rows[1]
     )
@@ -148,22 +159,30 @@ def fitted(options: Namespace, rows: Rows, keys: np.ndarray) -> BaseEstimator:
 
 
 def _fit(options: Namespace, svm: BaseEstimator, rows: Rows, keys: np.ndarray) -> BaseEstimator:
-    if not (options.probability and (options.group or options.time)):
+    if not (options.probability and _has_keys(options)):
         return svm.fit(*rows)
-    return svm.fit(*rows, cv=_folds(options).split(rows[0], rows[1], keys))
+    return svm.fit(*rows, cv=folds_for(options).split(rows[0], rows[1], keys))
+
+
+def best_of(estimator: BaseEstimator) -> BaseEstimator:
+    """The SVM that a search chose, or else the estimator itself."""
+    return getattr(estimator, "best_estimator_", estimator)
+
+
+def kernel_of(estimator: BaseEstimator) -> Kernel:
+    """The kernel of a fitted SVM or search."""
+    return best_of(estimator)._fitted.kernel
 
 
 def refitted(
-    options: Namespace, estimator: BaseEstimator, parts: Sequence[Rows], keys: Sequence[np.ndarray]
+    options: Namespace,
+    estimator: BaseEstimator,
+    rows: Rows,
+    keys: np.ndarray,
+    params: dict[str, Any],
 ) -> BaseEstimator:
-    """On all the rows, with the tested model's preprocessing, parameters and threshold."""
-    X, labels = stacked_rows([part[0] for part in parts]), [part[1] for part in parts]
-    y = None if any(part is None for part in labels) else np.concatenate(labels)
-    if not options.time:  # two files may each number their groups from 1
-        keys = [np.char.add(f"{k}:", own.astype(str)) for k, own in enumerate(keys)]
-    joined = np.concatenate(keys)
+    """A model of other rows, with a fitted estimator's settings and threshold, and `params`."""
     if hasattr(estimator, "refitted"):
-        has_folds = options.group or options.time
-        return estimator.refitted(X, y, **({"groups": joined} if has_folds else {}))
-    svm = clone(getattr(estimator, "best_estimator_", estimator))
-    return _fit(options, svm, (X, y, joined) if options.type == "rank" else (X, y), joined)
+        return estimator.refitted(*rows, groups=keys if _has_keys(options) else None, **params)
+    svm = clone(best_of(estimator)).set_params(**params)
+    return _fit(options, svm, rows, keys)

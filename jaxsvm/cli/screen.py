@@ -18,6 +18,7 @@ _METRICS = {
     "root_mean_squared_error": "RMSE",
     "mean_absolute_error": "MAE",
     "r2": "R²",
+    "share_below": "share under the prediction",
     "pairwise_accuracy": "pairwise accuracy",
     "ndcg": "NDCG",
     "ndcg_at_10": "NDCG@10",
@@ -67,6 +68,25 @@ def _leak_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "", f"For the second, give --{leak['kind']} {shlex.quote(name)}"
 
 
+def _saved_model(result: dict[str, Any]) -> str:
+    if result["n_test"] and result["n_refit"] == result["n_train"]:
+        return f"the tested one, of {result['n_train']} rows"
+    changes = ", ".join(
+        f"{name} {_shown(value)}"
+        for name, value in result["refit_params"].items()
+        if _shown(value) != _shown(result["params"].get(name))
+    )
+    reason = f", with {changes} to suit what is new in the test rows" if changes else ""
+    return f"refitted on all {result['n_refit']} rows{reason}"
+
+
+def _test_rows(result: dict[str, Any]) -> str:
+    """What the test rows are shown to be."""
+    if result.get("n_test_overlap") != 0:
+        return "rows"
+    return "later rows" if result["time"] else "rows of new groups"
+
+
 def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((name, _shown(value)) for name, value in result["params"].items())
     if "points_tried" in result:
@@ -85,7 +105,7 @@ def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if result.get(key) is not None:
             yield title, f"{result[key]} of {result['n_train']}"
     if "n_refit" in result:
-        yield "saved model", f"refitted on all {result['n_refit']} rows"
+        yield "saved model", _saved_model(result)
     leading = itertools.islice((result["importances"] or {}).items(), COLUMNS_SHOWN)
     shares = (f"{share:3.0%} {printable(name)[:LONGEST_NAME]}" for name, share in leading if share)
     yield from _listed("relies most on", shares)
@@ -98,15 +118,8 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
             interval = result.get(f"{part}_error_interval")
             doubt = ", 95% interval {:.1%} to {:.1%}".format(*interval) if interval else ""
             if queries := result.get(f"n_{part}_queries"):
-                doubt = f" in {queries} {'query' if queries == 1 else 'queries'}"
-            rows = (
-                "later rows"
-                if result["time"]
-                else "rows of new groups"
-                if result["group"]
-                else "rows"
-            )
-            count = f"{result[f'n_{part}']} {rows if part == 'test' else 'rows'}"
+                doubt = f" in {queries} {'query' if queries == 1 else 'queries'}{doubt}"
+            count = f"{result[f'n_{part}']} {_test_rows(result) if part == 'test' else 'rows'}"
             yield f"{part} error", f"{error:.2%}{meaning} ({count}{doubt})"
     if result["baseline_error"] is not None:
         constant = "the commonest class" if "classes" in result else "the mean"

@@ -13,12 +13,11 @@ from sklearn.base import BaseEstimator, is_classifier
 from jaxsvm.cli.rows import NUMBER, announced, read
 from jaxsvm.cli.screen import printable
 from jaxsvm.io.dataset import FileSchema
-from jaxsvm.io.file_model import FileModel
+from jaxsvm.io.file_model import FileModel, features_of
 from jaxsvm.io.libsvm_model import is_libsvm_model, read_indexed_model
 from jaxsvm.io.libsvm_rows import read_rows
 from jaxsvm.io.onnx import write_onnx
 from jaxsvm.io.saving import load
-from jaxsvm.preprocessing.remarks import Remarks
 from jaxsvm.rows.matrix import Table
 
 _FORMULA = re.compile(r'(?:^|[,;])"*(?=[=+@-].| +[=@].)')
@@ -63,7 +62,7 @@ def _model_and_rows(
     ]
     rows = read(options.data, options, like=schema, label=False, keep=keep, **choices)
     typed = schema.label.typed if isinstance(schema, FileSchema) and schema.label else {}
-    return model.estimator, schema.transform(rows.features, Remarks()), typed, rows.kept
+    return model.estimator, features_of(rows, schema), typed, rows.kept
 
 
 def predict(options: Namespace) -> None:

@@ -4,6 +4,7 @@ Results go to standard output, and all else to standard error.
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 import warnings
@@ -13,81 +14,82 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from jaxsvm import evaluation
 from jaxsvm.cli.defaults import scoring_for, type_of
-from jaxsvm.cli.estimators import fitted, refitted
-from jaxsvm.cli.rows import keys_of, read, split, tell, with_checked_labels
+from jaxsvm.cli.estimators import best_of, fitted, kernel_of
+from jaxsvm.cli.refit import refit
+from jaxsvm.cli.rows import (
+    count_overlap,
+    held_out,
+    joined,
+    keys_of,
+    read,
+    read_test,
+    rows_of,
+    stopped,
+    tell,
+    time_column,
+    with_checked_labels,
+)
 from jaxsvm.cli.screen import as_table
-from jaxsvm.evaluation.summary import Rows
+from jaxsvm.evaluation.summary import Rows, params_of
 from jaxsvm.io.atomic import replacing
-from jaxsvm.io.dataset import Dataset
+from jaxsvm.io.dataset import Dataset, FileSchema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.saving import write_model
+from jaxsvm.kernels import Linear
 from jaxsvm.preprocessing.remarks import Remarks
-from jaxsvm.rows.matrix import Table, stacked_rows
 
 
 def train(options: Namespace) -> None:
+    """Fit and test a model, print the report, and write the files that were asked for."""
     _check_outputs(options)
     data = _read_training(options)
-    parts = split(options, data)
-    schema = data.schema.fit(parts["train"].features, not options.no_scale, remarks := Remarks())
+    is_test = held_out(options, data)
+    training, test = data.take(~is_test), data.take(is_test) if is_test.any() else None
+    schema = data.schema.fit(training.features, not options.no_scale, remarks := Remarks())
     if options.test:
-        parts["test"] = with_checked_labels(
-            options, read(options.test, options, like=schema), options.test
-        )
-    tell(*remarks.notes)
-    # The file's warnings are given already.
-    X = {name: schema.transform(part.features, Remarks()) for name, part in parts.items()}
-    rows: dict[str, Rows] = {
-        name: (X[name], part.labels, *[part.queries] * (options.type == "rank"))
-        for name, part in parts.items()
-    }
+        test = read_test(options, schema, data)
+    options.scoring, note = scoring_for(options, training.labels)
+    tell(*remarks.notes, note)
 
-    options.scoring, note = scoring_for(options, rows["train"][1])
-    tell(note)
-    keys = {name: keys_of(options, part) for name, part in parts.items()}
-    estimator = fitted(options, rows["train"], keys["train"])
-    svm = getattr(estimator, "best_estimator_", estimator)
-    scoring = options.scoring or ("balanced_accuracy" if options.balanced else None)
-    dependence: dict[str, Any] = (
-        {"times" if options.time else "groups": keys.get("test")}
-        if options.group or options.time
-        else {}
-    )
-    result = {"type": options.type} | evaluation.report(
-        estimator, rows["train"], rows.get("test"), scoring=scoring, **dependence
-    )
-    result |= {"group": options.group, "time": options.time}
-    result["importances"] = evaluation.importances(svm, X["train"], schema.sources, options.seed)
-    result |= _leak_check(options, estimator, parts, X)
+    rows = rows_of(options, schema, training)
+    estimator = fitted(options, rows, keys_of(options, training))
+    is_linear = isinstance(kernel_of(estimator), Linear)  # so it can follow a trend for ever
+    tested = FileModel(estimator, schema if is_linear else stopped(options, schema, training))
+    result = _report(options, tested, rows, training, test)
+    if is_test.any() and not (options.group or options.time):
+        result |= _leak_check(options, tested, data)
+
+    # A file of test rows was kept apart on purpose, so only an explicit --refit learns from it.
+    if test and options.test and options.refit:
+        data = joined(options, data, test)
+        is_test = np.arange(data.features.shape[0]) >= len(is_test)
+    model, X = FileModel(best_of(estimator), tested.schema), rows[0]
     if options.out and options.refit is not False:
-        # A file of test rows was kept apart on purpose, so only an explicit --refit learns from it.
-        used = [name for name in rows if name == "train" or options.refit or not options.test]
-        if len(used) > 1:
-            svm = refitted(
-                options, estimator, [rows[name] for name in used], [keys[name] for name in used]
-            )
-        result["n_refit"] = sum(X[name].shape[0] for name in used)
+        if is_test.any() and (final := _refit(options, tested, data, is_test)):
+            model, X = final, rows_of(options, final.schema, data)[0]
+        result |= {"n_refit": X.shape[0], "refit_params": params_of(model.estimator)}
+    shares = evaluation.importances(model.estimator, X, model.schema.sources, options.seed)
+    model, result["importances"] = dataclasses.replace(model, importances=shares), shares
+
     # Files take their places last, so that a failure anywhere leaves earlier ones as they were.
     with contextlib.ExitStack() as drafts:
         if options.out:
-            model = FileModel(svm, schema, result["importances"])
             write_model(model, drafts.enter_context(replacing(options.out)))
         if options.plot:
             from jaxsvm.cli.figures import draw
 
             image = drafts.enter_context(replacing(options.plot))
-            draw(options, estimator, X["train"], rows["train"][1], schema.feature_names, image)
+            draw(options, estimator, rows[0], rows[1], schema.feature_names, image)
         print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
     if result.get("beats_baseline") is False:
         tell(_no_better(options))
 
 
 def _read_training(options: Namespace) -> Dataset:
-    """It also settles `options.type`."""
+    """Read DATA, and settle `options.type` by its labels."""
     names = ("drop", "text", "exact_text", "skip_lines", "day_first", "group")
     choices = {name: getattr(options, name) for name in names}
     is_rank, label = options.type == "rank", False if options.no_label else options.label
@@ -97,29 +99,57 @@ def _read_training(options: Namespace) -> Dataset:
     if options.type is None:
         options.type, note = type_of(options, data.labels)
         tell(note)
+    if options.type == "one-class" and isinstance(data.schema, FileSchema):
+        schema = data.schema.for_novelty(data.features, time_column(options, data))
+        data = dataclasses.replace(data, schema=schema)
     return with_checked_labels(options, data, options.data)
 
 
-def _leak_check(
-    options: Namespace, estimator: BaseEstimator, parts: dict[str, Dataset], X: dict[str, Table]
+def _report(
+    options: Namespace, tested: FileModel, rows: Rows, training: Dataset, test: Dataset | None
 ) -> dict[str, Any]:
-    """Only where the test rows of a table were drawn at random."""
-    is_random = "test" in parts and not (options.test or options.group or options.time)
-    is_table = isinstance(parts["train"].features, pd.DataFrame)
-    if (
-        options.no_leak_check
-        or not (is_random and is_table)
-        or options.type in ("one-class", "rank")
-    ):
+    result = {"type": options.type, "group": options.group, "time": options.time}
+    scoring = options.scoring or ("balanced_accuracy" if options.balanced else None)
+    arguments: dict[str, Any] = {"scoring": scoring}
+    if test and (options.group or options.time):
+        arguments["times" if options.time else "groups"] = keys_of(options, test)
+        result["n_test_overlap"] = count_overlap(options, training, test)
+    test_rows = rows_of(options, tested.schema, test) if test else None
+    return result | evaluation.report(tested.estimator, rows, test_rows, **arguments)
+
+
+def _leak_check(options: Namespace, tested: FileModel, data: Dataset) -> dict[str, Any]:
+    """The report's entries on leaks. Only a table with labels can be checked."""
+    is_table = isinstance(data.features, pd.DataFrame)
+    if options.no_leak_check or not is_table or options.type in ("one-class", "rank"):
         return {}
-    # In the file's order, in which a column that only rises is a time.
-    order = np.argsort(np.concatenate([part.features.index for part in parts.values()]))
-    columns = pd.concat([part.features for part in parts.values()]).iloc[order]
-    y = np.concatenate([np.asarray(part.labels) for part in parts.values()])[order]
-    errors, leak = evaluation.check_leaks(
-        estimator, stacked_rows(list(X.values()))[order], y, columns, options.seed
-    )
-    return {"error_by_split": errors, "leak": leak and leak._asdict()}
+    X, y = rows_of(options, tested.schema, data)
+    # A column that is left out of the features still ties its rows together.
+    dropped = {} if data.kept is None else data.kept.apply(_numbers_if_any)
+    columns = pd.concat([data.features, pd.DataFrame(dropped)], axis=1)
+    check = evaluation.check_leaks(tested.estimator, X, y, columns, options.seed)
+    leak = check.leak and check.leak._asdict()
+    return {"error_by_split": check.error_by_split, "leak": leak}
+
+
+def _numbers_if_any(texts: pd.Series) -> pd.Series:
+    with contextlib.suppress(ValueError):
+        return pd.to_numeric(texts)
+    return texts
+
+
+def _refit(
+    options: Namespace, tested: FileModel, data: Dataset, is_test: np.ndarray
+) -> FileModel | None:
+    """The model of all the rows, or None if they allow none. The tested one is then worth more."""
+    try:
+        return refit(options, tested, data, is_test)
+    except ValueError as error:
+        warnings.warn(
+            f"The tested model is saved, since it cannot be refitted on all the rows: {error}",
+            stacklevel=1,
+        )
+        return None
 
 
 def _no_better(options: Namespace) -> str:

@@ -11,14 +11,25 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset, Schema
-from jaxsvm.preprocessing.matrix import Matrix
+from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
 from jaxsvm.preprocessing.remarks import Remarks, TableWarning
 from jaxsvm.storage.pickles import Stored
 
 
+def features_of(data: Dataset, schema: Schema) -> Matrix:
+    """A file's rows under a fitted schema, with the warnings that reading it did not give."""
+    matrix = schema.transform(data.features, remarks := Remarks())
+    if isinstance(schema, MatrixSchema):  # a table's columns are checked as they are read
+        remarks.issue_warnings()
+    return matrix
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class FileModel(Stored):
-    """Its methods take a data file's path, a frame, or a matrix of the unscaled features."""
+    """A fitted estimator with its preprocessing, as `--out` saves it.
+
+    Its methods take a data file's path, a frame, or a matrix of the unscaled features.
+    """
 
     estimator: BaseEstimator
     schema: Schema
@@ -58,7 +69,7 @@ class FileModel(Stored):
             data = read_data(data, like=self.schema, label=False)
             for warning in data.warnings:
                 warnings.warn(TableWarning(warning), stacklevel=2)
-            return self.schema.transform(data.features, Remarks())  # which would say the same
+            return features_of(data, self.schema)
         X = data.features if isinstance(data, Dataset) else data
         matrix = self.schema.transform(X, remarks := Remarks())
         remarks.issue_warnings()

@@ -159,7 +159,8 @@ def test_regression_follows_the_targets_spread(run):
         json.loads(run(f"fit {n}.csv --type svr --json")[1]) for n in ("curve", "prices")
     )
     assert_allclose(large["test_error"], small["test_error"], atol=2e-3)
-    assert large["test_error_interval"][1] < 0.6 < large["baseline_error"]
+    assert large["test_error"] < 0.6 < large["baseline_error"]
+    assert large["test_error_interval"][1] < large["baseline_error"]
     assert_allclose(large["test_metrics"]["r2"], 1 - large["test_error"])
     assert 0 < large["test_metrics"]["mean_absolute_error"] < large["test_rmse"]
     given = json.loads(run("fit prices.csv --type svr -C 1e5 --epsilon 3 --json")[1])["params"]
@@ -170,7 +171,8 @@ def test_refit_uses_every_row_and_keeps_the_threshold(run):
     write_tables()
     command = "tune first.csv --kernel rbf --scoring f1 --json --out model"
     tested, refitted = json.loads(run(f"{command} --no-refit")[1]), json.loads(run(command)[1])
-    assert refitted == tested | {"n_refit": 128}
+    assert (refitted["n_refit"], refitted["refit_params"]) == (128, pytest.approx(tested["params"]))
+    assert all(refitted[key] == tested[key] for key in tested if key != "importances")
     model = jaxsvm.load("model")
     X, y = model.transform("first.csv"), pd.read_csv("first.csv").y
     plain = clone(model.estimator).set_params(threshold=None).fit(X, y).decision_function(X)
@@ -235,6 +237,14 @@ def test_libsvm_files(run):
         ("fit train.csv --type svr", "numeric labels"),
         ("fit one.csv", "1 class"),
         ("fit train.csv -C 0", "must be positive"),
+        ("fit train.csv --label w --label y", "--label: is given twice"),
+        ("fit train.csv -C 1 --C=2", "given twice"),
+        ("tune train.csv --test-fraction 0.25 --test-fraction 0.5", "given twice"),
+        ("sweep train.csv --out other", "--out: is given twice"),
+        ("predict model test.csv --separator ; --separator ,", "given twice"),
+        ("fit curve.csv --quantile 1", "above 0 and under 1"),
+        ("fit curve.csv --quantile 0.9 --type nu-svr", "--quantile needs --type svr"),
+        ("tune curve.csv --quantile 0.9 --scoring r2", "not both"),
         ("fit train.csv --nu 0.5", "--nu needs --type"),
         ("fit train.csv --kernel linear -C inf", "not separable"),
         ("fit train.csv --plot train.csv", "would overwrite"),

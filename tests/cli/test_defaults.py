@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import f1_score, r2_score
 
 import jaxsvm
@@ -128,3 +129,92 @@ def test_anomalies_among_new_groups(run):
     command = "tune visits.csv --type one-class --no-label --out model"
     result_of(run, f"{command} --group patient")
     assert np.mean(jaxsvm.load("model").predict(visits(1)[0]) < 0) < 0.25
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    ("flag", "is_test", "overlap"),
+    [
+        ("--group patient", np.arange(128) >= 96, 0),
+        ("--group patient", np.arange(128) >= 94, 2),
+        ("--group patient", np.arange(128) % 4 == 0, 32),
+        ("--time day", np.arange(128) >= 96, 0),
+        ("--time day", np.arange(128) < 32, 32),
+        ("--time day --type one-class", np.arange(128) % 4 == 3, 31),
+    ],
+)
+def test_a_test_file_is_called_new_or_later_only_if_it_is(run, flag, is_test, overlap):
+    frame = pd.read_csv("curve.csv")
+    frame.insert(0, "patient", np.arange(128) // 4)
+    frame.insert(0, "day", pd.date_range("2021", periods=128))
+    frame[~is_test].to_csv("early.csv", index=False)
+    frame[is_test].to_csv("late.csv", index=False)
+    command = f"fit early.csv --test late.csv {flag}"
+    _, out, err = run(command)
+    assert ("new groups" in out or "later rows" in out) == (overlap == 0)
+    assert (f"warning: {overlap} of the {is_test.sum()} test rows" in err) == (overlap > 0)
+    assert result_of(run, command)["n_test_overlap"] == overlap
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_test_file_without_the_groups_is_not_called_new(run):
+    pd.read_csv("train.csv").assign(site=np.arange(128) // 4).to_csv("sites.csv", index=False)
+    status, out, err = run("fit sites.csv --test test.csv --group site --refit --out model")
+    assert (status, "new groups" in out, "have no 'site'" in err) == (0, False, True)
+    assert "all 256 rows" in out
+
+
+@pytest.mark.parametrize("command", ["fit", "sweep -C 0.3,3 --gamma 0.1", "tune --kernel rbf"])
+def test_a_quantile_has_its_share_of_new_targets_under_it(run, command):
+    x, noise = np.random.default_rng(0).normal(size=(2, 2256))
+    table = pd.DataFrame({"x": x, "y": np.round(20 + x + noise, 2)})
+    table[:256].to_csv("demand.csv", index=False)
+    result = result_of(run, f"{command} demand.csv --quantile 0.9 --out model")
+    new = table[256:]
+    assert_allclose(np.mean(new.y < jaxsvm.load("model").predict(new)), 0.9, atol=0.05)
+    assert (result["params"]["quantile"], "pinball" in result["judged_by"]) == (0.9, True)
+
+
+@pytest.mark.parametrize("flag", ["", "--time shift"])
+def test_a_one_class_model_does_not_flag_rows_for_being_later(run, flag):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(512, 2)), columns=["flow", "heat"])
+    table["service"] = list("abcd") * 128
+    clock = {"shift": np.arange(512) // 32} if flag else {"at": pd.date_range("2024", periods=512)}
+    past, later = table.assign(**clock)[:256], table.assign(**clock)[256:]
+    past.to_csv("past.csv", index=False)
+    result_of(run, f"fit past.csv --type one-class --no-label {flag} --out model")
+    model = jaxsvm.load("model")
+    assert np.mean(model.predict(later) < 0) < 0.25
+    with pytest.warns(UserWarning, match="'service' are unknown"):
+        assert np.mean(model.predict(later.assign(service="telnet")) < 0) > 0.9
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("factor", [1000, np.nan])
+@pytest.mark.parametrize("command", ["predict model new.csv", "fit train.csv --test new.csv"])
+def test_a_column_that_changed_is_named_once(run, command, factor):
+    run("fit train.csv --out model")
+    frame = pd.read_csv("test.csv")
+    frame.assign(w=factor * frame.w).to_csv("new.csv", index=False)
+    status, _, err = run(command)
+    assert (status, sum("warning" in line and "'w'" in line for line in err.splitlines())) == (0, 1)
+    assert "'_u'" not in err
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_sparse_file_in_other_units_is_named_once(run):
+    frame = pd.read_csv("curve.csv")
+    dump_svmlight_file(frame.iloc[:, :3], frame.y, "curve.svm", zero_based=False)
+    dump_svmlight_file(frame.iloc[:, :3] * [1, 1000, 1], frame.y, "new.svm", zero_based=False)
+    assert "warning" not in run("fit curve.svm --out model")[2]
+    for command in ("predict model new.svm", "fit curve.svm --test new.svm"):
+        assert run(command)[2].count("indices '2' are far") == 1
+
+
+@pytest.mark.parametrize("as_numbers", [False, True])
+def test_a_dropped_column_is_still_checked_for_a_leak(run, as_numbers):
+    frame, y = visits()
+    patients = pd.factorize(frame.patient)[0] * 7 % 101 if as_numbers else frame.patient
+    frame.assign(patient=patients, y=y).to_csv("visits.csv", index=False)
+    result = result_of(run, "fit visits.csv -C 30 --drop patient")
+    assert (result["leak"]["column"], result["n_features"]) == ("patient", 3)

@@ -1,0 +1,208 @@
+"""The model that is saved: the tested one, fitted once more on all the rows.
+
+The tested parameters suit only the scale on which they were tested, so the refit keeps that scale
+and adds the features that the test rows bring. If those rows are of a new kind, the whole command
+is also run on all the rows, and cross-validation chooses between the two.
+"""
+
+import contextlib
+import copy
+import warnings
+from argparse import Namespace
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import metrics
+from sklearn.base import BaseEstimator
+
+from jaxsvm.cli.defaults import scoring_for
+from jaxsvm.cli.estimators import best_of, fitted, folds_for, kernel_of, largest_nu, refitted
+from jaxsvm.cli.rows import keys_of, rows_of, stopped, time_column
+from jaxsvm.evaluation.summary import Rows
+from jaxsvm.fitting.kernel_choice import arguments_of
+from jaxsvm.io.dataset import Dataset, Schema
+from jaxsvm.io.file_model import FileModel
+from jaxsvm.kernels import Linear, Stationary
+from jaxsvm.preprocessing.column import Quantity
+from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
+from jaxsvm.preprocessing.remarks import Remarks
+from jaxsvm.selection.scorers import name_of
+
+# The test rows are of a new kind if one feature is far out in so many, and in this share of them.
+FEWEST_FAR, FAR_SHARE = 5, 0.02
+# A validation loss is noisy, so the bolder choice needs under this share of the other's.
+CLEARLY_LOWER = 0.9
+# The share of the rows from which a trend is learnt, to be tried on the later ones.
+EARLY_SHARE = 0.75
+
+
+@dataclass
+class _Candidate:
+    """A way to the saved model: a fitted estimator's settings, and an encoding of all the rows."""
+
+    estimator: BaseEstimator
+    schema: Schema
+    rows: Rows
+    training_rows: Rows  # the same, with any far values pulled in
+    params: dict[str, Any] = field(default_factory=dict)
+
+    def fit(self, options: Namespace, keys: np.ndarray, some: np.ndarray | slice) -> BaseEstimator:
+        rows = [None if part is None else part[some] for part in self.training_rows]
+        return refitted(options, self.estimator, rows, keys[some], self.params)
+
+    def losses(self, options: Namespace, keys: np.ndarray) -> np.ndarray:
+        """The validation loss in each fold, or NaN where the settings cannot be fitted."""
+        folds = folds_for(options)
+        losses = np.full(folds.n_splits, np.nan)
+        for k, (train, held) in enumerate(folds.split(self.rows[0], self.rows[1], keys)):
+            with contextlib.suppress(ValueError):
+                svm = self.fit(options, keys, train)
+                losses[k] = _loss(options, svm, [part[held] for part in self.rows])
+        return losses
+
+
+def refit(options: Namespace, tested: FileModel, data: Dataset, is_test: np.ndarray) -> FileModel:
+    """A model of all of `data`, given the `tested` one, which did not see the rows `is_test`."""
+    schema = data.schema.fit(data.features, not options.no_scale, Remarks())
+    best, n_far = _as_tested(options, tested, schema, data, is_test)
+    keys, y = keys_of(options, data), best.rows[1]
+    if has_new_class := options.type.endswith("svc") and not np.isin(y, tested.classes_).all():
+        options = _for_more_classes(options, y)
+        if options.type == "nu-svc":
+            # A rare class may need a lower ν, but one under half the tested would overfit.
+            nu = best_of(tested.estimator).nu
+            best.params["nu"] = float(np.clip(largest_nu(y), nu / 2, nu))
+        if options.time:
+            # Folds by time might never train on a late class, so its rows are dealt among them.
+            dealt = np.random.default_rng(options.seed).permutation(keys)
+            keys = np.where(np.isin(y, tested.classes_), keys, dealt)
+    is_new_kind = has_new_class or n_far >= max(FEWEST_FAR, FAR_SHARE * is_test.sum())
+    if is_new_kind and options.type != "one-class":  # which has no loss to choose by
+        rows = rows_of(options, schema, data)
+        # The winner's last fit gives its warnings, and the loser's would only mislead.
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+            anew = _Candidate(fitted(options, rows, keys), schema, rows, rows)
+            losses = np.array([own.losses(options, keys) for own in (best, anew)])
+            old, new = losses[:, np.isfinite(losses).all(axis=0)].sum(axis=1)
+            # Settings that never saw one of the classes get no benefit of the doubt.
+            best = anew if new < old * (1 if has_new_class else CLEARLY_LOWER) else best
+    # A class that began late looks like the start of a trend, which would in time take every row.
+    schema = stopped(options, best.schema, data, reach=0)
+    if not has_new_class and isinstance(kernel_of(best.estimator), Linear):
+        schema = best.schema
+    elif not has_new_class and _follows_trend(options, best, schema, data, keys):
+        schema = stopped(options, best.schema, data)
+    return FileModel(best.fit(options, keys, slice(None)), schema)
+
+
+def _follows_trend(
+    options: Namespace, best: _Candidate, schema: Schema, data: Dataset, keys: np.ndarray
+) -> bool:
+    """Whether a fit of the earlier rows predicts the latest clearly better if time goes on.
+
+    `schema` is the candidate's with its clocks stopped, which shows the columns that are clocks.
+    """
+    columns = getattr(schema, "columns", [])
+    clocks = [column.name for column in columns if getattr(column, "ceiling", None) is not None]
+    if not clocks or options.type == "one-class":
+        return False
+    times = data.features[time_column(options, data) or clocks[0]]
+    is_late = (times.rank(pct=True) > EARLY_SHARE).to_numpy()
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+        svm, late = best.fit(options, keys, ~is_late), data.take(is_late)
+        schemas = best.schema, stopped(options, best.schema, data.take(~is_late), reach=0)
+        going, halted = (_loss(options, svm, rows_of(options, own, late)) for own in schemas)
+        return going < CLEARLY_LOWER * halted
+    return False
+
+
+def _as_tested(
+    options: Namespace, tested: FileModel, schema: Schema, data: Dataset, is_test: np.ndarray
+) -> tuple[_Candidate, int]:
+    """The tested settings for all the rows, and the most far values that one feature or y has."""
+    schema = _with_scales_of(tested.schema, schema)
+    X, y, *queries = rows = rows_of(options, schema, data)
+    kernel = kernel_of(tested.estimator)
+    near_X, n_far = _pulled_in(X, is_test)
+    # A far row is merely alone under a stationary kernel, but under others it outweighs the rest.
+    X = X if isinstance(kernel, Stationary) else near_X
+    if options.type.endswith("svr"):
+        near_y, n_far_targets = _pulled_in(y[:, None].astype(float), is_test)
+        # Only the loss on landmarks is squared, which lets a far target outweigh the rest.
+        y, n_far = near_y[:, 0] if options.landmarks else y, max(n_far, n_far_targets)
+    params = _kernel_params(arguments_of(kernel), tested.schema, schema)
+    return _Candidate(tested.estimator, schema, rows, (X, y, *queries), params), n_far
+
+
+def _for_more_classes(options: Namespace, y: np.ndarray) -> Namespace:
+    """The options with the metric that these classes call for. F1 is of two classes only."""
+    options = copy.copy(options)
+    options.scoring = "f1_macro" if name_of(options.scoring)[0] == "f1" else options.scoring
+    options.scoring, _ = scoring_for(options, y)
+    return options
+
+
+def _with_scales_of(tested: Schema, schema: Schema) -> Schema:
+    """Numbers keep the scale that they have in `tested`. A scale of 1 is a constant column's."""
+    if isinstance(schema, MatrixSchema):
+        assert isinstance(tested, MatrixSchema)
+        old, new = (
+            pd.DataFrame({"offset": own.offsets, "scale": own.scales}, own.used)
+            for own in (tested, schema)
+        )
+        new.update(old[old["scale"] != 1])
+        offsets = 0.0 if schema.is_sparse else new["offset"].to_numpy()
+        return replace(schema, offsets=offsets, scales=new["scale"].to_numpy())
+    assert not isinstance(tested, MatrixSchema)
+    scales = {
+        column.name: {name: getattr(column, name) for name in ("median", "tail", "offset", "scale")}
+        for column in tested.columns
+        if isinstance(column, Quantity) and column.scale != 1
+    }
+    return replace(schema, columns=[replace(c, **scales.get(c.name, {})) for c in schema.columns])
+
+
+def _pulled_in(X: Matrix, is_test: np.ndarray) -> tuple[Matrix, int]:
+    """X with each far value at the end of the training range, and the most that one feature has.
+
+    A value is far if it is outside that range by over half its length. A feature that was
+    constant in training has no range to be pulled into.
+    """
+    known, X = X[~is_test], X.copy()
+    low, high = known.min(axis=0), known.max(axis=0)
+    values, features = X, np.broadcast_to(np.arange(X.shape[1]), X.shape)
+    if not isinstance(X, np.ndarray):
+        values, features = X.data, X.indices
+        low, high = (end.toarray().ravel()[features] for end in (low, high))
+    is_far = abs(values - (low + high) / 2) > high - low
+    np.clip(values, low, high, out=values, where=is_far & (low < high))
+    return X, int(np.bincount(features[is_far], minlength=1).max())
+
+
+def _kernel_params(named: dict[str, Any] | None, tested: Schema, schema: Schema) -> dict[str, Any]:
+    """The tested kernel's arguments, in which γ is a number and no longer "scale"."""
+    if named is None or "gamma" not in named:
+        return {}
+    named = {name: np.asarray(value).tolist() for name, value in named.items()}
+    if not np.ndim(gammas := named["gamma"]):
+        return named
+    # A new feature takes the width that is usual in its column, or else in the table.
+    by_name = dict(zip(tested.feature_names, gammas, strict=True))
+    by_column = pd.Series(gammas).groupby(np.array(tested.sources)).median()
+    usual = by_column.reindex(schema.sources, fill_value=np.median(gammas))
+    return named | {"gamma": np.array(list(map(by_name.get, schema.feature_names, usual)))}
+
+
+def _loss(options: Namespace, svm: BaseEstimator, rows: Rows) -> float:
+    """A loss on held-out rows, which no single one of them can dominate."""
+    if options.type == "rank":
+        return 1 - svm.score(*rows)
+    y, predicted = rows[1], svm.predict(rows[0])
+    if options.type.endswith("svr"):
+        return metrics.mean_pinball_loss(y, predicted, alpha=options.quantile or 0.5)
+    is_plain = not options.balanced and options.scoring in (None, "accuracy")
+    return 1 - (metrics.accuracy_score if is_plain else metrics.balanced_accuracy_score)(
+        y, predicted
+    )
