@@ -45,6 +45,7 @@ class Listing:
     def __init__(self, jaxpr: Any) -> None:
         self.steps: list[Step] = []
         self.constants: list[Any] = []
+        self.constant_types: list[tuple[tuple[int, ...], Any]] = []
         inner = getattr(jaxpr, "jaxpr", jaxpr)
         self.types = tuple(variable.aval for variable in inner.invars)
         self.results = self._add(jaxpr, [("argument", i) for i in range(len(self.types))])
@@ -54,10 +55,16 @@ class Listing:
         places: dict[object, Operand] = dict(zip(inner.invars, operands, strict=True))
         for variable, value in zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True):
             places[variable] = ("constant", len(self.constants))
-            self.constants.append(value)
+            self.constants.append(_own(value, variable.aval))
+            self.constant_types.append((variable.aval.shape, variable.aval.dtype))
 
         def found(atoms: Sequence[Any]) -> list[Operand]:
-            return [atom if isinstance(atom, Literal) else places[atom] for atom in atoms]
+            return [
+                Literal(_own(atom.val, atom.aval), atom.aval)
+                if type(atom) is Literal
+                else places[atom]
+                for atom in atoms
+            ]
 
         for equation in inner.eqns:
             if equation.primitive is jit_p:
@@ -74,7 +81,7 @@ class Program:
 
     def __init__(self, listing: Listing, signature: Signature) -> None:
         self.signature, self.steps, (self.result,) = signature, listing.steps, listing.results
-        self.constant_types = tuple(map(_type_of, listing.constants))
+        self.constant_types = tuple(listing.constant_types)
         seen: set[str] = set()
         operations = _operations(listing, seen)
         self.draws = any(name.startswith("random_") for name in seen)
@@ -138,15 +145,30 @@ class Program:
         return None
 
 
-def _type_of(array: Any) -> tuple[tuple[int, ...], Any]:
-    abstract = jax.typeof(array)
-    return abstract.shape, abstract.dtype
+def _own(value: Any, abstract: Any) -> Any:
+    """A copy of a NumPy array, which the user may change in place.
+
+    JAX's own version of the array must not be kept either. For as long as that lives, JAX uses it
+    in the array's place everywhere, even after such a change, or in another precision.
+    """
+    return np.array(value, abstract.dtype) if isinstance(value, np.ndarray) else value
 
 
 def _listing_of(function: Callable[..., object], types: Sequence[tuple[Any, Any]]) -> Listing:
-    # JAX would recall its last trace of the function itself, but the lambda is new to it.
-    trace = jax.make_jaxpr(lambda *arrays: function(*arrays))
-    return Listing(trace(*(jax.ShapeDtypeStruct(*own) for own in types)))
+    """JAX would recall its last trace of the function itself, but the one in here is new to it."""
+    errors: list[Exception] = []
+
+    def to_the_end(*arrays: Array) -> object:
+        try:
+            return function(*arrays)
+        except Exception as error:  # JAX never frees the constants of a trace that fails
+            errors.append(error)
+            return ()
+
+    jaxpr = jax.make_jaxpr(to_the_end)(*(jax.ShapeDtypeStruct(*own) for own in types))
+    if errors:
+        raise errors.pop()
+    return Listing(jaxpr)
 
 
 def _operations(listing: Listing, seen: set[str]) -> Hashable:
@@ -172,7 +194,7 @@ def _key_of(value: Any, seen: set[str]) -> Hashable:
     if isinstance(value, Literal):
         return value.aval.str_short(), digest_of(value.val)
     if isinstance(value, np.ndarray | jax.Array):
-        return object() if is_traced(value) else (_type_of(value), digest_of(value))
+        return object() if is_traced(value) else (value.shape, value.dtype, digest_of(value))
     try:
         hash(value)
     except TypeError:

@@ -17,6 +17,7 @@ from jaxsvm.kernels.programs import Program, Signature, is_key
 from jaxsvm.runtime.arrays import Array, is_traced
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+Recorded = tuple[Program, list[Any]]
 
 _callers_x64: contextvars.ContextVar[bool] = contextvars.ContextVar("callers_x64")
 
@@ -70,14 +71,14 @@ class Packing(NamedTuple):
 
 
 def _packed(array: Any, dtype: Any) -> tuple[Packing, Array]:
-    """A copy of what the user may change in place, and else the array itself if it is of floats."""
+    """A known array that is not of floats is cut up in NumPy, so that nothing is compiled."""
     key_kind = str(jax.random.key_impl(array)) if is_key(dtype) else None
     if key_kind is not None:
         with jax.ensure_compile_time_eval():
             array, dtype = jax.random.key_data(array), np.dtype(np.uint32)
     is_float = jnp.issubdtype(dtype, jnp.floating)
     if not (is_traced(array) or (is_float and isinstance(array, jax.Array))):
-        array = np.asarray(array).astype(dtype)
+        array = np.asarray(array, dtype)
     packing = Packing(array.shape, array.dtype, key_kind)
     if packing.unit != packing.dtype:
         array = array.reshape(-1).view(packing.unit)
@@ -116,27 +117,32 @@ def trace_of(
     A function of one row is a network, and stays in float32 if any of its arrays are. A function of
     two gives kernel values, which the solver needs in full, so its parameters follow the rows.
     """
-    x64, is_network, errors = _is_x64_for_caller(), n_rows == 1, []
+    x64, is_network = _is_x64_for_caller(), n_rows == 1
 
-    def attempt(dtype: np.dtype, x64: bool) -> tuple[Program, list[Any]] | None:
+    def record(dtype: np.dtype, x64: bool) -> Recorded:
         with jax.enable_x64(x64):
-            floats = dtype if jnp.issubdtype(dtype, jnp.floating) else np.float64
-            own = [(np.shape(p), p.dtype if is_network else floats) for p in parameters]
+            floats = dtype if jnp.issubdtype(dtype, jnp.floating) else DOUBLE
+            own = [
+                (np.shape(p), p.dtype if is_network and is_narrow([p.dtype]) else floats)
+                for p in parameters
+            ]
             types = [*own, *[(row.shape, dtype)] * n_rows]
             arguments = tuple((shape, jax.dtypes.canonicalize_dtype(t)) for shape, t in types)
-        try:
-            return Program.of(function, Signature(arguments, x64))
-        except Exception as error:  # it may have been written for another type
-            errors.append(error)
-            return None
+        return Program.of(function, Signature(arguments, x64))
+
+    def attempt(dtype: np.dtype, x64: bool) -> Recorded | None:
+        with contextlib.suppress(Exception):  # it may have been written for another type
+            return record(dtype, x64)
+        return None
 
     def is_narrow(dtypes: list[Any]) -> bool:
         return is_network and any(jnp.issubdtype(t, jnp.floating) and t != DOUBLE for t in dtypes)
 
     single = attempt(SINGLE, x64)
     weight_types = [p.dtype for p in parameters] if is_network else []
+    read_types = [a.dtype for a in single[1] if isinstance(a, jax.Array)] if single else []
     # With float64 turned on, the same key draws other numbers.
-    if single and (is_narrow(weight_types) or (single[0].draws and not x64)):
+    if single and (is_narrow(weight_types + read_types) or (single[0].draws and not x64)):
         return _together(row, single)
     double = attempt(DOUBLE, True) if single or x64 else None
     if single and double:
@@ -147,15 +153,12 @@ def trace_of(
             return _together(row, single, double)
     if as_written := (double or single) if x64 else single:
         return _together(row, as_written)
-    # Floats came first, since arithmetic on small integers would wrap round.
-    for dtype in dict.fromkeys([row.dtype, *weight_types]):
-        if dtype not in (SINGLE, DOUBLE) and (found := attempt(dtype, x64)):
-            return _together(row, found)
-    errors[-1].add_note(f"The kernel's function was called on one row of shape {row.shape}.")
-    raise errors[-1]
+    # Integers come last, since arithmetic on small ones wraps round. An error here is the user's.
+    halves = [dtype for dtype in weight_types if dtype.itemsize == 2]
+    return _together(row, record(halves[0] if halves and row.dtype == DOUBLE else row.dtype, x64))
 
 
-def _together(row: RowType, *found: tuple[Program, list[Any]]) -> tuple[Trace, tuple[Array, ...]]:
+def _together(row: RowType, *found: Recorded) -> tuple[Trace, tuple[Array, ...]]:
     """The programs share the last one's arrays, which have the most digits."""
     programs, (last, constants) = tuple(program for program, _ in found), found[-1]
     with jax.enable_x64(last.signature.x64):

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import pickle
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm.kernels.code import PARAMETER, Code
+from jaxsvm.kernels.pickling import module_of, portable
 from jaxsvm.kernels.programs import Program, Signature
 from jaxsvm.kernels.traces import RowType, Trace, trace_of
 from jaxsvm.rows.matrix import is_scipy_sparse
@@ -61,7 +61,7 @@ class WithFunction(eqx.Module):
         return takes_row and shapes == list(map(np.shape, self._parameters()))
 
     def _with(self, **fields: object) -> Self:
-        return _made(type(self), vars(self) | fields)
+        return module_of(type(self), vars(self) | fields)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Only the leaves are copied, so that the copy shares compiled code."""
@@ -77,7 +77,7 @@ class WithFunction(eqx.Module):
             stored = (trace._replace(programs=()), code.captured, summaries, jax.__version__)
             self._retraced(*stored)
         function = code.function([PARAMETER] * len(self._parameters()))
-        return _restored, (type(self), _portable(vars(self) | {"_code": function}), stored)
+        return _restored, (type(self), portable(vars(self) | {"_code": function}), stored)
 
     def _retraced(
         self,
@@ -101,25 +101,8 @@ class WithFunction(eqx.Module):
         return self._with(_code=self._code.with_trace(trace, captured))
 
 
-def _made(kind: type[K], fields: dict[str, Any]) -> K:
-    kernel = object.__new__(kind)
-    vars(kernel).update(fields)
-    return kernel
-
-
-def _portable(fields: dict[str, Any]) -> object:
-    """`pickle` refuses closures and most of JAX's own functions, which cloudpickle takes."""
-    try:
-        pickle.dumps(fields)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        import joblib
-
-        return joblib.wrap_non_picklable_objects(fields, keep_wrapper=False)
-    return fields
-
-
 def _restored(kind: type[WithFunction], fields: dict[str, Any], stored: Any) -> WithFunction:
-    kernel = _made(kind, fields | {"_code": Code.of(fields["_code"], lambda _: False)})
+    kernel = module_of(kind, fields | {"_code": Code.of(fields["_code"], lambda _: False)})
     return kernel if stored is None else kernel._retraced(*stored)
 
 

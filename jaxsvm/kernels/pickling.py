@@ -1,0 +1,66 @@
+"""Pickles of what `pickle` alone refuses, or restores wrongly in another process."""
+
+import functools
+import pickle
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+
+M = TypeVar("M")
+
+
+def module_of(kind: type[M], fields: dict[str, Any]) -> M:
+    """An Equinox module with these fields, made without its constructor."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
+
+
+def restored_module(kind: type[M], fields: dict[str, Any]) -> M:
+    """A script's class reaches joblib's workers by value, and is then a pytree with no fields."""
+    probe = module_of(kind, dict.fromkeys(fields))
+    is_whole = vars(jax.tree.map(lambda leaf: leaf, probe)).keys() >= fields.keys()
+    return module_of(kind if is_whole else _registered_again(kind), fields)
+
+
+@functools.cache
+def _registered_again(kind: type) -> Any:
+    return type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__})
+
+
+class _ModuleInScript:
+    """It is unpickled as the module that it stands for."""
+
+    def __init__(self, module: eqx.Module) -> None:
+        self.kind, self.fields = type(module), portable(vars(module))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return restored_module, (self.kind, self.fields)
+
+
+def portable(tree: object) -> object:
+    """What a pickler should be given in the place of a pytree that holds a user's code."""
+
+    def is_in_script(node: object) -> bool:
+        kind = type(node)
+        is_local = kind.__module__ == "__main__" or "<locals>" in kind.__qualname__
+        return is_local and isinstance(node, eqx.Module)
+
+    def of_node(node: Any) -> object:
+        if is_in_script(node):
+            return _ModuleInScript(node)
+        return _by_value_if_needed(node) if callable(node) else node
+
+    return _by_value_if_needed(jax.tree.map(of_node, tree, is_leaf=is_in_script))
+
+
+def _by_value_if_needed(value: object) -> object:
+    """`pickle` refuses closures and most of JAX's own functions, which cloudpickle takes."""
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        import joblib
+
+        return joblib.wrap_non_picklable_objects(value, keep_wrapper=False)
+    return value
