@@ -56,7 +56,9 @@ def _defaults(options: Namespace, y: np.ndarray) -> dict[str, float]:
     if not options.type.endswith("svr"):
         return {"nu": OUTLIER_SHARE} if options.type == "one-class" else {}
     spread = float(np.std(y)) or 1.0
-    return {"C": spread} | ({"epsilon": 0.1 * spread} if options.type == "svr" else {})
+    # A tube would move the prediction off any quantile but the median.
+    epsilon = 0.1 * spread if options.quantile in (None, 0.5) else 0.0
+    return {"C": spread} | ({"epsilon": epsilon} if options.type == "svr" else {})
 
 
 def _landmarks(options: Namespace) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def draw(
 ) -> None:
     has_surface = options.command == "tune" and options.kernel == "rbf" and not options.scoring
     has_surface &= options.type != "one-class" and not (options.group or options.time)
+    has_surface &= not options.quantile
     has_widths = hasattr(estimator, "feature_importances_")
     count = 1 + has_surface + has_widths
     figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
@@ -65,9 +66,10 @@ def draw(
 def _draw_sweep(options: Namespace, search: BaseEstimator, y: np.ndarray, ax: Axes) -> None:
     name, values, gammas = axes_of_sweep(options, y)
     scores = search.cv_results_["mean_test_score"].reshape(len(gammas), len(values), -1)
-    errors, rows = 1 - scores.max(axis=2), [gamma or 1 for gamma in gammas]
+    perfect, noun = (0, "pinball loss") if options.quantile else (1, "error")
+    errors, rows = perfect - scores.max(axis=2), [gamma or 1 for gamma in gammas]
     plot.validation_surface(
-        values, rows, errors, ax=ax, name="gamma", loss_name="cross-validated error"
+        values, rows, errors, ax=ax, name="gamma", loss_name=f"cross-validated {noun}"
     )
     ax.set_xlabel(name)
     if options.kernel == "linear":
