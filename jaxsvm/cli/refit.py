@@ -9,29 +9,28 @@ import contextlib
 import copy
 import warnings
 from argparse import Namespace
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn import metrics
 from sklearn.base import BaseEstimator
 
 from jaxsvm.cli.defaults import scoring_for
 from jaxsvm.cli.estimators import best_of, fitted, folds_for, kernel_of, largest_nu, refitted
 from jaxsvm.cli.rows import keys_of, rows_of, stopped, time_column
+from jaxsvm.cli.tested_scale import kernel_params, pulled_in, with_scales_of
 from jaxsvm.evaluation.summary import Rows
 from jaxsvm.fitting.kernel_choice import arguments_of
 from jaxsvm.io.dataset import Dataset, Schema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.kernels import Linear, Stationary
-from jaxsvm.preprocessing.column import Quantity
-from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
 from jaxsvm.preprocessing.remarks import Remarks
 from jaxsvm.selection.scorers import name_of
 
-# The test rows are of a new kind if one feature is far out in so many, and in this share of them.
-FEWEST_FAR, FAR_SHARE = 5, 0.02
+# The test rows are of a new kind if so many have a new class, or if so many and this share of them
+# have a new or far value in one feature.
+FEWEST_NEW, NEW_SHARE = 5, 0.02
 # A validation loss is noisy, so the bolder choice needs under this share of the other's.
 CLEARLY_LOWER = 0.9
 # The share of the rows from which a trend is learnt, to be tried on the later ones.
@@ -68,26 +67,22 @@ def refit(options: Namespace, tested: FileModel, data: Dataset, is_test: np.ndar
     schema = data.schema.fit(data.features, not options.no_scale, Remarks())
     best, n_far = _as_tested(options, tested, schema, data, is_test)
     keys, y = keys_of(options, data), best.rows[1]
-    if has_new_class := options.type.endswith("svc") and not np.isin(y, tested.classes_).all():
-        options = _for_more_classes(options, y)
-        if options.type == "nu-svc":
-            # A rare class may need a lower ν, but one under half the tested would overfit.
-            nu = best_of(tested.estimator).nu
-            best.params["nu"] = float(np.clip(largest_nu(y), nu / 2, nu))
-        if options.time:
-            # Folds by time might never train on a late class, so its rows are dealt among them.
-            dealt = np.random.default_rng(options.seed).permutation(keys)
-            keys = np.where(np.isin(y, tested.classes_), keys, dealt)
-    is_new_kind = has_new_class or n_far >= max(FEWEST_FAR, FAR_SHARE * is_test.sum())
-    if is_new_kind and options.type != "one-class":  # which has no loss to choose by
-        rows = rows_of(options, schema, data)
-        # The winner's last fit gives its warnings, and the loser's would only mislead.
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-            anew = _Candidate(fitted(options, rows, keys), schema, rows, rows)
-            losses = np.array([own.losses(options, keys) for own in (best, anew)])
-            old, new = losses[:, np.isfinite(losses).all(axis=0)].sum(axis=1)
-            # Settings that never saw one of the classes get no benefit of the doubt.
-            best = anew if new < old * (1 if has_new_class else CLEARLY_LOWER) else best
+    n_new = np.sum(~np.isin(y, tested.classes_)) if options.type.endswith("svc") else 0
+    if n_new and options.time:
+        # Folds by time might never train on a late class, so its rows are dealt among them.
+        dealt = np.random.default_rng(options.seed).permutation(keys)
+        keys = np.where(np.isin(y, tested.classes_), keys, dealt)
+    if n_new and options.type == "nu-svc":
+        # A rare class may need a lower ν, but one under half the tested would overfit.
+        nu = best_of(tested.estimator).nu
+        best.params["nu"] = float(np.clip(largest_nu(y), nu / 2, nu))
+
+    # Even one row of a new class voids a threshold that was tuned for some metric.
+    if has_new_class := n_new >= (1 if options.scoring else FEWEST_NEW):
+        best = _better(_for_more_classes(options, y), best, schema, data, keys, bar=1.0)
+    elif n_far >= max(FEWEST_NEW, NEW_SHARE * is_test.sum()) and options.type != "one-class":
+        best = _better(options, best, schema, data, keys, CLEARLY_LOWER)
+
     # A class that began late looks like the start of a trend, which would in time take every row.
     schema = stopped(options, best.schema, data, reach=0)
     if not has_new_class and isinstance(kernel_of(best.estimator), Linear):
@@ -95,6 +90,20 @@ def refit(options: Namespace, tested: FileModel, data: Dataset, is_test: np.ndar
     elif not has_new_class and _follows_trend(options, best, schema, data, keys):
         schema = stopped(options, best.schema, data)
     return FileModel(best.fit(options, keys, slice(None)), schema)
+
+
+def _better(
+    options: Namespace, old: _Candidate, schema: Schema, data: Dataset, keys: np.ndarray, bar: float
+) -> _Candidate:
+    """A new run on all the rows if its validation loss is under `bar` times `old`'s, else `old`."""
+    rows = rows_of(options, schema, data)
+    # The winner's last fit gives its warnings, and the loser's would only mislead.
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+        new = _Candidate(fitted(options, rows, keys), schema, rows, rows)
+        losses = np.array([own.losses(options, keys) for own in (old, new)])
+        old_loss, new_loss = losses[:, np.isfinite(losses).all(axis=0)].sum(axis=1)
+        return new if new_loss < bar * old_loss or np.isnan(losses[0]).all() else old
+    return old
 
 
 def _follows_trend(
@@ -122,17 +131,17 @@ def _as_tested(
     options: Namespace, tested: FileModel, schema: Schema, data: Dataset, is_test: np.ndarray
 ) -> tuple[_Candidate, int]:
     """The tested settings for all the rows, and the most far values that one feature or y has."""
-    schema = _with_scales_of(tested.schema, schema)
+    schema = with_scales_of(tested.schema, schema)
     X, y, *queries = rows = rows_of(options, schema, data)
     kernel = kernel_of(tested.estimator)
-    near_X, n_far = _pulled_in(X, is_test)
+    near_X, n_far = pulled_in(X, is_test)
     # A far row is merely alone under a stationary kernel, but under others it outweighs the rest.
     X = X if isinstance(kernel, Stationary) else near_X
     if options.type.endswith("svr"):
-        near_y, n_far_targets = _pulled_in(y[:, None].astype(float), is_test)
+        near_y, n_far_targets = pulled_in(y[:, None].astype(float), is_test)
         # Only the loss on landmarks is squared, which lets a far target outweigh the rest.
         y, n_far = near_y[:, 0] if options.landmarks else y, max(n_far, n_far_targets)
-    params = _kernel_params(arguments_of(kernel), tested.schema, schema)
+    params = kernel_params(arguments_of(kernel), tested.schema, schema)
     return _Candidate(tested.estimator, schema, rows, (X, y, *queries), params), n_far
 
 
@@ -142,57 +151,6 @@ def _for_more_classes(options: Namespace, y: np.ndarray) -> Namespace:
     options.scoring = "f1_macro" if name_of(options.scoring)[0] == "f1" else options.scoring
     options.scoring, _ = scoring_for(options, y)
     return options
-
-
-def _with_scales_of(tested: Schema, schema: Schema) -> Schema:
-    """Numbers keep the scale that they have in `tested`. A scale of 1 is a constant column's."""
-    if isinstance(schema, MatrixSchema):
-        assert isinstance(tested, MatrixSchema)
-        old, new = (
-            pd.DataFrame({"offset": own.offsets, "scale": own.scales}, own.used)
-            for own in (tested, schema)
-        )
-        new.update(old[old["scale"] != 1])
-        offsets = 0.0 if schema.is_sparse else new["offset"].to_numpy()
-        return replace(schema, offsets=offsets, scales=new["scale"].to_numpy())
-    assert not isinstance(tested, MatrixSchema)
-    scales = {
-        column.name: {name: getattr(column, name) for name in ("median", "tail", "offset", "scale")}
-        for column in tested.columns
-        if isinstance(column, Quantity) and column.scale != 1
-    }
-    return replace(schema, columns=[replace(c, **scales.get(c.name, {})) for c in schema.columns])
-
-
-def _pulled_in(X: Matrix, is_test: np.ndarray) -> tuple[Matrix, int]:
-    """X with each far value at the end of the training range, and the most that one feature has.
-
-    A value is far if it is outside that range by over half its length. A feature that was
-    constant in training has no range to be pulled into.
-    """
-    known, X = X[~is_test], X.copy()
-    low, high = known.min(axis=0), known.max(axis=0)
-    values, features = X, np.broadcast_to(np.arange(X.shape[1]), X.shape)
-    if not isinstance(X, np.ndarray):
-        values, features = X.data, X.indices
-        low, high = (end.toarray().ravel()[features] for end in (low, high))
-    is_far = abs(values - (low + high) / 2) > high - low
-    np.clip(values, low, high, out=values, where=is_far & (low < high))
-    return X, int(np.bincount(features[is_far], minlength=1).max())
-
-
-def _kernel_params(named: dict[str, Any] | None, tested: Schema, schema: Schema) -> dict[str, Any]:
-    """The tested kernel's arguments, in which γ is a number and no longer "scale"."""
-    if named is None or "gamma" not in named:
-        return {}
-    named = {name: np.asarray(value).tolist() for name, value in named.items()}
-    if not np.ndim(gammas := named["gamma"]):
-        return named
-    # A new feature takes the width that is usual in its column, or else in the table.
-    by_name = dict(zip(tested.feature_names, gammas, strict=True))
-    by_column = pd.Series(gammas).groupby(np.array(tested.sources)).median()
-    usual = by_column.reindex(schema.sources, fill_value=np.median(gammas))
-    return named | {"gamma": np.array(list(map(by_name.get, schema.feature_names, usual)))}
 
 
 def _loss(options: Namespace, svm: BaseEstimator, rows: Rows) -> float:

@@ -148,3 +148,12 @@ def test_a_trend_is_followed_past_the_last_date(run):
     result_of(run, "fit past.csv --gamma 0.02 -C 300")
     # With time stopped, the mean error would be 1.
     assert abs(jaxsvm.load("model").predict(table[240:]) - table.y[240:]).mean() < 0.3
+
+
+def test_one_row_of_a_new_class_changes_no_setting(run):
+    table = Case("svc", "time", "none", seed=3).table()
+    table.loc[239, "y"] = "odd"
+    table.to_csv("log.csv", index=False)
+    result = result_of(run, "tune log.csv --time day --kernel rbf --probability")
+    assert result["refit_params"] == pytest.approx(result["params"])
+    assert jaxsvm.load("model").classes_.tolist() == ["odd", "sick", "well"]
