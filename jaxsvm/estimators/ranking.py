@@ -1,16 +1,14 @@
 """The ranking SVM, as in SVMlight."""
 
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm.estimators.arguments import COUNT, LANDMARK_COUNT, POSITIVE, among, argument
+from jaxsvm.estimators.arguments import COUNT, LANDMARK_COUNT, POSITIVE, among, argument, at_least
 from jaxsvm.estimators.base import Estimator
 from jaxsvm.estimators.inputs import as_targets
 from jaxsvm.estimators.nystrom import OnLandmarks
@@ -91,7 +89,7 @@ class TunedRankSVM(Estimator):
     """A `RankSVM` whose C, and any γ, are chosen on whole queries that are held out."""
 
     kernel: str = argument("linear", among(*COMPUTED), kw_only=False)
-    cv: int = argument(5, Interval(Integral, 2, None, closed="left"))
+    cv: int = argument(5, at_least(2))
     degree: int = argument(3, COUNT)
     n_landmarks: int = argument(1000, LANDMARK_COUNT)
     random_state: int | None = argument(None, COUNT, None)

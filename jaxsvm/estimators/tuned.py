@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.base import RegressorMixin, clone, is_classifier
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,6 +22,7 @@ from jaxsvm.estimators.arguments import (
     OPEN_FRACTION,
     among,
     argument,
+    at_least,
 )
 from jaxsvm.estimators.base import Estimator, ScoredByAccuracy, of_best
 from jaxsvm.estimators.classifiers import SVC
@@ -37,14 +37,16 @@ from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.kernel_choice import arguments_of, is_precomputed
 from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
+from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.rows.matrix import MatrixLike, Table, count_rows
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.selection.aim import Aim
 from jaxsvm.selection.folds import CV, Splits, applies_to, merged, splits_of
-from jaxsvm.selection.held_out import Verdict, judge
+from jaxsvm.selection.held_out import Judge, Verdict
 from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.metrics import Metric
+from jaxsvm.selection.optimism import honest_score
 from jaxsvm.selection.scorers import (
     Scoring,
     metric_for,
@@ -52,12 +54,18 @@ from jaxsvm.selection.scorers import (
     regression_metric,
     threshold_for,
 )
-from jaxsvm.selection.search import PRICES, Search, Stage
+from jaxsvm.selection.search import PRICES, Plan, Search, Stage
+from jaxsvm.selection.shifted import Shifted
 from jaxsvm.selection.starts import search_start
 from jaxsvm.solvers.settings import SOLVERS, Settings
 
 E = TypeVar("E", bound=BaseSVM | Primal)
 
+_UNTUNED = "No point's fits converged, so the parameters are untuned. Allow more max_time."
+_UNDEFINED = (
+    "is undefined, or raises a ValueError, on the held-out rows of every point. The search's own "
+    "loss chose the parameters, and best_score_ is NaN."
+)
 _OTHER_ROWS = (
     "cv names the rows of the search, so the probabilities are calibrated on ordinary folds. If "
     "rows come in groups, give cv as a splitter, and groups."
@@ -68,9 +76,7 @@ class _Tuned(Estimator):
     kernel: str | Kernel | Sequence[str | Kernel] = argument(
         "rbf", among(*KERNELS, "auto"), Kernel, list, tuple, kw_only=False
     )
-    degree: int | Sequence[int] = argument(
-        3, Interval(Integral, 1, None, closed="left"), list, tuple
-    )
+    degree: int | Sequence[int] = argument(3, at_least(1), list, tuple)
     per_feature: bool = argument(False, "boolean")
     cv: CV | None = argument(5, "cv_object")
     loss: str | Loss | None = argument(None, str, callable, None)
@@ -92,6 +98,7 @@ class _Tuned(Estimator):
     ) -> Self:
         """Tune on held-out rows, and refit on all. `groups` goes to a splitter given as `cv`."""
         with self._fitting(Work.of_tuning(X, self.kernel)) as draft:
+            X = draft._flattened(X)
             (draft._fit if self.n_landmarks is None else draft._fit_on_landmarks)(
                 X, y, sample_weight, groups
             )
@@ -119,7 +126,9 @@ class _Tuned(Estimator):
                 untuned["class_weight"] = "balanced"  # where the tuned weights started
             svm.set_params(**{name: untuned[name] for name in untuned.keys() & svm.get_params()})
         if self._has_own_folds and hasattr(svm, "predict_proba"):
-            if applies_to(self.cv, count_rows(X), self.best_estimator_.shape_fit_[0]):
+            if self.cv is not None and applies_to(
+                self.cv, count_rows(X), self.best_estimator_.shape_fit_[0]
+            ):
                 splits = splits_of(self.cv, X, y, groups, np.arange)
             else:
                 warnings.warn(_OTHER_ROWS, stacklevel=2)
@@ -194,7 +203,7 @@ class _Tuned(Estimator):
                 aim.class_ratio,
                 metric.quantile,
             )
-            for kernel, degree in self._choices()
+            for kernel, degree in self._traced(self._choices())
         ]
         folds = partial(
             folds_by_content,
@@ -220,31 +229,44 @@ class _Tuned(Estimator):
             settings=settings,
         )
 
-        def verdict_on(stage: Stage) -> Verdict:
-            svm = self._estimator_class(**self._params_at(stage, aim, seed), **self._placement())
-            return judge(search, stage, metric, aim.metric_weights, svm)
+        def estimator_at(stage: Stage) -> BaseSVM:
+            params = self._params_at(stage, aim, seed) | self._cut(metric, None)
+            return self._estimator_class(**params, **self._placement())
 
-        if metric.is_scorer:
-            search.preference = lambda stage: verdict_on(stage).score
-        best = search.run(starts, self.max_steps, self.per_feature, bool(self.kernel == "auto"))
+        # A function that scores a model may read the caller's columns by their names.
+        is_frame = metric.reads == "model" and hasattr(self, "feature_names_in_")
+        table = X if is_frame and not is_precomputed(self.kernel) else rows
+        classes = self.classes_ if n_classes else None
+        judge = Judge(metric, aim.metric_weights, own, table, classes, estimator_at)
+        search.preference = judge.preference if metric.is_scorer else None
+        plan = Plan(starts, self.max_steps, self.per_feature, bool(self.kernel == "auto"))
+        best = search.run(plan)
+        if math.isinf(best.loss):
+            warnings.warn(_UNTUNED, stacklevel=3)
         self.history_, self.best_loss_ = search.history(), best.loss
         self.candidates_ = search.candidate_records()
         self.__dict__.pop("feature_importances_", None)
         if best.per_feature:
             self.feature_importances_ = search.importances(best)
 
-        verdict = verdict_on(best)
-        self.best_score_ = verdict.score
-        self.best_params_ = self._params_at(best, aim, seed) | self._cut(metric, verdict)
+        verdict = judge.verdict(search, best)
+        n_groups = math.inf if groups is None else len(set(np.ravel(groups).tolist()))
+        self.best_score_ = honest_score(judge, search, plan, best, verdict.score, n_groups)
+        self.best_params_ = self._params_at(best, aim, seed) | self._cut(metric, verdict.threshold)
+        if n_classes:
+            self.threshold_ = verdict.threshold if n_classes == 2 else None
         svm = self._estimator_class(**self.best_params_, **self._placement())
         self.best_estimator_: BaseSVM | Primal = self._final_fit(
             svm, rows, np.asarray(y).ravel(), sample_weight, splits if self._has_own_folds else None
         )
-        self._warn_if_useless(metric, verdict)
+        self._warn_if_useless(metric, verdict._replace(score=self.best_score_))
 
     def _warn_if_useless(self, metric: Metric, verdict: Verdict) -> None:
+        if metric.is_scorer and math.isnan(verdict.score) and math.isfinite(self.best_loss_):
+            warnings.warn(f"{metric.name} {_UNDEFINED}", stacklevel=4)
         faults = ["predicts only one class"] if verdict.predicts_one_class else []
-        if math.isfinite(verdict.score) and not metric.beats(verdict.score, verdict.constant):
+        is_known = math.isfinite(verdict.score + verdict.constant)
+        if is_known and not metric.beats(verdict.score, verdict.constant):
             faults.append(
                 f"does no better than a constant: its cross-validated {metric.name} is "
                 f"{verdict.score:.4g}, against {verdict.constant:.4g}"
@@ -292,8 +314,13 @@ class _Tuned(Estimator):
             self.threshold_ = None
         if self.scoring is not None and len(getattr(self, "classes_", ())) == 2:
             # The sample's own was for other scores. With many rows, the training scores will do.
-            scores = svm.decision_function(rows[some])
-            self.threshold_ = threshold_for(metric, scores, targets[some], own[some])
+            def score_at(cut: float) -> float:
+                return metric.of_model(Shifted(svm, cut), rows[some], y[some], own[some])
+
+            sample = (svm.decision_function(rows[some]), targets[some], own[some])
+            self.threshold_ = threshold_for(
+                metric, *sample, score_at if metric.reads == "model" else None
+            )
         self.best_params_, self.best_estimator_ = params, self._with_threshold(svm)
 
     def _metric(self, y: np.ndarray, weights: np.ndarray) -> Metric:
@@ -304,7 +331,7 @@ class _Tuned(Estimator):
     def _aim(self, metric: Metric, y: np.ndarray, own: np.ndarray, weights: np.ndarray) -> Aim:
         return Aim(weights, weights, weights)
 
-    def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
+    def _cut(self, metric: Metric, threshold: float | None) -> dict[str, Any]:
         """The arguments that say how scores become predictions."""
         return {}
 
@@ -351,6 +378,7 @@ class _Tuned(Estimator):
 
     def _checked(self, X: MatrixLike) -> Table:
         check_is_fitted(self)
+        X = flat_rows(getattr(self.best_estimator_, "kernel", None), X)
         return validate_data(self, X, reset=False, accept_sparse="csr")
 
     def predict(self, X: MatrixLike) -> np.ndarray:
@@ -385,12 +413,11 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
             return super()._aim(metric, y, own, weights)
         return Aim.of_classes(metric, y, own, weights, self.class_weight is None)
 
-    def _cut(self, metric: Metric, verdict: Verdict) -> dict[str, Any]:
-        is_binary = len(self.classes_) == 2
-        self.threshold_ = verdict.threshold if is_binary else None
+    def _cut(self, metric: Metric, threshold: float | None) -> dict[str, Any]:
         if metric.reads == "probabilities":  # tuned weights then only serve the fit
             return {"weights_are_costs": False} if self.class_weight is None else {}
-        return {"threshold": verdict.threshold} if is_binary and self.scoring is not None else {}
+        is_shifted = len(self.classes_) == 2 and self.scoring is not None
+        return {"threshold": threshold} if is_shifted else {}
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s scores."""

@@ -82,7 +82,7 @@ def splits_of(
     return Splits.of_indices(pairs, np.shape(y)[0])
 
 
-def applies_to(cv: CV | None, n_rows: int, n_earlier_rows: int) -> bool:
+def applies_to(cv: CV, n_rows: int, n_earlier_rows: int) -> bool:
     """Whether `cv` can split rows again. Indices suit only as many rows, and a generator ends."""
     has_indices = not isinstance(cv, Splitter) or hasattr(cv, "test_fold")
     return not has_indices or (n_rows == n_earlier_rows and not isinstance(cv, Iterator))

@@ -47,7 +47,7 @@ class Confusion(NamedTuple):
 class Metric(NamedTuple):
     function: Callable[..., float]  # with the arguments of scikit-learn's
     loss: str  # the smooth stand-in
-    reads: str = "predictions"  # or "scores", or "probabilities"
+    reads: str = "predictions"  # or "scores", "probabilities", or the "model" itself
     is_error: bool = False
     of_threshold: Callable[[Confusion], np.ndarray] | None = None  # what the threshold maximises
     weighs_classes: bool = False  # whether the fit needs class weights
@@ -62,6 +62,27 @@ class Metric(NamedTuple):
         """Higher is better."""
         value = float(self.function(truth, output, sample_weight=weights))
         return -value if self.is_error else value
+
+    def score_if_defined(
+        self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None
+    ) -> float:
+        """NaN where the metric refuses these outputs, as a logarithm does negative ones."""
+        try:
+            return self.score(truth, output, weights)
+        except ValueError:
+            return math.nan
+
+    def of_model(self, model: object, X: object, y: np.ndarray, weights: np.ndarray) -> float:
+        """The value of a function that reads the model, or NaN if it refuses this one."""
+        weighted = {"sample_weight": weights} if np.ptp(weights) else {}  # some take none
+        try:
+            return float(self.function(model, X, y, **weighted))
+        except ValueError:
+            return math.nan
+        except AttributeError as error:
+            if "predict_proba" not in str(error) and "predict_log_proba" not in str(error):
+                raise
+            raise ValueError("scoring asks for probabilities, so give probability=True.") from error
 
     def of_a_constant(self, truth: np.ndarray, weights: np.ndarray, n_classes: int = 0) -> float:
         """The score of the best model that ignores X."""

@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from sklearn.utils import ClassifierTags, Tags, TargetTags
@@ -31,6 +31,11 @@ def is_for_regression(name: str) -> bool:
     return bool(_OF_NUMBERS.search(name))
 
 
+def is_function(scoring: Scoring | None) -> TypeGuard[Callable[..., float]]:
+    """Whether it is a plain function of (estimator, X, y), and not from `make_scorer`."""
+    return callable(scoring) and not hasattr(scoring, "_score_func")
+
+
 def reads_probabilities(scoring: Scoring | None, n_classes: int) -> bool:
     """With many classes, only probabilities give each one a score that is smooth."""
     if scoring is None or (scoring in CLASSIFICATION and n_classes == 2):
@@ -49,6 +54,8 @@ def metric_for(
         _scorer(scoring)
         task = "regression" if classes is None else "classes"
         raise ValueError(f"scoring={scoring!r} is not for {task}.")
+    if is_function(scoring):
+        return _of_function(scoring, has_classes=classes is not None)
     if classes is None or totals is None:
         return (
             own[scoring]._replace(name=scoring)
@@ -110,22 +117,24 @@ def _first_method(scorer: object) -> str:
     return str(np.ravel(getattr(scorer, "_response_method", "predict"))[0])
 
 
+def _of_function(function: Callable[..., float], has_classes: bool) -> Metric:
+    """Nothing says what a function asks of a model or of X, so it is given the real ones."""
+    name = getattr(function, "__name__", repr(function))
+    loss = "absolute_error" if _OF_SIZES.search(name) else "squared_error"
+    metric = Metric(function, loss, "model", name=name, is_scorer=True)
+    return metric._replace(loss="brier", weighs_classes=True) if has_classes else metric
+
+
 def _of_scorer(scoring: Scoring, classes: np.ndarray | None, positive: int | None) -> Metric:
     scorer: Any = copy.copy(_scorer(scoring))
     name = scoring if isinstance(scoring, str) else repr(scoring)
-    if hasattr(scorer, "_score_func"):
-        # A threshold past all the scores predicts no row of a class, which would warn.
-        defaults: dict[str, object] = {"zero_division": 0}
-        if isinstance(scoring, str) and classes is not None and len(classes) == 2:
-            defaults |= (
-                {}
-                if scorer._kwargs.get("average", "binary") != "binary"
-                else {"pos_label": classes[positive]}
-            )
-        taken = inspect.signature(scorer._score_func).parameters
-        scorer._kwargs = {
-            key: value for key, value in defaults.items() if key in taken
-        } | scorer._kwargs
+    # A threshold past all the scores predicts no row of a class, which would warn.
+    defaults: dict[str, object] = {"zero_division": 0}
+    is_named_binary = isinstance(scoring, str) and classes is not None and len(classes) == 2
+    if is_named_binary and scorer._kwargs.get("average", "binary") == "binary":
+        defaults["pos_label"] = np.asarray(classes)[positive]
+    taken = inspect.signature(scorer._score_func).parameters
+    scorer._kwargs = {key: defaults[key] for key in defaults if key in taken} | scorer._kwargs
 
     def function(truth: np.ndarray, output: np.ndarray, sample_weight: np.ndarray | None) -> float:
         weights = np.ones(len(truth)) if sample_weight is None else sample_weight
@@ -166,9 +175,17 @@ class _StandIn:
 
 
 def threshold_for(
-    metric: Metric, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray
+    metric: Metric,
+    scores: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    score_at: Callable[[float], float] | None = None,
+    n_tried: int = THRESHOLDS_TRIED,
 ) -> float:
-    """The score of the second of two classes above which to predict it."""
+    """The score of the second of two classes above which to predict it.
+
+    A metric that reads the model needs `score_at`, its value at a threshold.
+    """
     if metric.of_threshold is not None:
         sign = 2 * metric.positive - 1
         return sign * best_threshold(
@@ -176,15 +193,18 @@ def threshold_for(
         )
     if not metric.is_scorer or metric.reads == "probabilities":
         return 0.0
-    if metric.reads == "scores":  # which no threshold changes
-        return best_threshold(Confusion.balanced_accuracy, scores, truth == 1, weights)
-    # Half of them are among each class's own scores, so that a rare class gets enough.
-    shares = np.linspace(0, 1, THRESHOLDS_TRIED // 2)
-    cuts = np.append(*(np.quantile(scores[truth == label], shares) for label in (0, 1)))
-    cuts.sort()
-    tried: np.ndarray = (cuts[1:] + cuts[:-1]) / 2
-    values = np.array([metric.score(truth, 1 * (scores > cut), weights) for cut in tried])
-    values[np.isnan(values)] = -np.inf
-    padded: np.ndarray = np.pad(values, len(SMOOTHING) // 2, "edge")
-    best = np.convolve(padded, SMOOTHING, "valid").argmax()
-    return float(tried[best])
+    if metric.reads != "scores":
+        # Half of them are among each class's own scores, so that a rare class gets enough.
+        shares = np.linspace(0, 1, n_tried // 2)
+        cuts = np.sort(np.append(*(np.quantile(scores[truth == k], shares) for k in (0, 1))))
+        tried = (cuts[1:] + cuts[:-1]) / 2
+        score_at = score_at or (
+            lambda cut: metric.score_if_defined(truth, 1 * (scores > cut), weights)
+        )
+        values = np.array([score_at(cut) for cut in tried])
+        values[np.isnan(values)] = -np.inf
+        if (values != values[0]).any():
+            padded = np.pad(values, len(SMOOTHING) // 2, "edge")
+            return float(tried[np.convolve(padded, SMOOTHING, "valid").argmax()])
+    # No threshold changes a metric of scores.
+    return best_threshold(Confusion.balanced_accuracy, scores, truth == 1, weights)

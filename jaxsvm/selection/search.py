@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,6 +47,15 @@ PRICE_OF_WIDTHS = 1.02
 CLEAR_GAIN, LOOSER_POOLING = 0.1, 0.25
 
 
+class Plan(NamedTuple):
+    """What a search is asked to try."""
+
+    starts: list[SearchStart]
+    max_steps: int
+    per_feature: bool
+    is_auto: bool
+
+
 class Stage(NamedTuple):
     """One descent, on one sample."""
 
@@ -68,6 +76,10 @@ class Stage(NamedTuple):
         return jax.tree.map(
             lambda leaf: leaf if np.ndim(leaf) else float(leaf), self.found.point.kernel
         )
+
+    def row_splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The splits, as indices of the caller's rows."""
+        return [(self.rows[train], self.rows[held]) for train, held in self.splits]
 
     def priced_loss(self) -> float:
         assert isinstance(self.start.family, str)
@@ -90,7 +102,7 @@ class Search:
     tol: float
     settings: Settings
     # A scorer's value of a stage, where that is to choose among the points that the descent tries.
-    preference: Callable[[Stage], float] | None = None
+    preference: "Callable[[Search, Stage], float] | None" = None
 
     def __post_init__(self) -> None:
         self.stages: list[Stage] = []
@@ -108,10 +120,9 @@ class Search:
             start.point, self.X, *sizes, self.settings
         )
 
-    def run(
-        self, starts: list[SearchStart], max_steps: int, per_feature: bool, is_auto: bool
-    ) -> Stage:
+    def run(self, plan: Plan) -> Stage:
         """The last stage, which has the result. `candidates` are those that it was chosen from."""
+        starts, max_steps, per_feature, is_auto = plan
         if per_feature and not self.allows_widths:
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
         if len(starts) == 1 and self._suits_primal(starts[0]):
@@ -127,11 +138,6 @@ class Search:
         if self.preference is not None and len(self.stages) > 1:
             best = self._preferred(self.stages)
         self.candidates, self.winner = list(self.stages), best
-        if math.isinf(best.loss):
-            warnings.warn(
-                "No point's fits converged, so the parameters are untuned. Allow more max_time.",
-                stacklevel=2,
-            )
         for n_rows in later:
             best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps), best.per_feature)
         if per_feature:
@@ -217,20 +223,22 @@ class Search:
         )
         objective = Objective(validation, space, rule, inputs.not_negative("pooling", pooling))
         tried: list[Descent] = []
-        # With many classes, a scorer's value takes more fits, so it judges only the stages.
-        visit = tried.append if self.preference and (self.n_classes or 2) == 2 else None
         found = descend(
-            objective, inputs.rows(), start.others, max_steps, settings, None, rival, visit
+            objective, inputs.rows(), start.others, max_steps, settings, None, rival, tried.append
         )
         stage = Stage(start, bool(pooling), rows, splits, validation, found)
-        others = (stage._replace(found=point._replace(history=found.history)) for point in tried)
-        self.stages.append(self._preferred([stage, *others]) if tried else stage)
+        others = [stage._replace(found=point._replace(history=found.history)) for point in tried]
+        if not self.stages:
+            self.first = others[0]  # the one point that no held-out row chose
+        # With many classes, a scorer's value takes more fits, so it judges only the stages.
+        judges_points = self.preference is not None and (self.n_classes or 2) == 2
+        self.stages.append(self._preferred([stage, *others]) if judges_points else stage)
         return self.stages[-1]
 
     def _preferred(self, stages: list[Stage]) -> Stage:
         """By the scorer, and in a tie by the loss."""
         assert self.preference is not None
-        values = np.nan_to_num([self.preference(stage) for stage in stages], nan=-np.inf)
+        values = np.nan_to_num([self.preference(self, stage) for stage in stages], nan=-np.inf)
         return stages[np.lexsort(([stage.loss for stage in stages], -values))[0]]
 
     def candidate_records(self) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels import Kernel
+from jaxsvm.kernels.tracing import is_captured
 from jaxsvm.problem.formulations import CSVC, CostSensitiveSVC, EpsilonSVR, Formulation
 from jaxsvm.runtime.arrays import Array, is_traced, namespace
 
@@ -65,6 +66,8 @@ class Space(eqx.Module):
         flags = jax.tree.leaves(jax.tree.map(lambda _: True, start)._replace(kernel=flags))
         self.logarithmic = tuple(name for name, flag in zip(values, flags, strict=True) if flag)
         _require_known([*bounds, *fixed], list(values))
+        # What a user's function reads is data, and no parameter.
+        fixed = [*fixed, *(name for name in values if is_captured(name.split(".")))]
         if set(fixed) == set(values):
             raise ValueError("Every parameter is fixed, so there is nothing to tune.")
         lower, upper = {}, {}

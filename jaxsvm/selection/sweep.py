@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxsvm.batch.runner import Runner
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.kernels import Kernel
+from jaxsvm.kernels.tracing import traced
 from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.runtime import hosts
 from jaxsvm.runtime.arrays import Array, in_one_library, is_known, namespace
@@ -57,6 +58,7 @@ def sweep(
     The kernels must differ only in their leaves. Each one's Gram matrix serves every split and
     every C, if there is room to keep it, and each fit starts from the last C's.
     """
+    kernels = traced(kernels, X)
     if isinstance(kernels, Kernel) or len({jax.tree.structure(k) for k in kernels}) != 1:
         raise ValueError("kernels must be a list of kernels that differ only in their leaves.")
     settings = settings_for(solver, controls)

@@ -89,7 +89,7 @@ def tune(
     )
     if epsilon is not None:
         epsilon = inputs.not_negative("epsilon", epsilon)
-    start = Hyperparameters(inputs.positive("C", C), epsilon, kernel)
+    start = Hyperparameters(inputs.positive("C", C), epsilon, inputs.kernel)
     space = Space(start, inputs.X.dtype, bounds or {}, [fixed] if isinstance(fixed, str) else fixed)
     strength = inputs.not_negative("pooling", pooling)
     rule = settings.stopping_rule(

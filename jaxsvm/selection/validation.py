@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.fitting.multiclass import class_labels
 from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import MatrixLike, as_matrix, is_scipy_sparse
 from jaxsvm.rows.sampling import assign_folds
@@ -78,7 +79,7 @@ def cross_validation_of(
     if validation is not None:
         inputs, y = _with_validation(inputs, X, y, validation)
     if is_regression:
-        targets = inputs.per_row("y", y)
+        targets = inputs.targets(y)
     elif n_classes is None:
         targets = inputs.signs(y)
     elif is_traced(targets := class_labels(inputs, y, n_classes)[0]):
@@ -127,6 +128,7 @@ def _with_validation(
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
     X_new, y_new, *given = validation
+    X_new = flat_rows(inputs.kernel, X_new)
     n_new, width = np.shape(X_new) if np.ndim(X_new) == 2 else (0, 0)
     if width != inputs.X.shape[1]:
         raise ValueError(f"The validation X must be a matrix of {inputs.X.shape[1]} columns.")

@@ -88,6 +88,7 @@ def test_a_kernel_object_stays_one():
 @pytest.mark.parametrize(
     "scoring", ["accuracy", "balanced_accuracy", "roc_auc", "average_precision", "f1", "f1_macro"]
 )
+@pytest.mark.usefixtures("no_allowance")
 def test_best_score_is_the_metric_of_libsvms_held_out_scores(scoring):
     # The folds' first rows are of both classes.
     rows, y = (np.roll(part, -1, axis=0) for part in rare(ROWS, spread=0.9))
@@ -104,6 +105,7 @@ def test_best_score_is_the_metric_of_libsvms_held_out_scores(scoring):
 
 
 @pytest.mark.parametrize("scoring", [None, "r2", "neg_mean_absolute_error"])
+@pytest.mark.usefixtures("no_allowance")
 def test_best_score_of_a_regression(scoring):
     rows, y = curve()
     tuned = TunedSVR(scoring=scoring, cv=FOLDS, tol=1e-7, max_steps=2).fit(rows, y)
@@ -113,6 +115,7 @@ def test_best_score_of_a_regression(scoring):
     assert_allclose(tuned.best_score_, scorer._sign * scorer._score_func(y, found), rtol=1e-4)
 
 
+@pytest.mark.usefixtures("no_allowance")
 def test_best_score_of_three_classes():
     rows, y = classes(3)
     tuned = TunedSVC(scoring="f1_macro", cv=FOLDS, max_steps=2).fit(rows, y)
@@ -124,6 +127,7 @@ def test_best_score_of_three_classes():
     assert tuned.threshold_ is None
 
 
+@pytest.mark.usefixtures("no_allowance")
 def test_leave_one_out_of_three_classes_is_scored_in_ten_parts():
     rows, y = classes(3, n=40)
     tuned = TunedSVC(cv=LeaveOneOut(), max_steps=0).fit(rows, y)
