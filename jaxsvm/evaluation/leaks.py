@@ -1,23 +1,27 @@
 """Whether a random split flatters a model, because rows of one group or one time are alike."""
 
 import dataclasses
-import operator
+import functools
+import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jax.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples
+from sklearn.utils import _safe_indexing, get_tags
 
+from jaxsvm.evaluation.chain import is_file_model
 from jaxsvm.evaluation.intervals import blocks_of, interval
 from jaxsvm.evaluation.splits import copies, hold_out
 from jaxsvm.preprocessing.cells import Cells
 from jaxsvm.preprocessing.date import Date
 from jaxsvm.preprocessing.frames import Frame
 from jaxsvm.preprocessing.remarks import Remarks, TableError
+from jaxsvm.rows.matrix import count_rows, suits_dense
 from jaxsvm.selection.splitters import GroupFolds
 
 # A column could be groups if it has so many values, none of them in more than this share of the
@@ -43,38 +47,68 @@ class Leak(NamedTuple):
     error: float
 
 
-class LeakCheck(NamedTuple):
-    """An error is the share of rows that are wrong, or for a regression 1 − R²."""
-
+class _Findings(NamedTuple):
     error_by_split: dict[str, float]
     leak: Leak | None  # the split that is much worse than a random one, if there is one
 
 
+class LeakCheck(_Findings):
+    """The pair of `error_by_split` and `leak`. `skipped` says why any split was not tried.
+
+    An error is the share of rows that are wrong, or for a regression 1 − R².
+    """
+
+    skipped: dict[str, str]
+
+
+class _Suspect(NamedTuple):
+    """A column that could be groups or times, with a key for each row."""
+
+    likelihood: float
+    kind: str
+    name: str
+    keys: np.ndarray
+
+
 def check_leaks(
-    estimator: BaseEstimator, X: object, y: ArrayLike, columns: object = None, seed: int = 0
+    estimator: BaseEstimator, X: Any, y: ArrayLike, columns: Any = None, seed: int = 0
 ) -> LeakCheck:
     """Score an estimator's settings under a random split, and under each that a column suggests.
 
-    `columns` is a frame with a row for each of X's, and by default X itself. A tuner must be
-    fitted, and is not tuned again. The estimator stays as it is.
+    `columns` is a table with a row for each of X's, and by default X itself. A tuner must be
+    fitted, and is not tuned again. The estimator stays as it is. A split whose fits fail is
+    skipped, since the check is only advice.
     """
-    y, table = np.asarray(y), Frame(X if columns is None else columns)
-    if len(table.rows) != len(y) or _num_samples(X) != len(y):
+    y, columns = np.asarray(y), X if columns is None else columns
+    if is_file_model(estimator):
+        if isinstance(columns, str | os.PathLike):
+            raise TypeError("With a path as X, give columns=jaxsvm.io.read_data(path).features.")
+        estimator, X = estimator.estimator, estimator.transform(X)
+    if not count_rows(X) == count_rows(columns) == len(y):
         raise ValueError("X, y and columns must have the same number of rows.")
-    splitter = _Splitter(_fitter(estimator), X, y, is_regressor(estimator), seed)
-    same, leaks = copies(table.table), []
+    skipped: dict[str, str] = {}
+    suspects = _suspects(columns, y, is_regressor(estimator), skipped)
+    splitter = _Splitter(estimator, X.tocsr() if sparse.issparse(X) else X, y, seed)
     errors: dict[str, float] = {}
-    for kind, name, keys in _suspects(table):
-        rows = splitter.sample(keys if kind == "group" else same)
-        found = splitter.compare(rows, same, keys, is_time=kind == "time")
-        if found is not None:
-            random, error, ratio = found
-            errors = {"random": errors.get("random", random)} | errors | {f"{kind} {name}": error}
-            leaks += [(ratio, Leak(kind, name, random, error))] if ratio else []
+    leaks = []
+    for place, (_, kind, name, keys) in enumerate(suspects):
+        split = f"{kind} {name}"
+        if place >= MOST_COLUMNS:
+            skipped[split] = f"only the {MOST_COLUMNS} likeliest columns are tried"
+            continue
+        try:
+            random, error, ratio = splitter.compare(keys, is_time=kind == "time")
+        except Exception as failure:  # a user's estimator may raise anything
+            skipped[split] = str(failure)
+            continue
+        errors = {"random": errors.get("random", random)} | errors | {split: error}
+        leaks += [(ratio, Leak(kind, name, random, error))] if ratio else []
     # Groups that were entered one after another also look like times.
     grouped = {leak.column for _, leak in leaks if leak.kind == "group"}
     leaks = [pair for pair in leaks if pair[1].kind == "group" or pair[1].column not in grouped]
-    return LeakCheck(errors, max(leaks)[1] if leaks else None)
+    check = LeakCheck(errors, max(leaks)[1] if leaks else None)
+    check.skipped = skipped
+    return check
 
 
 def _fitter(estimator: BaseEstimator) -> Callable[[object, np.ndarray], BaseEstimator]:
@@ -91,67 +125,95 @@ def _fitter(estimator: BaseEstimator) -> Callable[[object, np.ndarray], BaseEsti
     return lambda X, y: clone(plain).fit(X, y)
 
 
-def _suspects(table: Frame) -> list[tuple[str, str, np.ndarray]]:
-    """Columns that could be times or groups, with a key for each row. The likeliest come first."""
-    found: list[tuple[float, str, str, np.ndarray]] = []
+def _suspects(
+    columns: Any, y: np.ndarray, is_regression: bool, skipped: dict[str, str]
+) -> list[_Suspect]:
+    """The likeliest come first. Columns that cannot be read are added to `skipped`."""
+    if sparse.issparse(columns):
+        if not suits_dense(columns := sparse.csr_array(columns)):
+            skipped["every column"] = "X is wide and sparse, so give the likely ones as columns"
+            return []
+        columns = columns.toarray()
+    table, found = Frame(columns), []
     for position, name in enumerate(table.names):
-        cells = table.cells(position, name)
-        is_number = cells.values.dtype.kind in "iuf"
-        values = cells.values.to_numpy(float, na_value=np.nan) if is_number else _dates(cells)
-        if values is not None:
-            # Numbers that only rise down the table are a time, or a count of its rows.
-            is_time = not is_number or bool((np.diff(values) >= 0).all())
-            if is_time and len(np.unique(values)) >= FEWEST_GROUPS:
-                found.append((0, "time", name, np.nan_to_num(values, nan=-np.inf)))
-            if not is_number or (np.nan_to_num(values) % 1).any():
-                continue
-        codes = cells.codes + 1
-        sizes = np.bincount(codes)
-        is_fine = np.count_nonzero(sizes) >= FEWEST_GROUPS and sizes.max() <= LARGEST_GROUP * len(
-            codes
-        )
-        unevenness = sizes.max() / sizes[sizes > 0].mean()
-        is_count = is_number and np.count_nonzero(sizes) < COUNT_VALUES and unevenness > UNEVEN
-        if is_fine and not is_count and (sizes[codes] > 1).mean() >= LEAST_REPEATED:
-            # Codes before numbers, and then those whose groups are most alike in size.
-            found.append((1 + is_number - 1 / (1 + unevenness), "group", name, codes))
-    return [suspect[1:] for suspect in sorted(found, key=operator.itemgetter(0))[:MOST_COLUMNS]]
+        try:
+            cells = table.cells(position, name)
+            if (codes := _as_groups(cells)) is not None:
+                found.append(_Suspect(_likeness(codes, y, is_regression), "group", name, codes))
+            if (times := _as_times(cells)) is not None:
+                # Dates that repeat are tried as times, and not also as groups.
+                found = [own for own in found if own.name != name or cells.is_typed]
+                found.append(_Suspect(np.inf, "time", name, times))
+        except TableError as error:  # such as an order of day and month that is unclear
+            skipped[f"time {name}"] = str(error)
+    return sorted(found, key=lambda suspect: -suspect.likelihood)
 
 
-def _dates(cells: Cells) -> np.ndarray | None:
-    if cells.is_listed:
+def _as_times(cells: Cells) -> np.ndarray | None:
+    """Dates are times, and so are numbers that only rise down the table."""
+    if cells.values.dtype.kind in "iuf":
+        times = cells.values.to_numpy(float, na_value=np.nan)
+        if not (np.diff(times) >= 0).all():
+            return None
+    elif not cells.is_listed and (column := Date.infer(cells, day_first=None)):
+        times = column.numbers(column.read(cells, Remarks()))
+    else:
         return None
-    try:
-        column = Date.infer(cells, day_first=None)
-        return None if column is None else column.numbers(column.read(cells, Remarks()))
-    except TableError:  # such as an order of day and month that is unclear
+    # A row with no date is only trained on.
+    return np.nan_to_num(times, nan=-np.inf) if len(np.unique(times)) >= FEWEST_GROUPS else None
+
+
+def _as_groups(cells: Cells) -> np.ndarray | None:
+    """Words or whole numbers could be groups if they have many values, and most repeat."""
+    is_number = cells.values.dtype.kind in "iuf"
+    if is_number and (cells.values.to_numpy(float, na_value=0) % 1).any():
         return None
+    codes = cells.codes + 1
+    sizes = np.bincount(codes)
+    n_groups, largest = np.count_nonzero(sizes), sizes.max() / len(codes)
+    is_fine = n_groups >= FEWEST_GROUPS and largest <= LARGEST_GROUP
+    is_count = is_number and n_groups < COUNT_VALUES and largest * n_groups > UNEVEN
+    is_repeated = (sizes[codes] > 1).mean() >= LEAST_REPEATED
+    return codes if is_fine and is_repeated and not is_count else None
+
+
+def _likeness(codes: np.ndarray, y: np.ndarray, is_regression: bool) -> float:
+    """The mean square of the targets between the groups. Groups leak only if theirs are alike."""
+    targets = pd.DataFrame(y) if is_regression else pd.get_dummies(y)
+    groups = (targets - targets.mean()).groupby(codes)
+    return float((groups.sum() ** 2).sum(axis=1).div(groups.size()).mean())
 
 
 @dataclasses.dataclass
 class _Splitter:
-    fit: Callable[[object, np.ndarray], BaseEstimator]
-    X: object
+    """It fits the estimator under splits, and remembers the losses of each."""
+
+    estimator: BaseEstimator
+    X: Any
     y: np.ndarray
-    is_regression: bool
     seed: int
     _losses: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
 
-    def sample(self, groups: np.ndarray) -> np.ndarray:
+    @property
+    def is_regression(self) -> bool:
+        return is_regressor(self.estimator)
+
+    @functools.cached_property
+    def records(self) -> np.ndarray:
+        return copies(self.X, self.y)
+
+    def _sample(self, groups: np.ndarray) -> np.ndarray:
         """Whole groups, since thinning them would hide their leak."""
         rank = np.random.default_rng(self.seed).permutation(groups.max() + 1)[groups]
         last = np.sort(rank)[: MOST_ROWS + 1][-1]
         return np.flatnonzero(rank <= last if len(rank) <= MOST_ROWS else rank < last)
 
-    def compare(
-        self, rows: np.ndarray, same: np.ndarray, keys: np.ndarray, is_time: bool
-    ) -> tuple[float, float, float] | None:
+    def compare(self, keys: np.ndarray, is_time: bool) -> tuple[float, float, float]:
         """The errors of a random split and of this one, and their losses' ratio if it is a leak."""
+        rows = self._sample(self.records if is_time else keys)
         y, keys = self.y[rows], keys[rows]
-        if min(len(np.unique(own)) for own in (same[rows], keys)) < N_FOLDS:
-            return None
         folds = GroupFolds(N_FOLDS, not self.is_regression, self.seed)
-        at_random = [held for _, held in folds.split(rows, y, same[rows])]
+        at_random = [held for _, held in folds.split(rows, y, self.records[rows])]
         if is_time:
             by_key = [np.flatnonzero(hold_out(len(rows), 1 / N_FOLDS, times=keys))]
         else:
@@ -159,7 +221,7 @@ class _Splitter:
         for count in (1, N_FOLDS):
             usual, losses = (self._pooled(rows, split[:count]) for split in (at_random, by_key))
             if np.isnan(losses).all() or np.isnan(usual).all():
-                return None
+                raise ValueError("Its training rows have only one value of the target.")
             if np.nanmean(losses) <= SUSPECT * np.nanmean(usual):
                 break
         (own, reference), (error, random) = zip(
@@ -184,8 +246,11 @@ class _Splitter:
             if not len(test) or len(np.unique(self.y[train])) < 2:
                 continue
             if (key := train.tobytes()) not in self._losses:
-                model = self.fit(_safe_indexing(self.X, train), self.y[train])
-                predicted, y = model.predict(_safe_indexing(self.X, test)), self.y[test]
+                known, new = (_safe_indexing(self.X, side) for side in (train, test))
+                if get_tags(self.estimator).input_tags.pairwise:
+                    known, new = (_safe_indexing(side, train, axis=1) for side in (known, new))
+                model = _fitter(self.estimator)(known, self.y[train])
+                predicted, y = model.predict(new), self.y[test]
                 self._losses[key] = (predicted - y) ** 2.0 if self.is_regression else predicted != y
             losses[held] = self._losses[key]
         return losses

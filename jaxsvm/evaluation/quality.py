@@ -92,7 +92,7 @@ def _verdict(
 
     def scores(kept: np.ndarray) -> tuple[float, float]:
         own, weights = truth[kept], np.ones(kept.sum())
-        return metric.score(own, output[kept], weights), metric.of_a_constant(
+        return metric.score_if_defined(own, output[kept], weights), metric.of_a_constant(
             own, weights, n_classes
         )
 
@@ -113,7 +113,7 @@ def _of_numbers(
     svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
     _, y, predicted, blocks, _ = test
-    quantile = getattr(svm, "quantile", 0.5)
+    quantile = getattr(getattr(svm, "best_estimator_", svm), "quantile", 0.5)
     # A scorer's own quantile may differ from the model's.
     metric = regression_metric(scoring, quantile if scoring is None else 0.5)
     return {

@@ -1,5 +1,7 @@
 """The rows that are kept back to test on."""
 
+import os
+
 import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
@@ -18,6 +20,8 @@ def copies(X: object, y: ArrayLike | None = None) -> np.ndarray:
     X is a matrix or a table of any library. Rows that are equal by nature, as in a designed
     experiment, get different numbers. The targets `y` help to tell the two apart.
     """
+    if isinstance(X, str | os.PathLike):
+        raise TypeError("X must be rows, and not a path: give jaxsvm.io.read_data(path).features.")
     labels = np.zeros(count_rows(X), int) if y is None else group_codes(y, count_rows(X), "y")
     if sparse.issparse(X):
         rows = tidy(sparse.csr_array(X))

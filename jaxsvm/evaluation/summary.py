@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
-from sklearn.metrics import confusion_matrix, root_mean_squared_error
-from sklearn.utils.validation import check_is_fitted
+from sklearn.metrics import confusion_matrix, get_scorer, root_mean_squared_error
 
 from jaxsvm.estimators.ranking import RankSVM
+from jaxsvm.evaluation.chain import Chain
 from jaxsvm.evaluation.intervals import blocks_of
 from jaxsvm.evaluation.quality import HeldOutRows, error_of, of_ranking, on_test_rows, or_null
 from jaxsvm.fitting.kernel_choice import arguments_of
 from jaxsvm.primal.pair_loss import pairwise_accuracy
-from jaxsvm.selection.scorers import Scoring, name_of
+from jaxsvm.selection.scorers import Scoring, is_function, metric_for, name_of
 
 # The arguments of `fit`: X, y and, for a ranking, the queries.
 Rows = Sequence[Any]
@@ -31,28 +31,37 @@ def report(
     groups: ArrayLike | None = None,
     times: ArrayLike | None = None,
 ) -> dict[str, Any]:
-    """For a fitted SVM, tuner or `SweepCV`, with the rows that it was fitted on and some new ones.
+    """A fitted model's parameters and errors, from its training rows and some new ones.
 
+    The model is an SVM, a search, a pipeline or a loaded one, and the rows are as it takes them.
     The verdict is by `scoring`, or else by the metric that a tuner aimed at. The intervals allow
     for the test rows' `groups` or `times`.
     """
-    check_is_fitted(estimator)
-    svm = getattr(estimator, "best_estimator_", estimator)
-    parts = {"train": train} | ({} if test is None else {"test": test})
-    parts = {name: [X, *map(np.asarray, rest)] for name, (X, *rest) in parts.items()}
+    chain = Chain.of(estimator)
+    svm, given = chain.svm, {"train": train} | ({} if test is None else {"test": test})
+    parts = {
+        name: [chain.transform(X), *map(np.asarray, rest)] for name, (X, *rest) in given.items()
+    }
     result: dict[str, Any] = {"params": params_of(svm)}
     result["n_support"] = len(svm.support_) if hasattr(svm, "support_") else None
     if hasattr(svm, "landmarks_"):
         result["n_landmarks"] = svm.landmarks_.shape[0]
-    result |= {"n_features": np.shape(train[0])[1], "status": str(svm.report_.status)}
+    result |= {"n_features": np.shape(parts["train"][0])[1], "status": str(svm.report_.status)}
     result |= {"n_train": 0, "n_test": 0, "train_error": None, "test_error": None}
     result |= {"test_error_interval": None, "baseline_error": None, "test_metrics": None}
     if isinstance(svm, RankSVM):
-        return result | _ranking_quality(svm, parts) | _search(estimator)
-    scoring = scoring or (
-        getattr(estimator, "scoring", None) if hasattr(estimator, "history_") else None
-    )
-    return result | _quality(svm, parts, scoring, groups, times) | _search(estimator)
+        return result | _ranking_quality(chain.last, parts) | _search(chain.search)
+    aim = scoring or getattr(chain.last, "scoring", None)
+    result |= _quality(chain.last, parts, None if is_function(aim) else aim, groups, times)
+    if test is not None and is_function(aim):
+        # The caller's function takes the caller's model, and a tuner's what the tuner was given.
+        model, (X, y) = (estimator, test) if scoring else (chain.last, parts["test"])
+        metric = metric_for(aim, None, None)
+        score = metric.of_model(model, X, y, np.ones(len(y)))
+        result |= {"judged_by": metric.name, "test_score": or_null(score)}
+        # It may ask of a model what a constant cannot give.
+        result |= dict.fromkeys(("baseline_score", "gain_interval", "beats_baseline"))
+    return result | _search(chain.search)
 
 
 def params_of(svm: BaseEstimator) -> dict[str, Any]:
@@ -72,12 +81,24 @@ def params_of(svm: BaseEstimator) -> dict[str, Any]:
     }
 
 
-def _search(search: BaseEstimator) -> dict[str, Any]:
-    if hasattr(search, "cv_results_"):
-        n_points = len(search.cv_results_["params"])
-        return {"validation_error": 1 - float(search.best_score_), "points_tried": n_points}
-    if not hasattr(search, "history_"):
+def _grid_search(search: BaseEstimator) -> dict[str, Any]:
+    """The error is a loss itself, such as the MSE, or else what a score lacks of 1."""
+    score, scoring = getattr(search, "best_score_", math.nan), search.scoring
+    if search.multimetric_:
+        scoring = scoring.get(search.refit) if isinstance(scoring, dict) else search.refit
+    sign = 1 if scoring is None or math.isnan(score) else getattr(get_scorer(scoring), "_sign", 0)
+    result: dict[str, Any] = {"points_tried": len(search.cv_results_["params"])}
+    if scoring is not None and not math.isnan(score):
+        result |= {"scoring": str(scoring), "validation_score": float(score)}
+    # Nothing says what a function's best value is.
+    return {"validation_error": or_null((sign > 0) - score) if sign else None} | result
+
+
+def _search(search: BaseEstimator | None) -> dict[str, Any]:
+    if search is None:
         return {}
+    if hasattr(search, "cv_results_"):
+        return _grid_search(search)
     result: dict[str, Any] = {
         "validation_loss": or_null(search.best_loss_),
         "points_tried": len(search.history_),
@@ -127,7 +148,7 @@ def _quality(
     return result
 
 
-def _ranking_quality(svm: RankSVM, parts: Mapping[str, Rows]) -> dict[str, Any]:
+def _ranking_quality(svm: BaseEstimator, parts: Mapping[str, Rows]) -> dict[str, Any]:
     """An error is the share of pairs that are out of order."""
     result: dict[str, Any] = {}
     for part, (X, y, groups) in parts.items():

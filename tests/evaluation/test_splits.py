@@ -115,6 +115,29 @@ def test_the_leak_check_finds_groups():
     assert leak.random_error < 0.3 < 0.6 < min(leak.error, np.mean((by_hand - y) ** 2) / y.var())
 
 
+def test_the_leak_check_tries_the_likeliest_columns_and_names_the_rest():
+    frame, y = visits(2)
+    shops = np.random.default_rng(0).choice(list("abcdefghijkl"), (128, 15))
+    columns = pd.DataFrame(shops).add_prefix("shop").assign(patient=pd.factorize(frame.patient)[0])
+    svm = sklearn.svm.SVR(C=10, gamma=0.3)
+    check = evaluation.check_leaks(svm, frame.iloc[:, 1:], y, columns)
+    assert (check.leak.column, len(check.skipped)) == ("patient", 4)
+    named = {*check.error_by_split, *check.skipped}
+    assert named == {"random", *(f"group {name}" for name in columns)}
+
+
+def test_the_leak_check_skips_what_it_cannot_fit_or_read():
+    """The early rows have too few of the second class for this ν."""
+    X, y = np.random.default_rng(0).normal(size=(120, 2)), np.arange(120) % 10 == 0
+    y[90:] = True
+    unclear = [f"{1 + k % 12}/{1 + k // 12}/2020" for k in range(120)]
+    columns = pd.DataFrame({"row": np.arange(120), "day": unclear, "tags": [[1]] * 120})
+    check = evaluation.check_leaks(sklearn.svm.NuSVC(), X, y, columns)
+    assert check == ({}, None)
+    for name, reason in {"row": "infeasible", "day": "ambiguous", "tags": "lists"}.items():
+        assert reason in check.skipped[f"time {name}"]
+
+
 def test_a_count_is_not_taken_for_groups():
     calls = np.random.default_rng(0).poisson(7, size=(600, 1))
     assert evaluation.check_leaks(sklearn.svm.SVC(gamma=2), calls, calls[:, 0] % 2) == ({}, None)
