@@ -37,7 +37,7 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-oldest/floors.txt
 	.venv-oldest/bin/python -m pip install --quiet --no-compile --editable . pytest -r .venv-oldest/floors.txt
-	.venv-oldest/bin/python -m pytest $(CORE_TESTS)
+	.venv-oldest/bin/python -m pytest $(CORE_TESTS) tests/estimators
 
 # On a machine with an NVIDIA GPU: the tests, and then the benchmark. Both write as they go.
 # DATA is a folder of the benchmarks' sets, and may be left out. GPU_PYTHON names an interpreter that

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import jax
 import numpy as np
@@ -147,7 +148,9 @@ def test_product(dtype):
 def test_a_long_product_is_as_exact_as_the_certificate_assumes():
     rows, beta = signs(n=2048)[0], np.random.default_rng(0).normal(size=2048)
     K, beta = rbf(rows, rows, 0.01), beta - beta.mean()
-    error = np.asarray(jax.jit(native.product)(K, beta)) - K.astype(np.longdouble) @ beta
+    # Long doubles would not do, since on Windows and Apple's chips they are only doubles.
+    exact = [math.fsum(terms) for terms in (K * beta).tolist()]
+    error = np.asarray(jax.jit(native.product)(K, beta)) - exact
     assert np.abs(error).max() < 4 * np.finfo(float).eps * np.linalg.norm(beta)
 
 
