@@ -33,13 +33,13 @@ Pairs = list[tuple[np.ndarray, np.ndarray]]
 
 
 def decoys_of(X: Table, generator: np.random.Generator) -> Table:
-    if not is_scipy_sparse(X):
-        return generator.permuted(X, axis=0)
-    # Each column is rolled by its own amount, which keeps it sparse.
-    entries, (n_rows, width) = X.tocoo(), X.shape
+    """Rows in a random order, with each column rolled by its own amount, which keeps it sparse."""
+    entries = sparse.coo_array(X, copy=True)
+    entries.eliminate_zeros()
     used, column = np.unique(entries.col, return_inverse=True)
-    rows = (entries.row + generator.integers(n_rows, size=len(used))[column]) % n_rows
-    return sparse.csr_array((entries.data, (rows, entries.col)), (n_rows, width))
+    rows = (entries.row + generator.integers(X.shape[0], size=len(used))[column]) % X.shape[0]
+    decoys = sparse.csr_array((entries.data, (rows, entries.col)), X.shape)
+    return decoys if is_scipy_sparse(X) else decoys.toarray()
 
 
 def search_width(
