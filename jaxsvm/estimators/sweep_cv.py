@@ -37,7 +37,7 @@ from jaxsvm.estimators.placement import Device, default_for, resolve
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.estimators.svm import BaseSVM
-from jaxsvm.models.prediction import on_padded
+from jaxsvm.kernels.traces import float64_enabled
 from jaxsvm.rows.matrix import MatrixLike, count_rows
 from jaxsvm.runtime import hosts, process, threads
 from jaxsvm.runtime.progress import Progress
@@ -87,7 +87,7 @@ class SweepCV(Stored, GridSearchCV):
         """Score every candidate on every split, and refit the best."""
         self._validate_params()
         process.enter()
-        with all_or_nothing(self) as draft, jax.enable_x64(True), self._routing_queries():
+        with all_or_nothing(self) as draft, self._routing_queries():
             if y is None or not draft._is_plain() or not draft._sweep(X, y, params):
                 GridSearchCV.fit(draft, X, y, **params)
         return self
@@ -193,7 +193,8 @@ class SweepCV(Stored, GridSearchCV):
 
         def attempt(job: tuple[CandidateGroup, list[int]]) -> None:
             try:
-                with sklearn.config_context(**config), jax.default_device(device_of(job[0])):
+                device = jax.default_device(device_of(job[0]))
+                with sklearn.config_context(**config), device, float64_enabled():
                     run(*job)
             except NotSharedError:
                 for key in itertools.product(job[0].candidates.flat, job[1]):
@@ -327,11 +328,11 @@ class _Answers:
         return get_tags(self.svm)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return on_padded(self.svm._predictions, scores)
+        return self.svm._predictions(scores)
 
     @available_if(lambda self: hasattr(self.svm, "decision_function"))
     def decision_function(self, scores: np.ndarray) -> np.ndarray:
-        return on_padded(self.svm._decisions, scores)
+        return self.svm._decisions(scores)
 
     def score(
         self, scores: np.ndarray, y: ArrayLike, sample_weight: ArrayLike | None = None
