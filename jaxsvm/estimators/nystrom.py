@@ -24,6 +24,7 @@ from jaxsvm.primal.host_rows import HostRows
 from jaxsvm.primal.landmarks import affordable
 from jaxsvm.primal.linear import REGRESSION_LOSSES
 from jaxsvm.primal.wide import INTERCEPT_SCALING
+from jaxsvm.problem.inputs import own_copy
 from jaxsvm.rows.matrix import MatrixLike, Table
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Settings
@@ -70,7 +71,7 @@ class OnLandmarks(KernelArguments, Primal):
         basis, length = rows.basis(kernel, Z)
         constant = INTERCEPT_SCALING * length * self.fit_intercept
         features = rows.on_landmarks(constant, kernel, Z, basis, settings)
-        self._kernel, self.landmarks_ = kernel, Z
+        self._kernel, self.landmarks_ = own_copy(kernel), Z
         self.landmark_coef_ = self._minimise(features, constant, problems, settings) @ basis.T
         if count < wanted and self.report_.usable:
             self.report_ = self.report_.ended_by(Status.TIME_LIMIT)

@@ -17,9 +17,9 @@ def module_of(kind: type[M], fields: dict[str, Any]) -> M:
     return module
 
 
-def restored_module(kind: type[M], fields: dict[str, Any]) -> M:
+def restored_module(kind: type, fields: dict[str, Any]) -> object:
     """A script's class reaches joblib's workers by value, and is then a pytree with no fields."""
-    probe = module_of(kind, dict.fromkeys(fields))
+    probe: object = module_of(kind, dict.fromkeys(fields))
     is_whole = vars(jax.tree.map(lambda leaf: leaf, probe)).keys() >= fields.keys()
     return module_of(kind if is_whole else _registered_again(kind), fields)
 

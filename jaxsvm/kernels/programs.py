@@ -192,9 +192,9 @@ def _key_of(value: Any, seen: set[str]) -> Hashable:
     if isinstance(value, Jaxpr | ClosedJaxpr):
         return _with_constants(Listing(value), seen)
     if isinstance(value, Literal):
-        return value.aval.str_short(), digest_of(value.val)
+        return value.aval.str_short(), _digest_of(value.val)
     if isinstance(value, np.ndarray | jax.Array):
-        return object() if is_traced(value) else (value.shape, value.dtype, digest_of(value))
+        return object() if is_traced(value) else (value.shape, value.dtype, _digest_of(value))
     try:
         hash(value)
     except TypeError:
@@ -202,8 +202,8 @@ def _key_of(value: Any, seen: set[str]) -> Hashable:
     return value
 
 
-def digest_of(array: Any) -> str:
-    """Of the values of a known array, which may hold PRNG keys."""
+def _digest_of(array: Any) -> str:
+    """A hash of the values of a known array, which may hold PRNG keys."""
     data = jax.random.key_data(array) if is_key(jax.typeof(array).dtype) else array
     return hashlib.sha256(np.asarray(data).tobytes()).hexdigest()
 

@@ -38,7 +38,7 @@ def _is_x64_for_caller() -> bool:
 
 
 class RowType(NamedTuple):
-    """Of one row, as the caller gave it."""
+    """The shape and type of one row, as the caller gave it."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -86,7 +86,7 @@ def _packed(array: Any, dtype: Any) -> tuple[Packing, Array]:
 
 
 class Trace(NamedTuple):
-    """The static part. The arrays that were read travel apart, as `captured`."""
+    """The static part of a traced function. The arrays that it read travel as `captured`."""
 
     row: RowType
     programs: tuple[Program, ...]  # the last is for rows of float64
@@ -112,7 +112,7 @@ class Trace(NamedTuple):
 def trace_of(
     function: Callable[..., Array], parameters: list[Any], row: RowType, n_rows: int
 ) -> tuple[Trace, tuple[Array, ...]]:
-    """Of `function(*parameters, *rows)`, with the arrays that it reads.
+    """Trace `function(*parameters, *rows)`, and return the arrays that it reads too.
 
     A function of one row is a network, and stays in float32 if any of its arrays are. A function of
     two gives kernel values, which the solver needs in full, so its parameters follow the rows.
@@ -146,6 +146,7 @@ def trace_of(
         return _together(row, single)
     double = attempt(DOUBLE, True) if single or x64 else None
     if single and double:
+        # Only with float64 turned on do NumPy's arrays show their own precision.
         if is_narrow([dtype for _, dtype in double[0].constant_types]):
             return _together(row, single)
         shapes = [[shape for shape, _ in own.constant_types] for own, _ in (single, double)]

@@ -49,9 +49,9 @@ class Inputs:
             )
         process.enter()
         self.traced_checks: list[Array] = []
-        self.given: list[object] = [kernel]  # every argument but X that has been checked
         kernel = traced(kernel, X)
         X = flat_rows(kernel, X)
+        self.given: list[object] = [kernel]  # every argument but X that has been checked
         self.kernel, self.X = own_copy(kernel), as_matrix(X, "X")
         self.n_rows: int = self.X.shape[0]
         n_features = self.X.shape[1]
