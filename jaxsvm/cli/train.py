@@ -39,7 +39,7 @@ from jaxsvm.io.dataset import Dataset, FileSchema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.saving import write_model
 from jaxsvm.kernels import Linear
-from jaxsvm.preprocessing.remarks import Remarks
+from jaxsvm.preprocessing.remarks import Remarks, listing
 
 
 def train(options: Namespace) -> None:
@@ -59,7 +59,8 @@ def train(options: Namespace) -> None:
     is_linear = isinstance(kernel_of(estimator), Linear)  # so it can follow a trend for ever
     tested = FileModel(estimator, schema if is_linear else stopped(options, schema, training))
     result = _report(options, tested, rows, training, test)
-    if is_test.any() and not (options.group or options.time):
+    is_random = is_test.any() and not (options.group or options.time or options.type == "rank")
+    if is_random and not options.no_leak_check:
         result |= _leak_check(options, tested, data)
 
     # A file of test rows was kept apart on purpose, so only an explicit --refit learns from it.
@@ -119,17 +120,20 @@ def _report(
 
 
 def _leak_check(options: Namespace, tested: FileModel, data: Dataset) -> dict[str, Any]:
-    """The report's entries on leaks. Only a table with labels can be checked."""
-    is_table = isinstance(data.features, pd.DataFrame)
-    if options.no_leak_check or not is_table or options.type in ("one-class", "rank"):
+    """The report's entries on leaks. Notes say what was not checked."""
+    if options.type == "one-class" or not isinstance(data.features, pd.DataFrame):
+        tell("The leak check skipped every column: it needs a table, and labels to predict.")
         return {}
     X, y = rows_of(options, tested.schema, data)
     # A column that is left out of the features still ties its rows together.
-    dropped = {} if data.kept is None else data.kept.apply(_numbers_if_any)
-    columns = pd.concat([data.features, pd.DataFrame(dropped)], axis=1)
+    dropped = None if data.kept is None else data.kept.apply(_numbers_if_any)
+    columns = pd.concat([data.features, dropped], axis=1)
     check = evaluation.check_leaks(tested.estimator, X, y, columns, options.seed)
+    for reason in dict.fromkeys(check.skipped.values()):
+        splits = [split for split, own in check.skipped.items() if own == reason]
+        tell(f"The leak check skipped {listing(splits)}: {reason.removesuffix('.')}.")
     leak = check.leak and check.leak._asdict()
-    return {"error_by_split": check.error_by_split, "leak": leak}
+    return {"error_by_split": check.error_by_split, "leak": leak, "splits_skipped": check.skipped}
 
 
 def _numbers_if_any(texts: pd.Series) -> pd.Series:

@@ -218,3 +218,12 @@ def test_a_dropped_column_is_still_checked_for_a_leak(run, as_numbers):
     frame.assign(patient=patients, y=y).to_csv("visits.csv", index=False)
     result = result_of(run, "fit visits.csv -C 30 --drop patient")
     assert (result["leak"]["column"], result["n_features"]) == ("patient", 3)
+
+
+def test_a_leak_check_that_cannot_fit_says_so_and_ends_nothing(run):
+    frame = pd.read_csv("curve.csv")
+    frame.insert(0, "day", pd.date_range("2021", periods=128))
+    frame.assign(y=(frame.index >= 96) | (frame.index % 8 == 0)).to_csv("days.csv", index=False)
+    status, out, err = run("fit days.csv --type nu-svc --json")
+    assert (status, list(json.loads(out)["splits_skipped"])) == (0, ["time day"])
+    assert "leak check skipped" in err
