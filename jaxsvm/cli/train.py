@@ -116,7 +116,10 @@ def _report(
         arguments["times" if options.time else "groups"] = keys_of(options, test)
         result["n_test_overlap"] = count_overlap(options, training, test)
     test_rows = rows_of(options, tested.schema, test) if test else None
-    return result | evaluation.report(tested.estimator, rows, test_rows, **arguments)
+    result |= evaluation.report(tested.estimator, rows, test_rows, **arguments)
+    # A sweep's scorer has no name but its own long description.
+    is_pinball = options.quantile and "scoring" in result
+    return result | ({"scoring": "neg_mean_pinball_loss"} if is_pinball else {})
 
 
 def _leak_check(options: Namespace, tested: FileModel, data: Dataset) -> dict[str, Any]:
