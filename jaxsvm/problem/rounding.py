@@ -75,6 +75,11 @@ def _is_spoiled(values: np.ndarray, width: float | None) -> bool:
     distinct = np.unique(values)
     if len(distinct) < 2:
         return False
-    low, high = np.quantile(distinct, [0.25, 0.75])
-    unit = max(high - low, LEAST_UNIT) if width is None else width
-    return bool(_errors(distinct).std() > TOLERATED * max(unit, np.median(np.diff(distinct))))
+    unit = max(_spread(distinct), LEAST_UNIT) if width is None else width
+    return bool(_spread(_errors(distinct)) > TOLERATED * max(unit, np.median(np.diff(distinct))))
+
+
+def _spread(values: np.ndarray) -> float:
+    """The interquartile range, which a few far values do not move."""
+    low, high = np.quantile(values, [0.25, 0.75])
+    return float(high - low)

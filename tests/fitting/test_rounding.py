@@ -45,8 +45,14 @@ def test_the_kernels_width_says_how_much_rounding_matters():
 
 @pytest.mark.parametrize(
     "column",
-    [np.full(len(X), 1.7e9 + 1), 0.3 + 1e-16 * X[:, 0], 1e9 * X[:, 0], 2000 + X[:, 0]],
-    ids=["constant", "constant but for rounding", "far apart", "a modest offset"],
+    [
+        np.full(len(X), 1.7e9 + 1),
+        0.3 + 1e-16 * X[:, 0],
+        1e9 * X[:, 0],
+        2000 + X[:, 0],
+        np.r_[1e12 + 1, X[1:, 0]],
+    ],
+    ids=["constant", "constant but for rounding", "far apart", "a modest offset", "one far value"],
 )
 def test_harmless_rounding_is_accepted(column):
     assert jaxsvm.fit_svc(kernels.RBF(1.0), np.c_[X[:, :2], column], SIGNS).report.converged
