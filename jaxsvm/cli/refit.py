@@ -38,7 +38,7 @@ EARLY_SHARE = 0.75
 
 
 @dataclass
-class _Candidate:
+class _Recipe:
     """A way to the saved model: a fitted estimator's settings, and an encoding of all the rows."""
 
     estimator: BaseEstimator
@@ -93,13 +93,13 @@ def refit(options: Namespace, tested: FileModel, data: Dataset, is_test: np.ndar
 
 
 def _better(
-    options: Namespace, old: _Candidate, schema: Schema, data: Dataset, keys: np.ndarray, bar: float
-) -> _Candidate:
+    options: Namespace, old: _Recipe, schema: Schema, data: Dataset, keys: np.ndarray, bar: float
+) -> _Recipe:
     """A new run on all the rows if its validation loss is under `bar` times `old`'s, else `old`."""
     rows = rows_of(options, schema, data)
     # The winner's last fit gives its warnings, and the loser's would only mislead.
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-        new = _Candidate(fitted(options, rows, keys), schema, rows, rows)
+        new = _Recipe(fitted(options, rows, keys), schema, rows, rows)
         losses = np.array([own.losses(options, keys) for own in (old, new)])
         old_loss, new_loss = losses[:, np.isfinite(losses).all(axis=0)].sum(axis=1)
         return new if new_loss < bar * old_loss or np.isnan(losses[0]).all() else old
@@ -107,11 +107,11 @@ def _better(
 
 
 def _follows_trend(
-    options: Namespace, best: _Candidate, schema: Schema, data: Dataset, keys: np.ndarray
+    options: Namespace, best: _Recipe, schema: Schema, data: Dataset, keys: np.ndarray
 ) -> bool:
     """Whether a fit of the earlier rows predicts the latest clearly better if time goes on.
 
-    `schema` is the candidate's with its clocks stopped, which shows the columns that are clocks.
+    `schema` is that of `best` with its clocks stopped, which shows the columns that are clocks.
     """
     columns = getattr(schema, "columns", [])
     clocks = [column.name for column in columns if getattr(column, "ceiling", None) is not None]
@@ -129,7 +129,7 @@ def _follows_trend(
 
 def _as_tested(
     options: Namespace, tested: FileModel, schema: Schema, data: Dataset, is_test: np.ndarray
-) -> tuple[_Candidate, int]:
+) -> tuple[_Recipe, int]:
     """The tested settings for all the rows, and the most far values that one feature or y has."""
     schema = with_scales_of(tested.schema, schema)
     X, y, *queries = rows = rows_of(options, schema, data)
@@ -142,7 +142,7 @@ def _as_tested(
         # Only the loss on landmarks is squared, which lets a far target outweigh the rest.
         y, n_far = near_y[:, 0] if options.landmarks else y, max(n_far, n_far_targets)
     params = kernel_params(arguments_of(kernel), tested.schema, schema)
-    return _Candidate(tested.estimator, schema, rows, (X, y, *queries), params), n_far
+    return _Recipe(tested.estimator, schema, rows, (X, y, *queries), params), n_far
 
 
 def _for_more_classes(options: Namespace, y: np.ndarray) -> Namespace:

@@ -88,7 +88,7 @@ def keys_of(options: Namespace, data: Dataset) -> np.ndarray:
         )
     times = data.features.get(name)
     if times is None or times.dtype.kind not in "iufmM":
-        raise ValueError(f"--time {quote(name)} must be a feature that holds dates or numbers")
+        raise ValueError(f"--time {quote(name)} must hold dates or numbers, and not be dropped")
     if times.isna().any():
         raise ValueError(
             f"--time {quote(name)} is missing in {times.isna().sum()} rows; fill it in"
