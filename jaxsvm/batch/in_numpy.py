@@ -99,7 +99,7 @@ class InNumPy:
 
     def _solve(self, kernel: np.ndarray, task: np.ndarray, split: np.ndarray) -> object:
         pairs = self.job.tasks.pairs
-        with threads.serial_lapack():
+        with threads.serial_blas:
             gram = self._stack(kernel) if pairs is None else self._row_cache(kernel[0], task, pairs)
             found = self.job.do(gram, task, split, self.settings)
         return jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), found)

@@ -106,7 +106,7 @@ class RowCache:
             out[...] = stored(gram).matrix[np.ix_(rows, self.stripes[stripe])]
             return
         if stripe not in self.columns:
-            self.columns[stripe] = host_tiles.Columns.of(gram.on_host.rows, self.stripes[stripe])
+            self.columns[stripe] = gram.on_host.gathered_columns(self.stripes[stripe])
         gram.on_host.write_block(rows, self.columns[stripe], out)
 
 

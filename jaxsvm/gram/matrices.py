@@ -14,7 +14,7 @@ from jaxsvm import native
 from jaxsvm.gram import host_tiles
 from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.operator import KernelMatrix
-from jaxsvm.gram.prepared import PreparedRows, in_precision_of, prepare, prepare_whole
+from jaxsvm.gram.prepared import PreparedRows, centre_for, in_precision_of, prepare, prepare_whole
 from jaxsvm.gram.scan_tiles import ScannedMatrix, is_dense_linear
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.standard import Precomputed
@@ -136,7 +136,9 @@ class KernelGram(Gram):
             return None
         rounded = _in_float32(self)
         # A user's kernel may hold float64 constants, and then has no float32 form.
-        return rounded if jax.eval_shape(_first_tile, rounded).dtype == jnp.float32 else None
+        if self.kernel.has_numpy_form or jax.eval_shape(_first_tile, rounded).dtype == jnp.float32:
+            return rounded
+        return None
 
     def features(self) -> Array | None:
         if not is_dense_linear(self.kernel, self.rows):
@@ -251,7 +253,7 @@ def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | N
     X = X if rows is None else take(X, rows)
     if namespace(X) is np:
         kernel = in_precision_of(X, kernel)
-        (prepared,) = prepare(kernel, centre_of(X), X)
+        (prepared,) = prepare(kernel, centre_for(kernel, X), X)
     else:
         kernel, prepared = _prepared_in_xla(kernel, X)
     return KernelGram(prepared.diagonal, kernel, prepared.rows, mesh)

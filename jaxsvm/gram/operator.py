@@ -1,16 +1,16 @@
 """K(X, Z) as an operator. All kernel work is a block, a product or a product's slope.
 
-There are two schedulers, which have the same methods. For NumPy's arrays the host walks tiles of a
-few fixed shapes, so nothing is compiled for a number of rows. For JAX's, which are traced or
-on a card, XLA walks them.
+There are two schedulers, which have the same methods. For NumPy's arrays the host walks the tiles,
+and nothing is compiled for a number of rows. For JAX's, which are traced or on a card, XLA walks
+them.
 """
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm.gram import host_tiles, scan_tiles
+from jaxsvm.gram import host_slopes, scan_tiles
 from jaxsvm.gram.host_tiles import HostMatrix
-from jaxsvm.gram.prepared import in_precision_of, prepare
+from jaxsvm.gram.prepared import centre_for, in_precision_of, prepare
 from jaxsvm.gram.scan_tiles import ScannedMatrix
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import Linear, Precomputed
@@ -23,12 +23,11 @@ KernelMatrix = HostMatrix | ScannedMatrix
 
 
 def kernel_matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> KernelMatrix:
-    centre = centre_of(Z)
     if namespace(X, Z) is np:
         kernel = in_precision_of(X, kernel)
-        (rows, _), (columns, _) = prepare(kernel, centre, X, Z)
+        (rows, _), (columns, _) = prepare(kernel, centre_for(kernel, Z), X, Z)
         return HostMatrix(kernel, rows, columns)
-    kernel = kernel.astype(X.dtype)
+    kernel, centre = kernel.astype(X.dtype), centre_of(Z)
     return ScannedMatrix(kernel, kernel.prepare(X, centre), kernel.prepare(Z, centre))
 
 
@@ -57,5 +56,5 @@ def kernel_slope(kernel: Kernel, X: Matrix, rows: Array, left: Array, right: Arr
     Each task's K is the Gram matrix of its `rows` of X. Its splits take the same tiles, so that
     each kernel value is differentiated once.
     """
-    scheduler = host_tiles if namespace(X, left) is np else scan_tiles
+    scheduler = host_slopes if namespace(X, left) is np else scan_tiles
     return in_library_of(left, scheduler.slope(kernel, X, rows, left, right))

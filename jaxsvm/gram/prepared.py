@@ -1,6 +1,7 @@
 """The work that a kernel does on each row by itself.
 
-Known rows go in pieces of one size, so nothing is compiled for their number.
+A built-in kernel does it in NumPy on known rows. For a user's kernel they go in pieces of one
+size, so nothing is compiled for their number.
 """
 
 from collections.abc import Callable
@@ -12,8 +13,8 @@ import numpy as np
 
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.mapped import Mapped, features
-from jaxsvm.rows.matrix import Matrix, map_rows, shareable
-from jaxsvm.rows.points import map_guards, may_cancel
+from jaxsvm.rows.matrix import Matrix, centre_of, is_near_origin, map_rows, shareable
+from jaxsvm.rows.points import guards_of, map_guards, may_cancel
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace, pick
@@ -30,12 +31,19 @@ class PreparedRows(NamedTuple):
     diagonal: Array
 
 
+def centre_for(kernel: Kernel, X: Matrix) -> Array:
+    """The point for `prepare` to subtract. A built-in kernel takes a scalar for none."""
+    return np.zeros((), X.dtype) if kernel.has_numpy_form and is_near_origin(X) else centre_of(X)
+
+
 def prepare(kernel: Kernel, centre: Array, *matrices: Matrix) -> list[PreparedRows]:
     """One or two sets of rows. They keep a guard against cancellation only if they need it."""
     lean = [prepare_in_pieces(kernel, X, centre, keeps_given=False) for X in matrices]
+    if not guards_of(lean[0].rows):
+        return lean
     if may_cancel(lean[0].rows, lean[-1].rows):
         return [prepare_in_pieces(kernel, X, centre, keeps_given=True) for X in matrices]
-    return [part._replace(rows=unguarded(part.rows)) for part in lean]
+    return [PreparedRows(unguarded(rows), diagonal) for rows, diagonal in lean]
 
 
 def unguarded(rows: Prepared) -> Prepared:
@@ -43,6 +51,9 @@ def unguarded(rows: Prepared) -> Prepared:
 
 
 def prepare_in_pieces(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
+    if kernel.has_numpy_form and namespace(X) is np:
+        rows = kernel.prepare(np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X, centre)
+        return PreparedRows(rows, kernel.diagonal(rows))
     return _in_pieces(partial(prepare_whole, kernel, centre=centre, keeps_given=keeps_given), X)
 
 

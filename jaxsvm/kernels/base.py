@@ -1,15 +1,20 @@
 """What a kernel is, and how kernels combine."""
 
 import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.extend.core import jaxprs_in_params
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, centre_of, lengths_of
+from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, centre_of, count_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process
 from jaxsvm.runtime.arrays import Array, is_traced
@@ -17,6 +22,8 @@ from jaxsvm.runtime.compiling import compiled
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
 Prepared = Any
+# The arrays of a batch of `evaluate` may be as large as so many tiles of rows.
+BATCH_TILES = 4
 
 
 def positive(**field_options: Any) -> Any:
@@ -40,6 +47,14 @@ class Kernel(eqx.Module):
     A solver visits each row thousands of times, so matrices are built in two stages: `prepare`
     does the work that depends on one row, and `between` the work that depends on two.
     """
+
+    # Equinox would make each method a pytree, which takes longer than a small matrix does.
+    __getattribute__ = object.__getattribute__
+
+    @property
+    def has_numpy_form(self) -> bool:
+        """Whether `prepare`, `between` and `diagonal` work in NumPy when given its arrays."""
+        return False
 
     def evaluate(self, x: Array, z: Array) -> Array:
         """k(x, z) for two vectors."""
@@ -76,7 +91,16 @@ class Kernel(eqx.Module):
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
         """The kernel matrix of two prepared sets of rows."""
-        return jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(rows, columns)
+        # `evaluate` may hold many numbers for each pair, so the pairs go in batches.
+        a_row, a_column = jax.tree.map(lambda leaf: leaf[0], (rows, columns))
+        numbers = _largest_array(jax.make_jaxpr(self.evaluate)(a_row, a_column).jaxpr)
+        n_pairs = max(BATCH_TILES * backends.current().tile_numbers // numbers, 1)
+        width = min(count_of(columns), n_pairs)
+
+        def of_row(row: Prepared) -> Array:
+            return _map_in_batches(partial(self.evaluate, row), columns, width)
+
+        return _map_in_batches(of_row, rows, n_pairs // width)
 
     def diagonal(self, rows: Prepared) -> Array:
         """k(x, x) for each prepared row."""
@@ -114,16 +138,32 @@ class Kernel(eqx.Module):
 
     def check(self, n_features: int) -> None:
         """Refuse parameters that are out of range, as far as their values are known."""
-        leaves = jax.tree.leaves_with_path(self)
-        for (path, leaf), is_positive in zip(leaves, self.positive_leaves(), strict=True):
-            if is_traced(leaf):
+        leaves = zip(jax.tree.leaves(self), self.positive_leaves(), strict=True)
+        for number, (leaf, is_positive) in enumerate(leaves):
+            if isinstance(leaf, jax.core.Tracer):
                 continue
             value = np.asarray(leaf)
             is_number = value.dtype.kind in "fiu" and np.isfinite(value).all()
             if not is_number or (is_positive and (value <= 0).any()):
+                path, _ = jax.tree.leaves_with_path(self)[number]
                 name = type(self).__name__ + jax.tree_util.keystr(path)
                 kind = "positive and finite" if is_positive else "a finite number"
                 raise ValueError(f"{name} must be {kind}, got {leaf!r}.")
+
+
+def _largest_array(program: Any) -> int:
+    """The most numbers in any array of a jaxpr."""
+    results = [result for step in program.eqns for result in step.outvars]
+    own = [math.prod(getattr(value.aval, "shape", ())) for value in [*program.invars, *results]]
+    inner = [part for step in program.eqns for part in jaxprs_in_params(step.params)]
+    return max([1, *own, *map(_largest_array, inner)])
+
+
+def _map_in_batches(function: Callable[[Prepared], Array], rows: Prepared, size: int) -> Array:
+    if count_of(rows) <= size:
+        return jax.vmap(function)(rows)
+    # Without the checkpoint, a gradient would keep every batch's arrays.
+    return lax.map(jax.checkpoint(function), rows, batch_size=size)
 
 
 def as_vectors(kernel: Kernel, X: Matrix) -> Array:
@@ -146,6 +186,10 @@ def _matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> Array:
 class _Pair(Kernel):
     left: Kernel
     right: Kernel
+
+    @property
+    def has_numpy_form(self) -> bool:
+        return self.left.has_numpy_form and self.right.has_numpy_form
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
         return self.left.prepare(X, centre), self.right.prepare(X, centre)
@@ -176,6 +220,10 @@ class Scaled(Kernel):
 
     weight: ArrayLike = positive()
     kernel: Kernel  # type: ignore[misc]  # mypy takes positive() for a default value
+
+    @property
+    def has_numpy_form(self) -> bool:
+        return self.kernel.has_numpy_form
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
         return self.kernel.prepare(X, centre)

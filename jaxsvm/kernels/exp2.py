@@ -10,9 +10,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
 from numpy.polynomial import Chebyshev, Polynomial
+
+from jaxsvm.runtime.arrays import Array
 
 # Of the polynomial, by the bits of a float: enough for an error of one in the last place.
 DEGREES = {32: 6, 64: 11}
@@ -30,9 +32,19 @@ def _coefficients(degree: int) -> list[float]:
     return [*fit.convert(kind=Polynomial).coef[::-1].tolist(), math.log(2), 1.0]
 
 
+def exp2(t: Array) -> Array:
+    """2ᵗ, where a t above 0 is taken for rounding and gives 1. NumPy overwrites t."""
+    if type(t) is not np.ndarray:
+        return _in_jax(t)
+    # NumPy is many times slower where a result underflows, so the least values become 0 this way.
+    lowest = 8 - np.finfo(t.dtype).maxexp
+    np.exp2(t.clip(lowest, 0, out=t), out=t)
+    t -= 2.0**lowest
+    return t
+
+
 @jax.custom_jvp
-def exp2(t: ArrayLike) -> Array:
-    """2ᵗ, where a t above 0 is taken for rounding and gives 1."""
+def _in_jax(t: ArrayLike) -> Array:
     info = jnp.finfo((t := jnp.asarray(t)).dtype)
     bias = info.maxexp - 1
     t = jnp.clip(t, -bias, 0)
@@ -46,7 +58,7 @@ def exp2(t: ArrayLike) -> Array:
     return fraction * lax.bitcast_convert_type(bits << info.nmant, t.dtype)
 
 
-@exp2.defjvp
+@_in_jax.defjvp
 def _slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value = exp2(*primals)
+    value = _in_jax(*primals)
     return value, value * (math.log(2) * tangents[0])

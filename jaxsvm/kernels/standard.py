@@ -1,11 +1,13 @@
-"""The standard kernels."""
+"""The standard kernels. Each formula works in the library of its arrays, NumPy or JAX."""
 
 import math
 import numbers
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -15,7 +17,7 @@ from jaxsvm.rows.distances import pairwise_distances
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.rows.points import Guard, Points, capped
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.control import throughout_batch
 
 # In widths. The Matérn kernels are 0 long before, and their polynomial must not overflow.
@@ -24,10 +26,17 @@ FARTHEST = 1e4
 
 def _parameter(value: ArrayLike | list[float] | tuple[float, ...]) -> ArrayLike:
     # A list would become one pytree leaf per feature.
-    return jnp.asarray(value) if isinstance(value, list | tuple) else value
+    return namespace(value).asarray(value) if isinstance(value, list | tuple) else value
 
 
-class _InnerProductKernel(Kernel):
+class _Standard(Kernel):
+    @property
+    def has_numpy_form(self) -> bool:
+        # A user's subclass is written in `jax.numpy`.
+        return type(self).__module__ == __name__
+
+
+class _InnerProductKernel(_Standard):
     """A function of ⟨x, z⟩."""
 
     def profile(self, inner: Array) -> Array:
@@ -62,7 +71,15 @@ class Polynomial(_InnerProductKernel):
             raise ValueError(f"degree must be a whole number, 0 or more, got {self.degree!r}.")
 
     def profile(self, inner: Array) -> Array:
-        return (inner * self.gamma + self.coef0) ** int(self.degree)
+        return _power(inner * self.gamma + self.coef0, int(self.degree))
+
+
+def _power(base: Array, exponent: int) -> Array:
+    """By repeated squaring, since NumPy's own power is several times slower."""
+    if exponent < 2:
+        return base if exponent else namespace(base).ones_like(base)
+    root = _power(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
 
 
 class Sigmoid(_InnerProductKernel):
@@ -72,10 +89,10 @@ class Sigmoid(_InnerProductKernel):
     coef0: ArrayLike = 0.0
 
     def profile(self, inner: Array) -> Array:
-        return jnp.tanh(inner * self.gamma + self.coef0)
+        return namespace(inner).tanh(inner * self.gamma + self.coef0)
 
 
-class DistanceKernel(Kernel):
+class DistanceKernel(_Standard):
     """A function of (x − z) · scale. The scale may differ by feature."""
 
     @property
@@ -94,7 +111,7 @@ class DistanceKernel(Kernel):
     def distances(self, X: Matrix, Z: Matrix, power: int) -> Array:
         """Σₖ |(xₖ − zₖ) · scale|^power."""
         is_scaled = isinstance(X, SparseRows) and self.scale.ndim
-        return pairwise_distances(X, Z, jnp.ones((), X.dtype) if is_scaled else self.scale, power)
+        return pairwise_distances(X, Z, np.ones((), X.dtype) if is_scaled else self.scale, power)
 
 
 class Stationary(DistanceKernel):
@@ -104,7 +121,7 @@ class Stationary(DistanceKernel):
 
     @property
     def scale(self) -> Array:
-        return 1 / jnp.asarray(self.sigma)
+        return 1 / namespace(self.sigma).asarray(self.sigma)
 
     def profile(self, distance: Array) -> Array:
         """The kernel's value at each of an array of distances, in units of σ."""
@@ -113,12 +130,23 @@ class Stationary(DistanceKernel):
     def between(self, rows: Any, columns: Any) -> Array:
         # The root would magnify the expanded square's rounding where rows are near.
         squared = self.distances(rows, columns, 2)
-        # The root has no derivative at 0, which is on every Gram diagonal.
+        if namespace(squared) is np:
+            return self.profile(np.sqrt(squared))
+        # The root has no derivative at 0, which is on every Gram diagonal. The next term of the
+        # series there is 0 too, but it gives the Hessian.
         apart = squared != 0
-        return self.profile(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0))
+        values = self.profile(jnp.where(apart, jnp.sqrt(jnp.where(apart, squared, 1)), 0))
+        return jnp.where(apart, values, values + 0.5 * self._curvature(squared.dtype) * squared)
+
+    def _curvature(self, dtype: np.dtype) -> Array | float:
+        """The profile's second derivative at 0, or 0 if it has none."""
+        second = jax.grad(jax.grad(lambda r: self.profile(r[None, None]).sum()))(
+            jnp.zeros((), dtype)
+        )
+        return jnp.where(jnp.isfinite(second), second, 0)
 
     def diagonal(self, rows: Any) -> Array:
-        return self.profile(jnp.zeros(rows.shape[0], rows.dtype))
+        return self.profile(namespace(self, rows).zeros(rows.shape[0], rows.dtype))
 
 
 class RBF(Stationary):
@@ -135,12 +163,12 @@ class RBF(Stationary):
     @property
     def shared_scale(self) -> Array | float:
         """The part of the scale that `prepare` leaves. A scalar's derivative is cheaper there."""
-        return 1.0 if self.scale.ndim else self.scale
+        return 1.0 if (scale := self.scale).ndim else scale
 
     def prepare(self, X: Matrix, centre: Array) -> Points:
         X, given = super().prepare(X, centre), None
         if not isinstance(X, SparseRows):
-            X, given = X - centre[None, :], X
+            X, given = X - centre[None, :] if centre.ndim else X, X
             X = capped(X * self.scale[None, :], 1) if self.scale.ndim else X
         points = Points.of(X)
         return points._replace(guard=Guard.of(points.sizes * self.shared_scale**2 / 2, given))
@@ -148,15 +176,18 @@ class RBF(Stationary):
     def between(self, rows: Points, columns: Points) -> Array:
         if rows.guard is None or columns.guard is None:
             return _by_expansion(self, rows, columns)
-        suffices = throughout_batch(rows.guard.suffices(columns.guard))
+        suffices = rows.guard.suffices(columns.guard)
+        if isinstance(suffices, np.bool_):
+            return (_by_expansion if suffices else _by_differences)(self, rows, columns)
+        suffices = throughout_batch(suffices)
         return lax.cond(suffices, _by_expansion, _by_differences, self, rows, columns)
 
     def diagonal(self, rows: Points) -> Array:
-        return jnp.ones_like(rows.sizes)
+        return namespace(rows.sizes).ones_like(rows.sizes)
 
 
 def _by_expansion(kernel: RBF, rows: Points, columns: Points) -> Array:
-    return exp2(rows.squared_distances(columns) * (-(kernel.shared_scale**2) / math.log(4)))
+    return exp2(rows.squared_distances(columns, -(kernel.shared_scale**2) / math.log(4)))
 
 
 def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
@@ -173,7 +204,10 @@ class Exponential(Stationary):
 
     @property
     def scale(self) -> Array:
-        return 0.5 / jnp.asarray(self.sigma) ** 2
+        return 0.5 / namespace(self.sigma).asarray(self.sigma) ** 2
+
+    def _curvature(self, dtype: np.dtype) -> float:
+        return 0.0
 
     def profile(self, distance: Array) -> Array:
         return exp2(distance / -math.log(2))
@@ -189,7 +223,7 @@ class Matern(Stationary):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, got {self.nu!r}.")
 
     def profile(self, distance: Array) -> Array:
-        r = jnp.minimum(distance, FARTHEST) * math.sqrt(2 * self.nu)
+        r = namespace(distance).minimum(distance, FARTHEST) * math.sqrt(2 * self.nu)
         polynomial = 1 if self.nu == 0.5 else 1 + r if self.nu == 1.5 else 1 + r + r * r / 3
         return exp2(r / -math.log(2)) * polynomial
 
@@ -200,7 +234,8 @@ class RationalQuadratic(Stationary):
     alpha: ArrayLike = positive(default=1.0)
 
     def profile(self, distance: Array) -> Array:
-        return jnp.exp(-jnp.log1p(distance**2 / self.alpha / 2) * self.alpha)
+        xp = namespace(distance)
+        return xp.exp(-xp.log1p(distance**2 / self.alpha / 2) * self.alpha)
 
 
 class Laplacian(DistanceKernel):
@@ -210,13 +245,13 @@ class Laplacian(DistanceKernel):
 
     @property
     def scale(self) -> Array:
-        return jnp.asarray(self.gamma)
+        return namespace(self.gamma).asarray(self.gamma)
 
     def between(self, rows: Matrix, columns: Matrix) -> Array:
         return exp2(self.distances(rows, columns, 1) / -math.log(2))
 
     def diagonal(self, rows: Matrix) -> Array:
-        return jnp.ones(rows.shape[0], rows.dtype)
+        return namespace(rows).ones(rows.shape[0], rows.dtype)
 
 
 class Precomputed(Kernel):

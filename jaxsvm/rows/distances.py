@@ -20,7 +20,7 @@ from jaxsvm.rows.matrix import Matrix, dense, take
 from jaxsvm.rows.points import capped, like_sparse, square
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, namespace
 
 Term = Callable[[Array], Array]
 
@@ -52,6 +52,10 @@ def pairwise_distances(X: Matrix, Z: Matrix, scale: ArrayLike, power: int) -> Ar
 
     The power is 1 or 2. Dense rows may have a scale for each feature.
     """
+    if type(X) is np.ndarray and namespace(Z, scale) is np and backends.current().host.is_native:
+        scales = np.full(X.shape[1], scale, X.dtype)
+        total = np.asarray(native.distances(X, dense(Z), scales, power))
+        return total.clip(0, float(np.finfo(X.dtype).max) ** 0.5, out=total)
     scale = jnp.asarray(scale)
     # A factor of 1 carries the scale's derivative. The distances are linear in its power.
     fixed, term = lax.stop_gradient(scale), TERMS[power]

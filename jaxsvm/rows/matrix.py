@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.rows.sparse import FEW_COLUMNS, Segments, SparseRows
 from jaxsvm.runtime.arrays import Array, constant, is_traced, namespace, pick
+from jaxsvm.runtime.sizes import WIDE_ROW
 from jaxsvm.runtime.threads import in_stripes
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ Table: TypeAlias = "np.ndarray | csr_array"
 NARROW_FEATURES, NARROW_CELLS, DENSE_ENOUGH = 512, 2**27, 0.125
 ALIGNMENT = 64
 # A centre need only be near most rows, so a few of them will do.
-CENTRE_SAMPLE = 31
+CENTRE_SAMPLE, ORIGIN_SAMPLE = 31, 8
 # In interquartile ranges. A nearer offset costs an inner product under two digits.
 FAR_OFFSET = 4
 
@@ -169,11 +170,21 @@ def stored_values(X: Matrix) -> Array:
     return X.segments.values if isinstance(X, SparseRows) else X
 
 
-def _quartiles(X: Array) -> Array:
+def _quartiles(X: Array) -> list[Array]:
     """Of each feature in a few rows. They change no kernel value, so they have no derivative."""
     xp = namespace(X)
     sample = xp.sort(constant(X[:: -(-len(X) // CENTRE_SAMPLE)]), axis=0)
-    return xp.stack([sample[len(sample) * k // 4] for k in (1, 2, 3)])
+    return [sample[len(sample) * k // 4] for k in (1, 2, 3)]
+
+
+def is_near_origin(X: Matrix) -> bool:
+    """Whether known wide rows would gain too few digits from centring to repay a copy of them."""
+    if type(X) is not np.ndarray or X.shape[1] < WIDE_ROW or len(X) < 2:
+        return False
+    sample = X[:: -(-len(X) // ORIGIN_SAMPLE)]
+    steps = sample[1:] - sample[:-1]
+    sizes, distances = (np.sort(np.einsum("ij,ij->i", rows, rows)) for rows in (sample, steps))
+    return bool(sizes[len(sizes) // 2] < FAR_OFFSET * distances[len(distances) // 2] < np.inf)
 
 
 def centre_of(X: Matrix) -> Array:
@@ -185,6 +196,8 @@ def centre_of(X: Matrix) -> Array:
 
 def offset_of(X: Array) -> Array:
     """The centre of each feature that is far from 0 for its spread, and 0 for the others."""
+    if is_near_origin(X):
+        return np.zeros(X.shape[1], X.dtype)
     xp, (low, centre, high) = namespace(X), _quartiles(X)
     return xp.where(xp.abs(centre) > FAR_OFFSET * (high - low), centre, 0)
 

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import Array, in_numpy
+from jaxsvm.rows.sparse_products import SparseColumns
+from jaxsvm.runtime.arrays import Array, constant, namespace
 
 
 class Guard(NamedTuple):
@@ -27,8 +26,8 @@ class Guard(NamedTuple):
     @staticmethod
     def of(exponents: Array, given: Array | None) -> "Guard":
         """`exponents` are the rows' squared norms, in the units of the kernel's exponent."""
-        limit = float(jnp.finfo(exponents.dtype).eps) ** (-1 / 3)
-        return Guard(lax.stop_gradient(exponents) / limit, given)
+        limit = float(np.finfo(exponents.dtype).eps) ** (-1 / 3)
+        return Guard(constant(exponents) / limit, given)
 
     def suffices(self, other: "Guard") -> Array:
         """Whether the expanded square will do. Between a near row and a far one, k is 0 anyway."""
@@ -43,18 +42,30 @@ class Points(NamedTuple):
     values: Matrix
     sizes: Array
     guard: Guard | None = None
+    as_columns: SparseColumns | None = None  # known sparse rows that will meet many others
 
     @staticmethod
     def of(X: Matrix) -> "Points":
-        return Points(X, X.squared_norms() if isinstance(X, SparseRows) else square(X).sum(axis=1))
+        if isinstance(X, SparseRows):
+            return Points(X, X.squared_norms())
+        return Points(X, np.einsum("ij,ij->i", X, X) if namespace(X) is np else square(X).sum(1))
 
     def inner(self, other: "Points") -> Array:
         X, Z = self.values, other.values
-        return X.inner(like_sparse(Z)) if isinstance(X, SparseRows) else X @ dense(Z).T
+        if not isinstance(X, SparseRows):
+            return X @ dense(Z).T
+        if namespace(X, Z) is np:
+            return (other.as_columns or SparseColumns(like_sparse(Z))).inner(X)
+        return X.inner(like_sparse(Z))
 
-    def squared_distances(self, other: "Points") -> Array:
-        """By the expanded square, whose rounding can take it below 0."""
-        return self.sizes[:, None] + other.sizes[None, :] - 2 * self.inner(other)
+    def squared_distances(self, other: "Points", factor: Array | float) -> Array:
+        """`factor` times the expanded square, whose rounding can take it below 0."""
+        # NumPy does these steps in place, which keeps a tile in the core's cache.
+        total = self.inner(other)
+        total -= 0.5 * self.sizes[:, None]
+        total -= 0.5 * other.sizes[None, :]
+        total *= -2 * factor
+        return total
 
     @property
     def given(self) -> Matrix:
@@ -67,8 +78,8 @@ def square(values: Array) -> Array:
 
 def capped(values: Array, power: float) -> Array:
     """At most this power of the largest float, since a derivative would multiply infinity by 0."""
-    limit = float(jnp.finfo(values.dtype).max) ** power
-    return jnp.where(jnp.abs(values) > limit, limit, values)
+    xp, limit = namespace(values), float(np.finfo(values.dtype).max) ** power
+    return xp.where(xp.abs(values) > limit, limit, values)
 
 
 def like_sparse(Z: Matrix) -> SparseRows:
@@ -86,10 +97,24 @@ def map_guards(function: Callable[[Guard], Guard | None], rows: Any) -> Any:
     )
 
 
+def guards_of(rows: Any) -> list[Guard]:
+    return list(filter(_is_guard, jax.tree.leaves(rows, _is_guard)))
+
+
 def may_cancel(rows: Any, columns: Any) -> bool:
-    """Of two known sets of prepared rows."""
-    own, others = (filter(_is_guard, jax.tree.leaves(side, _is_guard)) for side in (rows, columns))
-    pairs = zip(own, others, strict=True)
-    return not all(
-        Guard.suffices(*in_numpy([g._replace(given=None) for g in pair])) for pair in pairs
+    """Whether the expanded square may lose its digits between two known sets of prepared rows."""
+    own, others = (
+        [Guard(np.asarray(guard.remoteness), None) for guard in guards_of(side)]
+        for side in (rows, columns)
     )
+    return not all(map(Guard.suffices, own, others))
+
+
+def ready_as_columns(rows: Any) -> Any:
+    """Known prepared rows, with the work done that each product of sparse ones would repeat."""
+
+    def ready(node: Any) -> Any:
+        is_sparse = isinstance(node, Points) and isinstance(node.values, SparseRows)
+        return node._replace(as_columns=SparseColumns(node.values)) if is_sparse else node
+
+    return jax.tree.map(ready, rows, is_leaf=lambda node: isinstance(node, Points))

@@ -4,6 +4,7 @@ Each row is cut into segments of equal length, so that work follows the number o
 uneven the rows are. Columns are renumbered to those in use.
 """
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -16,7 +17,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxsvm.runtime.arrays import Array, is_traced, pick, put
+from jaxsvm.runtime.arrays import Array, is_traced, namespace, pick, put
 from jaxsvm.runtime.scatter import add_at
 from jaxsvm.runtime.sizes import bucket
 
@@ -37,6 +38,8 @@ class Segments(eqx.Module):
     values: Array  # segments × SEGMENT_LENGTH, padded with zeros
     columns: Array  # positions in `vocabulary`; its length stands for any other column
     vocabulary: Array  # the original indices of the columns in use, ascending
+    # Each value's original column, for new rows, which may use columns outside `vocabulary`.
+    originals: Array | None = None
 
 
 class SparseRows(eqx.Module):
@@ -50,16 +53,24 @@ class SparseRows(eqx.Module):
     @staticmethod
     def from_scipy(X: Any, like: "SparseRows | None" = None) -> "SparseRows":
         """From a canonical CSR matrix. Only rows made `like` another can be multiplied with it."""
+        index_type = _index_type(X.shape[1])
         if like is None:
-            used = np.unique(X.indices)
+            used = (
+                np.flatnonzero(np.bincount(X.indices)) if _is_compact(X) else np.unique(X.indices)
+            )
             unused = np.full(bucket(len(used)) - len(used), X.shape[1])
-            vocabulary = np.concatenate([used, unused]).astype(np.int32)
+            vocabulary = np.concatenate([used, unused]).astype(index_type)
         else:
             vocabulary = like.segments.vocabulary
         # A model that was fitted under `jit` has a traced one.
         xp = jnp if is_traced(vocabulary) else np
         vocabulary = xp.asarray(vocabulary)
-        position = xp.searchsorted(vocabulary, X.indices)
+        if xp is np and _is_compact(X):
+            table = np.zeros(X.shape[1] + 1, np.int32)
+            table[vocabulary] = np.arange(len(vocabulary))
+            position = table[X.indices]
+        else:
+            position = xp.searchsorted(vocabulary, X.indices).astype(np.int32)
         known = vocabulary[position.clip(max=len(vocabulary) - 1)] == X.indices
 
         lengths = np.diff(X.indptr)
@@ -71,9 +82,11 @@ class SparseRows(eqx.Module):
         values.ravel()[places] = X.data
         position = xp.where(known, position, others)
         columns = put(xp.full(values.size, others), places, position).reshape(shape)
-        parts: Any = (first.astype(np.int32), count.astype(np.int32), values, columns, vocabulary)
-        first, count, *segments = parts
-        return SparseRows(first, count, Segments(*segments), X.shape[1])
+        originals = None if like is None else np.zeros(shape, index_type)
+        if originals is not None:
+            originals.ravel()[places] = X.indices
+        segments = Segments(values, columns, vocabulary, originals)
+        return SparseRows(first.astype(np.int32), count.astype(np.int32), segments, X.shape[1])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,18 +108,32 @@ class SparseRows(eqx.Module):
 
     def scale_columns(self, factors: Array) -> "SparseRows":
         segments = self.segments
-        in_use = jnp.asarray(factors).at[segments.vocabulary].get(mode="fill", fill_value=0)
-        return self._with_values(segments.values * in_use[segments.columns])
+        xp, originals = namespace(self, factors), segments.originals
+        if originals is None:
+            originals = xp.take(segments.vocabulary, segments.columns, mode="clip")
+        return self._with_values(segments.values * xp.take(factors, originals, mode="clip"))
 
     def _with_values(self, values: Array) -> "SparseRows":
-        return eqx.tree_at(lambda rows: rows.segments.values, self, values)
+        return dataclasses.replace(self, segments=dataclasses.replace(self.segments, values=values))
 
     def _owners(self) -> Array:
         """Each segment's row, for a matrix that is whole and in its first order."""
         ends = self.first + self.count
         return jnp.searchsorted(ends, jnp.arange(len(self.segments.values)), side="right")
 
+    def _own_segments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The segments of known rows in order, and where each row's segments end."""
+        first, count = np.asarray(self.first), np.asarray(self.count)
+        ends = np.cumsum(count)
+        return np.arange(count.sum()) + np.repeat(first + count - ends, count), ends
+
     def squared_norms(self) -> Array:
+        if namespace(self) is np:
+            values = self.segments.values[self._own_segments()[0]]
+            owners = np.repeat(np.arange(self.shape[0]), self.count)
+            squares = np.einsum("ij,ij->i", values, values)
+            return np.bincount(owners, squares, self.shape[0]).astype(self.dtype)
+
         def add(total: Array, owners: Array, values: Array, _: Array) -> Array:
             return add_at(total, owners, (values * values).sum(axis=1), is_sorted=True)
 
@@ -130,11 +157,12 @@ class SparseRows(eqx.Module):
         """Known values as CSR, with a column for each of the vocabulary and a last for the rest."""
         from scipy import sparse
 
-        first, count, values, columns, vocabulary = map(np.asarray, jax.tree.leaves(self))
-        ends = np.cumsum(count)
-        own = np.arange(count.sum()) + np.repeat(first + count - ends, count)
-        parts = (values[own].ravel(), columns[own].ravel(), SEGMENT_LENGTH * np.append(0, ends))
-        X = sparse.csr_array(parts, (len(first), len(vocabulary) + 1))
+        (own, ends), segments = self._own_segments(), self.segments
+        values, columns = np.asarray(segments.values), np.asarray(segments.columns)
+        starts = SEGMENT_LENGTH * np.append(0, ends)
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+        parts = (values[own].ravel(), columns[own].ravel(), starts)
+        X = sparse.csr_array(parts, (len(ends), len(segments.vocabulary) + 1))
         X.eliminate_zeros()
         return X
 
@@ -245,6 +273,22 @@ class SparseRows(eqx.Module):
             return add(total, owners, values, self.segments.columns[index])
 
         return lax.fori_loop(jnp.int32(0), -(-ends[-1] // CHUNK), add_next, initial)
+
+
+def _index_type(width: int) -> np.dtype:
+    """The integers that hold the index of any column."""
+    index_type = jax.dtypes.canonicalize_dtype(np.int32 if width < 2**31 else np.int64)
+    if width > np.iinfo(index_type).max:
+        raise ValueError(
+            f"X has {width} columns, which need 64-bit indices. Use an estimator such as "
+            "jaxsvm.SVC, or turn on JAX's 64 bits with jax.enable_x64(True)."
+        )
+    return index_type
+
+
+def _is_compact(X: Any) -> bool:
+    """Whether a table of all the columns costs less than a search for each non-zero."""
+    return bool(X.shape[1] <= 16 * X.nnz)
 
 
 def _write(slot_of: Array, table: Array, owners: Array, values: Array, columns: Array) -> Array:

@@ -2,7 +2,7 @@
 
 The solvers are written once, as functions that begin with `xp = namespace(an argument)`. An entry
 point chooses the library, by `in_one_library`. Known values go to NumPy, since XLA takes a second
-to compile what that does in a millisecond. Such code avoids `@`, whose threads spin against XLA's.
+to compile what that does in a millisecond.
 """
 
 from collections.abc import Callable
@@ -29,6 +29,8 @@ def _is_staging() -> bool:
 
 def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if any leaf is one of JAX's arrays, and else NumPy."""
+    if len(trees) == 1 and type(trees[0]) is np.ndarray:
+        return np
     for leaf in jax.tree.leaves(trees):
         if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
             return leaf.__array_namespace__()
@@ -86,7 +88,7 @@ def sums_at(places: Array, values: Array, size: int) -> Array:
 
 def pick(array: Array, index: Index) -> Array:
     """`array[index]` for indices that are in range, with no code to check or wrap them."""
-    if not is_traced((array, index)):
+    if type(array) is type(index) is np.ndarray or not is_traced((array, index)):
         return array[index]
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

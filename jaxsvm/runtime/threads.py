@@ -77,7 +77,7 @@ def side_by_side(
                 raise
 
     try:
-        with serial_lapack():
+        with serial_blas:
             helpers = [_pool(os.getpid()).submit(work) for _ in range(n_workers - 1)]
             work()
             running = {helper for helper in helpers if not helper.cancel()}
@@ -105,26 +105,39 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(POOL_SIZE)
 
 
-_limiting = threading.Lock()
+class _SerialBlas:
+    """A context in which BLAS and LAPACK use only the thread that calls them.
+
+    Their own threads spin while they wait, which on busy cores makes a fit many times slower. The
+    limit is for the whole process, so the last of overlapping callers restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limits: list[int] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limits = [library.get_num_threads() for library in _blas_libraries()]
+                for library in _blas_libraries():
+                    library.set_num_threads(1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for library, count in zip(_blas_libraries(), self._limits, strict=True):
+                    library.set_num_threads(count)
 
 
-@contextlib.contextmanager
-def serial_lapack() -> Iterator[None]:
-    """LAPACK's own threads spin against ours, which makes a Newton block up to 5 times slower."""
-    # The limit is for the whole process, so only the first of overlapping callers may restore it.
-    if not _limiting.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _libraries().limit(limits=1, user_api="blas"):
-            yield
-    finally:
-        _limiting.release()
+serial_blas = _SerialBlas()
 
 
 @functools.cache
-def _libraries() -> Any:
+def _blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401  # loads the LAPACK that XLA calls
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)

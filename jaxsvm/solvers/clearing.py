@@ -7,7 +7,6 @@ most that this can err. Exact updates keep that a bound. Once it comes near, flo
 
 import numpy as np
 
-from jaxsvm.gram import host_tiles
 from jaxsvm.gram.matrices import Gram, KernelGram
 from jaxsvm.kernels.standard import RBF
 from jaxsvm.problem.qp import QP
@@ -67,9 +66,7 @@ def product_and_error(
     of_exponent = UNIT_ROUNDOFF * (n_terms + EXPONENT_ROUNDINGS) * gram.rows.sizes * scale**2 / 2
     # A stored matrix is summed in float64.
     is_tiled, n_used = isinstance(rounded, KernelGram), int(np.count_nonzero(coef))
-    of_sum = UNIT_ROUNDOFF * (
-        TERM_ROUNDINGS + is_tiled * host_tiles.most_additions(gram.rows, n_used)
-    )
+    of_sum = UNIT_ROUNDOFF * (TERM_ROUNDINGS + is_tiled * gram.on_host.most_additions(n_used))
     usual = of_sum + of_exponent.mean()
     weights = np.abs(coef) * np.maximum(of_sum + of_exponent, usual)
     holds = of_sum + 2 * of_exponent.max() <= MOST_RELATIVE_ERROR and 1 / RANGE < scale < RANGE
@@ -77,7 +74,7 @@ def product_and_error(
         return None
     if isinstance(rounded, KernelGram):
         pair = np.stack([coef, weights], dtype=np.float32)
-        sums, spread = rounded.on_host.times_two(pair, pair.any(axis=0), rows)
+        sums, spread = rounded.on_host.times_each(pair, pair.any(axis=0), rows)
     else:
         sums, spread = (rounded.quick_product(vector, rows) for vector in (coef, weights))
     underflow = float(np.finfo(np.float32).tiny) * 4 * (n_used + np.abs(coef).sum())
