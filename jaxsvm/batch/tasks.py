@@ -74,15 +74,8 @@ class Tasks(Record):
     def rows(self, task: Array) -> tuple[Array, Array]:
         """A pair's rows, and which of them are not padding."""
         assert self.pairs is not None
-        order, starts, counts, classes = self.pairs
-        xp = namespace(order, task)
-        leading, other = (classes[task, side][..., None] for side in (0, 1))
-        position = xp.arange(self.size, dtype=xp.int32).reshape(*[1] * xp.ndim(task), -1)
-        beyond = position - counts[leading]
-        is_real = beyond < counts[other]
-        place = xp.where((beyond >= 0) & is_real, starts[other] + beyond, starts[leading])
-        place = xp.where(beyond < 0, place + position, place)
-        return order[xp.minimum(place, len(order) - 1)].T, is_real.T
+        order, (place, is_real) = self.pairs.order, self.pairs.places(task, self.size)
+        return order[namespace(place).minimum(place, len(order) - 1)].T, is_real.T
 
     def problem(self, task: Array, own_split: Array) -> tuple[Array, Array]:
         """Its y and its weights."""

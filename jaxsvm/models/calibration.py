@@ -1,15 +1,17 @@
 """Probabilities from scores: Platt's sigmoid for each pair of classes, coupled into one answer."""
 
+from functools import partial
+
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxsvm.models.multiclass import MulticlassModel
-from jaxsvm.models.pairs import against_each, class_pairs, pair_of_each
+from jaxsvm.models.pairs import Pairs, against_each, class_pairs, pair_of_each
 from jaxsvm.rows.matrix import MatrixLike
-from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.arrays import Array, constant, namespace
+from jaxsvm.runtime.compiling import compiled_unless_numpy
+from jaxsvm.runtime.control import repeat
 from jaxsvm.solvers.bordered import solve_small
 
 MAX_NEWTON_STEPS = 50
@@ -20,47 +22,75 @@ LEAST_PROBABILITY = 1e-7
 LEAST_SLOPE = 0.05
 # Scores that vary less than this, beside a margin of 1, differ only by the solver's tolerance.
 LEAST_SPREAD = 1e-3
+# The rows of the pairs whose sigmoids are fitted together, so that they stay in a core's cache.
+BATCH_ROWS = 2**13
+
+
+def _sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * namespace(logits).tanh(0.5 * logits)
+
+
+def _softplus(logits: Array) -> Array:
+    """log(1 + eˣ), in steps that NumPy vectorises."""
+    xp = namespace(logits)
+    is_positive = logits > 0
+    return xp.where(is_positive, logits, 0) + xp.log1p(
+        xp.exp(xp.where(is_positive, -logits, logits))
+    )
+
+
+def _total(values: Array) -> Array:
+    return values.sum(axis=-1, keepdims=True)
+
+
+def _targets(y: Array, weights: Array) -> Array:
+    """They stop short of 0 and 1 by Laplace's rule, so that separable scores have an optimum."""
+    xp = namespace(y, weights)
+    # Weights are counts of rows, unless they are too small to be.
+    counts = weights / xp.minimum(_total(weights) / _total(weights > 0).astype(weights.dtype), 1)
+    positives, negatives = _total(xp.where(y > 0, counts, 0)), _total(xp.where(y < 0, counts, 0))
+    return xp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
 
 def fit_sigmoid(features: Array, y: Array, weights: Array) -> Array:
     """The coefficients c for which sigmoid(features @ c) best gives P(y = +1); differentiable.
 
-    The targets stop short of 0 and 1 by Laplace's rule, so that separable scores have an optimum.
+    There are one or two features. Any leading axes of the arguments are a batch of problems.
     """
-    # Weights are counts of rows, unless they are too small to be.
-    counts = weights / jnp.minimum(weights.sum() / (weights > 0).sum(), 1)
-    positives, negatives = counts @ (y > 0).astype(y.dtype), counts @ (y < 0).astype(y.dtype)
-    targets = jnp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    shares, eps = weights / weights.sum(), jnp.finfo(features.dtype).eps
-    sizes = lax.stop_gradient(shares @ features**2)
-    sizes = jnp.sqrt(jnp.where(sizes > 0, sizes, 1))
-    problem = (features / sizes[None], targets, shares)
-
-    def log_loss(coef: Array, features: Array, targets: Array, shares: Array) -> Array:
-        logits = features @ coef
-        return shares @ (jax.nn.softplus(logits) - targets * logits)
+    xp = namespace(features, y, weights)
+    features = xp.moveaxis(features, -1, 0)
+    shares, eps = weights / _total(weights), float(xp.finfo(features.dtype).eps)
+    sizes = constant(_total(shares[None] * features**2))
+    sizes = xp.sqrt(xp.where(sizes > 0, sizes, 1))
+    problem = (features / sizes, _targets(y, weights), shares)
+    fixed = constant(problem)
 
     def newton_step(coef: Array, features: Array, targets: Array, shares: Array) -> Array:
-        p = jax.nn.sigmoid(features @ coef)
-        hessian = (features.T * (shares * p * (1 - p))[None]) @ features
-        hessian += 10 * eps * jnp.eye(len(coef), dtype=coef.dtype)
-        return solve_small(hessian, (shares * (targets - p)) @ features)
+        p = _sigmoid((coef * features).sum(axis=0))
+        hessian = _total(features[:, None] * (features * (shares * p * (1 - p))[None])[None])
+        ridge = 10 * eps * xp.eye(len(coef), dtype=coef.dtype)
+        hessian += ridge.reshape(*ridge.shape, *[1] * p.ndim)
+        return solve_small(hessian, _total(features * (shares * (targets - p))[None]))
+
+    def log_losses(coefs: Array, features: Array, targets: Array, shares: Array) -> Array:
+        logits = (coefs * features[None]).sum(axis=1)
+        return _total(shares[None] * (_softplus(logits) - targets[None] * logits))
 
     def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         coef, _, count = carry
-        lengths = jnp.array([0, *STEP_LENGTHS], coef.dtype)
-        tried = coef[None] + lengths[:, None] * newton_step(coef, *fixed)[None]
-        best = jnp.argmin(jax.vmap(lambda coef: log_loss(coef, *fixed))(tried))
-        return tried[best], best > 0, count + 1
+        step, lengths = newton_step(coef, *fixed), xp.asarray([0, *STEP_LENGTHS], coef.dtype)
+        tried = coef[None] + lengths.reshape(-1, *[1] * coef.ndim) * step[None]
+        length = lengths[xp.argmin(log_losses(tried, *fixed), axis=0)][None]
+        is_moving = (length * xp.abs(step) > eps**0.5).any()
+        return coef + length * step, is_moving, count + 1
 
-    fixed = lax.stop_gradient(problem)
-    start: tuple[Array, ...] = (jnp.zeros_like(sizes), jnp.array(True), jnp.int32(0))
-    coef = lax.while_loop(lambda carry: carry[1] & (carry[2] < MAX_NEWTON_STEPS), improve, start)[0]
+    start: tuple[Array, ...] = (xp.zeros_like(sizes), xp.array(True), xp.int32(0))
+    coef = repeat(lambda carry: carry[1] & (carry[2] < MAX_NEWTON_STEPS), improve, start)[0]
     # At the optimum a Newton step is zero, and its derivative is the optimum's.
     step = newton_step(coef, *problem)
     # The line search sees only half of a float's digits, so a last step that small is taken too.
-    untaken = lax.stop_gradient(jnp.where(jnp.abs(step).max() < 100 * eps**0.5, 0, step))
-    return (coef + step - untaken) / sizes
+    is_small = xp.abs(step).max(axis=0, keepdims=True) < 100 * eps**0.5
+    return ((coef + step - constant(xp.where(is_small, 0, step))) / sizes)[..., 0]
 
 
 class Calibrated(eqx.Module):
@@ -87,39 +117,51 @@ def own_scores(pair_scores: Array, labels: Array, n_classes: int) -> Array:
     return namespace(pair_scores, labels).take_along_axis(pair_scores, pairs, axis=1)
 
 
-@compiled()
+@np.errstate(all="ignore")
 def fit_pair_sigmoids(scores: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
-    """Each pair's slope and offset, from `own_scores` of rows that the scorer did not see."""
+    """Each pair's slope and offset, from `own_scores` of known rows that the scorer did not see."""
+    scores, labels, weights = np.asarray(scores), np.asarray(labels, int), np.asarray(weights)
+    pairs = Pairs.of(labels, True, scores.shape[1] + 1)
+    (first, second), lengths = class_pairs(len(pairs.counts)), pairs.lengths
+    sigmoids, waiting = np.empty((2, len(first))), np.argsort(-lengths)
+    # Pairs of about one size go together, so few of a batch's rows are padding.
+    while len(waiting):
+        size = max(lengths[waiting[0]], 1)
+        some, waiting = np.split(waiting, [max(BATCH_ROWS // size, 1)])
+        places, is_real = pairs.places(some, size)
+        rows = pairs.order.take(places, mode="clip")
+        is_first = labels[rows] == first[some, None]
+        score = scores[rows, np.where(is_first, second[some, None] - 1, first[some, None])]
+        sigmoids[:, some] = _rising_sigmoid(score, 2.0 * is_first - 1, weights[rows] * is_real)
+    return sigmoids[0], sigmoids[1]
 
-    def of_pair(pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        first, second = pair
-        y = jnp.where(labels == first, 1, -1).astype(scores.dtype)
-        score = jnp.where(y > 0, scores[:, second - 1], scores[:, first])
-        members = jnp.where((labels == first) | (labels == second), weights, 0)
-        slope, offset = fit_sigmoid(jnp.stack([score, jnp.ones_like(score)], axis=1), y, members)
-        # A falling sigmoid would reverse the scores' order, and a flat one would erase it.
-        (prior,) = fit_sigmoid(jnp.ones_like(score)[:, None], y, members)
-        mean = jnp.average(score, weights=members)
-        spread = jnp.sqrt(jnp.average((score - mean) ** 2, weights=members))
-        least = LEAST_SLOPE / jnp.maximum(spread, LEAST_SPREAD)
-        return jnp.maximum(slope, least), jnp.where(slope > least, offset, prior - least * mean)
 
-    return lax.map(of_pair, class_pairs(scores.shape[1] + 1))
+def _rising_sigmoid(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Array, Array]:
+    """A falling sigmoid would reverse the scores' order, and a flat one would erase it."""
+
+    def mean(values: Array) -> np.ndarray:
+        return (weights * values).sum(axis=1) / weights.sum(axis=1)
+
+    slope, offset = fit_sigmoid(np.moveaxis([score, np.ones_like(score)], 0, -1), y, weights)
+    share, centre = mean(_targets(y, weights)), mean(score)
+    spread = np.sqrt(mean((score - centre[:, None]) ** 2))
+    least = LEAST_SLOPE / np.maximum(spread, LEAST_SPREAD)
+    flattest = np.log(share / (1 - share)) - least * centre
+    return np.maximum(slope, least), np.where(slope > least, offset, flattest)
 
 
-@compiled("k")
+@partial(compiled_unless_numpy, static="k")
 def couple(scores: Array, slope: Array, offset: Array, k: int) -> Array:
     """The log of the p with Σp = 1 that minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² (Wu, Lin and Weng, 2004)."""
+    xp = namespace(scores, slope)
     logits = scores * slope[None] + offset[None]
     if k == 2:
-        return jax.nn.log_sigmoid(jnp.concatenate([logits, -logits], axis=1))
-    wins = jnp.clip(jax.nn.sigmoid(logits), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-
-    def of_row(r: Array) -> Array:
-        # On Σp = 1, adding a constant to Q moves no minimum, and it makes Q invertible.
-        Q = jnp.diag((r**2).sum(axis=0)) - r * r.T + 1
-        p = jnp.linalg.solve(Q, jnp.ones(k, r.dtype))
-        p = jnp.maximum(p / p.sum(), jnp.finfo(r.dtype).eps)
-        return jnp.log(p / p.sum())
-
-    return jax.vmap(of_row)(against_each(wins, k, 1 - wins))
+        return -_softplus(xp.concatenate([-logits, logits], axis=1))
+    wins = xp.clip(xp.exp(-_softplus(-logits)), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    r = against_each(wins, k, 1 - wins)
+    # On Σp = 1, adding a constant to Q moves no minimum, and it makes Q invertible.
+    diagonal = (r**2).sum(axis=1, keepdims=True) * xp.eye(k, dtype=r.dtype)[None]
+    Q = diagonal - r * r.swapaxes(1, 2) + 1
+    p = xp.linalg.solve(Q, xp.ones((1, k, 1), r.dtype))[..., 0]
+    p = xp.maximum(p / _total(p), xp.finfo(r.dtype).eps)
+    return xp.log(p / _total(p))

@@ -10,11 +10,11 @@ from jax import lax
 from jaxsvm.gram.operator import kernel_matrix
 from jaxsvm.kernels import Precomputed
 from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
-from jaxsvm.models.pairs import Pairs, against_each, class_pairs
+from jaxsvm.models.pairs import Pairs, against_each, class_pairs, signed_sums
 from jaxsvm.problem.inputs import one_of
 from jaxsvm.rows.matrix import Matrix, MatrixLike, dense
 from jaxsvm.runtime.arrays import Array, constant, namespace
-from jaxsvm.runtime.compiling import compiled, compiled_off_card
+from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy, full_precision
 from jaxsvm.solvers.report import Report
 
 # A class's score against one that had no rows. It is finite, so that losses and gradients are.
@@ -61,7 +61,8 @@ class MulticlassModel(KernelMachine):
             coef = self.pair_coef(*pair)
             return jnp.maximum(coef @ self._expand(self.X, coef, coef != 0), 0) ** -0.5
 
-        return lax.map(of_pair, class_pairs(self.n_classes))
+        with full_precision():
+            return lax.map(of_pair, class_pairs(self.n_classes))
 
     def as_binary(self) -> Classifier:
         """A model of two classes as `fit_svc` would give it, with class 1 as +1."""
@@ -102,17 +103,16 @@ def winner(scores: Array) -> Array:
     return jnp.where(jnp.isnan(scores).any(axis=1), -1, jnp.argmax(scores, axis=1))
 
 
-@partial(compiled_off_card, static="n_classes break_ties")
+@partial(compiled_unless_numpy, static="n_classes break_ties")
 def tally(scores: Array, n_classes: int, break_ties: bool) -> Array:
     """Each class's votes from the pairs' scores; NaN where one of them is."""
     xp = namespace(scores)
-    wins = xp.heaviside(constant(scores), xp.zeros((), scores.dtype))
+    signs = xp.sign(constant(scores))
     if not break_ties:
-        return against_each(wins, n_classes, 1 - wins).sum(axis=2)
-    wins = xp.where(scores == 0, 0.5, wins)  # or the order of the classes would matter
-    scores = xp.where(xp.abs(scores) == UNOPPOSED, 0, scores)
-    confidence = against_each(scores, n_classes, -scores).sum(axis=2)
-    votes = against_each(wins, n_classes, 1 - wins).sum(axis=2)
+        return (n_classes - 1 + signed_sums(xp.where(signs == 0, -1, signs), n_classes)) / 2
+    # A score of 0 is half a vote for each, or the order of the classes would matter.
+    votes = (n_classes - 1 + signed_sums(signs, n_classes)) / 2
+    confidence = signed_sums(scores * (xp.abs(scores) != UNOPPOSED).astype(scores.dtype), n_classes)
     return votes + confidence / (3 * (xp.abs(confidence) + 1))
 
 

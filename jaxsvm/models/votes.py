@@ -10,7 +10,7 @@ import numpy as np
 from jaxsvm.models.calibration import couple
 from jaxsvm.models.multiclass import tally
 from jaxsvm.models.pairs import class_pairs
-from jaxsvm.runtime.arrays import Array, in_library_of, namespace
+from jaxsvm.runtime.arrays import Array, namespace
 
 
 class Votes(NamedTuple):
@@ -30,7 +30,7 @@ class Votes(NamedTuple):
         return len(self.A) > 0
 
     def log_probabilities(self, scores: Array) -> Array:
-        return in_library_of(scores, couple(scores, -self.A, -self.B, len(self.classes)))
+        return couple(scores, -self.A, -self.B, len(self.classes))
 
     def decisions(self, scores: Array, break_ties: bool, shape: str) -> Array:
         """`decision_function`. With ties broken, it follows class weight × any probability."""
@@ -43,7 +43,7 @@ class Votes(NamedTuple):
             scores = log_costs[:, first] - log_costs[:, second]
         if n_classes == 2:
             return -scores[:, 0]
-        return in_library_of(scores, tally(scores, n_classes, True)) if by_class else scores
+        return tally(scores, n_classes, True) if by_class else scores
 
     def predictions(self, scores: Array, break_ties: bool) -> np.ndarray:
         standings = self.decisions(scores, True, "ovr") if break_ties else self._as_libsvm(scores)
@@ -54,11 +54,11 @@ class Votes(NamedTuple):
         rank, (first, second) = np.argsort(self.order), class_pairs(len(self.order))
         # A score of exactly zero is a win for the later class.
         scores = namespace(scores).where(scores == 0, rank[first] - rank[second], scores)
-        return in_library_of(scores, tally(scores, len(rank), False)) - rank / len(rank)
+        return tally(scores, len(rank), False) - rank / len(rank)
 
 
 def best_of(classes: np.ndarray, standings: Array) -> np.ndarray:
     """The class of each row's highest standing. A vector has the second class's lead."""
     codes = standings.argmax(axis=1) if standings.ndim == 2 else standings > 0
     # The narrowest type, since these are all that a card sends back.
-    return classes[np.asarray(codes.astype(np.min_scalar_type(len(classes))))]
+    return classes.take(np.asarray(codes.astype(np.min_scalar_type(len(classes)))))

@@ -86,17 +86,6 @@ def compiled_unless_numpy(function: F, static: str = "") -> F:
     return cast(F, call)
 
 
-def compiled_off_card(function: F, static: str = "") -> F:
-    """For work on scores, which is not worth their trip from the host to a card and back."""
-    on_cpu, on_card = compiled(*static.split())(function), compiled_unless_numpy(function, static)
-
-    @functools.wraps(function)
-    def call(*args: object, **keywords: object) -> object:
-        return (on_cpu if backends.current().is_cpu else on_card)(*args, **keywords)
-
-    return cast(F, call)
-
-
 @functools.cache
 def _accepted(options: Options) -> dict[str, str | int]:
     try:

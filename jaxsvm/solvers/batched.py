@@ -10,8 +10,8 @@ import numpy as np
 from jaxsvm.gram.batches import select, with_part
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import threads
-from jaxsvm.runtime.arrays import Array
 from jaxsvm.solvers import smo
+from jaxsvm.solvers.certificate import Proposal
 from jaxsvm.solvers.plan import FIRST_BLOCK, Carry, Plan
 
 # Steps × variables in one round on a CPU: under a second's work, after which Ctrl-C is heard.
@@ -21,7 +21,7 @@ STEP_OVERHEAD = 200
 
 
 def next_round(
-    one_round: Callable[[QP, Array, Carry], Carry], qp: QP, start: Array, carry: Carry
+    one_round: Callable[[QP, Proposal, Carry], Carry], qp: QP, start: Proposal, carry: Carry
 ) -> Carry:
     among = _next_served(qp, carry[1])
     if len(among) == len(carry[1].going):

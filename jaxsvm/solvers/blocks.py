@@ -38,7 +38,9 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
         def solve(block: Block, *limits: Array) -> tuple[Array, Array]:
             if not block.engine.on_host:
                 return in_xla(block, *limits)
-            return in_numpy((in_native if block.engine.is_native else in_xla)(block, *limits))
+            if block.engine.is_native:
+                return in_native(block, *limits)
+            return in_numpy(in_xla(block, *limits))
 
         return solve
 

@@ -31,7 +31,7 @@ def solve_small(matrix: Array, vector: Array) -> Array:
     """For one unknown or two. By Cramer's rule, since a factorisation is slow to compile."""
     if len(vector) == 1:
         return vector / matrix[0]
-    (a, b, c, d), (u, v) = matrix.ravel(), vector
+    ((a, b), (c, d)), (u, v) = matrix, vector
     return namespace(matrix).stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)
 
 

@@ -110,15 +110,50 @@ def _move_to(
     return residual, xp.where(afresh, qp.rounding(beta), drift), is_bound
 
 
-def certify(
-    qp: QP, rule: StoppingRule, state: State, proposal: Proposal, rounded: Gram | None = None
-) -> State:
-    """Move to the proposed point unless it is worse, and decide whether the solve is over.
+class Tolerances(NamedTuple):
+    """The violations that a point is held to. Each follows the size of the problem."""
 
-    A float32 `rounded` matrix may clear the rows that are far from their margin.
-    """
-    xp = namespace(qp.linear)
-    constraints = qp.constraints
+    tol: Array  # what the caller asked for
+    aim: Array  # lower than that if the solve settles
+    loosest: Array  # the most that counts as solved, if rounding forbids `tol`
+    rounding: Array  # the error to expect in the residual
+
+    @staticmethod
+    def at(qp: QP, rule: StoppingRule, beta: Array, residual: Array, bias: Array) -> "Tolerances":
+        xp = namespace(beta)
+        tol, loosest = qp.tolerances(rule.tol, residual, bias)
+        rounding = qp.rounding(beta) + _rounding_of(qp.linear)
+        aim = xp.where(_settles(qp, rule), _settled_tol(tol / rule.tol, tol, rounding), tol)
+        return Tolerances(tol, aim, loosest, rounding)
+
+    @property
+    def target(self) -> Array:
+        return namespace(self.aim).maximum(self.aim, self.rounding)
+
+    def reached(self, tol: Array, violation: Array, drift: Array) -> Array:
+        """Whether the violation is under `tol`. A residual with much drift does not show that."""
+        xp, rounding = namespace(tol), self.rounding
+        return (violation <= xp.maximum(tol, rounding)) & (drift <= xp.maximum(0.1 * tol, rounding))
+
+    def count_as_solved(self, violation: Array, drift: Array) -> Array:
+        xp = namespace(self.tol)
+        return xp.maximum(violation, xp.maximum(self.rounding, drift)) <= self.loosest
+
+
+class _Step(NamedTuple):
+    """Where a proposal leads, and what it gained."""
+
+    beta: Array
+    residual: Array
+    drift: Array
+    is_bound: Array | None
+    has_gained: Array  # whether the objective fell by more than its rounding
+    was_sound: Array  # whether the point was no worse, and the solver's own residual was right
+
+
+def _accept_step(qp: QP, state: State, proposal: Proposal, rounded: Gram | None) -> _Step:
+    """Move to the proposed point, unless it is worse than the last."""
+    xp, constraints = namespace(qp.linear), qp.constraints
     beta = constraints.project(proposal.beta)
     residual, drift, is_bound = _move_to(qp, rounded, state, beta)
     is_tracked = xp.isfinite(proposal.residual)
@@ -132,40 +167,49 @@ def certify(
     step = beta - state.beta
     gain = dot(step, 0.5 * (state.residual + residual) - constraints.spread(state.bias))
     uncertainty = (drift + state.drift) * norm(step)
-    first = state.rounds == 0
-    accepted = first | (gain >= -uncertainty)
-    beta = xp.where(accepted, beta, state.beta)
-    residual = xp.where(accepted, residual, state.residual)
-    drift = xp.where(accepted, drift, state.drift)
-    beta, residual, drift, unbounded = _stretch(qp, beta, residual, drift)
+    accepted = (state.rounds == 0) | (gain >= -uncertainty)
     if is_bound is not None or state.is_bound is not None:
         is_bound = is_bound if accepted else state.is_bound
+    return _Step(
+        beta=xp.where(accepted, beta, state.beta),
+        residual=xp.where(accepted, residual, state.residual),
+        drift=xp.where(accepted, drift, state.drift),
+        is_bound=is_bound,
+        has_gained=gain > uncertainty,
+        was_sound=accepted & ~misled.any(axis=0),
+    )
 
-    bias = constraints.bias(beta, residual)
-    violation = constraints.violation(beta, residual)
-    tol, relative_tol = qp.tolerances(rule.tol, residual, bias)
-    rounding = qp.rounding(beta) + _rounding_of(qp.linear)
-    aim = xp.where(_settles(qp, rule), _settled_tol(tol / rule.tol, tol, rounding), tol)
+
+def certify(
+    qp: QP, rule: StoppingRule, state: State, proposal: Proposal, rounded: Gram | None = None
+) -> State:
+    """Move to the proposed point unless it is worse, and decide whether the solve is over.
+
+    A float32 `rounded` matrix may clear the rows that are far from their margin.
+    """
+    xp, constraints = namespace(qp.linear), qp.constraints
+    step = _accept_step(qp, state, proposal, rounded)
+    beta, residual, drift, unbounded = _stretch(qp, step.beta, step.residual, step.drift)
+    bias, violation = constraints.bias(beta, residual), constraints.violation(beta, residual)
+    tolerances = Tolerances.at(qp, rule, beta, residual, bias)
+    tol, aim, _, rounding = tolerances
+
     near_rounding = violation <= ROUNDING_MARGIN * rounding
     # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
     futile = near_rounding & ((tol < rounding) | (state.level_rounds >= MAX_LEVEL_ROUNDS))
     has_fallen = violation < 0.9 * state.least_violation
-    progress = ((gain > uncertainty) & ~futile) | has_fallen
+    progress = (step.has_gained & ~futile) | has_fallen
     stalls = xp.where(progress, 0, state.stalls + 1)
     iterations = state.iterations + proposal.steps
 
-    def reaches(tol: Array) -> Array:
-        # A residual with more drift than this is computed afresh in the next round.
-        return (violation <= xp.maximum(tol, rounding)) & (drift <= xp.maximum(0.1 * tol, rounding))
-
     stalled, spent = stalls >= MAX_STALLS, iterations >= rule.max_iter
     # Past `tol` the point is solved already, so settling is given up sooner.
-    gives_up = spent | (stalls >= MAX_SETTLING_STALLS)
-    ended = reaches(aim) | (reaches(tol) & gives_up) | (stalled & near_rounding)
+    gives_up = tolerances.reached(tol, violation, drift) & (spent | (stalls >= MAX_SETTLING_STALLS))
+    ended = tolerances.reached(aim, violation, drift) | gives_up | (stalled & near_rounding)
     verdicts = {
         Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(axis=0),
         Status.NOT_SEPARABLE: unbounded,
-        Status.SOLVED: ended & (xp.maximum(violation, xp.maximum(rounding, drift)) <= relative_tol),
+        Status.SOLVED: ended & tolerances.count_as_solved(violation, drift),
         Status.PRECISION_LIMIT: ended,
         Status.STALLED: stalled,
         Status.ITERATION_LIMIT: spent,
@@ -175,7 +219,7 @@ def certify(
         residual=residual,
         bias=bias,
         violation=violation,
-        target=xp.maximum(aim, rounding),
+        target=tolerances.target,
         status=first_status(verdicts),
         iterations=iterations,
         rounds=state.rounds + 1,
@@ -183,8 +227,8 @@ def certify(
         level_rounds=xp.where(has_fallen | ~near_rounding, 0, state.level_rounds + 1),
         least_violation=xp.minimum(state.least_violation, violation),
         drift=drift,
-        single_suffices=state.single_suffices & accepted & progress & ~misled.any(axis=0),
-        is_bound=is_bound,
+        single_suffices=state.single_suffices & step.was_sound & progress,
+        is_bound=step.is_bound,
     )
 
 

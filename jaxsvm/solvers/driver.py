@@ -14,7 +14,7 @@ from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, is_known
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import choose, one_at_a_time
 from jaxsvm.runtime.deadline import OutOfTimeError
-from jaxsvm.solvers import batched, blocks, chunking, newton, smo, vmapped
+from jaxsvm.solvers import batched, blocks, chunking, first_round, newton, smo, vmapped
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
 from jaxsvm.solvers.interior_point import step_limit
 from jaxsvm.solvers.monitor import Monitor
@@ -71,12 +71,23 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
         on_card = on_card._replace(gram=source.resident, engine=settings.backend.xla)
         # The host plans by the card's sizes and costs.
         qp = qp._replace(engine=dataclasses.replace(on_card.engine, on_host=True))
+    opening, first_violation = None, None
+    if solver in ("auto", "smo") and first_round.suits(qp) and deadline.in_time:
+        if isinstance(
+            outcome := first_round.solve(qp, start, rule, features is not None), Solution
+        ):
+            settings.progress.advance(monitor.count)
+            return outcome
+        opening, first_violation = outcome
     rounded = _quicker_gram(on_card or qp, settings) if solver in ("auto", "smo") else None
     for_clearing = rounded.until(deadline) if rounded and not on_card else None
 
-    def rounds(qp: QP, start: Array, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
+    def rounds(qp: QP, start: Proposal, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
         """Those that the solver can take, in the order of their indices."""
-        first = partial(propose_start, start)
+
+        def first() -> Proposal:
+            return start
+
         if solver in ("osqp", "primal"):
             from jaxsvm.solvers import osqp  # importing jaxopt is slow
 
@@ -93,18 +104,18 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
 
         def block(capacity: int) -> Proposal:
             propose = partial(newton.propose_block, qp, state, plan.block_size, capacity=capacity)
-            return monitor.within_time(propose, step_limit(capacity), start.size * capacity**2)
+            return monitor.within_time(propose, step_limit(capacity), start.beta.size * capacity**2)
 
         def low_rank(features: Array) -> Proposal:
             propose = partial(newton.propose_low_rank, qp, features, state)
-            work = start.size * (features.shape[1] + PASSES_PER_STEP) ** 2
+            work = start.beta.size * (features.shape[1] + PASSES_PER_STEP) ** 2
             return monitor.within_time(propose, step_limit(qp.size), work)
 
         newtons = [partial(block, capacity) for capacity in blocks.capacities(qp)]
         newtons += [] if features is None else [partial(low_rank, features)]
         return [first, first if solver == "newton" else main, *newtons]
 
-    def one_round(qp: QP, start: Array, carry: Carry) -> Carry:
+    def one_round(qp: QP, start: Proposal, carry: Carry) -> Carry:
         state, plan = carry
         kinds = rounds(on_card or qp, start, state, plan)
         proposal = in_library_of(start, choose(plan.round.max(), kinds))
@@ -118,7 +129,10 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
 
     step = partial(batched.next_round, one_round) if isinstance(qp.gram, GramBatch) else one_round
     return in_rounds(
-        lambda function, *own: function(qp, rule, *own), partial(step, qp, start), solver
+        lambda function, *own: function(qp, rule, *own),
+        partial(step, qp, opening or propose_start(start)),
+        solver,
+        first_violation=first_violation,
     )
 
 

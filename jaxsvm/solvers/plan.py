@@ -47,10 +47,17 @@ def in_rounds(
     next_round: Callable[[Carry], Carry],
     solver: str,
     scope: str = "rounds",
+    first_violation: Array | None = None,
 ) -> Solution:
-    """For one problem or many. `each(f, *args)` is `f(qp, rule, *its args)` for every problem."""
+    """For one problem or many. `each(f, *args)` is `f(qp, rule, *its args)` for every problem.
+
+    `first_violation` is the one before any steps that led to the first round's point.
+    """
+    state, plan = each(_begin)
+    if first_violation is not None:
+        plan = plan._replace(violation=first_violation)
     with named_scope(scope):
-        state, plan = repeat(lambda carry: carry[1].going.any(), next_round, each(_begin))
+        state, plan = repeat(lambda carry: carry[1].going.any(), next_round, (state, plan))
     return each(_solution_by(solver), state, plan.newton_rounds)
 
 
@@ -109,6 +116,13 @@ def follow(
     return state._replace(status=status), plan._replace(going=status == Status.RUNNING.code)
 
 
+def ordinary_steps(qp: QP, rule: StoppingRule, low_rank: bool) -> Array:
+    """The steps that SMO takes before a Newton round is first considered."""
+    alone = ORDINARY_STEPS + (0 if low_rank else ORDINARY_STEPS_PER_VARIABLE * qp.size)
+    among_many = max(qp.size, qp.engine.least_steps)
+    return namespace(rule.one_of_many).where(rule.one_of_many, among_many, alone)
+
+
 def _smo_or_newton(
     qp: QP, rule: StoppingRule, state: State, last: Plan, plan: Plan, low_rank: bool
 ) -> Plan:
@@ -116,10 +130,7 @@ def _smo_or_newton(
     xp = namespace(qp.linear)
     newton_round, size, cost = _newton_round(qp, state, plan, low_rank)
     least_steps = qp.engine.least_steps
-    per_variable = 0 if low_rank else ORDINARY_STEPS_PER_VARIABLE
-    ordinary = xp.where(
-        rule.one_of_many, max(qp.size, least_steps), ORDINARY_STEPS + per_variable * qp.size
-    )
+    ordinary = ordinary_steps(qp, rule, low_rank)
     least = xp.where(plan.newton_rounds == 0, ordinary, least_steps).astype(xp.int32)
 
     # SMO converges linearly, so its last round's pace says how many steps are left.
