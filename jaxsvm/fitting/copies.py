@@ -14,7 +14,7 @@ from jaxsvm.rows.sampling import fingerprints
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array
 
-# Fewer copies than this share of the rows are not worth a smaller problem's own compilation.
+# Fewer copies than this share of the rows are not worth a copy of the other rows.
 FEWEST_COPIES = 0.03
 
 
@@ -26,7 +26,7 @@ class Merged(NamedTuple):
     groups: np.ndarray  # each real row's index in `training`
 
     @staticmethod
-    def of(whole: Training) -> "Merged | None":
+    def of(whole: Training, is_padded: bool) -> "Merged | None":
         """None if merging would gain little."""
         kernel, X, y, weights, rows = whole
         if (
@@ -41,7 +41,7 @@ class Merged(NamedTuple):
         kept, groups = np.unique(_first_copies(X, y, keys), return_inverse=True)
         if len(kept) > (1 - FEWEST_COPIES) * len(rows):
             return None
-        padded = sizes.padded(kept)
+        padded = sizes.padded(kept) if is_padded else kept
         totals = np.bincount(groups, weights[: len(rows)], len(padded))
         return Merged(
             whole, Training(kernel, gathered(X, padded), y[padded], totals, rows[kept]), groups

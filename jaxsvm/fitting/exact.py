@@ -1,19 +1,25 @@
 """An estimator's exact fit: from its checked rows to its record, in float64 and on the host."""
 
 import dataclasses
+from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
 
+import jax
 import numpy as np
 
 from jaxsvm.fitting.copies import Merged
-from jaxsvm.fitting.functions import largest_nu, nu_svc, solve_model
+from jaxsvm.fitting.functions import expansion_of, largest_nu, nu_svc, solve_model
 from jaxsvm.fitting.kernel_checks import check_mercer
 from jaxsvm.fitting.multiclass import class_labels, solve_pairs
 from jaxsvm.fitting.outcome import raise_or_warn
-from jaxsvm.fitting.probabilities import Calibration
+from jaxsvm.fitting.probabilities import Calibration, HeldOut, Split, scores_by
+from jaxsvm.fitting.stored import StoredProblems, suits_stored
 from jaxsvm.fitting.training import Training
+from jaxsvm.gram.offsets import bias_shares
 from jaxsvm.gram.prepared import mapped_rows
 from jaxsvm.gram.zeros import without_zeros
-from jaxsvm.kernels import Mapped, Precomputed
+from jaxsvm.kernels import Linear, Mapped, Precomputed
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.fitted import FittedSVM
 from jaxsvm.models.model import KernelMachine, Model, OutlierDetector
@@ -23,6 +29,7 @@ from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import Formulation, NuClassification, OneClass
 from jaxsvm.problem.inputs import Inputs, own_copy
 from jaxsvm.rows.matrix import Table, as_matrix, gathered
+from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.solvers.settings import Settings
 
@@ -49,13 +56,23 @@ class ExactFit:
             features = _checked_features(kernel, X, weights)
             inner = self(kernel.kernel, features, targets, weights, start, calibration)
             return inner.behind(own_copy(kernel), X)
-        training = Training.of(kernel, X, targets, weights, self.settings)
+        # Only compiled code gains by padding, and OSQP's memory would grow with it.
+        is_padded = self.settings.compiles_solves and self.settings.solver != "osqp"
+        common_size = sizes.bucket if is_padded else None
+        training = Training.of(kernel, X, targets, weights, self.settings, common_size)
         check_mercer(kernel, training.X, len(training.rows), self.settings.solver)
-        model = self.solve(training, self._start_from(start, training))
+        votes, previous = self.votes, self._start_from(start, training)
+        n_classes, held_out = len(votes.classes) if votes else 1, self._held_out_in_turn
+        if suits_stored(training, n_classes, calibration is not None, self.settings):
+            is_moved = not isinstance(self.formulation, OneClass)
+            problems = StoredProblems(training, n_classes, is_moved, self.tol, self.settings)
+            model = self._solve_stored(problems, training, previous)
+            held_out = partial(self._held_out_together, problems)
+        else:
+            model = self.solve(training, previous)
         raise_or_warn(model.report)
-        votes = self.votes
         if calibration is not None and votes is not None and isinstance(model, MulticlassModel):
-            A, B = calibration.sigmoids(model, training, self._solve_fold, self.settings)
+            A, B = calibration.sigmoids(model, training, held_out, self.settings)
             votes = votes._replace(A=A, B=B)
 
         support = np.flatnonzero(model.support)
@@ -68,9 +85,7 @@ class ExactFit:
             coef=np.atleast_2d(model.dual_coef)[:, support],
             bias=np.atleast_1d(model.bias),
             support=rows,
-            counts=np.bincount(labels, minlength=len(votes.classes) if votes else 1).astype(
-                np.int32
-            ),
+            counts=np.bincount(labels, minlength=n_classes).astype(np.int32),
             training_shape=X.shape,
             coef_unit=model.coef_unit,
             reports=model.pair_reports if isinstance(model, MulticlassModel) else model.report,
@@ -78,9 +93,27 @@ class ExactFit:
             finds_outliers=isinstance(model, OutlierDetector),
         )
 
+    def _solve_stored(
+        self, problems: StoredProblems, training: Training, start: KernelMachine | None
+    ) -> Model | MulticlassModel:
+        """The model lacks its rows."""
+        (kernel, X, y, weights, _), formulation = training, self.formulation
+        kernel.check(X.shape[1])
+        if isinstance(formulation, NuClassification):
+            nu_svc(Inputs(Linear(), [[0.0]], None), formulation.nu, np.bincount(y, weights))
+        (coef, bias, unit), report, _ = problems.fit(formulation, weights, expansion_of(start))
+        if problems.moved_rows is not None:
+            pairs = pair_of_each(y, problems.n_classes) if self.votes else np.zeros(len(y), int)
+            shares = bias_shares(coef, problems.moved_rows)
+            bias = bias - np.bincount(pairs.ravel(), shares.ravel()).reshape(bias.shape)
+        parts = (own_copy(kernel), np.empty((0, 0)), coef, bias, unit)
+        if self.votes is not None:
+            return MulticlassModel(*parts, y, report)
+        return (OutlierDetector if isinstance(formulation, OneClass) else Model)(*parts, report)
+
     def solve(self, training: Training, start: KernelMachine | None) -> Model | MulticlassModel:
         """By the shortcuts that apply. The model lacks its rows."""
-        if merged := Merged.of(training):
+        if merged := Merged.of(training, self.settings.compiles_solves):
             training, start = merged.training, start and merged.gather(start)
         kernel, X, y, weights, _ = training
         inputs, formulation = Inputs(kernel, without_zeros(kernel, X), weights), self.formulation
@@ -97,15 +130,36 @@ class ExactFit:
         model = in_numpy(model.without_rows())
         return merged.spread(model, self._limits(model)) if merged else model
 
-    def _solve_fold(self, training: Training, start: MulticlassModel) -> MulticlassModel:
-        formulation = self.formulation
-        if isinstance(formulation, NuClassification):
-            # Leaving out a fold can tip the classes' balance past what ν allows.
-            limit = largest_nu(np.bincount(training.y, training.weights))
-            formulation = NuClassification(np.minimum(formulation.nu, limit))
-        model = dataclasses.replace(self, formulation=formulation).solve(training, start)
-        assert isinstance(model, MulticlassModel)
-        return model
+    def _for_folds(self, y: np.ndarray, weights: np.ndarray) -> Formulation:
+        """Leaving out a fold can tip the classes' balance past what ν allows."""
+        if not isinstance(self.formulation, NuClassification):
+            return self.formulation
+        limit = min(largest_nu(np.bincount(y, own)) for own in weights)
+        return NuClassification(np.minimum(self.formulation.nu, limit))
+
+    def _held_out_together(
+        self,
+        problems: StoredProblems,
+        model: MulticlassModel,
+        training: Training,
+        splits: list[Split],
+    ) -> Iterator[HeldOut]:
+        weights = np.array([training.weights * train for train, _ in splits])
+        formulation = self._for_folds(training.y, weights)
+        _, reports, scores = problems.fit(formulation, weights, expansion_of(model))
+        worst = reports.worst()
+        for number, (_, held) in enumerate(splits):
+            yield scores[number].T[held], jax.tree.map(itemgetter(number), worst)
+
+    def _held_out_in_turn(
+        self, model: MulticlassModel, training: Training, splits: list[Split]
+    ) -> Iterator[HeldOut]:
+        weights = np.array([training.weights * train for train, _ in splits])
+        fit = dataclasses.replace(self, formulation=self._for_folds(training.y, weights))
+        for own, (_, held) in zip(weights, splits, strict=True):
+            without = fit.solve(training._replace(weights=own), model)
+            assert isinstance(without, MulticlassModel)
+            yield scores_by(without, training, np.flatnonzero(held), self.settings), without.report
 
     def _limits(self, model: KernelMachine) -> Array:
         """The bound on each entry of `dual_coef`, for a weight of 1."""

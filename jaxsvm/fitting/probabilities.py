@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,13 +10,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.outcome import raise_or_warn
-from jaxsvm.fitting.training import Training, folds_by_content
+from jaxsvm.fitting.training import Training
+from jaxsvm.kernels import Precomputed
 from jaxsvm.models.calibration import fit_pair_sigmoids, own_scores
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.prediction import scores_of_own_rows
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.rows.sampling import Shuffle
+from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings
 
 N_FOLDS = 5
@@ -28,7 +31,23 @@ _LATE = (
     "was trained on, and may be too sure. Raise max_time."
 )
 
-Refit = Callable[[Training, MulticlassModel], MulticlassModel]
+# The masks of the rows that a fit is trained on, and of those that it scores.
+Split = tuple[np.ndarray, np.ndarray]
+# A split's `own_scores` of its held-out rows, and the report of its fit.
+HeldOut = tuple[np.ndarray, Report]
+FitSplits = Callable[[MulticlassModel, Training, list[Split]], Iterator[HeldOut]]
+
+
+def scores_by(
+    model: MulticlassModel, training: Training, rows: np.ndarray, settings: Settings
+) -> np.ndarray:
+    """The `own_scores` of some training rows, by a model that lacks its rows."""
+    _, X, y, _, _ = training
+    vectors = settings.on_device(as_matrix(X, "X"))
+    model = jax.device_put(dataclasses.replace(model, X=vectors))
+    return scores_of_own_rows(
+        model, X, rows, lambda scores, some: own_scores(scores, y[some], model.n_classes)
+    )
 
 
 class Calibration(NamedTuple):
@@ -37,26 +56,19 @@ class Calibration(NamedTuple):
     splits: Sequence[tuple[ArrayLike, ArrayLike]] | None = None  # of the caller's rows
 
     def sigmoids(
-        self, model: MulticlassModel, training: Training, refit: Refit, settings: Settings
+        self, model: MulticlassModel, training: Training, fit_splits: FitSplits, settings: Settings
     ) -> tuple[np.ndarray, np.ndarray]:
         """LIBSVM's A and B. A row is scored by a fit without its fold, or else by `model`."""
-        _, X, y, weights, rows = training
-        vectors, deadline = jax.device_put(settings.on_device(as_matrix(X, "X"))), settings.deadline
-
-        def scores_of(model: MulticlassModel, rows: np.ndarray) -> np.ndarray:
-            model = jax.device_put(dataclasses.replace(model, X=vectors))
-            return scores_of_own_rows(
-                model, X, rows, lambda scores, some: own_scores(scores, y[some], model.n_classes)
-            )
-
+        _, _, y, weights, rows = training
         splits = self._splits(training, model.n_classes)
         scores, counts, reports = np.zeros((len(y), model.n_classes - 1)), np.ones(len(y)), []
         scores[: len(rows)] = np.nan
         if self.splits is not None:  # rows that the caller never holds out would be too sure
             is_unused = ~np.any([held for _, held in splits], axis=0)
             scores[is_unused], counts[is_unused] = 0, 0
-        for train, held in splits:
-            if not deadline.in_time:
+        fits = fit_splits(model, training, splits)
+        for _, held in splits:
+            if not settings.deadline.in_time:
                 # A few of each class's unscored rows stand for them all.
                 late = np.flatnonzero(np.isnan(scores).any(axis=1))
                 (_, rank, size), most = (
@@ -69,12 +81,11 @@ class Calibration(NamedTuple):
                 if model.report.converged:
                     warnings.warn(_LATE, ConvergenceWarning, stacklevel=2)
                 break
-            without = refit(training._replace(weights=np.where(train, weights, 0)), model)
-            scores[held] = scores_of(without, np.flatnonzero(held))
-            reports.append(without.report)
+            scores[held], report = next(fits)
+            reports.append(report)
         # A fold with a zero margin has no scores, and nor has a class too small to be split.
         if len(unscored := np.flatnonzero(np.isnan(scores).any(axis=1))):
-            scores[unscored] = scores_of(model, unscored)
+            scores[unscored] = scores_by(model, training, unscored, settings)
         cut_short = [r for r in reports if not r.converged and r.status != "zero margin"]
         if cut_short and model.report.converged:
             raise_or_warn(cut_short[0], "A fit for the probabilities")
@@ -82,11 +93,14 @@ class Calibration(NamedTuple):
         slope, offset = fit_pair_sigmoids(scores, y, counts * weights / self.class_weights[y])
         return -np.asarray(slope), -np.asarray(offset)
 
-    def _splits(self, training: Training, n_classes: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _splits(self, training: Training, n_classes: int) -> list[Split]:
         """As masks of the training rows."""
         kernel, X, y, weights, rows = training
         if self.splits is None:
-            folds = folds_by_content(kernel, X, y, weights, self.seed, N_FOLDS, least=N_FOLDS)
+            is_matrix = isinstance(kernel, Precomputed)
+            folds = folds_by_content(
+                X, y, weights, self.seed, N_FOLDS, is_kernel_matrix=is_matrix, least=N_FOLDS
+            )
             return [(folds != fold, folds == fold) for fold in np.unique(folds[folds >= 0])]
 
         def mask(side: ArrayLike) -> np.ndarray:

@@ -15,6 +15,8 @@ from jaxsvm.runtime.records import static
 
 # Small classes share a stripe of up to this many rows, so that a kernel call has enough to do.
 STRIPE_ROWS = 512
+# The kernel values of a batch from which the native solvers repay starting threads.
+THREADED_VALUES = 2**18
 
 T = TypeVar("T")
 
@@ -33,6 +35,20 @@ class Stack:
 
     def layout(self, which: np.ndarray, _: Array) -> native.KernelLayout:
         return native.KernelLayout(self.matrices, which)
+
+
+class PairsOfClasses:
+    """The pairs' blocks of one matrix, whose rows come class by class."""
+
+    is_partial = False
+
+    def __init__(self, matrix: Array, rows: Array, starts: Array, counts: Array) -> None:
+        """`rows` is pairs × variables. `starts` and `counts` are pairs × 2, for its two classes."""
+        self.values, self.counts = matrix.ravel(), counts
+        self.starts = (len(matrix) * rows[:, None] + starts[:, :, None]).astype(np.int32)
+
+    def layout(self, which: np.ndarray, _: Array) -> native.KernelLayout:
+        return native.KernelLayout(self.values, self.starts[which], self.counts[which])
 
 
 class RowCache:
@@ -114,7 +130,7 @@ class GramBatch(Gram):
     """`diagonal` is rows × problems, and `which` has each problem's number in the `source`."""
 
     which: np.ndarray
-    source: Stack | RowCache = static()
+    source: Stack | PairsOfClasses | RowCache = static()
 
     @property
     def is_partial(self) -> bool:
@@ -135,15 +151,14 @@ class GramBatch(Gram):
         self, method: str, movable: Array, vectors: Sequence[Array], limits: Sequence[Array]
     ) -> tuple[Array, Array]:
         """`native.solve` for each problem."""
-        per_problem: list[np.ndarray] = [
-            np.broadcast_to(limit, self.which.shape) for limit in limits
-        ]
+        per_problem: list[np.ndarray] = [np.full(self.which.shape, limit) for limit in limits]
         arguments = [*(vector.T for vector in vectors), *per_problem]
         beta, steps = native.solve(method, self._layout(movable), *arguments)
         return beta.T, steps
 
     def _layout(self, wanted: Array) -> native.KernelLayout:
-        counts = np.array([len(self.which), threads.n_threads()], np.int32)
+        is_large = self.diagonal.size * len(self.diagonal) >= THREADED_VALUES
+        counts = np.array([len(self.which), threads.n_threads() if is_large else 1], np.int32)
         return self.source.layout(self.which, wanted)._replace(counts=counts)
 
     def tile(self, indices: Array) -> Array:

@@ -5,6 +5,7 @@ Its arrays are NumPy's and SciPy's, so that they stay in float64. Predict with f
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,27 +15,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils.validation import _num_samples
 
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.gram.prepared import mapped_rows
-from jaxsvm.kernels import Mapped, Precomputed
+from jaxsvm.kernels import RBF, Linear, Mapped, Precomputed
 from jaxsvm.kernels.base import Kernel
+from jaxsvm.models.float32_scorer import MANY_VALUES, Float32Scorer
+from jaxsvm.models.host_scorer import ByClass, Finish, HostScorer
 from jaxsvm.models.model import Model, OutlierDetector, on_rows
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
-from jaxsvm.models.prediction import Predictor, finished, finite, in_tiles
+from jaxsvm.models.prediction import finished, finite, in_tiles
 from jaxsvm.models.votes import Votes
-from jaxsvm.rows.matrix import Matrix, Table, as_matrix, gathered, tidy, widened
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, count_rows, gathered, tidy, widened
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.control import map_over
+from jaxsvm.runtime.threads import serial_blas
 from jaxsvm.solvers.report import Report
 
-# Up to so many calls for a few rows each are quicker than one that prepares the support vectors.
-SMALL_CALLS = 4
+# Up to so many pairs of classes, one dense product gives their scores sooner than one per class.
+FEW_PAIRS = 10
+# The most numbers in the dense weights that a linear model predicts from.
+MOST_WEIGHTS = 2**24
 
 
 class MatrixFunction(NamedTuple):
@@ -44,11 +49,8 @@ class MatrixFunction(NamedTuple):
     training_rows: object
 
     def __call__(self, rows: object) -> np.ndarray:
-        K, shape = (
-            self.function(rows, self.training_rows),
-            (_num_samples(rows), _num_samples(self.training_rows)),
-        )
-        K = np.asarray(tidy(K, dense=True), np.float64)
+        K = np.asarray(tidy(self.function(rows, self.training_rows), dense=True), np.float64)
+        shape = (count_rows(rows), count_rows(self.training_rows))
         if K.shape != shape:
             raise ValueError(f"The kernel function must return shape {shape}, got {K.shape}.")
         if not np.isfinite(K).all():
@@ -72,26 +74,31 @@ class Fitted:
         """Of a linear kernel's hyperplanes."""
         return self.coef if self.vectors is None else self.coef @ self.vectors
 
-    def scores(
-        self, X: Table, then: Callable[[Array], Array] = lambda scores: scores
-    ) -> np.ndarray:
+    @functools.cached_property
+    def host_scorer(self) -> HostScorer | None:
+        """What scores it in NumPy, or None if its kernel needs compiled code."""
+        biases = np.broadcast_to(self.bias, self.coef.shape[:1])
+        return _host_scorer(self.kernel, self.vectors, self.coef.T, biases)
+
+    def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
         """Rows × scores, or what `then` makes of them."""
         if self.vectors is None:
             return np.asarray(then(tidy(X @ self.coef.T, dense=True) + self.bias))
-        Z, is_cpu = as_matrix(self.vectors, "landmarks_"), backends.current().is_cpu
+        is_cpu = backends.current().is_cpu
+        if is_cpu and self.host_scorer is not None:
+            return self.host_scorer.scores(X, lambda scores: then(finite(scores)))
         place: Callable = in_numpy if is_cpu else jax.device_put
         biases = np.broadcast_to(self.bias, len(self.coef))
-        kernel, Z, coefs, biases = place((self.kernel, Z, self.coef, biases))
+        kernel, Z, coefs, biases = place(
+            (self.kernel, as_matrix(self.vectors, "landmarks_"), self.coef, biases)
+        )
 
         @np.errstate(all="ignore")
-        def scores_of(rows: Table) -> Array:
-            return _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
+        def of_tile(rows: Table, indices: np.ndarray) -> Array:
+            scores = _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
+            return finished(scores, then, len(indices))
 
-        if is_cpu and isinstance(X, np.ndarray):  # which the operator takes in tiles of its own
-            return np.asarray(then(finite(scores_of(X))))
-        return in_tiles(
-            Z, len(biases), X, lambda rows, indices: finished(scores_of(rows), then, len(indices))
-        )
+        return in_tiles(Z, len(biases), X, of_tile)
 
 
 @compiled_unless_numpy
@@ -121,7 +128,25 @@ class FittedSVM(Fitted):
 
     def __post_init__(self) -> None:
         # A record whose parts do not agree fails here, and not at its first prediction.
-        _ = self.model
+        n_classes, count = len(self.counts), len(self.support)
+        has_rows = isinstance(self.kernel, Precomputed) or self.vectors.shape[0] == count
+        shapes = ((max(n_classes - 1, 1), count), (max(math.comb(n_classes, 2), 1),))
+        if (
+            not has_rows
+            or (self.coef.shape, self.bias.shape) != shapes
+            or self.counts.sum() != count
+        ):
+            raise ValueError("The support vectors, coefficients and biases do not agree in number.")
+
+    def __getstate__(self) -> dict[str, object]:
+        """Its fields, without what prediction has prepared."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def width(self) -> int:
+        """The columns of the rows that it scores."""
+        is_matrix = isinstance(self.kernel, Precomputed)
+        return self.training_shape[0] if is_matrix else self.vectors.shape[1]
 
     @property
     def sign(self) -> int:
@@ -170,13 +195,26 @@ class FittedSVM(Fitted):
         return jax.tree.map(jnp.asarray, model)
 
     def normals(self) -> Table:
-        vectors, coef = self.vectors, self.coef
+        vectors = self.vectors
         if len(self.support) and not self.finds_outliers and not sparse.issparse(vectors):
             vectors = without_offset(self.kernel, vectors)
-        pairs = pair_of_each(self.labels, len(coef) + 1)
-        where = (pairs.ravel(), np.tile(np.arange(coef.shape[1]), len(coef)))
-        normals = sparse.csr_array((coef.ravel(), where), (len(self.bias), coef.shape[1])) @ vectors
-        return type(vectors)(normals) if sparse.issparse(normals) else normals
+        coef = self._coef_by_pair()
+        if not sparse.issparse(vectors):
+            with serial_blas:
+                return coef @ vectors
+        return type(vectors)(sparse.csr_array(coef) @ vectors)
+
+    def _coef_by_pair(self) -> Table:
+        """Pairs × support vectors. It is sparse if there are many pairs."""
+        if len(self.bias) == 1:
+            return self.coef
+        n_classes, count = len(self.counts), len(self.support)
+        where = (
+            pair_of_each(self.labels, n_classes).ravel(),
+            np.tile(np.arange(count), n_classes - 1),
+        )
+        coef = sparse.coo_array((self.coef.ravel(), where), (len(self.bias), count))
+        return coef.toarray() if len(self.bias) <= FEW_PAIRS else coef.tocsr()
 
     def with_threshold(self, threshold: float) -> "FittedSVM":
         """Of one class or two, with its boundary at this uncalibrated score. Probabilities stay."""
@@ -188,7 +226,7 @@ class FittedSVM(Fitted):
 
     def as_wide_as(self, X: Table) -> tuple["FittedSVM", Table]:
         """A LIBSVM file does not say how wide its data is, so either side may lack zero columns."""
-        width = self.model.X.shape[1]
+        width = self.width
         if X.shape[1] <= width:
             # Missing kernel values are not zeros, and the model refuses them.
             is_whole = X.shape[1] == width or isinstance(self.kernel, Precomputed)
@@ -227,49 +265,88 @@ class FittedSVM(Fitted):
         return in_tiles(self.model.X, len(self.bias), X, function)
 
     @functools.cached_property
-    def _predictors(self) -> dict[object, Predictor]:
+    def host_scorer(self) -> HostScorer | None:
+        """What scores it in NumPy, or None if its kernel needs compiled code."""
+        kernel, count, n_pairs = self.kernel, len(self.support), len(self.bias)
+        no_columns = np.empty(0, int)
+        if not count:
+            return None
+        if type(kernel) is Linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
+            return HostScorer(None, no_columns, tidy(self.normals(), dense=True).T, self.bias)
+        is_few = n_pairs <= FEW_PAIRS
+        coef = self._coef_by_pair().T if is_few else ByClass(self.coef.T.copy(), self.counts)
+        if isinstance(kernel, Precomputed):
+            return HostScorer(None, self.support, coef, self.bias)
+        return _host_scorer(kernel, self.vectors, coef, self.bias)
+
+    @functools.cached_property
+    def _float32_scorer(self) -> Float32Scorer | None:
+        if type(self.kernel) is not RBF or len(self.bias) > 1 or self.host_scorer is None:
+            return None
+        if not isinstance(vectors := self.host_scorer.vectors, np.ndarray):
+            return None
+        return Float32Scorer(self.kernel, vectors, self.coef[0], self.bias)
+
+    @functools.cached_property
+    def _on_devices(self) -> dict[object, Model | MulticlassModel]:
         return {}
 
-    @property
-    def predictor(self) -> Predictor:
-        """For the default device. Calls that overlap may both make one, which does no harm."""
+    def _on_device(self) -> Model | MulticlassModel:
+        """The default device's copy of `model`. Calls that overlap may both make one."""
         key = (jax.default_device.value, backends.imposed())
-        if key not in self._predictors:
-            self._predictors[key] = Predictor(self.model)
-        return self._predictors[key]
+        if key not in self._on_devices:
+            self._on_devices[key] = jax.device_put(self.model)
+        return self._on_devices[key]
 
-    def scores(self, X: Table, then: Callable[[Array], Array] | None = None) -> np.ndarray:
-        """Or what `then` makes of them, a tile at a time."""
+    def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
+        """Rows × scores, or what `then` makes of them, a tile at a time."""
         if type(self.kernel) is Mapped:
             return self._after_mapping(X, partial(self._inner.scores, then=then))
-        predictor = self.predictor
+        if self.function is not None:
+            inner = self._on_matrix
+            return self._in_tiles(
+                X, lambda rows, indices: inner.scores(self.function(rows)[: len(indices)], then)
+            )
+        if backends.current().is_cpu and self.host_scorer is not None:
+            return self.host_scorer.scores(X, lambda scores: then(finite(scores)))
+        model = self._on_device()
 
         def of_tile(rows: Table, indices: np.ndarray) -> Array:
-            rows = rows if self.function is None else self.function(rows)
-            model = predictor.model_for(rows)
             if isinstance(model, MulticlassModel):
-                # A bound method is a pytree, and making one would be a fifth of one row's time.
-                return finished(
-                    MulticlassModel.decision_function(model, rows, "ovo"), then, len(indices)
-                )
+                return finished(model.decision_function(rows, "ovo"), then, len(indices))
             return finished(model.decision_function(rows), then, len(indices))
 
         return self._in_tiles(X, of_tile)
 
+    @functools.cached_property
+    def _on_matrix(self) -> "FittedSVM":
+        """This fit, for the matrix that its `function` gives."""
+        shape = (self.training_shape[0],) * 2
+        return dataclasses.replace(self, function=None, training_shape=shape)
+
     def classify(self, X: Table, votes: Votes, break_ties: bool) -> np.ndarray:
+        """The class of each row."""
         if type(self.kernel) is Mapped:
             inner = partial(self._inner.classify, votes=votes, break_ties=break_ties)
             return self._after_mapping(X, inner)
-        exact = partial(self.scores, then=partial(votes.predictions, break_ties=break_ties))
+        decide = partial(votes.predictions, break_ties=break_ties)
         is_plain = break_ties and self.function is None and not votes.is_calibrated
-        rough = self.predictor.in_float32 if is_plain and self.predictor.is_many(X) else None
-        if rough is None:
-            return exact(X)
+        is_many = is_plain and X.shape[0] * len(self.support) >= MANY_VALUES
+        if not (is_many and backends.current().is_cpu and self._float32_scorer):
+            return self.scores(X, decide)
         # Only the rows that float32 leaves undecided need float64.
-        scores = self._in_tiles(X, lambda rows, _: rough.sure_scores(rows))
-        classes = votes.classes[1 * (scores > 0)]
-        undecided, few = np.flatnonzero(scores == 0), sizes.FEWEST_PREDICTED
-        step = few if len(undecided) <= SMALL_CALLS * few else len(undecided)
-        for part in (undecided[start : start + step] for start in range(0, len(undecided), step)):
-            classes[part] = exact(X[part])
+        scores = self._float32_scorer.sure_scores(X)
+        classes = votes.classes[1 * (scores < 0)]
+        if len(undecided := np.flatnonzero(scores == 0)):
+            classes[undecided] = self.scores(X[undecided], decide)
         return classes
+
+
+def _host_scorer(
+    kernel: Kernel, vectors: Table, coef: np.ndarray | ByClass, bias: np.ndarray
+) -> HostScorer | None:
+    if not kernel.has_numpy_form:
+        return None
+    with np.errstate(all="ignore"):
+        scorer = HostScorer(kernel, as_matrix(vectors, "the support vectors"), coef, bias)
+    return scorer if scorer.tiling.is_numpy else None
