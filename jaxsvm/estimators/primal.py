@@ -1,5 +1,6 @@
 """What the estimators on the primal solver share."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -34,8 +35,12 @@ from jaxsvm.primal.terms import CrammerSinger
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.rows.sampling import Seed
 from jaxsvm.runtime import meshes, threads
+from jaxsvm.runtime.arrays import in_numpy
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings
+
+# The size of X from which the classes' solves gain by threads.
+THREADED_NUMBERS = 2**18
 
 
 class Weights(NamedTuple):
@@ -102,7 +107,7 @@ class Primal(Estimator):
     def _solve(
         self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
     ) -> None:
-        features = rows.features(self._constant, settings)
+        features = rows.features(self._constant, problems.penalty == "l2", settings)
         self.coef_: Table = self._minimise(features, self._constant, problems, settings)
 
     @property
@@ -123,10 +128,11 @@ class Primal(Estimator):
             elif not settings.backend.is_cpu:
                 loss = jax.device_put(loss)
             _, point, report = solve_primal(features, loss, penalty, rule, settings, start)
-            return jax.device_get((point.answer, report))
+            return in_numpy((point.answer, report))
 
-        # Solves that share devices must take them in one order.
-        most = threads.POOL_SIZE if settings.mesh is None else 1
+        # Solves that share devices must take them in one order, and small ones wait for the lock.
+        is_serial = settings.mesh is not None or math.prod(features.X.shape) < THREADED_NUMBERS
+        most = 1 if is_serial else threads.POOL_SIZE
         with settings.running("fitting", count or 1):
             results = threads.side_by_side(solve, range(count or 1), most)
         answers, reports = zip(*results, strict=True)

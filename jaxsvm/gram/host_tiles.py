@@ -32,16 +32,16 @@ from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.deadline import Deadline
-from jaxsvm.runtime.threads import n_threads, serial_blas, side_by_side
+from jaxsvm.runtime.threads import THREADED_WORK, n_threads, serial_blas, side_by_side
 
 # The side of a tile of XLA's, and the height of one for fewer rows.
 SIDE, SHORT = 512, 128
+# The parts into which a Gram matrix's side is cut at the least.
+FEWEST_PARTS = 3
 # Jobs for each thread, from which their sizes hardly matter.
 EVEN_SHARE = 4
 # Up to so many values, a product takes the tiles of a block, and compiles nothing of its own.
 SMALL_PRODUCT = 2**24
-# The multiplications from which a second thread repays waking it.
-THREADED_WORK = 2**23
 
 
 class Tiling(NamedTuple):
@@ -53,7 +53,7 @@ class Tiling(NamedTuple):
 
 
 # A narrow tile fits a core's L2 cache. The sides are no powers of 2, which are slow to transpose.
-NARROW, WIDE, SPARSE = Tiling(120, 480), Tiling(240, 480), Tiling(480, 960)
+NARROW, WIDE, SPARSE = Tiling(360, 360), Tiling(240, 480), Tiling(480, 960)
 IN_XLA = Tiling(SIDE, SIDE, is_numpy=False)
 
 
@@ -65,7 +65,8 @@ def between(kernel: Kernel, X: Prepared, Z: Prepared) -> Array:
     return kernel.between(X, Z)
 
 
-_tile = compiled(is_tile=True)(between)
+# XLA shares a large tile among its own threads.
+_tile, _large_tile = compiled(is_tile=True)(between), compiled()(between)
 
 
 def tiling_for(kernel: Kernel, rows: Prepared) -> Tiling:
@@ -98,8 +99,12 @@ class HostMatrix(NamedTuple):
     columns: Prepared
     deadline: Deadline | None = None  # at which the work is given up
 
-    def gathered_columns(self, indices: Array) -> Columns:
+    def gathered_columns(self, indices: Array, n_parts: int = 1) -> Columns:
         tiling, Z = tiling_for(self.kernel, self.columns), self.columns
+        if tiling == NARROW and len(indices):
+            # The tiles are of one size, and there are enough that a Gram matrix mirrors many.
+            side = -(-len(indices) // max(-(-len(indices) // NARROW.width), n_parts))
+            tiling = Tiling(side, side)
         parts = [indices[at : at + tiling.width] for at in range(0, len(indices), tiling.width)]
         if tiling.is_numpy:
             return Columns([ready_as_columns(_part(Z, own)) for own in parts], len(indices), tiling)
@@ -120,18 +125,24 @@ class HostMatrix(NamedTuple):
         """The Gram matrix of the indices `rows`, with zeros around it up to `size`."""
         X = self.rows
         tiling = tiling_for(self.kernel, X)
-        if tiling.is_numpy and len(rows) == size and size**2 <= tiling.height * tiling.width:
+        is_whole = len(rows) == size
+        if is_whole and tiling.is_numpy and size <= min(tiling.width, WIDE.width):
             x = _part(X, rows)
             with serial_blas:
                 return self.kernel.between(x, x)
-        out = shareable((size, size), dtype_of(X), np.empty if size == len(rows) else np.zeros)
+        # A large problem's working set recurs, and as one tile of XLA's it needs no copy.
+        is_set = is_whole and size == backends.current().host.working_set(count_of(X), False)
+        if is_set and size < count_of(X) and self._suits_chunks:
+            x = gather(X, rows, size)
+            return np.asarray(_large_tile(self.kernel, x, x))
+        out = shareable((size, size), dtype_of(X), np.empty if is_whole else np.zeros)
 
         def write(down: slice, across: slice, tile: np.ndarray) -> None:
             out[down, across] = tile
             if across.start >= down.stop:
                 out[across, down] = tile.T
 
-        self._walk(rows, self.gathered_columns(rows), write, upper_half=True)
+        self._walk(rows, self.gathered_columns(rows, FEWEST_PARTS), write, upper_half=True)
         return out
 
     def times(self, coef: Array, columns: Array, rows: Array, quick: bool = False) -> np.ndarray:
@@ -199,11 +210,12 @@ class HostMatrix(NamedTuple):
         if self.deadline is not None:
             self.deadline.check()
 
-    def _bands(self, n_rows: int, tiling: Tiling, n_columns: int) -> list[tuple[int, int]]:
+    def _bands(self, n_rows: int, tiling: Tiling, is_square: bool) -> list[tuple[int, int]]:
         """The first row and the height of each band of tiles."""
         if tiling.is_numpy:
             # Against few columns a band is taller, so that each call has enough to do.
-            height = tiling.height * (tiling.width // min(max(n_columns, 1), tiling.width))
+            taller = 1 if is_square else max(NARROW.width**2 // (tiling.height * tiling.width), 1)
+            height = tiling.height * taller
             return [(top, height) for top in range(0, n_rows, height)]
         tall = n_rows - n_rows % SIDE
         # A few rows that are left over go in short tiles, unless that shape is not worth compiling.
@@ -225,9 +237,10 @@ class HostMatrix(NamedTuple):
         With `whole_bands`, one thread takes all the tiles of the same rows, in order.
         """
         X, (_, width, is_numpy) = self.rows, columns.tiling
-        bands, compute = self._bands(len(rows), columns.tiling, columns.size), _tile
-        if is_numpy:
-            compute = between
+        bands, compute = (
+            self._bands(len(rows), columns.tiling, upper_half),
+            between if is_numpy else _tile,
+        )
 
         def of_band(band: tuple[int, int, range]) -> None:
             top, height, numbers = band

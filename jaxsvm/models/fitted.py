@@ -83,7 +83,10 @@ class Fitted:
     def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
         """Rows × scores, or what `then` makes of them."""
         if self.vectors is None:
-            return np.asarray(then(tidy(X @ self.coef.T, dense=True) + self.bias))
+            # SciPy multiplies by a vector several times sooner than by a matrix of one column.
+            is_one = type(self.coef) is np.ndarray and len(self.coef) == 1
+            sums = (X @ self.coef[0])[:, None] if is_one else tidy(X @ self.coef.T, dense=True)
+            return np.asarray(then(sums + self.bias))
         is_cpu = backends.current().is_cpu
         if is_cpu and self.host_scorer is not None:
             return self.host_scorer.scores(X, lambda scores: then(finite(scores)))

@@ -14,10 +14,12 @@ from jaxsvm.rows.matrix import Matrix, Table, count_of, csr_of, map_rows, tidy
 from jaxsvm.rows.points import may_cancel, ready_as_columns
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.threads import n_threads, serial_blas, side_by_side
+from jaxsvm.runtime.threads import THREADED_WORK, n_threads, serial_blas, side_by_side
 
-# The support vectors of a tile, and the kernel values that fit a core's L2 cache.
-TILE_COLUMNS, TILE_VALUES = 1024, 2**16
+# The support vectors of a tile, and its bytes. Smaller tiles would wait for Python's lock.
+TILE_COLUMNS, TILE_BYTES = 1024, 2**20
+# A tile has at least so many rows, which share the cost of reading its columns.
+LEAST_ROWS = 256
 # The rows of a product that XLA takes, which is quicker for very many.
 CHUNK_ROWS = 2**16
 # Under so many multiplications, BLAS starts no threads of its own.
@@ -37,6 +39,10 @@ class _Tile(NamedTuple):
     columns: Prepared
     # For each class in it: its number, its columns in the tile, and their coefficients.
     parts: list[tuple[int, slice, np.ndarray]]
+
+
+def _even_part(n_vectors: int) -> int:
+    return -(-n_vectors // -(-n_vectors // TILE_COLUMNS))
 
 
 class HostScorer:
@@ -61,9 +67,11 @@ class HostScorer:
                 kernel, self.columns if is_guarded else unguarded(self.columns)
             )
             is_sparse = isinstance(vectors, SparseRows)
-            step, self.width = (n_vectors, 0) if is_sparse else (TILE_COLUMNS, vectors.shape[1])
+            step, self.width = (
+                (n_vectors, 0) if is_sparse else (_even_part(n_vectors), vectors.shape[1])
+            )
         self.tiles = [self._tile(at, at + step, counts) for at in range(0, n_vectors, step)]
-        self.height = max(TILE_VALUES // min(step, n_vectors), self.tiling.height // 2)
+        self.height = max(TILE_BYTES // (self.coef.itemsize * step), LEAST_ROWS)
 
     def _tile(self, start: int, stop: int, counts: np.ndarray) -> _Tile:
         ends = np.cumsum(counts)
@@ -86,7 +94,7 @@ class HostScorer:
         of_band, height, n_workers = self._of_band, self.height, 1
         if self._suits_chunks(n_rows):
             of_band, height = self._of_chunk, CHUNK_ROWS
-        elif work + n_rows * n_vectors * sizes.VALUE_COST >= host_tiles.THREADED_WORK:
+        elif work + n_rows * n_vectors * sizes.VALUE_COST >= THREADED_WORK:
             n_workers = n_threads()
             # Each thread takes as many bands.
             height = -(-n_rows // (n_workers * -(-n_rows // (n_workers * height))))

@@ -1,5 +1,6 @@
 """Φ: the rows, with a last column of one constant for the intercept."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,10 +8,12 @@ import jax
 import numpy as np
 
 from jaxsvm.primal.landmarks import Landmarks
+from jaxsvm.primal.row_space import RowSpace
 from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.runtime.threads import in_stripes
 
 # The most features for a dense preconditioner.
 NARROW = 1024
@@ -31,6 +34,7 @@ class Features(NamedTuple):
     constant: Array  # 0 for no intercept
     transposed: "Table | None" = None  # SciPy takes longer to make it than to multiply a small one
     deadline: Deadline | None = None
+    row_space: RowSpace | None = None  # of known wide rows, for all the problems that they pose
 
     @property
     def width(self) -> int:
@@ -49,7 +53,7 @@ class Features(NamedTuple):
 
     def times(self, w: Array) -> Array:
         has_own = isinstance(self.X, SparseRows | Landmarks)
-        scores = _by_column(self.X.times, w[:-1]) if has_own else self.X @ w[:-1]
+        scores = _by_column(self.X.times, w[:-1]) if has_own else product(self.X, w[:-1])
         return scores + self.constant * w[-1:]
 
     def transposed_times(self, coef: Array) -> Array:
@@ -57,6 +61,8 @@ class Features(NamedTuple):
         has_own = isinstance(self.X, SparseRows | Landmarks)
         if has_own:
             sums = _by_column(self.X.combine_rows, coef)
+        elif type(self.X) is type(coef) is np.ndarray:
+            sums = _inner_of_columns(self.X, coef)
         else:
             sums = (self.X.T if self.transposed is None else self.transposed) @ coef
         return xp.concatenate([sums, self.constant * xp.einsum("i...->...", coef)[None]])
@@ -114,9 +120,22 @@ class Features(NamedTuple):
         X = X.toarray() if is_scipy_sparse(X) else X
         scaled = xp.concatenate([X, self.constant * xp.ones((len(X), 1), X.dtype)], axis=1)
         scaled *= xp.sqrt(weights)[:, None]
-        gram = scaled.T @ scaled
+        gram = _inner_of_columns(scaled, scaled) if xp is np else scaled.T @ scaled
         return gram if basis is None else basis.T @ gram @ basis
 
 
-def _by_column(product: Callable[[Array], Array], operand: Array) -> Array:
-    return product(operand) if operand.ndim == 1 else jax.vmap(product, 1, 1)(operand)
+def product(X: Any, w: Array) -> Array:
+    """X @ w. Our own threads share a large one in NumPy, since those of BLAS spin."""
+    if type(X) is type(w) is np.ndarray:
+        return np.concatenate(in_stripes(lambda some: X[some] @ w, len(X), X.nbytes))
+    return X @ w
+
+
+def _inner_of_columns(X: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Xᵀ @ other, on our own threads."""
+    parts = in_stripes(lambda some: X[some].T @ other[some], len(X), X.nbytes)
+    return functools.reduce(np.add, parts)
+
+
+def _by_column(times: Callable[[Array], Array], operand: Array) -> Array:
+    return times(operand) if operand.ndim == 1 else jax.vmap(times, 1, 1)(operand)

@@ -11,8 +11,9 @@ from sklearn.utils import check_consistent_length
 
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
-from jaxsvm.primal.features import Features
+from jaxsvm.primal.features import Features, product
 from jaxsvm.primal.landmarks import Landmarks, basis_for
+from jaxsvm.primal.row_space import RowSpace
 from jaxsvm.primal.sharded import Sharded
 from jaxsvm.rows.matrix import Table, as_matrix, csr_of, is_scipy_sparse, stacked_rows, suits_dense
 from jaxsvm.rows.moments import Moments, moments_of
@@ -21,6 +22,7 @@ from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy
 from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.threads import serial_blas
 from jaxsvm.solvers.settings import Settings
 
 # Up to this many numbers, the features of landmarks are computed once and kept.
@@ -109,12 +111,12 @@ class HostRows(NamedTuple):
         mean = np.average(means, weights=totals)
         return Moments(mean, np.average(variances + (means - mean) ** 2, weights=totals))
 
-    def features(self, constant: float, settings: Settings) -> Features | Sharded:
-        """Φ of the rows themselves."""
+    def features(self, constant: float, is_l2: bool, settings: Settings) -> Features | Sharded:
+        """Φ of the rows themselves. `is_l2` says whether the penalty is ½‖w‖²."""
         if self.places is not None:
             return self._sharded(self.places, constant)
         X = self.X if settings.backend.is_cpu else settings.on_device(as_matrix(self.X, "X"))
-        return Features(X, np.array(constant, float))
+        return Features(X, np.array(constant, float), row_space=RowSpace.of(X) if is_l2 else None)
 
     def _sharded(
         self, places: hosts.RowPlaces, constant: float, Z: "Table | None" = None
@@ -139,7 +141,9 @@ class HostRows(NamedTuple):
             return _on_landmarks(self._sharded(self.places, constant, Z), kernel, basis)
         is_cpu, n_numbers = settings.backend.is_cpu, self.X.shape[0] * len(basis)
         if is_cpu and n_numbers <= STORED_NUMBERS:
-            return Features(kernel_values(kernel, self.X, Z) @ basis, np.array(constant, float))
+            with serial_blas:
+                values = product(kernel_values(kernel, self.X, Z), basis)
+            return Features(values, np.array(constant, float))
         rows = settings.on_device(as_matrix(stacked_rows([Z, self.X]), "X"))
         features = Landmarks.of(in_numpy(kernel), rows, basis if is_cpu else in_jax(basis))
         is_stored = not is_cpu and n_numbers <= settings.room(basis.dtype, on_device=True)

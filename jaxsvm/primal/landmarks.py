@@ -1,5 +1,7 @@
 """Nyström's features Φ = K(X, Z) K(Z, Z)^−½, whose inner products approximate the kernel."""
 
+import contextlib
+
 import numpy as np
 
 from jaxsvm.gram.matrices import KernelGram, gram_of
@@ -9,12 +11,15 @@ from jaxsvm.rows.matrix import Matrix, Table
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record
+from jaxsvm.runtime.threads import serial_blas
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
 LEAST_EIGENVALUE = 1e-10
 # The factorisation's share of the time that is left, since each Newton step can cost as much.
 SET_UP_SHARE = 1 / 4
-# So many landmarks take some milliseconds.
+# Up to so many landmarks, LAPACK's threads gain little on idle cores and lose much on busy ones.
+MOST_SERIAL = 2048
+# The size of the first timing trial.
 FEWEST_TIMED = 256
 
 
@@ -69,7 +74,8 @@ def basis_for(kernel: Kernel, Z: Table) -> tuple[np.ndarray, float]:
     """K(Z, Z)^−½, and the typical length of a row of Φ."""
     if not np.isfinite(K := kernel_values(kernel, Z, Z)).all():
         raise ValueError("The kernel overflows on this data. Scale the features.")
-    values, vectors = np.linalg.eigh(K)
+    with serial_blas if len(K) <= MOST_SERIAL else contextlib.nullcontext():
+        values, vectors = np.linalg.eigh(K)
     kept = values > LEAST_EIGENVALUE * np.abs(values).max()
     length = float(np.median(abs(K.diagonal()))) ** 0.5
     return vectors[:, kept] * values[kept] ** -0.5, length or 1.0

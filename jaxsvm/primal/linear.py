@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from jaxsvm.primal import newton
+from jaxsvm.primal import least_squares, newton
 from jaxsvm.primal.derivative import Solved
 from jaxsvm.primal.features import ROWS_PER_LANDMARK, Features
 from jaxsvm.primal.landmarks import Landmarks
@@ -13,6 +13,7 @@ from jaxsvm.primal.terms import L1, L2, TubeLoss
 from jaxsvm.problem.inputs import one_of
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
+from jaxsvm.runtime.threads import serial_blas
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
 CLASS_LOSSES = ("squared_hinge", "hinge")
@@ -47,20 +48,47 @@ def solve_primal(
         raise ValueError("penalty='l1' is not supported unless the loss is a squared one.")
     regulariser = _l1(features, loss) if isinstance(loss, TubeLoss) and penalty == "l1" else L2()
     problem = newton.PrimalProblem(features, loss, regulariser)
-    start = start or _first(problem, rule, settings)
-    return regulariser, *newton.solve(problem, start, rule, settings)
+    if namespace(problem) is not np:
+        return regulariser, *newton.solve(problem, start or _zero(problem), rule, settings)
+    with serial_blas:
+        start = _exact_start(problem, rule, settings) or start
+        return regulariser, *newton.solve(
+            problem, start or _first(problem, rule, settings), rule, settings
+        )
+
+
+def _exact_start(
+    problem: newton.PrimalProblem, rule: StoppingRule, settings: Settings
+) -> newton.Start | None:
+    """The solution by a shorter way, where known rows have one. It is certified afterwards."""
+    features, loss, regulariser = problem
+    if not isinstance(regulariser, L2):
+        return None
+    if (space := features.row_space) is not None:
+        # The weights' error goes as the root of the gap, and a small problem can afford a lower one.
+        closer = rule._replace(tol=np.clip(0.01 * rule.tol**2, newton.SETTLED_GAP, rule.tol))
+        smaller = Features(space.coordinates, features.constant)
+        _, point, report = solve_primal(smaller, loss, "l2", closer, settings.quiet())
+        if not np.isfinite(point.gap):
+            return None
+        w = space.lifted(features.X, point.w)
+        return newton.Start(w, loss.anchor(point.multipliers), report.iterations)
+    if not (isinstance(loss, TubeLoss) and loss.is_squared and least_squares.suits(features)):
+        return None
+    w, steps = least_squares.solve(features, loss, int(rule.max_iter), settings.deadline)
+    return newton.Start(w, None, steps)
+
+
+def _zero(problem: newton.PrimalProblem) -> newton.Start:
+    features, loss, _ = problem
+    shape = (features.width, *np.shape(getattr(loss, "y", ()))[1:])
+    return newton.Start(np.zeros(shape, features.dtype))
 
 
 def _first(problem: newton.PrimalProblem, rule: StoppingRule, settings: Settings) -> newton.Start:
     """Zero, or where a pass is costly, some steps from there on a sample of the rows."""
-    features, loss, regulariser = problem
-    shape = (features.width, *np.shape(getattr(loss, "y", ()))[1:])
-    zero = newton.Start(np.zeros(shape, features.dtype))
-    if not (
-        namespace(problem) is np
-        and isinstance(features.X, Landmarks)
-        and isinstance(loss, TubeLoss)
-    ):
+    (features, loss, regulariser), zero = problem, _zero(problem)
+    if not (isinstance(features.X, Landmarks) and isinstance(loss, TubeLoss)):
         return zero
     if (step := len(loss.y) // (ROWS_PER_LANDMARK * features.width)) < LEAST_THINNING:
         return zero

@@ -53,6 +53,7 @@ class PrimalProblem(NamedTuple):
 class Start(NamedTuple):
     w: Array
     multipliers: Array | None = None  # of a loss with a kink, from a problem much like this one
+    steps: Array | int = 0  # that it took to find
 
 
 class Smoothing(NamedTuple):
@@ -178,15 +179,14 @@ def _judged(rule: StoppingRule, state: NewtonState) -> NewtonState:
 @compiled_unless_numpy
 def _begin(problem: PrimalProblem, start: Start, rule: StoppingRule) -> NewtonState:
     xp = namespace(start)
-    (w, anchor), zero = start, xp.int32(0)
+    (w, anchor, steps), zero = start, xp.int32(0)
     z, width = problem.features.times(w), FIRST_WIDTH if anchor is None else WARM_WIDTH
     anchor = xp.zeros_like(z) if anchor is None else anchor
-    smoothing = Smoothing(anchor, xp.zeros_like(w), xp.asarray(width, w.dtype), zero)
+    smoothing = Smoothing(anchor, xp.zeros_like(w), xp.asarray(width, w.dtype), zero + steps)
     point = _certified(problem, smoothing, w, z)
     blank = blank_preconditioner(problem.features, w)
-    return _judged(
-        rule, NewtonState(point, smoothing, blank, xp.array(True), point.gap, *[zero] * 3)
-    )
+    counts = (xp.asarray(steps, xp.int32), zero, zero)
+    return _judged(rule, NewtonState(point, smoothing, blank, xp.array(True), point.gap, *counts))
 
 
 @compiled_unless_numpy

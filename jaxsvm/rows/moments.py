@@ -9,7 +9,7 @@ from scipy import sparse
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, of_each_row
 
 # Cells of X in one pass, so that its temporary stays in cache.
-CACHED_CELLS = 2**17
+CACHED_CELLS = 2**15
 
 
 class Moments(NamedTuple):
@@ -17,20 +17,23 @@ class Moments(NamedTuple):
     variance: float
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def moments_of(X: Table, weights: np.ndarray) -> Moments:
     """Of all the cells of X, where a row of weight k counts as k rows."""
     shares = weights / (weights.sum() * X.shape[1])
-    with np.errstate(over="ignore", invalid="ignore"):
-        if is_scipy_sparse(X):
-            mean = (shares * np.asarray(X.sum(axis=1)).ravel()).sum()
-            deviations = sparse.csr_array(((X.data - mean) ** 2, X.indices, X.indptr), X.shape)
-            squares = deviations.sum(axis=1) + (X.shape[1] - np.diff(X.indptr)) * mean**2
-        else:
-            mean = (shares * of_each_row(lambda rows: rows.sum(axis=1), X)).sum()
-            squares = of_each_row(partial(_squared_deviations, mean), X)
-        return Moments(mean, float((shares * squares).sum()))
+    if is_scipy_sparse(X):
+        mean = (shares * np.asarray(X.sum(axis=1)).ravel()).sum()
+        deviations = sparse.csr_array(((X.data - mean) ** 2, X.indices, X.indptr), X.shape)
+        squares = deviations.sum(axis=1) + (X.shape[1] - np.diff(X.indptr)) * mean**2
+    else:
+        mean = (shares * of_each_row(lambda rows: np.einsum("ij->i", rows), X)).sum()
+        squares = of_each_row(partial(_squared_deviations, mean), X)
+    return Moments(mean, float((shares * squares).sum()))
 
 
 def _squared_deviations(mean: float, X: np.ndarray) -> np.ndarray:
-    parts = (part - mean for part in np.array_split(X, 1 + X.size // CACHED_CELLS))
-    return np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+    squares, step = np.empty(len(X)), max(CACHED_CELLS // X.shape[1], 1)
+    for start in range(0, len(X), step):
+        part = X[start : start + step] - mean
+        squares[start : start + step] = np.einsum("ij,ij->i", part, part)
+    return squares

@@ -4,6 +4,8 @@
 two with a code of 999999999 for "missing" are. Such rows need direct differences.
 """
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +16,12 @@ from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.rows.sparse_products import SparseColumns
 from jaxsvm.runtime.arrays import Array, constant, namespace
+from jaxsvm.runtime.threads import THREADED_WORK, side_by_side
+
+# Under this width, the passes over a tile that add the norms cost as much as its product.
+FEW_FEATURES = 128
+# The fewest features that a thread multiplies, and the most such stripes.
+STRIPE_FEATURES, MOST_STRIPES = 1024, 4
 
 
 class Guard(NamedTuple):
@@ -42,7 +50,8 @@ class Points(NamedTuple):
     values: Matrix
     sizes: Array
     guard: Guard | None = None
-    as_columns: SparseColumns | None = None  # known sparse rows that will meet many others
+    # For known rows that will meet many others: sparse ones transposed, or narrow ones `extended`.
+    as_columns: SparseColumns | np.ndarray | None = None
 
     @staticmethod
     def of(X: Matrix) -> "Points":
@@ -53,13 +62,18 @@ class Points(NamedTuple):
     def inner(self, other: "Points") -> Array:
         X, Z = self.values, other.values
         if not isinstance(X, SparseRows):
-            return X @ dense(Z).T
+            return _products(X, Z) if type(X) is type(Z) is np.ndarray else X @ dense(Z).T
+        if isinstance(other.as_columns, SparseColumns):
+            return other.as_columns.inner(X)
         if namespace(X, Z) is np:
-            return (other.as_columns or SparseColumns(like_sparse(Z))).inner(X)
+            return SparseColumns(like_sparse(Z)).inner(X)
         return X.inner(like_sparse(Z))
 
     def squared_distances(self, other: "Points", factor: Array | float) -> Array:
         """`factor` times the expanded square, whose rounding can take it below 0."""
+        if isinstance(other.as_columns, np.ndarray):
+            # With the rows as (−2x, ‖x‖², 1) and (z, 1, ‖z‖²), one product is the whole square.
+            return (_extended(self.values * -2, self.sizes, 1) * factor) @ other.as_columns.T
         # NumPy does these steps in place, which keeps a tile in the core's cache.
         total = self.inner(other)
         total -= 0.5 * self.sizes[:, None]
@@ -70,6 +84,23 @@ class Points(NamedTuple):
     @property
     def given(self) -> Matrix:
         return self.values if self.guard is None or self.guard.given is None else self.guard.given
+
+
+def _extended(X: Array, *columns: Array | int) -> np.ndarray:
+    longer = np.empty((len(X), X.shape[1] + 2), X.dtype)
+    longer[:, :-2], (longer[:, -2], longer[:, -1]) = X, columns
+    return longer
+
+
+def _products(X: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """X Zᵀ. Spare threads share the features of very wide rows, which have few tiles."""
+    # The stripes do not depend on the threads, so neither does the rounding.
+    n_parts = min(X.shape[1] // STRIPE_FEATURES, X.size * len(Z) // THREADED_WORK, MOST_STRIPES)
+    if n_parts < 2:
+        return X @ Z.T
+    ends = np.linspace(0, X.shape[1], n_parts + 1).astype(int)
+    stripes = [slice(*own) for own in itertools.pairwise(ends)]
+    return functools.reduce(np.add, side_by_side(lambda k: X[:, k] @ Z[:, k].T, stripes))
 
 
 def square(values: Array) -> Array:
@@ -111,10 +142,14 @@ def may_cancel(rows: Any, columns: Any) -> bool:
 
 
 def ready_as_columns(rows: Any) -> Any:
-    """Known prepared rows, with the work done that each product of sparse ones would repeat."""
+    """Known prepared rows, with the work done that each of their tiles would repeat."""
 
     def ready(node: Any) -> Any:
-        is_sparse = isinstance(node, Points) and isinstance(node.values, SparseRows)
-        return node._replace(as_columns=SparseColumns(node.values)) if is_sparse else node
+        if not isinstance(node, Points):
+            return node
+        if isinstance(Z := node.values, SparseRows):
+            return node._replace(as_columns=SparseColumns(Z))
+        is_narrow = Z.shape[1] < FEW_FEATURES
+        return node._replace(as_columns=_extended(Z, 1, node.sizes)) if is_narrow else node
 
     return jax.tree.map(ready, rows, is_leaf=lambda node: isinstance(node, Points))

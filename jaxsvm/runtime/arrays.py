@@ -19,6 +19,7 @@ from jaxsvm.runtime.array_type import Array as Array
 from jaxsvm.runtime.scatter import add_at
 
 T = TypeVar("T")
+_NUMPY_TYPES = (np.ndarray, np.generic)
 Index: TypeAlias = Array | int | tuple[Array | slice, ...]
 
 
@@ -29,7 +30,7 @@ def _is_staging() -> bool:
 
 def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if any leaf is one of JAX's arrays, and else NumPy."""
-    if len(trees) == 1 and type(trees[0]) is np.ndarray:
+    if len(trees) == 1 and isinstance(trees[0], _NUMPY_TYPES):
         return np
     for leaf in jax.tree.leaves(trees):
         if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):

@@ -33,7 +33,9 @@ class Backend(NamedTuple):
 
 
 CPU = Backend(dataclasses.replace(engines.PLAIN, on_host=True), engines.PLAIN)
-NATIVE = Backend(dataclasses.replace(engines.NATIVE, on_host=True), engines.NATIVE)
+NATIVE = Backend(
+    dataclasses.replace(engines.NATIVE, on_host=True, stored_rows=4096), engines.NATIVE
+)
 # Its tiles are enough to fill the card, and few enough that shrinking leaves some out.
 GPU_LOOP = Backend(NATIVE.host, engines.GPU_LOOP, 32_768, 1024, 2**24, memory=2**32, is_cpu=False)
 GPU = GPU_LOOP._replace(xla=engines.GPU_KERNEL)

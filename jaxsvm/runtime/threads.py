@@ -20,6 +20,10 @@ Item = TypeVar("Item")
 POOL_SIZE = 1024
 # A core reads so many bytes in about the time that it takes to hand them to a thread.
 STRIPE_BYTES = 2**22
+# Their number does not follow the threads, so neither does the rounding of a sum over them.
+MOST_STRIPES = 16
+# The multiplications from which a second thread repays waking it.
+THREADED_WORK = 2**24
 
 _thread = threading.local()
 
@@ -95,7 +99,7 @@ def in_stripes(function: Callable[[slice], T], n_rows: int, n_bytes: int) -> lis
     """`function` of runs of the rows, for a pass over more bytes than one core soon reads."""
     if n_bytes < 2 * STRIPE_BYTES:
         return [function(slice(None))]
-    step = -(-n_rows // min(n_bytes // STRIPE_BYTES, n_threads()))
+    step = -(-n_rows // min(n_bytes // STRIPE_BYTES, MOST_STRIPES))
     return side_by_side(function, [slice(at, at + step) for at in range(0, n_rows, step)])
 
 

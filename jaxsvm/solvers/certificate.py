@@ -26,7 +26,7 @@ ROUNDING_MARGIN = 1000
 MAX_LEVEL_ROUNDS = 30
 # Settling aims at this `tol`, or at so many times the rounding error, and ends after fewer stalls.
 SETTLED_TOL, SETTLED_ROUNDINGS, MAX_SETTLING_STALLS = 1e-9, 4, 2
-# A problem this small, such as one worked by hand, is always settled, which costs it nothing.
+# A problem this small, such as one worked by hand, is settled, which costs it nothing.
 FEW_ROWS = 32
 # Free variables, and others, from which each group's bias is estimated if there is no time for all.
 BIAS_SAMPLE = 128
@@ -233,7 +233,8 @@ def certify(
 
 
 def _settles(qp: QP, rule: StoppingRule) -> Array:
-    return rule.settles | (qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS)
+    is_small = qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS
+    return rule.settles | (is_small & rule.settles_if_small)
 
 
 def _settled_tol(unit: Array, tol: Array, rounding: Array) -> Array:

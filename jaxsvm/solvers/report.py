@@ -1,12 +1,14 @@
 """What a solver says of its result."""
 
+import dataclasses
 import enum
 from typing import Any, NamedTuple
 
-import equinox as eqx
+import jax
 import numpy as np
 
-from jaxsvm.runtime.arrays import Array, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, namespace
+from jaxsvm.runtime.records import static
 
 # A relative duality gap far under what the default `tol` leaves.
 NEGLIGIBLE_GAP = 1e-7
@@ -43,17 +45,16 @@ STATUS_NAMES = tuple(status.name.lower().replace("_", " ") for status in Status)
 SOLVER_NAMES = ("smo", "newton", "osqp")
 
 
-class Name(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Name:
     """One of a few strings, held as an integer array so that it passes through `jit` and `vmap`.
 
     It prints as the string and compares with strings.
     """
 
     code: Array
-    names: tuple[str, ...] = eqx.field(static=True)
-
-    # Equinox would make each method a pytree, at 50 µs a call.
-    __getattribute__ = object.__getattribute__
+    names: tuple[str, ...] = static()
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Name):
@@ -69,8 +70,10 @@ class Name(eqx.Module):
         return equal if equal is NotImplemented else ~equal
 
     def __str__(self) -> str:
-        if is_traced(self.code):
+        if isinstance(self.code, jax.core.Tracer):
             return "<traced>"
+        if not np.ndim(self.code):
+            return self.names[int(self.code)]
         return str(np.array(self.names)[np.asarray(self.code)].tolist())
 
     __repr__ = __str__

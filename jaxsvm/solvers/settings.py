@@ -28,6 +28,8 @@ SOLVERS = ("auto", "smo", "newton", "osqp")
 MIN_BUDGET, BUDGET_PER_ROW = 10_000_000, 100
 # Far enough under 2³¹ that the count of steps cannot overflow.
 MAX_BUDGET = 2**31 - 2**20
+# The most rows of a fit whose smallest problems are solved to the last digit.
+SMALL_FIT = 512
 # scikit-learn's default, in megabytes. It is far too little for a card, which has its own.
 CACHE_SIZE = 200.0
 # Megabytes that stand for an infinite `cache_size`.
@@ -55,6 +57,8 @@ class StoppingRule(NamedTuple):
     valid_input: Array  # false if a traced argument was bad
     # Whether to go on past `tol` until rounding, so that it is settled which variables are free.
     settles: Array = np.array(False)
+    # Whether a problem of a few rows does so anyway. The many pairs of a large fit do not.
+    settles_if_small: Array = np.array(True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,7 +147,10 @@ class Settings:
         budget = min(default if self.max_iter is None else self.max_iter, MAX_BUDGET)
         flags = (np.array(bool(self.shrinking)), np.array(one_of_many))
         is_valid = namespace(valid_input).asarray(valid_input)
-        return StoppingRule(tol, np.array(budget, np.int32), *flags, is_valid)
+        is_small = np.array(n_rows <= SMALL_FIT)
+        return StoppingRule(
+            tol, np.array(budget, np.int32), *flags, is_valid, settles_if_small=is_small
+        )
 
     def room(self, dtype: DTypeLike, on_device: bool = False) -> int:
         """How many kernel values may be kept: on the host, or else on the device."""
