@@ -26,7 +26,7 @@ SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
     ),
     "pairs' growing sets": ("jaxsvm.batch.in_numpy.WHOLE_NARROW", [("pendigits", None, 10)]),
     "float32 in `predict`": (
-        "jaxsvm.models.prediction.MUCH_WORK",
+        "jaxsvm.models.fitted.MANY_VALUES",
         [("mnist5k", None, 10), ("covtype20k", None, 10), ("cod_rna", 50_000, 1)],
     ),
     "scoring by the support alone": (

@@ -20,6 +20,8 @@ BATCHED_ROWS = 4096
 # Up to this many rows, all of a pair's kernel values cost less than choosing some: for narrow rows,
 # and for wide ones.
 WHOLE_NARROW, WHOLE_WIDE = 1024, 256
+# Up to this many rows in all, the pairs share so much that every value is computed.
+WHOLE_ROWS = 2048
 # A larger linear problem is solved sooner through its features.
 BATCHED_LINEAR_ROWS = 512
 # Pairs that load their rows as they go must be so many, to share enough of them.
@@ -48,7 +50,7 @@ def _is_partial(job: Job, settings: Settings) -> bool:
     """Whether pairs compute only the rows that they come to need."""
     (n_rows, width), tasks = job.X.shape, job.tasks
     is_large = tasks.size > (WHOLE_NARROW if width < sizes.WIDE_ROW else WHOLE_WIDE)
-    return tasks.pairs is not None and is_large and n_rows > settings.backend.host.stored_rows
+    return tasks.pairs is not None and is_large and n_rows > WHOLE_ROWS
 
 
 class InNumPy:

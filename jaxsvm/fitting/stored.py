@@ -40,7 +40,7 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
     n_rows, width = X.shape
     if settings.compiles_solves or n_rows**2 > settings.room(np.float64):
         return False
-    largest = np.sort(np.bincount(y))[-2:].sum() if n_classes > 2 else n_rows
+    largest = sum(sorted(np.bincount(y).tolist())[-2:]) if n_classes > 2 else n_rows
     if largest * n_classes * (n_classes - 1) // 2 > MOST_VARIABLES:
         return False
     is_sparse = is_scipy_sparse(X) and not suits_dense(X)
@@ -66,6 +66,7 @@ class StoredFits(NamedTuple):
 class StoredProblems:
     """The problems that some rows pose. `n_classes` is 1 if there are no classes."""
 
+    @np.errstate(all="ignore")  # an overflow becomes the solve's status
     def __init__(
         self, training: Training, n_classes: int, is_moved: bool, tol: float, settings: Settings
     ) -> None:
@@ -82,7 +83,7 @@ class StoredProblems:
             return
         self.gram = gram_of(kernel, np.ascontiguousarray(X) if type(kernel) is Precomputed else X)
         # Solving with the earliest row's class as +1 makes the classes' names irrelevant.
-        self.sign = -1.0 if n_classes == 2 and y[0] else 1.0
+        self.sign: Array = np.array(-1.0 if n_classes == 2 and y[0] else 1.0)
         self.y = np.where(y == y[0], 1.0, -1.0) if n_classes == 2 else y
         if self.gram.features() is None:
             self.gram = stored(self.gram)
@@ -95,7 +96,9 @@ class StoredProblems:
         if start is not None:
             coef = sign * np.ravel(start.coef)
             start = Expansion(
-                coef if weights.ndim == 1 else coef[:, None], 0, np.ravel(start.coef_unit)[0]
+                coef if weights.ndim == 1 else coef[:, None],
+                start.bias,
+                np.ravel(start.coef_unit)[0],
             )
         if weights.ndim > 1:
             whole, which = stored(gram), np.zeros(len(weights), np.int32)
@@ -120,7 +123,7 @@ class StoredProblems:
         gram = GramBatch(self.gram.diagonal[pairs.places[which]].T, which, source)
         if start is not None:
             coef = start.coef[pairs.slots, pairs.rows] * pairs.sign[:, None]
-            start = Expansion(coef[which].T, 0, start.coef_unit[which])
+            start = Expansion(coef[which].T, start.bias, start.coef_unit[which])
         found, report, scores = self._solve(
             formulation, gram, pairs.y[which].T, own_weights.T, start
         )

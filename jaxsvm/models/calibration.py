@@ -142,7 +142,9 @@ def _rising_sigmoid(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tu
     def mean(values: Array) -> np.ndarray:
         return (weights * values).sum(axis=1) / weights.sum(axis=1)
 
-    slope, offset = fit_sigmoid(np.moveaxis([score, np.ones_like(score)], 0, -1), y, weights)
+    slope, offset = fit_sigmoid(
+        np.moveaxis(np.stack([score, np.ones_like(score)]), 0, -1), y, weights
+    )
     share, centre = mean(_targets(y, weights)), mean(score)
     spread = np.sqrt(mean((score - centre[:, None]) ** 2))
     least = LEAST_SLOPE / np.maximum(spread, LEAST_SPREAD)

@@ -305,10 +305,10 @@ class FittedSVM(Fitted):
         """Rows × scores, or what `then` makes of them, a tile at a time."""
         if type(self.kernel) is Mapped:
             return self._after_mapping(X, partial(self._inner.scores, then=then))
-        if self.function is not None:
+        if (function := self.function) is not None:
             inner = self._on_matrix
             return self._in_tiles(
-                X, lambda rows, indices: inner.scores(self.function(rows)[: len(indices)], then)
+                X, lambda rows, indices: inner.scores(function(rows)[: len(indices)], then)
             )
         if backends.current().is_cpu and self.host_scorer is not None:
             return self.host_scorer.scores(X, lambda scores: then(finite(scores)))

@@ -10,7 +10,7 @@ from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.prepared import centre_for, in_precision_of, unguarded
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.models.pairs import class_pairs
-from jaxsvm.rows.matrix import Matrix, Table, count_of, csr_of, map_rows, tidy
+from jaxsvm.rows.matrix import Matrix, Table, count_of, csr_of, dense, map_rows, tidy
 from jaxsvm.rows.points import may_cancel, ready_as_columns
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
@@ -20,8 +20,6 @@ from jaxsvm.runtime.threads import THREADED_WORK, n_threads, serial_blas, side_b
 TILE_COLUMNS, TILE_BYTES = 1024, 2**20
 # A tile has at least so many rows, which share the cost of reading its columns.
 LEAST_ROWS = 256
-# The rows of a product that XLA takes, which is quicker for very many.
-CHUNK_ROWS = 2**16
 # Under so many multiplications, BLAS starts no threads of its own.
 SERIAL_WORK = 2**17
 
@@ -72,6 +70,8 @@ class HostScorer:
             )
         self.tiles = [self._tile(at, at + step, counts) for at in range(0, n_vectors, step)]
         self.height = max(TILE_BYTES // (self.coef.itemsize * step), LEAST_ROWS)
+        # A vote holds about eight numbers for each score.
+        self.row_bytes = 8 * (self.width + step + 8 * len(bias))
 
     def _tile(self, start: int, stop: int, counts: np.ndarray) -> _Tile:
         ends = np.cumsum(counts)
@@ -89,11 +89,12 @@ class HostScorer:
         """`finish` of the rows × scores of X, a band of rows at a time."""
         n_rows, n_vectors = X.shape[0], len(self.coef)
         work = n_rows * n_vectors * (self.width + self.coef.shape[1])
-        if work < SERIAL_WORK and n_rows <= self.height:
+        height = min(self.height, sizes.PREDICTION_BYTES // self.row_bytes) or 1
+        if work < SERIAL_WORK and n_rows <= height:
             return finish(self._of_band(X))
-        of_band, height, n_workers = self._of_band, self.height, 1
+        of_band, n_workers = self._of_band, 1
         if self._suits_chunks(n_rows):
-            of_band, height = self._of_chunk, CHUNK_ROWS
+            of_band, height = self._of_chunk, sizes.PREDICTION_BYTES // (32 * (self.width + 8))
         elif work + n_rows * n_vectors * sizes.VALUE_COST >= THREADED_WORK:
             n_workers = n_threads()
             # Each thread takes as many bands.
@@ -121,8 +122,8 @@ class HostScorer:
         shares = np.zeros((self.n_classes, self.coef.shape[1], X.shape[0]), self.coef.dtype)
         if self.kernel is not None:
             X = self._prepared(X)
-        elif len(self.vectors):
-            X = X[:, self.vectors]
+        elif self.vectors.shape[0]:
+            X = X[:, dense(self.vectors)]
         for columns, parts in self.tiles:
             values = X if self.kernel is None else self.kernel.between(X, columns)
             for label, own, coef in parts:

@@ -109,9 +109,9 @@ def tally(scores: Array, n_classes: int, break_ties: bool) -> Array:
     xp = namespace(scores)
     signs = xp.sign(constant(scores))
     if not break_ties:
-        return (n_classes - 1 + signed_sums(xp.where(signs == 0, -1, signs), n_classes)) / 2
+        return (signed_sums(xp.where(signs == 0, -1, signs), n_classes) + (n_classes - 1)) / 2
     # A score of 0 is half a vote for each, or the order of the classes would matter.
-    votes = (n_classes - 1 + signed_sums(signs, n_classes)) / 2
+    votes = (signed_sums(signs, n_classes) + (n_classes - 1)) / 2
     confidence = signed_sums(scores * (xp.abs(scores) != UNOPPOSED).astype(scores.dtype), n_classes)
     return votes + confidence / (3 * (xp.abs(confidence) + 1))
 

@@ -12,12 +12,12 @@ from scipy.linalg import lapack
 
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.terms import TubeLoss
-from jaxsvm.rows.matrix import is_scipy_sparse
+from jaxsvm.rows.matrix import Table, is_scipy_sparse, tidy
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.solvers.conjugate_gradients import conjugate_gradients
 
 # Past so many multiplications in a dense step, `newton`'s inexact steps are the cheaper.
-MOST_WORK = 2**29
+MOST_WORK, MOST_SPARSE_WORK = 2**29, 2**24
 MOST_STEPS, MOST_HALVINGS = 40, 12
 # How far a sparse step reduces its residual, in how many products, and the change at which it ends.
 REDUCTION, MOST_PRODUCTS, LEAST_CHANGE = 0.03, 60, 1e-4
@@ -28,7 +28,7 @@ class _Dense:
 
     def __init__(self, features: Features, prices: np.ndarray) -> None:
         self.rows = np.empty((len(prices), features.width))
-        self.rows[:, :-1], self.rows[:, -1] = features.X, features.constant
+        self.rows[:, :-1], self.rows[:, -1] = tidy(features.X, dense=True), features.constant
         self.roots, self.start = np.sqrt(2 * prices), np.zeros(features.width)
 
     def fit(
@@ -92,9 +92,14 @@ class _WideSparse:
 def suits(features: Features) -> bool:
     """Whether these known rows are few enough, or else wide and sparse."""
     X = features.X
-    if is_scipy_sparse(X):
-        return bool(X.dtype == np.float64 and X.shape[0] < X.shape[1])
-    return type(X) is np.ndarray and X.dtype == np.float64 and X.size * X.shape[1] <= MOST_WORK
+    if not (type(X) is np.ndarray or is_scipy_sparse(X)) or X.dtype != np.float64:
+        return False
+    return _is_small(X) or (is_scipy_sparse(X) and X.shape[0] < X.shape[1])
+
+
+def _is_small(X: Table) -> bool:
+    most = MOST_WORK if type(X) is np.ndarray else MOST_SPARSE_WORK
+    return bool(max(X.shape) * X.shape[1] ** 2 <= most)
 
 
 def solve(
@@ -102,7 +107,7 @@ def solve(
 ) -> tuple[np.ndarray, int]:
     """The w that minimises ½‖w‖² + the squared loss, or one near it, and the steps taken."""
     prices = np.asarray(loss.prices)
-    ridge = (_WideSparse if is_scipy_sparse(features.X) else _Dense)(features, prices)
+    ridge = (_Dense if _is_small(features.X) else _WideSparse)(features, prices)
     # A row has no loss while its score is between these.
     lowest = np.where((loss.upper > 0) & (prices > 0), loss.y - loss.epsilon, -np.inf)
     highest = np.where((loss.lower < 0) & (prices > 0), loss.y + loss.epsilon, np.inf)

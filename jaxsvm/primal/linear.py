@@ -65,7 +65,7 @@ def _exact_start(
     if not isinstance(regulariser, L2):
         return None
     if (space := features.row_space) is not None:
-        # The weights' error goes as the root of the gap, and a small problem can afford a lower one.
+        # The weights' error goes as the root of the gap, and this small problem can afford less.
         closer = rule._replace(tol=np.clip(0.01 * rule.tol**2, newton.SETTLED_GAP, rule.tol))
         smaller = Features(space.coordinates, features.constant)
         _, point, report = solve_primal(smaller, loss, "l2", closer, settings.quiet())

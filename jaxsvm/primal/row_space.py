@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from jaxsvm.rows.points import Points
+from jaxsvm.rows.points import inner_products
 from jaxsvm.runtime.threads import serial_blas
 
-# Rows are this many times wider than they are many, and at most so many, for it to pay.
-LEAST_ASPECT, MOST_ROWS = 1.5, 4096
+# It pays from this width, up to so many rows, if the width is this many times their number.
+LEAST_WIDTH, MOST_ROWS, LEAST_ASPECT = 64, 4096, 1.5
 
 
 class RowSpace(NamedTuple):
@@ -21,10 +21,12 @@ class RowSpace(NamedTuple):
     @staticmethod
     def of(X: object) -> "RowSpace | None":
         """None unless X is known, dense and wide."""
-        if type(X) is not np.ndarray or len(X) > min(X.shape[1] / LEAST_ASPECT, MOST_ROWS):
+        if type(X) is not np.ndarray or X.shape[1] < LEAST_WIDTH:
+            return None
+        if len(X) > min(X.shape[1] / LEAST_ASPECT, MOST_ROWS):
             return None
         with serial_blas, np.errstate(all="ignore"):
-            K = np.asarray((points := Points(X, X[:, 0])).inner(points), np.float64)
+            K = inner_products(X, X)
             factor, order, rank, _ = linalg.lapack.dpstrf(K, lower=True)
         if not (rank and np.isfinite(K).all()):
             return None

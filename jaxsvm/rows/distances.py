@@ -53,9 +53,8 @@ def pairwise_distances(X: Matrix, Z: Matrix, scale: ArrayLike, power: int) -> Ar
     The power is 1 or 2. Dense rows may have a scale for each feature.
     """
     if type(X) is np.ndarray and namespace(Z, scale) is np and backends.current().host.is_native:
-        scales = np.full(X.shape[1], scale, X.dtype)
-        total = np.asarray(native.distances(X, dense(Z), scales, power))
-        return total.clip(0, float(np.finfo(X.dtype).max) ** 0.5, out=total)
+        sums = np.asarray(native.distances(X, dense(Z), np.full(X.shape[1], scale, X.dtype), power))
+        return sums.clip(0, float(np.finfo(X.dtype).max) ** 0.5, out=sums)
     scale = jnp.asarray(scale)
     # A factor of 1 carries the scale's derivative. The distances are linear in its power.
     fixed, term = lax.stop_gradient(scale), TERMS[power]

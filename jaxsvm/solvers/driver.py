@@ -76,7 +76,7 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
         if isinstance(
             outcome := first_round.solve(qp, start, rule, features is not None), Solution
         ):
-            settings.progress.advance(monitor.count)
+            monitor(outcome.report.kkt_violation)
             return outcome
         opening, first_violation = outcome
     rounded = _quicker_gram(on_card or qp, settings) if solver in ("auto", "smo") else None

@@ -50,11 +50,11 @@ def solve(qp: QP, start: Array, rule: StoppingRule, is_low_rank: bool) -> Soluti
 
     affordable = batched.ROUND_WORK // (beta[0].size * (qp.size + batched.STEP_OVERHEAD))
     ordinary = plan.ordinary_steps(qp, rule, is_low_rank)
-    budget = np.int32(min(rule.max_iter, ordinary, smo.whole_budget(qp.size), affordable))
+    budget = min(*map(int, (rule.max_iter, ordinary, smo.whole_budget(qp.size))), affordable)
     steps, solution = np.zeros(beta.shape[1:], np.int32), None
     is_sound = rule.valid_input and np.isfinite(qp.gram.diagonal).all()
     for _ in range(MOST_TURNS if is_sound else 0):
-        limits = (smo.AIM * target, budget - steps, rule.shrinking)
+        limits = (target * smo.AIM, budget - steps, rule.shrinking)
         beta, taken = smo_steps.improve(qp.whole_block(beta, residual), *limits)
         beta, steps = constraints.project(beta), steps + taken
         residual = qp.linear - qp.quick_product(beta, movable)
@@ -62,7 +62,9 @@ def solve(qp: QP, start: Array, rule: StoppingRule, is_low_rank: bool) -> Soluti
         bias, violation = constraints.bias(beta, residual), constraints.violation(beta, residual)
         tolerances = Tolerances.at(qp, rule, beta, residual, bias)
         target = tolerances.target
-        is_solved = (violation <= target) & tolerances.count_as_solved(violation, 0.0)
+        is_solved = (violation <= target) & tolerances.count_as_solved(
+            violation, tolerances.rounding
+        )
         if is_solved.all() and np.isfinite(residual).all():
             gap = qp.duality_gap(beta, residual, bias)
             solution = Solution(beta, bias, residual, _solved(steps, violation, gap))

@@ -180,10 +180,11 @@ def test_prediction_memory_does_not_grow_with_rows_times_vectors():
 
 
 @pytest.mark.parametrize("room", [4, 32])
-def test_votes_of_many_pairs_are_not_padded_past_their_budget(room, monkeypatch):
+def test_votes_of_many_pairs_keep_to_their_budget(room, monkeypatch):
     svm, heights = SVC().fit(X, Y), []
     expected, n_pairs, vote = svm.predict(NEW), len(svm.intercept_), Votes.predictions
-    monkeypatch.setattr(sizes, "PREDICTION_BYTES", room * 8 * (8 * n_pairs + X.shape[1]))
+    per_row = 8 * n_pairs + X.shape[1] + len(svm.support_)
+    monkeypatch.setattr(sizes, "PREDICTION_BYTES", room * 8 * per_row)
     monkeypatch.setattr(
         Votes, "predictions", lambda *a, **k: heights.append(len(a[1])) or vote(*a, **k)
     )

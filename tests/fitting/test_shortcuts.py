@@ -1,6 +1,5 @@
 """Merged copies, skipped zeros and float32 scores save time, and must change no answer."""
 
-import jax
 import numpy as np
 import pytest
 import sklearn.svm
@@ -12,7 +11,6 @@ from jaxsvm import kernels
 from jaxsvm.fitting.copies import Merged
 from jaxsvm.fitting.training import Training
 from jaxsvm.gram.zeros import without_zeros
-from jaxsvm.models.prediction import Float32Scorer
 from jaxsvm.rows.matrix import csr_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends
@@ -36,7 +34,7 @@ def cpu_settings():
 )
 def test_merged_copies_match_libsvm(name, problem):
     X, y = (part[COPIES] for part in problem)
-    assert len(Merged.of(Training.of(kernels.RBF(1.0), X, y, WEIGHTS)).training.y) == 128
+    assert len(Merged.of(Training.of(kernels.RBF(1.0), X, y, WEIGHTS), False).training.y) == 128
     ours, peer = (
         getattr(library, name)(gamma=0.5, tol=1e-8).fit(X, y, WEIGHTS)
         for library in (jaxsvm, sklearn.svm)
@@ -67,7 +65,7 @@ def test_a_hard_margin_needs_one_of_each_copy():
 
 def test_rows_that_differ_in_their_last_digit_are_not_merged():
     X = np.column_stack([np.full(1536, 1e9), 1 + np.arange(1536) * 2.0**-52])
-    assert Merged.of(Training.of(kernels.RBF(1.0), X, np.zeros(1536), np.ones(1536))) is None
+    assert Merged.of(Training.of(kernels.RBF(1.0), X, np.zeros(1536), np.ones(1536)), False) is None
 
 
 def indicators(n_rows, seed):
@@ -89,8 +87,7 @@ def test_skipping_zeros_matches_libsvm():
     (X, y), (new, _) = indicators(1536, 0), indicators(512, 1)
     X[:, 7] = 0  # a column that only the new rows use
     ours, peer = (library.SVC(C=0.3, tol=1e-7).fit(X, y) for library in (jaxsvm, sklearn.svm))
-    for rows in (X, ours._fitted.model.X):
-        assert isinstance(without_zeros(kernels.RBF(1.0), rows), SparseRows)
+    assert isinstance(without_zeros(kernels.RBF(1.0), X), SparseRows)
     assert_allclose(ours.decision_function(new), peer.decision_function(new), atol=1e-5)
     assert_array_equal(ours.predict(new), peer.predict(new))
 
@@ -105,7 +102,7 @@ def test_zeros_are_kept_where_rows_need_centring():
 def test_predict_is_the_sign_of_the_exact_score_however_near_the_boundary(
     offset, C, gamma, monkeypatch
 ):
-    monkeypatch.setattr("jaxsvm.models.prediction.MUCH_WORK", 2**16)
+    monkeypatch.setattr("jaxsvm.models.fitted.MANY_VALUES", 1)
     X, y = signs()
     svm = jaxsvm.SVC(C=C, gamma=gamma).fit(X + offset, y)
     low, high = (X[svm.predict(X + offset) == side][:32] + offset for side in (-1, 1))
@@ -118,9 +115,7 @@ def test_predict_is_the_sign_of_the_exact_score_however_near_the_boundary(
     exact = svm.decision_function(rows)
     assert_array_equal(svm.predict(rows), np.where(exact > 0, 1, -1))
 
-    with jax.enable_x64(True):
-        assert svm._fitted.predictor.is_many(rows)
-        rough = Float32Scorer(svm._fitted.model.as_binary()).sure_scores(rows)
+    rough = -svm._fitted._float32_scorer.sure_scores(rows)
     sure = rough != 0
     assert 0.01 < sure.mean() < 0.9
     assert_allclose(rough[sure], exact[sure], rtol=0.2)

@@ -1,5 +1,7 @@
 """The certificate's float32 bounds, against float64 products of whole matrices."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import sklearn.svm
@@ -8,8 +10,10 @@ from scipy import sparse
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.gram import host_tiles
 from jaxsvm.gram.matrices import gram_of, stored
 from jaxsvm.rows.matrix import as_matrix
+from jaxsvm.runtime import backends
 from jaxsvm.runtime.arrays import in_numpy
 from jaxsvm.solvers import clearing
 from tests.problems import classes, curve, kkt_violation, rbf
@@ -25,8 +29,10 @@ def rounded_product(kernel, X, coef, is_stored):
     return clearing.product_and_error(gram, rounded, coef, np.ones(len(coef), bool), np.inf)
 
 
-@pytest.mark.parametrize("form", ["tiled", "stored", "sparse", "widths"])
-def test_the_error_is_within_its_bound(form):
+@pytest.mark.parametrize("form", ["tiled", "fused", "stored", "sparse", "widths"])
+def test_the_error_is_within_its_bound(form, monkeypatch):
+    if form == "fused":
+        monkeypatch.setattr(host_tiles, "SMALL_PRODUCT", 0)
     for seed in range(6):
         random = np.random.default_rng(seed)
         scale = 10 ** random.uniform(-6, 6)
@@ -65,6 +71,10 @@ def cleared(monkeypatch):
 
     monkeypatch.setattr(clearing, "LEAST_WORK", 1)
     monkeypatch.setattr(clearing, "resolved", counting)
+    # So that these rows are too many for a stored matrix, as they are under `jit`.
+    host = dataclasses.replace(backends.NATIVE.host, stored_rows=2048)
+    monkeypatch.setattr(backends, "NATIVE", backends.NATIVE._replace(host=host))
+    monkeypatch.setattr(host_tiles, "SMALL_PRODUCT", 2**22)
     return counts
 
 
