@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
-from sklearn.utils._param_validation import Hidden
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +16,7 @@ from jaxsvm.estimators.arguments import (
     POSITIVE_OR_INFINITE,
     among,
     argument,
+    unlisted,
 )
 from jaxsvm.estimators.base import ScoredByAccuracy
 from jaxsvm.estimators.inputs import ClassWeight, encode_labels
@@ -42,7 +42,7 @@ def _has_probabilities(classifier: "_Classifier") -> bool:
 
 
 class _Classifier(ScoredByAccuracy, BaseSVM):
-    probability: bool | str = argument(False, "boolean", Hidden(among(UNSET)))
+    probability: bool | str = argument(False, "boolean", unlisted(among(UNSET)))
     class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)
     decision_function_shape: str = argument("ovr", among("ovr", "ovo"))
     break_ties: bool = argument(True, "boolean")

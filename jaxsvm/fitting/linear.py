@@ -43,7 +43,7 @@ def fit_linear(
     """
     one_of("loss", loss, CLASS_LOSSES + REGRESSION_LOSSES)
     inputs, is_classifier = Inputs(Linear(), X, sample_weight), loss in CLASS_LOSSES
-    targets = inputs.signs(y) if is_classifier else inputs.per_row("y", y)
+    targets = inputs.signs(y) if is_classifier else inputs.targets(y)
     tube = inputs.not_negative("epsilon", epsilon)
     if is_classifier:
         inputs.require("epsilon is for the regression losses.", lambda tube: tube == 0, tube)

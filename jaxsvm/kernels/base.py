@@ -14,6 +14,8 @@ from jax import lax
 from jax.extend.core import jaxprs_in_params
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxsvm.kernels.pickling import restored_module
+from jaxsvm.kernels.tracing import flat_rows, is_captured, traced
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, centre_of, count_of, lengths_of
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process
@@ -65,16 +67,20 @@ class Kernel(eqx.Module):
     def __call__(self, X: MatrixLike, Z: MatrixLike) -> Array:
         """The matrix of k(X[i], Z[j])."""
         process.enter()
-        columns = as_matrix(Z, "Z")
-        rows = as_matrix(X, "X", like=columns)
+        kernel = traced(self, Z)
+        columns = as_matrix(flat_rows(kernel, Z), "Z")
+        rows = as_matrix(flat_rows(kernel, X), "X", like=columns)
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"X has {rows.shape[1]} features but Z has {columns.shape[1]}.")
         self.check(rows.shape[1])
-        return _matrix(self, rows, columns)
+        return _matrix(kernel, rows, columns)
 
     def __repr__(self) -> str:
         """With the parameters' values, where Equinox would give only their shapes."""
         return eqx.tree_pformat(jax.tree.map(_Shown, self))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return restored_module, (type(self), vars(self))
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -138,14 +144,14 @@ class Kernel(eqx.Module):
 
     def check(self, n_features: int) -> None:
         """Refuse parameters that are out of range, as far as their values are known."""
-        leaves = zip(jax.tree.leaves(self), self.positive_leaves(), strict=True)
-        for number, (leaf, is_positive) in enumerate(leaves):
-            if isinstance(leaf, jax.core.Tracer):
+        leaves = jax.tree.leaves_with_path(self)
+        for (path, leaf), is_positive in zip(leaves, self.positive_leaves(), strict=True):
+            if isinstance(leaf, jax.core.Tracer) or is_captured(path):
                 continue
             value = np.asarray(leaf)
-            is_number = value.dtype.kind in "fiu" and np.isfinite(value).all()
+            is_real = value.dtype.kind in "fiu" or value.dtype == jnp.bfloat16
+            is_number = is_real and np.isfinite(value).all()
             if not is_number or (is_positive and (value <= 0).any()):
-                path, _ = jax.tree.leaves_with_path(self)[number]
                 name = type(self).__name__ + jax.tree_util.keystr(path)
                 kind = "positive and finite" if is_positive else "a finite number"
                 raise ValueError(f"{name} must be {kind}, got {leaf!r}.")

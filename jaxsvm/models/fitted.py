@@ -28,6 +28,7 @@ from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.prediction import finished, finite, in_tiles
 from jaxsvm.models.votes import Votes
+from jaxsvm.problem.rounding import refuse_rounding
 from jaxsvm.rows.matrix import Matrix, Table, as_matrix, count_rows, gathered, tidy, widened
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
@@ -192,6 +193,8 @@ class FittedSVM(Fitted):
 
     def unpadded_model(self) -> Model | MulticlassModel:
         """In JAX's arrays, and in its current precision."""
+        if not jax.enable_x64.value and len(self.support):
+            refuse_rounding("support_vectors_", self.vectors, self.kernel)
         model = self.model
         if not isinstance(self.kernel, Precomputed):
             model = on_rows(model, np.arange(max(len(self.support), 1)))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel, Linear, Precomputed
+from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows, take
 from jaxsvm.runtime import backends, process, sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
@@ -73,7 +74,7 @@ M = TypeVar("M", bound=KernelMachine)
 def rows_for(model: KernelMachine, X: MatrixLike) -> Matrix:
     """New rows, in the form of the training rows."""
     process.enter()
-    rows = as_matrix(X, "X", like=model.X)
+    rows = as_matrix(flat_rows(model.kernel, X), "X", like=model.X)
     if rows.shape[1] != model.X.shape[-1]:
         what = "training rows" if isinstance(model.kernel, Precomputed) else "features"
         raise ValueError(

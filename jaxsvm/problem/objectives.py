@@ -60,7 +60,7 @@ def _candidate(
     one_of("loss", loss, LOSSES)
     inputs = Inputs(kernel, X, sample_weight)
     y, alpha, C = inputs.signs(y), inputs.per_row("alpha", alpha), inputs.positive("C", C)
-    return _evaluate(kernel, inputs.X, y, alpha, C, inputs.weights, loss)
+    return _evaluate(inputs.kernel, inputs.X, y, alpha, C, inputs.weights, loss)
 
 
 def dual_objective(

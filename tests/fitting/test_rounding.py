@@ -1,8 +1,10 @@
 """A column that float32 would erase is refused, and harmless rounding is not."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy import sparse
 
 import jaxsvm
@@ -34,6 +36,17 @@ def test_timestamps_are_refused_in_float32(fit, form):
 def test_targets_are_too():
     with pytest.raises(ValueError, match="differences in y"):
         jaxsvm.fit_svr(RBF, X, TIMES[:, 1])
+
+
+def test_an_estimator_gives_its_pytree_only_in_a_precision_that_holds_it():
+    svm = jaxsvm.SVC(kernel=RBF).fit(TIMES, Y)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        _ = svm.model_
+    assert not hasattr(svm, "model_")
+    with jax.enable_x64(True):
+        assert_allclose(
+            svm.model_.decision_function(TIMES), svm.decision_function(TIMES), atol=1e-9
+        )
 
 
 def test_the_kernels_width_says_how_much_rounding_matters():

@@ -3,6 +3,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 import weakref
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from sklearn import svm as reference
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.model_selection import GridSearchCV
@@ -100,6 +103,24 @@ def test_a_pickle_is_refused_once_the_operations_have_changed():
         pickle.dumps(svm)
 
 
+def masked(W):
+    """It reads an infinity, which a parameter may not be."""
+    limit = np.array([np.inf, np.inf, 1.0])
+    return lambda _, x, z: jnp.minimum(W @ x, limit) @ jnp.minimum(W @ z, limit)
+
+
+def test_a_custom_kernel_in_a_sum_shares_code_and_not_values(compilations):
+    for seed in (1, 2):
+        compilations.clear()
+        W = matrix(seed, float)
+        svm = fitted(kernels.Custom(masked(W)) + INNER)
+        rows, new = (np.minimum(a @ W.T, [np.inf, np.inf, 1]) for a in (X[svm.support_], NEW))
+        K = new @ rows.T + np.exp(-0.5 * cdist(NEW, X[svm.support_], "sqeuclidean"))
+        expected = K @ svm.dual_coef_[0] + svm.intercept_
+        assert_allclose(svm.decision_function(NEW), expected, atol=1e-9)
+    assert not compilations
+
+
 @pytest.mark.parametrize("wrap", [lambda function: function, jax.jit], ids=["plain", "jitted"])
 def test_new_closures_compile_nothing_and_are_freed(wrap, compilations):
     def fit(seed):
@@ -182,7 +203,7 @@ def as_written():
     }
 
 
-@pytest.mark.parametrize("case", ["tokens", "bytes", "draws", "complex"])
+@pytest.mark.parametrize("case", ["images", "tokens", "bytes", "draws", "complex"])
 def test_a_network_runs_as_it_was_written(case):
     function, rows, new = as_written()[case]
     kernel, expected = kernels.Mapped(function, INNER), by_hand(function, rows, new)
@@ -240,6 +261,37 @@ def test_searches_take_images_and_tune_nothing_that_a_function_reads():
     assert_allclose(tuned.decision_function(new), plain.decision_function(new_rows), atol=0.02)
     on_landmarks = jaxsvm.NystromSVC(kernel=kernel, n_landmarks=32, random_state=0).fit(images, y)
     assert on_landmarks.score(images, y) > 0.9
+
+
+SCRIPT = """
+import sys, cloudpickle, equinox as eqx, jax, jaxsvm
+from tests.problems import classes
+
+class Network(eqx.Module):
+    layers: eqx.nn.MLP
+    def __call__(self, row):
+        return self.layers(row)
+
+class Own(jaxsvm.kernels.Kernel):
+    sigma: float
+    def evaluate(self, x, z):
+        return jax.numpy.exp(-0.5 * (((x - z) / self.sigma) ** 2).sum())
+
+network = Network(eqx.nn.MLP(3, 3, 8, 1, key=jax.random.key(0)))
+svm = jaxsvm.SVC(kernel=jaxsvm.kernels.Mapped(network, jaxsvm.kernels.RBF(1.0)), tol=1e-6)
+sys.stdout.buffer.write(cloudpickle.dumps((svm.fit(*classes()), Own(1.0))))
+"""
+
+
+def test_a_scripts_classes_open_in_another_process():
+    """By value, which is how joblib sends it to a worker."""
+    pytest.importorskip("cloudpickle")
+    command, root = [sys.executable, "-c", SCRIPT], Path(__file__).parents[2]
+    svm, own = pickle.loads(subprocess.check_output(command, cwd=root))
+    expected = by_hand(eqx.nn.MLP(3, 3, 8, 1, key=KEY))
+    for model in (svm, fitted(svm.kernel)):
+        assert_allclose(model.decision_function(NEW), expected, atol=1e-3)
+    assert_allclose(own(X, NEW), INNER(X, NEW), atol=1e-5)
 
 
 def test_a_callable_kernel_has_parameters_of_its_own():
