@@ -19,7 +19,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_damaged_entries_are_replaced_in_silence(folder):
     def run():
-        command = [sys.executable, "-m", "jaxsvm", "fit", BCW]
+        command = [sys.executable, "-m", "jaxsvm", "tune", BCW, "--kernel", "rbf"]
         done = subprocess.run(command, capture_output=True, check=True, cwd=BCW.parents[1])
         return done.stdout, done.stderr
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.batch import path
-from jaxsvm.fitting import exact
+from jaxsvm.fitting import exact, stored
 from jaxsvm.gram.matrices import gram_of
 from jaxsvm.runtime import backends
 from jaxsvm.runtime.arrays import in_numpy
@@ -60,7 +60,7 @@ def test_an_interior_point_takes_the_steps_that_there_is_time_for(charge, monkey
 
 @pytest.mark.parametrize("svm", [jaxsvm.SVC(gamma=0.5), jaxsvm.NuSVC(gamma=0.5)])
 def test_a_certificate_that_would_overrun_is_skipped(charge, svm):
-    rows, y = classes(n=2600, spread=0.8)
+    rows, y = classes(n=4200, spread=0.8)
     expected = svm.set_params(max_time=None).fit(rows, y).decision_function(rows)
     charge(smo, "propose", lambda *_: 100.0)
     with pytest.warns(ConvergenceWarning, match="no time to certify"):
@@ -90,11 +90,13 @@ def test_no_pair_is_begun_once_time_is_up(charge, solver):
     assert_array_equal(model.decision_function(rows), earlier.decision_function(rows))
 
 
-def test_late_probabilities_say_so(charge):
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_late_probabilities_say_so(charge, is_stored):
     rows, y = classes(3)
-    spent = charge(exact, "solve_pairs", lambda *_: 3.0)
-    with pytest.warns(ConvergenceWarning, match="fits for the probabilities"):
-        svm = jaxsvm.SVC(probability=True, max_time=5).fit(rows, y)
+    solve = (stored, "solve_formulation") if is_stored else (exact, "solve_pairs")
+    spent, megabytes = charge(*solve, lambda *_: 3.0), 200 if is_stored else 0.1
+    with pytest.warns(ConvergenceWarning, match="fits? for the probabilities"):
+        svm = jaxsvm.SVC(probability=True, max_time=5, cache_size=megabytes).fit(rows, y)
     assert len(spent) == 2
     assert_allclose(svm.predict_proba(rows).mean(axis=0), 1 / 3, atol=0.03)
 

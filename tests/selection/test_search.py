@@ -160,14 +160,14 @@ def test_a_group_splitter_gets_its_groups_under_routing():
 
 
 def test_n_jobs(monkeypatch):
-    seen, solve = [], ExactFit.solve
+    seen, solve = [], ExactFit.__call__
 
     def count(**arguments):
         SVC(**arguments).fit(X, Y)
         return seen.pop()
 
     monkeypatch.setattr(
-        ExactFit, "solve", lambda *a, **k: seen.append(n_threads()) or solve(*a, **k)
+        ExactFit, "__call__", lambda *a, **k: seen.append(n_threads()) or solve(*a, **k)
     )
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
     monkeypatch.setattr(base, "_cpu_quota", lambda: 64)
