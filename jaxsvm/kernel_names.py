@@ -18,6 +18,7 @@ KERNELS = {
     "sigmoid": NamedKernel("Sigmoid", ("gamma", "coef0"), "sigmoid"),
     "laplacian": NamedKernel("Laplacian", ("gamma",), has_widths=True),
     "exponential": NamedKernel("Exponential", ("gamma",), has_widths=True, has_sigma=True),
+    "tanimoto": NamedKernel("Tanimoto"),
     "precomputed": NamedKernel("Precomputed", (), "precomputed"),
 }
 COMPUTED = tuple(name for name in KERNELS if name != "precomputed")

@@ -30,7 +30,7 @@ _FOR_TYPES = {
 _FOR_KERNELS = {
     **{argument: kernels_with(argument) for argument in ("gamma", "degree", "coef0")},
     "sigma": tuple(name for name, kernel in KERNELS.items() if kernel.has_sigma),
-    "landmarks": (*kernels_with("gamma"), "auto"),
+    "landmarks": (*kernels_with("gamma"), "tanimoto", "auto"),
     "per_feature": (*WITH_WIDTHS, "auto"),
 }
 _EXAMPLES = {
@@ -271,6 +271,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         is_open = options.command == "tune" and options.type != "one-class"
         usual = "linear" if options.type == "rank" else "auto" if is_open else "rbf"
         options.kernel = options.kernel or usual
+        # This kernel counts shared bits, which standardised columns no longer have.
+        options.no_scale |= options.kernel == "tanimoto"
         _refuse_unused(commands.choices[options.command], options)
     return options
 

@@ -9,6 +9,7 @@ from sklearn.metrics import make_scorer, mean_pinball_loss
 
 import jaxsvm
 from jaxsvm.evaluation.summary import Rows
+from jaxsvm.kernel_names import kernels_with
 from jaxsvm.kernels import Kernel
 from jaxsvm.selection.splitters import GroupFolds, TimeFolds
 
@@ -119,7 +120,8 @@ def largest_nu(y: np.ndarray) -> float:
 
 def axes_of_sweep(options: Namespace, y: np.ndarray) -> tuple[str, list[float], list[Any]]:
     """The name and values of C or ν, and the values of γ."""
-    gammas = [None] if options.kernel == "linear" else sorted(_gammas(options) or GAMMA_GRID)
+    has_gamma = options.kernel in kernels_with("gamma")
+    gammas = sorted(_gammas(options) or GAMMA_GRID) if has_gamma else [None]
     if options.type == "nu-svc":
         feasible = largest_nu(y)
         return "nu", options.nu or [nu for nu in NU_GRID if nu < feasible] or [feasible], gammas

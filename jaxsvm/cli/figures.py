@@ -72,8 +72,8 @@ def _draw_sweep(options: Namespace, search: BaseEstimator, y: np.ndarray, ax: Ax
         values, rows, errors, ax=ax, name="gamma", loss_name=f"cross-validated {noun}"
     )
     ax.set_xlabel(name)
-    if options.kernel == "linear":
-        ax.set_ylabel("linear kernel")
+    if gammas == [None]:
+        ax.set_ylabel(f"{options.kernel} kernel")
         ax.tick_params(axis="y", which="both", left=False, labelleft=False)
 
 

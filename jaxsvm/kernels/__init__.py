@@ -16,6 +16,7 @@ from jaxsvm.kernels.standard import (
     Sigmoid,
     Stationary,
 )
+from jaxsvm.kernels.tanimoto import Tanimoto
 
 __all__ = [
     "RBF",
@@ -34,6 +35,7 @@ __all__ = [
     "Sigmoid",
     "Stationary",
     "Sum",
+    "Tanimoto",
     "is_positive_semidefinite",
     "positive",
     "smallest_eigenvalue",

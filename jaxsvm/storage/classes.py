@@ -31,7 +31,7 @@ MODELS = {
 # Built by calling the class with its fields.
 RECORDS = {
     **_at("jaxsvm.kernels", "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed"),
-    **_at("jaxsvm.kernels", "Sum Product Scaled Matern RationalQuadratic"),
+    **_at("jaxsvm.kernels", "Sum Product Scaled Matern RationalQuadratic Tanimoto"),
     **MODELS,
     **_at("jaxsvm.rows.sparse", "SparseRows Segments"),
     **_at("jaxsvm.solvers.report", "Report Name"),
@@ -41,6 +41,7 @@ RECORDS = {
     **_at("jaxsvm.preprocessing.matrix", "MatrixSchema"),
     **_at("jaxsvm.preprocessing.kinds", "Number Date Duration Category Text"),
     **_at("jaxsvm.selection.splitters", "GroupFolds TimeFolds"),
+    **_at("jaxsvm.selection.conformal", "Intervals"),
     **_at("jaxsvm.io.dataset", "FileSchema"),
     **_at("jaxsvm.io.labels", "Label"),
     **_at("jaxsvm.io", "FileModel"),

@@ -31,7 +31,7 @@ FIELDS = {
     "NystromSVR": f"{_PRIMAL} {_LANDMARKS}",
     "RankSVM": f"{_PRIMAL} {_LANDMARKS} coef_",
     "TunedSVC": f"{_TUNER} classes_ threshold_",
-    "TunedSVR": _TUNER,
+    "TunedSVR": f"{_TUNER} _intervals",
     "TunedRankSVM": f"{_INPUT} best_estimator_ best_params_ best_loss_ history_",
     "TunedOneClassSVM": f"{_INPUT} best_estimator_ best_params_ best_score_ best_loss_ history_",
     "TableEncoder": f"{_INPUT} notes_ _schema",
@@ -50,7 +50,7 @@ FIRST_ARGUMENTS = (
 # The fields that a whole file may lack, since not every fit has them.
 OPTIONAL = {
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
-    *("candidates_", "threshold_", "importances"),
+    *("candidates_", "threshold_", "importances", "_intervals"),
 }
 # Where scikit-learn keeps what `set_output` chose. The next step was trained on that.
 OUTPUT = "_sklearn_output_config"

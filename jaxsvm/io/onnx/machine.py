@@ -82,6 +82,10 @@ def _kernel_matrix(kernel: Any, X: Value, Z: np.ndarray) -> Value:
             return (X @ Z.T * parameter("gamma") + parameter("coef0")).Pow(parameter("degree"))
         case kernels.Sigmoid:
             return (X @ Z.T * parameter("gamma") + parameter("coef0")).Tanh()
+        case kernels.Tanimoto:
+            inner = X @ Z.T
+            union = (X * X).sum(1) + (Z * Z).sum(axis=1) - inner
+            return (union > 0.0).Where(inner / union, 1.0)
         case kernels.Laplacian:
             return _distances(X, Z, parameter("gamma"), power=1).Neg().Exp()
         case kernels.Exponential:

@@ -1,0 +1,34 @@
+"""What a model prints in a notebook: a few lines, and none of its arrays."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsvm.runtime.arrays import is_traced
+
+# Longer arrays, such as a width for each feature, show only their ends.
+MOST_NUMBERS = 6
+
+
+def model_summary(model: Any) -> str:
+    """The kind of a fitting function's model, its kernel, its size, and how its solve ended."""
+    try:
+        details = [*_sizes(model), f"status: {model.report.status}"]
+    except (AttributeError, TypeError, IndexError):  # its leaves are no arrays, as in `in_axes`
+        details = [f"{len(jax.tree.leaves(model))} leaves"]
+    return f"{type(model).__name__}({', '.join(details)})"
+
+
+def _sizes(model: Any) -> list[str]:
+    if not hasattr(model, "kernel"):
+        return [f"{model.weights.shape[-1]} features"]
+    with np.printoptions(precision=4, threshold=MOST_NUMBERS, edgeitems=MOST_NUMBERS // 2):
+        details = [" ".join(repr(model.kernel).split())]
+    if hasattr(model, "n_classes"):
+        details.append(f"{model.n_classes} classes")
+    *batch, n_rows = (support := model.support).shape
+    if batch:
+        return [*details, f"a batch of shape {tuple(batch)} on {n_rows} rows"]
+    count = "<traced>" if is_traced(support) else np.count_nonzero(support)
+    return [*details, f"{count} support vectors of {n_rows} rows"]
