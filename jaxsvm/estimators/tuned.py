@@ -263,7 +263,9 @@ class _Tuned(Estimator):
 
     def _warn_if_useless(self, metric: Metric, verdict: Verdict) -> None:
         if metric.is_scorer and math.isnan(verdict.score) and math.isfinite(self.best_loss_):
-            warnings.warn(f"{metric.name} {_UNDEFINED}", stacklevel=4)
+            warnings.warn(
+                " ".join([metric.name, _UNDEFINED, *(metric.refusals or ())]), stacklevel=4
+            )
         faults = ["predicts only one class"] if verdict.predicts_one_class else []
         is_known = math.isfinite(verdict.score + verdict.constant)
         if is_known and not metric.beats(verdict.score, verdict.constant):

@@ -30,7 +30,7 @@ def copies(X: object, y: ArrayLike | None = None) -> np.ndarray:
     else:
         table = Frame(X)
         rows = np.column_stack([table.cells(*column).codes for column in enumerate(table.names)])
-    return pd.factorize(record_numbers(rows, fingerprints(rows), labels, seed=0))[0]
+    return pd.factorize(record_numbers(rows, fingerprints(rows), labels))[0]
 
 
 def hold_out(

@@ -20,13 +20,13 @@ def folds_by_content(
 ) -> np.ndarray:
     """Each row's fold, as `assign_folds` gives it, with the copies of a record in one fold.
 
-    The rows take the folds in turn along a direction, which `seed` varies if there is one.
+    The records take the folds in turn, in an order that `seed` shuffles. Without a seed every fold
+    spans the rows evenly, which suits only rows that have no targets: each fold would share the
+    targets' chance pattern, so that on one feature of noise a model scores 60%.
     """
-    if is_kernel_matrix:
-        keys = (X * weights[None]).sum(axis=1)
-    else:
-        keys = fingerprints(X, 1 if seed is None else np.random.default_rng(seed).uniform(1, 2))
+    keys = (X * weights[None]).sum(axis=1) if is_kernel_matrix else fingerprints(X)
     counted, records = weights > 0, np.zeros(len(y), int)
-    rows = X if counted.all() else X[counted]
-    records[counted] = record_numbers(rows, keys[counted], y[counted], seed or 0)
+    records[counted] = record_numbers(X if counted.all() else X[counted], keys[counted], y[counted])
+    if seed is not None:
+        records = np.random.default_rng(seed).permutation(records.max() + 1)[records]
     return assign_folds(records, y if is_stratified else np.zeros(len(y)), counted, n_folds, least)

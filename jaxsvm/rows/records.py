@@ -22,10 +22,10 @@ MANY_TWINS, LARGE_SHARE, FEW_KINDS = 5, 0.15, 16
 BLOCK_CELLS = 2**20
 
 
-def record_numbers(X: Table, keys: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+def record_numbers(X: Table, keys: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A number for each row, which only its copies share. Equal rows of X have equal `keys`.
 
-    The numbers follow the order of the keys, but are shuffled among rows that are equal by nature.
+    The numbers start at 0 and follow the order of the keys and targets, not that of the rows.
     """
     _, firsts, kinds, sizes = np.unique_all(keys)
     if len(firsts) == len(keys):
@@ -45,15 +45,12 @@ def record_numbers(X: Table, keys: np.ndarray, y: np.ndarray, seed: int) -> np.n
     twins = twins[kind]
     if label.max() >= len(sizes):  # a measured target, which twins would seldom share by chance
         twins = twins * (np.bincount(label) / len(label))[label]
-    is_copy = (counts > 1) & (twins < EXPECTED_TWINS)
+    is_copy = twins < EXPECTED_TWINS
 
-    is_natural = (sizes[kinds] > 1) & ~is_copy[records]
-    # Each natural row becomes a record of its own, in an order that the table's does not change.
+    # Any other row is a record of its own, and takes its place in the sorted table.
     places = np.argsort(np.argsort(records, kind="stable"))
-    numbers = np.where(is_natural, places, (np.cumsum(counts) - counts)[records])
-    rows = np.flatnonzero(is_natural)[np.argsort(places[is_natural])]
-    numbers[rows] = np.random.default_rng(seed).permutation(numbers[rows])
-    return numbers
+    starts = np.cumsum(counts) - counts
+    return np.unique_inverse(np.where(is_copy[records], starts[records], places))[1]
 
 
 def _expected_twins(distinct: Table, draws: np.ndarray) -> np.ndarray:

@@ -57,6 +57,7 @@ class Metric(NamedTuple):
     positive: int = 1  # the index of the positive one of two classes
     is_scorer: bool = False  # whether it is a scorer's, of which nothing else is known
     quantile: float = 0.5  # of the target, which the predictions of a regression should be
+    refusals: list[str] | None = None  # where a scorer's last ValueError is kept
 
     def score(self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None) -> float:
         """Higher is better."""
@@ -69,20 +70,25 @@ class Metric(NamedTuple):
         """NaN where the metric refuses these outputs, as a logarithm does negative ones."""
         try:
             return self.score(truth, output, weights)
-        except ValueError:
-            return math.nan
+        except ValueError as error:
+            return self._undefined(error)
 
     def of_model(self, model: object, X: object, y: np.ndarray, weights: np.ndarray) -> float:
         """The value of a function that reads the model, or NaN if it refuses this one."""
         weighted = {"sample_weight": weights} if np.ptp(weights) else {}  # some take none
         try:
             return float(self.function(model, X, y, **weighted))
-        except ValueError:
-            return math.nan
+        except ValueError as error:
+            return self._undefined(error)
         except AttributeError as error:
             if "predict_proba" not in str(error) and "predict_log_proba" not in str(error):
                 raise
             raise ValueError("scoring asks for probabilities, so give probability=True.") from error
+
+    def _undefined(self, error: ValueError) -> float:
+        if self.refusals is not None:
+            self.refusals[:] = [str(error)]
+        return math.nan
 
     def of_a_constant(self, truth: np.ndarray, weights: np.ndarray, n_classes: int = 0) -> float:
         """The score of the best model that ignores X."""

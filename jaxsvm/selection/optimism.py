@@ -19,7 +19,8 @@ from jaxsvm.selection.validation import loss_and_slope
 FREE_PARAMETERS = 2
 # The search is nested if luck could have gained this share of a constant prediction's loss, or if
 # it went by the metric itself, whose standard error is this share of its range above a constant.
-MUCH_LUCK, NOISY_METRIC = 0.1, 0.05
+# The bar rises beyond so many rows, since another five searches then take long.
+MUCH_LUCK, FEW_ROWS = 0.05, 300
 N_PARTS = 5
 # An allowance of a smaller share than this is not worth the fits that more classes need for it.
 LEAST_ALLOWANCE = 0.002
@@ -41,8 +42,8 @@ def honest_score(
     luck = (2 if search.n_classes else 1) * n_chosen * unexplained / n_rows
 
     follows_metric = judge.metric.is_scorer or search.is_shifted
-    is_noisy = follows_metric and math.sqrt(unexplained / n_rows) > NOISY_METRIC
-    if is_noisy or min(luck, gain) > MUCH_LUCK:
+    doubt = max(min(luck, gain), follows_metric * math.sqrt(unexplained / n_rows))
+    if doubt > MUCH_LUCK * math.sqrt(max(len(best.rows) / FEW_ROWS, 1)):
         nested = _nested_score(judge, search, plan, best)
         if math.isfinite(nested):
             return nested

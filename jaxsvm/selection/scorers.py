@@ -121,7 +121,7 @@ def _of_function(function: Callable[..., float], has_classes: bool) -> Metric:
     """Nothing says what a function asks of a model or of X, so it is given the real ones."""
     name = getattr(function, "__name__", repr(function))
     loss = "absolute_error" if _OF_SIZES.search(name) else "squared_error"
-    metric = Metric(function, loss, "model", name=name, is_scorer=True)
+    metric = Metric(function, loss, "model", name=name, is_scorer=True, refusals=[])
     return metric._replace(loss="brier", weighs_classes=True) if has_classes else metric
 
 
@@ -146,11 +146,13 @@ def _of_scorer(scoring: Scoring, classes: np.ndarray | None, positive: int | Non
 
     if classes is None:
         loss = "absolute_error" if _OF_SIZES.search(name) else "squared_error"
-        return Metric(function, loss, name=name, is_scorer=True)
+        return Metric(function, loss, name=name, is_scorer=True, refusals=[])
     reads = "predictions" if _first_method(scorer) == "predict" else "scores"
     reads = "probabilities" if reads_probabilities(scorer, len(classes)) else reads
     loss = "log_loss" if "log_loss" in name else "brier"
-    return Metric(function, loss, reads, weighs_classes=True, name=name, is_scorer=True)
+    return Metric(
+        function, loss, reads, weighs_classes=True, name=name, is_scorer=True, refusals=[]
+    )
 
 
 class _StandIn:

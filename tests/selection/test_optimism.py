@@ -28,8 +28,10 @@ def test_widths_that_fit_noise_score_as_chance():
     assert np.mean([tuned.best_score_ for tuned in tuners]) == pytest.approx(0.5, abs=0.05)
 
 
-def test_one_width_gets_its_allowance_without_another_search(nested_runs):
-    scores = [TunedSVC().fit(*noise(seed, 128)).best_score_ for seed in range(20)]
+@pytest.mark.parametrize("width", [1, 40])
+def test_one_width_gets_its_allowance_without_another_search(width, nested_runs):
+    tables = (noise(seed, 128) for seed in range(20))
+    scores = [TunedSVC().fit(X[:, :width], y).best_score_ for X, y in tables]
     assert np.mean(scores) == pytest.approx(0.5, abs=0.025)
     assert not nested_runs
 

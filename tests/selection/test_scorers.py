@@ -122,6 +122,6 @@ def test_a_point_that_the_metric_refuses_is_passed_over(scoring):
 
 def test_a_metric_that_refuses_every_point_warns():
     X, y = curve()
-    with pytest.warns(UserWarning, match="undefined.*every point"):
+    with pytest.warns(UserWarning, match="undefined.*every point.*strictly positive"):
         tuned = TunedSVR(scoring="neg_mean_gamma_deviance", max_steps=1).fit(X, np.exp(3 * y))
     assert np.isnan(tuned.best_score_)
