@@ -259,7 +259,7 @@ class _Tuned(Estimator):
         self.best_estimator_: BaseSVM | Primal = self._final_fit(
             svm, rows, np.asarray(y).ravel(), sample_weight, splits if self._has_own_folds else None
         )
-        self._warn_if_useless(metric, verdict._replace(score=self.best_score_))
+        self._warn_if_useless(metric, verdict)
 
     def _warn_if_useless(self, metric: Metric, verdict: Verdict) -> None:
         if metric.is_scorer and math.isnan(verdict.score) and math.isfinite(self.best_loss_):
@@ -267,11 +267,12 @@ class _Tuned(Estimator):
                 " ".join([metric.name, _UNDEFINED, *(metric.refusals or ())]), stacklevel=4
             )
         faults = ["predicts only one class"] if verdict.predicts_one_class else []
-        is_known = math.isfinite(verdict.score + verdict.constant)
-        if is_known and not metric.beats(verdict.score, verdict.constant):
+        # On few rows the honest estimate is too noisy to condemn a model by itself.
+        score = (self.best_score_ + verdict.score) / 2
+        if math.isfinite(score + verdict.constant) and not metric.beats(score, verdict.constant):
             faults.append(
                 f"does no better than a constant: its cross-validated {metric.name} is "
-                f"{verdict.score:.4g}, against {verdict.constant:.4g}"
+                f"{min(self.best_score_, verdict.score):.4g}, against {verdict.constant:.4g}"
             )
         other_kernels = "" if self.kernel == "auto" else " try kernel='auto',"
         remedy = f"Scale the features,{other_kernels} or find features that tell more."
