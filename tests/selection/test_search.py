@@ -16,7 +16,6 @@ from sklearn.model_selection import (
     KFold,
     PredefinedSplit,
     ShuffleSplit,
-    StratifiedKFold,
     TimeSeriesSplit,
 )
 from sklearn.pipeline import make_pipeline
@@ -85,7 +84,7 @@ def test_regression_in_the_targets_own_units():
 def test_discrete_choices_in_a_pipeline():
     rows = classes(spread=3)[0]
     y = (rows - rows.mean(axis=0))[:, :2].prod(axis=1) > 0
-    tuner = TunedSVC(["linear", "poly"], degree=[1, 2], cv=StratifiedKFold(5))
+    tuner = TunedSVC(["linear", "poly"], degree=[1, 2], random_state=5)
     model = make_pipeline(StandardScaler(), tuner).fit(rows, y)
     assert (model[-1].best_params_["kernel"], model[-1].best_params_["degree"]) == ("poly", 2)
     assert model.score(rows, y) > 0.95
