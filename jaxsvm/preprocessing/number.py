@@ -30,9 +30,19 @@ _NUMBER = {
 _TO_PYTHON = {
     mark: str.maketrans(mark + "−", ".-", thousands) for mark, thousands in _THOUSANDS.items()
 }
+# Chinese and Japanese keyboards type these. Python reads their digits, but not their signs.
+_FULL_WIDTH = str.maketrans(
+    {0xFEE0 + ord(character): character for character in "0123456789.,+-eE"}
+)
+
+
+def _half_width(word: str) -> str:
+    """Return the word with its full-width digits, marks and signs in their ASCII forms."""
+    return word if word.isascii() else word.translate(_FULL_WIDTH)
 
 
 def is_number(word: str) -> bool:
+    word = _half_width(word)
     return bool(_NUMBER["."].fullmatch(word) or _NUMBER[","].fullmatch(word))
 
 
@@ -43,6 +53,7 @@ def is_word(word: str) -> bool:
 
 def marks_of(word: str) -> str:
     """The decimal marks that a number may have: "," for 1,5, ".," for 1,234, and none for 12."""
+    word = _half_width(word)
     if "." not in word and "," not in word:
         return ""
     return "".join(mark for mark, number in _NUMBER.items() if number.fullmatch(word))
@@ -60,6 +71,7 @@ def has_fractions(numbers: np.ndarray) -> bool:
 
 
 def _without(signs: str, words: list[str]) -> list[str]:
+    words = list(map(_half_width, words))
     if not signs:
         return words
     table = str.maketrans("", "", signs)
