@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import jax
+import equinox as eqx
 import numpy as np
 
 from jaxsvm.runtime.arrays import is_traced
@@ -15,8 +15,12 @@ def model_summary(model: Any) -> str:
     """The kind of a fitting function's model, its kernel, its size, and how its solve ended."""
     try:
         details = [*_sizes(model), f"status: {model.report.status}"]
-    except (AttributeError, TypeError, IndexError):  # its leaves are no arrays, as in `in_axes`
-        details = [f"{len(jax.tree.leaves(model))} leaves"]
+    except (
+        AttributeError,
+        TypeError,
+        IndexError,
+    ):  # it only has a model's shape, as `in_axes` does
+        return eqx.tree_pformat(model)
     return f"{type(model).__name__}({', '.join(details)})"
 
 

@@ -61,7 +61,7 @@ class Intervals(NamedTuple):
     """What a model keeps for its intervals. It names the model's vectors, and holds no row."""
 
     knots: np.ndarray  # predictions
-    centres: np.ndarray  # indices of support vectors or landmarks
+    centres: np.ndarray  # indices of support vectors, landmarks, or a linear model's features
     coef: np.ndarray  # of log s(x), with the intercept last
     log_range: np.ndarray  # of s(x) on the held-out rows, which no new row leaves
     errors: np.ndarray  # held-out errors over their scales, rounded and sorted
@@ -127,7 +127,7 @@ def intervals_around(intervals: Intervals | None, svm: Any, X: Table, level: flo
 
 
 def _centres_of(fitted: Fitted) -> np.ndarray:
-    count = 0 if fitted.vectors is None else fitted.coef.shape[1]
+    count = fitted.coef.shape[1]
     return np.unique(np.linspace(0, count - 1, min(count, N_CENTRES)).astype(int))
 
 
@@ -138,8 +138,9 @@ def _features(
     ramps = ((predictions[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
     if not len(centres):
         return ramps
-    if isinstance(fitted, FittedSVM) and isinstance(fitted.kernel, Precomputed):
-        return np.hstack([ramps, tidy(X[:, fitted.support[centres]], dense=True)])
+    if fitted.vectors is None or isinstance(fitted.kernel, Precomputed):
+        columns = fitted.support[centres] if isinstance(fitted, FittedSVM) else centres
+        return np.hstack([ramps, tidy(X[:, columns], dense=True)])
     with float64_enabled():
         return np.hstack([ramps, kernel_values(fitted.kernel, X, fitted.vectors[centres])])
 
