@@ -54,7 +54,7 @@ from jaxsvm.selection.scorers import (
     regression_metric,
     threshold_for,
 )
-from jaxsvm.selection.search import PRICES, Plan, Search, Stage
+from jaxsvm.selection.search import PRICES, Search, SearchRequest, Stage
 from jaxsvm.selection.shifted import Shifted
 from jaxsvm.selection.starts import search_start
 from jaxsvm.solvers.settings import SOLVERS, Settings
@@ -239,8 +239,10 @@ class _Tuned(Estimator):
         classes = self.classes_ if n_classes else None
         judge = Judge(metric, aim.metric_weights, own, table, classes, estimator_at)
         search.preference = judge.preference if metric.is_scorer else None
-        plan = Plan(starts, self.max_steps, self.per_feature, bool(self.kernel == "auto"))
-        best = search.run(plan)
+        request = SearchRequest(
+            starts, self.max_steps, self.per_feature, bool(self.kernel == "auto")
+        )
+        best = search.run(request)
         if math.isinf(best.loss):
             warnings.warn(_UNTUNED, stacklevel=3)
         self.history_, self.best_loss_ = search.history(), best.loss
@@ -251,7 +253,7 @@ class _Tuned(Estimator):
 
         verdict = judge.verdict(search, best)
         n_groups = math.inf if groups is None else len(set(np.ravel(groups).tolist()))
-        self.best_score_ = honest_score(judge, search, plan, best, verdict.score, n_groups)
+        self.best_score_ = honest_score(judge, search, request, best, verdict.score, n_groups)
         self.best_params_ = self._params_at(best, aim, seed) | self._cut(metric, verdict.threshold)
         if n_classes:
             self.threshold_ = verdict.threshold if n_classes == 2 else None

@@ -18,6 +18,10 @@ DIFFERING_SHARE = 0.15
 # So many equal rows are a kind of row, if they are this share of the table or it has so few kinds.
 # No split could hold them out whole and still be like new rows.
 MANY_TWINS, LARGE_SHARE, FEW_KINDS = 5, 0.15, 16
+# Copying takes no notice of how common a row's values are. If the rows that repeat are this much
+# likelier than the others, nature repeats them, and columns that depend on one another can give up
+# to this many times the twins of independent ones, as in the Wisconsin breast cancer data.
+LIKELIER, DEPENDENCE = 10, 500
 # The cells whose values are counted at a time. Most tables are decided by their first columns.
 BLOCK_CELLS = 2**20
 
@@ -38,8 +42,11 @@ def record_numbers(X: Table, keys: np.ndarray, y: np.ndarray) -> np.ndarray:
     if sizes[is_mixed].sum() >= DIFFERING_SHARE * sizes[sizes > 1].sum():
         twins = sizes - 1.0
     else:
-        others = len(y) - sizes
-        twins = _expected_twins(X[firsts], np.where(sizes > 1, others, 0))
+        twins, is_single = _expected_twins(X[firsts], len(y) - sizes), sizes == 1
+        if is_single.any() and np.median(twins[~is_single]) > LIKELIER * np.median(
+            twins[is_single]
+        ):
+            twins = twins * DEPENDENCE
         is_large = (sizes >= LARGE_SHARE * len(y)) | (len(sizes) <= FEW_KINDS)
         twins = np.where(is_large & (sizes >= MANY_TWINS), sizes, twins)
     twins = twins[kind]
@@ -56,7 +63,7 @@ def record_numbers(X: Table, keys: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _expected_twins(distinct: Table, draws: np.ndarray) -> np.ndarray:
     """How many of `draws` rows would equal each distinct row, if the columns were independent.
 
-    A number under `EXPECTED_TWINS` is only an upper bound.
+    If all the numbers are too small to matter, they are only upper bounds.
     """
     n_rows, width = distinct.shape
     if is_scipy_sparse(distinct):  # so that the work follows the stored values, not the width
@@ -64,7 +71,7 @@ def _expected_twins(distinct: Table, draws: np.ndarray) -> np.ndarray:
         width = len(used)
         distinct = sparse.csr_array((distinct.data, columns, distinct.indptr), (n_rows, width))
     for columns in np.array_split(np.arange(width), min(distinct.size // BLOCK_CELLS, width) + 1):
-        if draws.max() < EXPECTED_TWINS:
+        if draws.max() * DEPENDENCE < EXPECTED_TWINS:
             break
         cells = sparse.coo_array(distinct[:, columns])
         cells.eliminate_zeros()

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.held_out import Judge
-from jaxsvm.selection.search import Plan, Search, Stage
+from jaxsvm.selection.search import Search, SearchRequest, Stage
 from jaxsvm.selection.shifted import Shifted
 from jaxsvm.selection.validation import loss_and_slope
 
@@ -27,7 +27,7 @@ LEAST_ALLOWANCE = 0.002
 
 
 def honest_score(
-    judge: Judge, search: Search, plan: Plan, best: Stage, score: float, n_groups: float
+    judge: Judge, search: Search, request: SearchRequest, best: Stage, score: float, n_groups: float
 ) -> float:
     """What the search's choice would score on new rows, given its `score` on the held-out ones."""
     if not math.isfinite(score + search.first.loss):
@@ -37,14 +37,14 @@ def honest_score(
     gain = (search.first.loss - best.loss) / unit
     unexplained = min(math.sqrt(abs(search.first.loss * best.loss)) / unit, 1)
     n_rows = _effective_rows(search, best, n_groups)
-    n_chosen = FREE_PARAMETERS + len(plan.starts) - 1 + best.per_feature * search.X.shape[1]
+    n_chosen = FREE_PARAMETERS + len(request.starts) - 1 + best.per_feature * search.X.shape[1]
     # In trials, a regression's parameters gained half as much by luck as a classifier's.
     luck = (2 if search.n_classes else 1) * n_chosen * unexplained / n_rows
 
     follows_metric = judge.metric.is_scorer or search.is_shifted
     doubt = max(min(luck, gain), follows_metric * math.sqrt(unexplained / n_rows))
     if doubt > MUCH_LUCK * math.sqrt(max(len(best.rows) / FEW_ROWS, 1)):
-        nested = _nested_score(judge, search, plan, best)
+        nested = _nested_score(judge, search, request, best)
         if math.isfinite(nested):
             return nested
     if luck < LEAST_ALLOWANCE:
@@ -71,7 +71,7 @@ def _effective_rows(search: Search, stage: Stage, n_groups: float) -> float:
     return math.sqrt(count * min(count, n_groups))
 
 
-def _nested_score(judge: Judge, search: Search, plan: Plan, best: Stage) -> float:
+def _nested_score(judge: Judge, search: Search, request: SearchRequest, best: Stage) -> float:
     """NaN if time runs out, or if the rows are too few to do without a part."""
     folds, parts, included = [], _parts(search.splits), search.weights > 0
     for part in np.unique(parts[included & (parts >= 0)]):
@@ -81,7 +81,7 @@ def _nested_score(judge: Judge, search: Search, plan: Plan, best: Stage) -> floa
         if not (has_classes and (left.train.any(axis=1) & left.held.any(axis=1)).any()):
             return math.nan
         inner = dataclasses.replace(search, weights=weights, settings=search.settings.quiet())
-        found = inner.run(plan)
+        found = inner.run(request)
         if math.isinf(found.loss) or not search.settings.deadline.in_time:
             return math.nan
         outer = Splits(

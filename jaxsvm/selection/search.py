@@ -47,7 +47,7 @@ PRICE_OF_WIDTHS = 1.02
 CLEAR_GAIN, LOOSER_POOLING = 0.1, 0.25
 
 
-class Plan(NamedTuple):
+class SearchRequest(NamedTuple):
     """What a search is asked to try."""
 
     starts: list[SearchStart]
@@ -120,9 +120,9 @@ class Search:
             start.point, self.X, *sizes, self.settings
         )
 
-    def run(self, plan: Plan) -> Stage:
+    def run(self, request: SearchRequest) -> Stage:
         """The last stage, which has the result. `candidates` are those that it was chosen from."""
-        starts, max_steps, per_feature, is_auto = plan
+        starts, max_steps, per_feature, is_auto = request
         if per_feature and not self.allows_widths:
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
         if len(starts) == 1 and self._suits_primal(starts[0]):

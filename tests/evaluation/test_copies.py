@@ -1,5 +1,7 @@
 """Copies of a record stay together, and rows that are equal by nature do not."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy import sparse
 
 from jaxsvm import TunedSVR, evaluation
 from jaxsvm.fitting.folds import folds_by_content
+from jaxsvm.io import read_data
 
 
 def natural_tables(generator):
@@ -47,6 +50,13 @@ def test_only_copies_share_a_number(kind, seed):
     for X, y, record in duplicated_tables(generator):
         found = evaluation.copies(kind(X[record]), y[record])
         assert_array_equal(found, pd.factorize(record)[0])
+
+
+def test_common_readings_of_healthy_patients_are_no_copies():
+    """A third of these biopsies repeat another's nine grades, nearly all of them low ones."""
+    data = read_data(Path(__file__).parents[2] / "data" / "bcw.csv")
+    records = evaluation.copies(data.features, data.labels)
+    assert np.bincount(records).max() <= 3
 
 
 def test_folds_divide_equal_rows_whatever_their_order():
