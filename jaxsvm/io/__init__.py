@@ -1,4 +1,4 @@
-"""Data files and model files."""
+"""Read data files, and read and write model files."""
 
 from jaxsvm.io.data import read_data
 from jaxsvm.io.file_model import FileModel

@@ -1,4 +1,4 @@
-"""The check that a ZIP archive, such as a model file or an .npz file, is as it was written."""
+"""Check that a ZIP archive, such as a model file or an .npz file, is as it was written."""
 
 import os
 import zipfile
@@ -6,11 +6,11 @@ from typing import BinaryIO
 
 from jaxsvm.io.compression import check_archive
 
-# The record that ends an archive: its signature, its size, and where its count of members lies.
+# An archive ends in a record with this signature and size, and its count of members at this offset.
 END_SIGNATURE, END_BYTES, COUNT_OFFSET = b"PK\x05\x06", 22, 10
-# The largest 16-bit field. A count of this much says that the true one is stored elsewhere.
+# This is the largest 16-bit field. A count of this much says that the true one is stored elsewhere.
 MAX_FIELD = 2**16 - 1
-# Where the header before a member names the method that packed it.
+# The header before a member names the method that packed it at this offset.
 METHOD_OFFSET = 8
 
 
@@ -35,7 +35,10 @@ def verify_archive(file: BinaryIO) -> None:
 
 
 def _stated_count(file: BinaryIO) -> int:
-    """`zipfile` ignores this count. Only a comment may follow the record that holds it."""
+    """Return the number of members that the archive's last record states, which `zipfile` ignores.
+
+    Only a comment may follow that record, so it lies near the end.
+    """
     size = file.seek(0, os.SEEK_END)
     start = file.seek(max(size - END_BYTES - MAX_FIELD, 0))
     tail = file.read(size - start - END_BYTES + len(END_SIGNATURE))
@@ -43,5 +46,6 @@ def _stated_count(file: BinaryIO) -> int:
 
 
 def _field_at(file: BinaryIO, offset: int) -> int:
+    """Return the 16-bit field at an offset in the file."""
     file.seek(offset)
     return int.from_bytes(file.read(2), "little")

@@ -1,4 +1,4 @@
-"""Weka's ARFF files, through the LIAC parser that scikit-learn bundles.
+"""Read Weka's ARFF files, through the LIAC parser that scikit-learn bundles.
 
 SciPy's parser drops surplus cells in silence, and reads no strings, sparse rows or accents.
 """
@@ -10,15 +10,14 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from jaxsvm.io.columns import choose_roles, to_dataset
+from jaxsvm.io.columns import MAX_COLUMNS, choose_roles, to_dataset
 from jaxsvm.io.dataset import Dataset, FileSchema, Options
-from jaxsvm.io.layout import MAX_COLUMNS
 from jaxsvm.io.lines import Lines
 from jaxsvm.preprocessing.date import Date
 from jaxsvm.preprocessing.number import is_number
 from jaxsvm.preprocessing.remarks import counted, quote
 
-# A name, and either a type or the list of nominal values.
+# An attribute is a name, and either a type or the list of nominal values.
 _Attribute: TypeAlias = tuple[str, str | list[str | None]]
 
 # Sparse rows are filled with their zeros, and this many cells take about 2 GiB on the way.
@@ -29,19 +28,21 @@ _ATTRIBUTE = re.compile(r"""@attribute\s+('.*?(?<!\\)'|".*?"|[^\s{]+)\s*(.*)""",
 _TYPES = {"integer": "real", "numeric": "real", "real": "real", "date": "string"}
 _WHOLE_NUMBER = re.compile(r"0|[-+]?[1-9][0-9]{0,18}")
 _BEFORE_COMMENT = re.compile(r"""(?:[^%'"]++|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|['"])*+""")
-# The fields of Java's SimpleDateFormat, for `strptime`. A longer run means what its start does.
+# These translate Java's SimpleDateFormat for `strptime`. A longer run means what its start does.
 _DATE_FIELDS = {"y": "%Y", "yy": "%y", "yyy": "%Y", "M": "%m", "MMM": "%b", "MMMM": "%B", "d": "%d"}
 _DATE_FIELDS |= {"D": "%j", "E": "%a", "EEEE": "%A", "H": "%H", "h": "%I", "m": "%M", "s": "%S"}
 _DATE_FIELDS |= {"S": "%f", "a": "%p", "Z": "%z", "X": "%z", "z": "%Z"}
 
 
 def is_arff(lines: Lines) -> bool:
+    """Return whether the first line that is neither blank nor a comment is `@relation`."""
     stripped = (line.strip() for line in lines)
     first = next((line for line in stripped if line and not line.startswith("%")), "")
     return bool(re.match(r"@relation\s", first, re.IGNORECASE))
 
 
 def read_arff(lines: Lines, options: Options, like: FileSchema | None) -> Dataset:
+    """Return the rows of an ARFF file, with each column of the kind that its header declares."""
     attributes, formats, frame = _parse(lines)
     roles = choose_roles([name for name, _ in attributes], len(attributes), options, like)
     declared = {}
@@ -55,7 +56,7 @@ def read_arff(lines: Lines, options: Options, like: FileSchema | None) -> Datase
             if position == roles.label and all(_WHOLE_NUMBER.fullmatch(str(v)) for v in kind):
                 continue
             frame[position] = values.astype("category")
-        elif values.dropna().map(is_number).mean() >= 0.5:  # a string is no number
+        elif values.dropna().map(is_number).mean() >= 0.5:  # A string is never a number.
             roles.categorical.add(position)
     # The file lists its values, so two spellings are two values.
     options = replace(options, exact_text=True, decimal=".")
@@ -63,12 +64,14 @@ def read_arff(lines: Lines, options: Options, like: FileSchema | None) -> Datase
 
 
 def _date_pattern(declared: str) -> str:
+    """Translate a date format from Java's notation to that of `strptime`."""
     unused = dict(_DATE_FIELDS)
 
     def field(match: re.Match[str]) -> str:
-        if not match[2]:  # quoted text
+        if not match[2]:  # It is quoted text.
             return match[1].replace("%", "%%") or "'"
-        found = next(filter(None, (_DATE_FIELDS.get(match[0][:n]) for n in (4, 3, 2, 1))), None)
+        starts = (match[0][:length] for length in (4, 3, 2, 1))
+        found = next((_DATE_FIELDS[start] for start in starts if start in _DATE_FIELDS), None)
         if not found or not unused.pop(match[2], None):
             raise ValueError(f"the date format {quote(declared)} is not supported at {match[0]!r}")
         return found
@@ -79,7 +82,7 @@ def _date_pattern(declared: str) -> str:
 
 
 def _parse(lines: Lines) -> tuple[list[_Attribute], list[str], pd.DataFrame]:
-    """The attributes' names and types, any date format of each, and the rows by line number."""
+    """Return the attributes, the date format of each or "", and the rows by line number."""
     from sklearn.externals import _arff
 
     number, line, formats = 0, "", []
@@ -113,14 +116,16 @@ def _parse(lines: Lines) -> tuple[list[_Attribute], list[str], pd.DataFrame]:
             f"the limits are {MAX_COLUMNS:,} attributes and {MAX_FILLED_CELLS:,} cells in sparse "
             "rows, zeros included; wider data belongs in a LIBSVM file"
         )
-    if not rows:
-        raise ValueError("there are no data rows")
     index = pd.Index(list(rows), name="line")
-    return attributes, formats, pd.DataFrame(list(rows.values()), index, dtype=object)
+    return (
+        attributes,
+        formats,
+        pd.DataFrame(list(rows.values()), index, range(len(attributes)), object),
+    )
 
 
 def _declaration(line: str) -> str:
-    """A line of the header as the parser needs it: single spaces, and no range after a type."""
+    """Rewrite a line of the header for the parser, with single spaces and no range after a type."""
     if line.lower().startswith("@relation"):
         return "@relation unused"
     if not (match := _ATTRIBUTE.fullmatch(line)):
@@ -133,6 +138,7 @@ def _declaration(line: str) -> str:
 
 
 def _cause(error: str, line: str, n_attributes: int) -> str:
+    """Say what is wrong with a line, given the name of the error that the parser raised."""
     if error == "BadAttributeName":
         return "another attribute has this name"
     if line.lower().startswith("@attribute") and error != "BadLayout":

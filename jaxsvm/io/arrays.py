@@ -1,4 +1,4 @@
-"""Named arrays in MATLAB's .mat files and NumPy's .npz files."""
+"""Read the named arrays in MATLAB's .mat files and NumPy's .npz files."""
 
 import io
 from dataclasses import replace
@@ -11,11 +11,10 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatlabOpaque
 
 from jaxsvm.io.archives import verify_archive
-from jaxsvm.io.columns import choose_roles, to_dataset
+from jaxsvm.io.columns import check_width, choose_roles, to_dataset
 from jaxsvm.io.compression import reading
 from jaxsvm.io.dataset import Dataset, FileSchema, Options, Schema
 from jaxsvm.io.labels import as_labels
-from jaxsvm.io.layout import check_width
 from jaxsvm.io.libsvm_data import MAX_INDEX
 from jaxsvm.io.matlab import verify_mat
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
@@ -29,29 +28,34 @@ LABEL_NAMES = ("y", "label", "labels", "target")
 
 
 def load_mat(content: bytes) -> dict[str, Array]:
+    """Return the arrays of a .mat file by name, given its bytes."""
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("MATLAB's v7.3 format is not supported; save it with -v7")
     with reading(".mat"):
         verify_mat(memoryview(content))
         arrays = loadmat(io.BytesIO(content))
         for matrix in filter(sparse.issparse, arrays.values()):
-            matrix.asformat("csc").check_format()  # SciPy's loops trust the indices
-    return {name: _uncell(array) for name, array in arrays.items() if not name.startswith("__")}
+            matrix.asformat("csc").check_format()  # SciPy's loops trust the indices.
+    return {
+        name: _from_cell_array(array) for name, array in arrays.items() if not name.startswith("__")
+    }
 
 
-def _uncell(array: Array) -> Array:
-    """A cell array whose cells each hold text, one number or nothing, as a plain array."""
+def _from_cell_array(array: Array) -> Array:
+    """Make a cell array plain if each cell holds text, one number or nothing; else leave it."""
     if not isinstance(array, np.ndarray) or array.dtype != object:
         return array
     cells = [np.asarray(cell) for cell in array.flat]
     has_text = any(cell.dtype.kind == "U" for cell in cells)
     if not all(cell.dtype.kind in "biufU" and cell.size <= 1 for cell in cells):
         return array
-    values = [cell.item() if cell.size else "" if has_text else np.nan for cell in cells]
-    return np.array(values, str if has_text else float).reshape(array.shape)
+    dtype, missing = (str, "") if has_text else (float, np.nan)
+    values = [cell.item() if cell.size else missing for cell in cells]
+    return np.array(values, dtype).reshape(array.shape)
 
 
 def load_npz(content: bytes) -> dict[str, Array]:
+    """Return the arrays of an .npz file by name. SciPy's file of a sparse matrix gives "X"."""
     with reading(".npz"):
         verify_archive(file := io.BytesIO(content))
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -61,6 +65,7 @@ def load_npz(content: bytes) -> dict[str, Array]:
 
 
 def read_arrays(arrays: dict[str, Array], options: Options, like: Schema | None) -> Dataset:
+    """Return the features and labels among named arrays, with a note of which were taken."""
     others = {name: array for name, array in arrays.items() if array.dtype.kind not in "biufUS"}
     arrays = {name: array for name, array in arrays.items() if name not in others}
     y: np.ndarray | None
@@ -75,22 +80,20 @@ def read_arrays(arrays: dict[str, Array], options: Options, like: Schema | None)
             options = replace(options, label=None)
     if 0 in X.shape:
         raise ValueError("there are no data rows")
-    if isinstance(like, MatrixSchema):
-        dataset = _from_sparse(X, y, options, like)
-    elif like is None and sparse.issparse(X):
-        dataset = _from_sparse(X, y, options, None)
-    else:
+    if isinstance(like, FileSchema) or (like is None and not sparse.issparse(X)):
         dataset = _from_dense(X, y, options, like)
+    else:
+        dataset = _from_sparse(X, y, options, like)
     notes = dataset.notes
     if y is not None and options.label is None and not like:
-        notes = notes[1:]  # it names the labels' column, which the user would not recognise
+        notes = notes[1:]  # The first names a column that the user would not recognise.
     return replace(dataset, notes=(note, *notes))
 
 
 def _refuse_unread_labels(others: dict[str, Array], height: int) -> None:
-    """Else the last feature would be taken for the label."""
+    """Refuse labels in an array that cannot be read, or the last feature would pass for them."""
     for name, array in others.items():
-        is_object = isinstance(array, MatlabOpaque)  # such as a categorical or a string array
+        is_object = isinstance(array, MatlabOpaque)  # An example is a categorical array.
         if is_object or name.lower() in LABEL_NAMES or 1 < array.size == height:
             what = "a MATLAB object" if is_object else quote(name)
             raise ValueError(
@@ -100,6 +103,7 @@ def _refuse_unread_labels(others: dict[str, Array], height: int) -> None:
 
 
 def _stack_classes(positive: Array, negative: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the points of both classes as rows, and their labels of 1 and -1."""
     if not all(isinstance(array, np.ndarray) and array.ndim == 2 for array in (positive, negative)):
         raise ValueError("'classA' and 'classB' must be dense matrices")
     # Points may be rows or columns. If the shapes allow both, points outnumber dimensions.
@@ -114,7 +118,7 @@ def _stack_classes(positive: Array, negative: Array) -> tuple[np.ndarray, np.nda
 def _find_arrays(
     arrays: dict[str, Array], label: str | int | None
 ) -> tuple[Array, np.ndarray | None, str]:
-    """The features, any labels, and a note of the arrays that they came from."""
+    """Return the features, any labels, and a note of the arrays that they came from."""
 
     def pick(usual: tuple[str, ...], candidates: list[str]) -> str | None:
         named = [name for name in arrays if name.lower() in usual] or candidates
@@ -154,14 +158,16 @@ def _dense(array: Array) -> np.ndarray:
 
 
 def _as_cells(array: np.ndarray) -> np.ndarray:
-    """Long integers stay as they are, since they may be codes."""
+    """Convert an array to text or floats. Long integers stay, since they may be codes."""
     is_long = array.dtype.kind in "iu" and array.dtype.itemsize == 8
-    return array.astype(str if array.dtype.kind in "US" else array.dtype.name if is_long else float)
+    numbers = array.dtype.name if is_long else float
+    return array.astype(str if array.dtype.kind in "US" else numbers)
 
 
 def _from_dense(
     X: Array, y: np.ndarray | None, options: Options, like: FileSchema | None
 ) -> Dataset:
+    """Read a matrix as a table without a header, with any labels as one more column."""
     check_width(X.shape[1])
     values = list(_as_cells(_dense(X)).T)
     if y is not None and options.label is not False:
@@ -178,6 +184,7 @@ def _from_dense(
 def _from_sparse(
     X: Array, y: np.ndarray | None, options: Options, like: MatrixSchema | None
 ) -> Dataset:
+    """Read a matrix as a LIBSVM file is read: it stays sparse, and its columns have no names."""
     if y is None and not like:
         raise ValueError("a sparse matrix needs an array of labels beside it")
     if not like and options.names_columns:

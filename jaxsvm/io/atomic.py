@@ -1,4 +1,4 @@
-"""Writing a file wholly or not at all."""
+"""Write a file wholly or not at all."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is complete."""
+    """Open a new file for writing, which takes the place of `path` once it is complete."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"{os.fspath(path)} is not a regular file")

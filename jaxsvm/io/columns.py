@@ -22,37 +22,49 @@ from jaxsvm.preprocessing.remarks import Remarks, TableError, counted, listing, 
 
 C = TypeVar("C", bound=Column)
 
+# Gene expression tables, the widest in common use, have about 60,000 columns.
+MAX_COLUMNS = 100_000
+
 _QUERY_NAME = re.compile(r"qid|query([ _.-]?id)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Columns by their positions in the file."""
+    """What each column of a file is used for. A column is given by its position, from 0."""
 
     names: list[str]
     has_header: bool
     features: list[int]  # in the training file's order
     label: int | None
     query: int | None
-    categorical: set[int]
-    kept: tuple[int, ...] = ()
+    categorical: set[int]  # read as categories, whatever they hold
+    kept: tuple[int, ...] = ()  # copied from new rows as text
     dropped: tuple[int, ...] = ()
 
     @property
     def used(self) -> list[int]:
+        """The positions of all the columns that have a role, except the dropped ones."""
         others = (at for at in (self.label, self.query, *self.kept) if at is not None)
         return list(dict.fromkeys([*self.features, *others]))
+
+
+def check_width(width: int) -> None:
+    """Raise a ValueError if a table has too many columns."""
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"there are {width:,} columns and the limit is {MAX_COLUMNS:,}; "
+            "wider data belongs in a LIBSVM file"
+        )
 
 
 def choose_roles(
     header: list[str] | None, width: int, options: Options, like: FileSchema | None
 ) -> Roles:
+    """Return the roles of `width` columns: those in the schema `like`, or those in `options`."""
+    check_width(width)
     names = _unique_names(header or [""] * width)
     if like:
-        roles = _roles_like(names, header is not None, options, like)
-        return replace(
-            roles, kept=tuple(column_position(roles.names, own, "--keep") for own in options.keep)
-        )
+        return _roles_like(names, header is not None, options, like)
     labelled = options.label is not False
     if width < 2 and labelled:
         raise ValueError(
@@ -64,25 +76,24 @@ def choose_roles(
     query, label = _query_position(names, options.query), None
     if options.group is not None:
         query = column_position(names, options.group, "--group")
-    kept = sorted(set(range(width)) - {*dropped, query})
-    if len(kept) < 1 + labelled:
+    remaining = sorted(set(range(width)) - {*dropped, query})
+    if len(remaining) < 1 + labelled:
         raise ValueError("--drop must leave a feature and a label")
     if labelled:
-        label = (
-            kept[-1] if options.label is None else column_position(names, options.label, "--label")
-        )
-        if label not in kept:
-            other = (
-                "--drop" if label != query else "--query" if options.group is None else "--group"
-            )
+        named = options.label
+        label = remaining[-1] if named is None else column_position(names, named, "--label")
+        if label not in remaining:
+            query_flag = "--query" if options.group is None else "--group"
+            other = query_flag if label == query else "--drop"
             raise ValueError(f"{quote(names[label])} is named by both --label and {other}")
-    features = [at for at in kept if at != label]
+    features = [position for position in remaining if position != label]
     return Roles(
-        names, header is not None, features, label, query, text, (), tuple(sorted(dropped))
+        names, header is not None, features, label, query, text, dropped=tuple(sorted(dropped))
     )
 
 
 def _query_position(names: list[str], query: str | int | None) -> int | None:
+    """Return the position of the queries. If `query` is True, they are found by their name."""
     if query is not True:
         return None if query is None or query is False else column_position(names, query, "--query")
     found = [position for position, name in enumerate(names) if _QUERY_NAME.fullmatch(name)]
@@ -92,6 +103,7 @@ def _query_position(names: list[str], query: str | int | None) -> int | None:
 
 
 def _unique_names(header: list[str]) -> list[str]:
+    """Return the header with a column's number in place of no name, or after a repeated one."""
     names: dict[str, None] = {}
     for number, name in enumerate(header, 1):
         name = tidy(name) or f"column {number}"
@@ -102,6 +114,7 @@ def _unique_names(header: list[str]) -> list[str]:
 
 
 def column_position(names: list[str], column: str | int, flag: str) -> int:
+    """Return the position of a column that the option `flag` gives by its name or number."""
     if isinstance(column, str) and (found := find_columns([column], names, ())):
         return found[column]
     if re.fullmatch(r"-?\d{1,9}", str(column)) and 1 <= abs(number := int(column)) <= len(names):
@@ -113,6 +126,7 @@ def column_position(names: list[str], column: str | int, flag: str) -> int:
 
 
 def _roles_like(names: list[str], has_header: bool, options: Options, like: FileSchema) -> Roles:
+    """Match columns to the training file's: by name if both have names, and else by position."""
     if not (has_header and like.has_header):
         if len(names) not in like.layouts:
             raise ValueError(
@@ -132,7 +146,9 @@ def _roles_like(names: list[str], has_header: bool, options: Options, like: File
         query = found.get(like.query or "")
     trained = {position: name for name, position in found.items()}
     names = [trained.get(position, name) for position, name in enumerate(names)]
-    return Roles(names, has_header, [found[c.name] for c in like.columns], label, query, set())
+    features = [found[column.name] for column in like.columns]
+    kept = tuple(column_position(names, column, "--keep") for column in options.keep)
+    return Roles(names, has_header, features, label, query, set(), kept)
 
 
 def to_dataset(
@@ -144,10 +160,13 @@ def to_dataset(
     declared: Mapping[str, Column] = {},
     separator: str | None = None,
 ) -> Dataset:
-    """The frame's columns are positions, and its index is named "line" or "row", for messages.
+    """Read each column of a file's frame in its role, by the schema `like` or by a new one.
 
+    The frame's columns are positions, and its index is named "line" or "row", for messages.
     `decimal` and `separator` are the file's. `declared` has the columns whose kind is known.
     """
+    if not len(frame):
+        raise ValueError("there are no data rows")
 
     def cells(position: int) -> Cells:
         return Cells(roles.names[position], frame[position].array, frame.index)
@@ -185,7 +204,8 @@ def to_dataset(
             raise given.error(missing, f"the {noun[0]} is missing; fill it in")
 
     used, trained = set(roles.used), set(like.file_names if like else ())
-    if left := [n for at, n in enumerate(roles.names) if at not in used and n not in trained]:
+    unused = (name for position, name in enumerate(roles.names) if position not in used)
+    if left := [name for name in unused if name not in trained]:
         remarks.notes.append(f"Left out {listing(left)}.")
     if like and not (roles.has_header and like.has_header):
         remarks.notes.append("Matched columns to the training file by position.")
@@ -196,7 +216,7 @@ def to_dataset(
     warnings = tuple(f"{warning.worded(FLAGS)}." for warning in remarks.warnings)
     kept = {roles.names[at]: cells(at).texts for at in roles.kept}
     for position in roles.dropped:
-        with contextlib.suppress(TableError):  # it may have been dropped for holding lists
+        with contextlib.suppress(TableError):  # It may have been dropped for holding lists.
             kept[roles.names[position]] = cells(position).texts
     notes = tuple(remarks.notes)
     return Dataset(
@@ -205,7 +225,7 @@ def to_dataset(
 
 
 def _as_given(column: C, options: Options, declared: Column | None) -> C:
-    """A new file may be said to have another decimal mark or order of dates than training had."""
+    """Return a trained column with any decimal mark or order of dates that the new file states."""
     if isinstance(column, Number) and options.decimal:
         return replace(column, decimal=options.decimal, is_settled=True)
     if isinstance(column, Date) and isinstance(declared, Date):
@@ -216,7 +236,7 @@ def _as_given(column: C, options: Options, declared: Column | None) -> C:
 
 
 def _doubt_header(labels: np.ndarray, rows: pd.Index, remarks: Remarks) -> None:
-    """A header of wavelengths passes for data, except for its label."""
+    """Warn if only the first row has its label, since a header of wavelengths passes for data."""
     is_telling = labels.dtype.kind == "U" and rows.name == "line" and len(rows) >= MIN_TELLING_ROWS
     if is_telling and (labels == labels[0]).sum() == 1:
         remarks.warn(

@@ -1,4 +1,4 @@
-"""The bytes of a file, unpacked if its name says that it is compressed, and their limit."""
+"""Read a file's bytes, and unpack them within a limit if its name says that it is compressed."""
 
 import contextlib
 import importlib
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxsvm.preprocessing.remarks import quote
 
-# The standard library's module for each suffix. A Python may be built without some of them.
+# These modules are imported only when needed, since a Python may be built without some of them.
 MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 # A few kilobytes can unpack to terabytes. Parsing this much takes tens of gigabytes already.
 MAX_UNPACKED_BYTES = 4 * 2**30
@@ -20,19 +20,21 @@ MAX_UNMEASURED_BYTES = 2**28
 
 
 class TooLargeError(ValueError):
-    """Not damage, so it is told apart from what a reader raises."""
+    """A file is over a limit on size. It is not damaged, so it gets its own message."""
 
 
 def is_compressed(path: Path) -> bool:
+    """Return whether the file's name ends in .gz, .bz2 or .xz."""
     return path.suffix.lower() in MODULES
 
 
 def inner_suffix(path: Path) -> str:
-    """The suffix that tells the format: .csv for both a.csv and a.CSV.gz."""
+    """Return the suffix that tells the format: .csv for both a.csv and a.CSV.gz."""
     return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
 def check_unpacked_size(size: int) -> None:
+    """Raise `TooLargeError` if `size` bytes are over the limit."""
     if size > MAX_UNPACKED_BYTES:
         raise TooLargeError(
             f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB"
@@ -40,14 +42,17 @@ def check_unpacked_size(size: int) -> None:
 
 
 def check_stream(size: int, packed_size: int) -> None:
-    """Of the bytes that have been unpacked so far, and those that they came from."""
+    """Raise `TooLargeError` if `size` bytes are too many to have come from `packed_size`."""
     check_unpacked_size(size)
     if size > max(RATIO_FREE_BYTES, MAX_RATIO * packed_size):
         raise TooLargeError(f"it unpacks to more than the limit of {MAX_RATIO} times its size")
 
 
 def check_archive(archive: zipfile.ZipFile) -> None:
-    """`zipfile` inflates no more than a member's stated size, but its other methods do."""
+    """Raise `TooLargeError` if a ZIP archive may unpack to too much.
+
+    `zipfile` stops at a member's stated size only if the member was packed by deflate.
+    """
     packed = [member for member in archive.infolist() if member.compress_type]
     if any(member.compress_type != zipfile.ZIP_DEFLATED for member in packed):
         raise TooLargeError("the limit on its size can be checked only if it is packed by deflate")
@@ -56,7 +61,7 @@ def check_archive(archive: zipfile.ZipFile) -> None:
 
 @contextlib.contextmanager
 def reading(kind: str) -> Iterator[None]:
-    """In a library's reader, damage surfaces as almost any type of error."""
+    """Report a library's error, which may be of almost any type, as damage to a `kind` file."""
     try:
         yield
     except (TooLargeError, MemoryError, ImportError):
@@ -66,6 +71,7 @@ def reading(kind: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return the file's content, unpacked if it is compressed."""
     content = path.read_bytes()
     if not is_compressed(path):
         return content

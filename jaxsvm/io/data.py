@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jaxsvm.io.arff import is_arff, read_arff
 from jaxsvm.io.arrays import load_mat, load_npz, read_arrays
-from jaxsvm.io.compression import inner_suffix, is_compressed, read_bytes
+from jaxsvm.io.compression import inner_suffix, read_bytes
 from jaxsvm.io.dataset import FLAGS, Dataset, Options, Schema
-from jaxsvm.io.layout import WHITESPACE
 from jaxsvm.io.libsvm_data import is_libsvm, read_libsvm
-from jaxsvm.io.lines import Lines, to_lines
+from jaxsvm.io.lines import read_lines, to_lines
 from jaxsvm.io.table import read_table
+from jaxsvm.io.tokeniser import WHITESPACE
 from jaxsvm.io.typed_tables import ARROW_FORMATS, WORKBOOKS, read_arrow, sheet_as_text
 from jaxsvm.preprocessing.duration import Duration
 from jaxsvm.preprocessing.matrix import MatrixSchema
@@ -47,6 +47,7 @@ def read_data(
     option by its command-line flag.
 
     Args:
+        path: the file, which may be compressed as .gz, .bz2 or .xz.
         label: the label column; by default the last that is not dropped, and False for none.
         drop: columns to leave out of the features. They are copied into `kept`.
         encoding: the encoding of a text file.
@@ -63,6 +64,9 @@ def read_data(
         day_first: how to read 03/04/2021; found from the column by default.
         group: a column that is no feature, and names groups of rows. It is read into `queries`.
         keep: columns of new rows to copy into `kept`, whether or not the model uses them.
+
+    Returns:
+        A `Dataset` of the `features`, `labels` and `schema`, with any `notes` and `warnings`.
 
     Raises:
         OSError: the file cannot be opened.
@@ -85,7 +89,7 @@ def read_data(
 
 @contextlib.contextmanager
 def errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Make each error one line, which names the file."""
+    """Turn each ValueError into one line that starts with the file's path."""
     try:
         yield
     except ValueError as error:
@@ -96,6 +100,7 @@ def errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
 def _read(
     path: Path, encoding: str, skip_lines: Sequence[int], options: Options, like: Schema | None
 ) -> Dataset:
+    """Choose a reader by the file's suffix, or else by its opening lines, and run it."""
     suffix = inner_suffix(path)
     if skip_lines and suffix in {*_ARRAY_LOADERS, *ARROW_FORMATS}:
         raise ValueError("--skip-lines applies only to text files and workbooks")
@@ -113,14 +118,15 @@ def _read(
         return read_arrow(read_bytes(path), ARROW_FORMATS[suffix], options, like)
     if suffix in WORKBOOKS:
         text, warnings = sheet_as_text(read_bytes(path))
-        lines = to_lines(text, "utf-8", skip_lines, None)
+        lines = to_lines(text, "utf-8", skip_lines)
         dataset = read_table(lines, replace(options, separator="\t"), like)
         return replace(dataset, warnings=warnings + dataset.warnings)
 
     lines = read_lines(path, encoding, skip_lines)
     if is_arff(lines):
         return read_arff(lines, options, like)
-    has_times = like and any(isinstance(column, Duration) for column in like.columns)  # as 10:30
+    # A time such as 10:30 looks like one of LIBSVM's pairs.
+    has_times = like and any(isinstance(column, Duration) for column in like.columns)
     if options.separator or has_times or not is_libsvm(lines):
         return read_table(lines, options, like)
     if like:
@@ -130,8 +136,3 @@ def _read(
             "--label, --query, --group, --drop and --text apply to tables, not to a LIBSVM file"
         )
     return read_libsvm(lines, None)
-
-
-def read_lines(path: Path, encoding: str, skip_lines: Sequence[int]) -> Lines:
-    rereadable = not is_compressed(path) and path.resolve().is_file()
-    return to_lines(read_bytes(path), encoding, skip_lines, path.resolve() if rereadable else None)

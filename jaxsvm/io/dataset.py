@@ -1,4 +1,4 @@
-"""What every reader takes and returns."""
+"""The options that every reader takes, and the rows and schema that it returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,22 +28,22 @@ FLAGS = {
 
 @dataclass(frozen=True)
 class FileSchema(TableSchema):
-    """A table's schema, with what else its file showed."""
+    """A table's schema, with the file's own columns, label, header and separator."""
 
     file_names: list[str]  # of every column, in the file's order
     label: Label | None
-    query: str | None
+    query: str | None  # the name of the column of queries or groups
     has_header: bool
     separator: str | None
 
     def for_novelty(self, X: object, time: str | None = None) -> Self:
-        """A one-class model predicts no label, so it keeps only the name of that column."""
+        """Return the schema for a one-class model, which keeps only the name of the label."""
         label = self.label and Label(Category(self.label.column.name), {})
         return replace(super().for_novelty(X, time), label=label)
 
     @property
     def layouts(self) -> dict[int, list[str]]:
-        """The columns of a file without a header, by their number."""
+        """The names of the columns that a file without a header may have, by their number."""
         label = self.label.column.name if self.label else None
         unlabelled = [name for name in self.file_names if name != label]
         used = [column.name for column in self.columns]
@@ -73,22 +73,24 @@ class Options:
 
     @property
     def names_columns(self) -> bool:
-        named = (
-            column
-            for column in (self.label, self.query, self.group)
-            if not isinstance(column, bool)
-        )
-        return any(column is not None for column in named) or bool(
-            self.drop or self.text or self.keep
-        )
+        """Whether any option names a column, as only those of a table can be."""
+        single = (self.label, self.query, self.group)
+        names_one = any(not isinstance(column, bool | None) for column in single)
+        return names_one or bool(self.drop or self.text or self.keep)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """The rows of a data file.
 
-    `features` is a CSR matrix, or a frame of floats, categories, dates, durations and free text.
-    With `schema`, another file is read as this one was.
+    Attributes:
+        features: a CSR matrix, or a frame of floats, categories, dates, durations and free text.
+        labels: each row's label, or None if the file has none.
+        schema: how the file was read. Give it as `like` to read another file in the same way.
+        notes: what was decided, such as which column is the label.
+        warnings: what may have been read otherwise than the file's author meant.
+        queries: each row's `qid`, or its cell of the column `query` or `group`.
+        kept: the columns that `keep` or `drop` names, as text.
     """
 
     features: pd.DataFrame | sparse.csr_matrix
@@ -96,11 +98,11 @@ class Dataset:
     schema: Schema
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    queries: np.ndarray | None = None  # each row's `qid`, or its cell of `query` or `group`
-    kept: pd.DataFrame | None = None  # as text, the columns that `keep` or `drop` names
+    queries: np.ndarray | None = None
+    kept: pd.DataFrame | None = None
 
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
-        """The rows at these positions, or under this mask."""
+        """Return a dataset of the rows at these positions, or under this mask."""
         positions = np.arange(self.features.shape[0])[rows]
         if sparse.issparse(self.features):
             features = self.features[positions]

@@ -1,4 +1,4 @@
-"""A table's labels, kept as they were typed."""
+"""Read a table's labels and queries, and keep the classes as they were typed."""
 
 import re
 from collections import Counter
@@ -21,7 +21,7 @@ from jaxsvm.preprocessing.kinds import Choices, doubt_words
 from jaxsvm.preprocessing.number import Number
 from jaxsvm.preprocessing.remarks import Remarks, counted, listing, quote
 
-# Distinct values of a text label. More than this means names or free text.
+# A text label with more distinct values than this holds names or free text.
 MAX_LABELS = 1_000
 # A spelling is a slip unless it has this many rows, and this share of the commonest one's.
 FEWEST_ROWS, LEAST_SHARE = 3, 0.1
@@ -31,11 +31,14 @@ LONGEST_SYMBOL = 2
 
 @dataclass(frozen=True)
 class Label:
+    """The label column of a training file, by which the labels of later files are read too."""
+
     column: Number | Category
     typed: dict[str, str]  # how a class was typed, where that is not how it prints
 
     @classmethod
     def infer(cls, cells: Cells, choices: Choices, remarks: Remarks) -> "Label":
+        """Decide from a column's cells whether it holds numbers or text, and find its classes."""
         is_text = cells.name in choices.categorical or cells.is_listed
         number = None if is_text else Number.infer(cells, choices.decimal, choices.usual_decimal)
         if number and (typed := _typed_numbers(cells, number.decimal)) is not None:
@@ -55,6 +58,7 @@ class Label:
         return cls(column, {word: typed[word] for word in classes if typed[word] != word})
 
     def read(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+        """Return each row's label as a number or as text. A missing label is refused."""
         values = self.column.read(cells, remarks)
         if (missing := pd.isna(values)).any():
             problem = f"the label is missing ({counted(missing.sum(), 'row')} in all); fill it in"
@@ -64,14 +68,17 @@ class Label:
         if isinstance(values, pd.Categorical):
             return np.array([self.typed.get(w, w) for w in values.categories], str)[values.codes]
         assert isinstance(self.column, Number)
-        if np.abs(values).max() >= 2**53:  # a float has lost digits
+        if np.abs(values).max() >= 2**53:  # A float has lost digits.
             wholes = _whole_numbers(cells.words, self.column.decimal)
             values = values if wholes is None else wholes[cells.codes]
         return as_labels(values)
 
 
 def _typed_numbers(cells: Cells, decimal: str | None) -> dict[str, str] | None:
-    """`Label.typed` of numbers, or None if they are codes: padded as 01 is, or beyond 64 bits."""
+    """Return how numeric classes were typed, such as {"1": "+1"}, or None if they are codes.
+
+    A code is padded with zeros, as 01 is, or lies beyond 64 bits.
+    """
     if cells.is_typed or len(cells.words) > MAX_LABELS:
         return {}
     counts = word_counts(cells, is_exact=False)
@@ -90,7 +97,7 @@ def _typed_numbers(cells: Cells, decimal: str | None) -> dict[str, str] | None:
 
 
 def _whole_numbers(words: list[str], decimal: str | None = None) -> np.ndarray | None:
-    """In 64 bits, with or without a sign, or else as floats. None unless every word is one."""
+    """Return words as 64-bit integers, or floats if too long, or None unless all are whole."""
     whole = re.compile(f"([-+]?[0-9]{{1,100}})(?:[{decimal or '.'}]0*)?")
     wholes = [int(match[1]) for match in map(whole.fullmatch, words) if match]
     if not wholes or len(wholes) < len(words):
@@ -101,7 +108,7 @@ def _whole_numbers(words: list[str], decimal: str | None = None) -> np.ndarray |
 
 
 def as_labels(numbers: np.ndarray) -> np.ndarray:
-    """Whole numbers become integers, so that classes print as they were typed."""
+    """Return numbers as integers if all are whole, so that classes print as they were typed."""
     if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
         return numbers
     numbers = numbers.astype(float, copy=False)
@@ -110,19 +117,22 @@ def as_labels(numbers: np.ndarray) -> np.ndarray:
 
 
 def labels_of(texts: list[str]) -> np.ndarray:
-    """Of numbers as Python writes them. A long whole number keeps every digit."""
+    """Return the labels that plain numerals spell. A long whole number keeps every digit."""
     numbers = np.array(texts, float)
     wholes = _whole_numbers(texts) if np.abs(numbers).max() >= 2**53 else None
     return as_labels(numbers if wholes is None else wholes)
 
 
 def _classes(name: str, counts: Counter[str], remarks: Remarks) -> list[str]:
-    """Spellings that differ in letter case are one class, unless the file uses them as several."""
+    """Return the classes among a column's spellings, and warn of those that differ only in case.
+
+    Such spellings are one class, unless the file uses them as several.
+    """
     keys = {word: spelling_key(word) for word in counts}
     chosen = commonest_spellings(counts, keys)
     commonest = set(chosen.values())
     apart = [word for word in counts if word not in commonest]
-    if len(commonest) > 1:  # else the other spellings are all that there is to tell apart
+    if len(commonest) > 1:  # Otherwise the other spellings are all that there is to tell apart.
         apart = [
             word
             for word in apart
@@ -143,10 +153,9 @@ def _classes(name: str, counts: Counter[str], remarks: Remarks) -> list[str]:
 
 
 def read_queries(cells: Cells, is_exact: bool) -> np.ndarray:
-    """Each row's query as a whole number, or else as text, which is empty where it is missing."""
+    """Return each row's query as a whole number, or else as text that is empty where missing."""
     if (wholes := _whole_numbers(cells.words)) is not None and cells.codes.min() >= 0:
         return wholes[cells.codes]
-    keys = [
-        "" if word in MISSING else word if is_exact else spelling_key(word) for word in cells.words
-    ]
+    key_of = str if is_exact else spelling_key
+    keys = ["" if word in MISSING else key_of(word) for word in cells.words]
     return cells.spread(np.array(keys, str), "")

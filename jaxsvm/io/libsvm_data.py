@@ -1,9 +1,10 @@
-"""LIBSVM data files: a label, then `index:value` pairs, on each line.
+"""LIBSVM data files, which have a label and then `index:value` pairs on each line.
 
-scikit-learn's reader refuses unsorted indices and names no line in its errors.
+scikit-learn's reader is not used, since it refuses unsorted indices and its errors name no line.
 """
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,14 +14,14 @@ from scipy import sparse
 from jaxsvm.io.dataset import Dataset
 from jaxsvm.io.labels import labels_of
 from jaxsvm.io.lines import Lines
+from jaxsvm.io.sample import SAMPLE_ROWS
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
 from jaxsvm.preprocessing.matrix import MatrixSchema
 from jaxsvm.preprocessing.remarks import counted, quote
 
 # The widest of LIBSVM's public sets, kdd2012, has about 55 million features.
 MAX_INDEX = 100_000_000
-# How much of a file decides whether it is in this format.
-SAMPLE_LINES = 200
+# This much of each opening line decides whether a file is in this format.
 SAMPLE_CHARACTERS = 2_000
 
 _NUMBER = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
@@ -30,13 +31,20 @@ _LINE = re.compile(rf"(?:({_NUMBER})(?: |$))?+(?:{_QID}(?: |$))?+((?:{_PAIR}(?: 
 _PAIR_LIKE = re.compile(r"((?i:qid)|-?[0-9]+):[^:,;]*(,[0-9]*)?")
 
 
-class Entries(NamedTuple):
-    line_numbers: list[int]  # of each row
+class LibsvmRows(NamedTuple):
+    """The rows of a LIBSVM file, before their indices are matched to a model's columns."""
+
+    line_numbers: tuple[int, ...]
     labels: np.ndarray | None
-    rows: np.ndarray
-    indices: np.ndarray
-    values: np.ndarray
-    queries: list[str | None]  # of each row
+    queries: tuple[str | None, ...]  # each row's `qid`
+    matrix: sparse.csr_matrix  # Column k holds index k, with any zeros that the file states.
+
+
+def take_columns(matrix: sparse.csr_matrix, first: int, width: int) -> sparse.csr_matrix:
+    """Return `width` columns from the column `first` on. Any that the matrix lacks are zero."""
+    part = matrix[:, first : first + width]
+    part.resize(part.shape[0], width)
+    return part
 
 
 def _tokens(line: str) -> list[str]:
@@ -44,28 +52,26 @@ def _tokens(line: str) -> list[str]:
 
 
 def is_libsvm(lines: Lines) -> bool:
-    """Whether most tokens, labels aside, are pairs. A table may hold times such as 10:30."""
+    """Return whether most tokens, labels aside, are pairs. A table may hold times such as 10:30."""
     rows = filter(None, (_tokens(line[:SAMPLE_CHARACTERS]) for line in lines))
     votes = 0
-    for first, *rest in islice(rows, SAMPLE_LINES):
+    for first, *rest in islice(rows, SAMPLE_ROWS):
         # "2024-05-01 10:30,7" is a row of a table.
-        labelled = not re.search(r"[0-9][-/.][0-9]+[-/.]|[,;].*[^0-9,]", first)
+        is_label = not re.search(r"[0-9][-/.][0-9]+[-/.]|[,;].*[^0-9,]", first)
         votes += bool(re.fullmatch(_PAIR, first))
-        votes += sum(1 if labelled and _PAIR_LIKE.fullmatch(token) else -1 for token in rest)
+        votes += sum(1 if is_label and _PAIR_LIKE.fullmatch(token) else -1 for token in rest)
     return votes > 0
 
 
 def read_libsvm(lines: Lines, like: MatrixSchema | None) -> Dataset:
-    line_numbers, labels, rows, indices, values, qids = parse_entries(lines, needs_labels=not like)
-    height, schema = len(line_numbers), like or _infer_schema(indices)
-    columns = indices - schema.first_index
-    inside = (columns >= 0) & (columns < schema.width)
-    features = sparse.csr_matrix(
-        (values[inside], (rows[inside], columns[inside])), shape=(height, schema.width)
-    )
+    """Return the rows of a LIBSVM file, with the columns of the schema `like` if there is one."""
+    rows = parse_rows(enumerate(lines, 1), needs_labels=not like)
+    indices, values, height = rows.matrix.indices, rows.matrix.data, rows.matrix.shape[0]
+    schema, warnings, queries = like or _infer_schema(indices), [], None
+    features = take_columns(rows.matrix, schema.first_index, schema.width)
     features.eliminate_zeros()
-    warnings, queries = [], None
-    if (ignored := indices[~inside & (values != 0)]).size:
+    is_outside = (indices < schema.first_index) | (indices >= schema.first_index + schema.width)
+    if (ignored := indices[is_outside & (values != 0)]).size:
         warnings.append(
             f"Ignored {counted(ignored.size, 'value')} at indices that the training file lacks, "
             f"such as {ignored[0]}."
@@ -75,9 +81,9 @@ def read_libsvm(lines: Lines, like: MatrixSchema | None) -> Dataset:
             "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a "
             "feature. For SVC(kernel='precomputed') in Python, take features[:, 1:]."
         )
-    if any(qids):
-        queries = np.array([(qid.lstrip("0") or "0") if qid else "" for qid in qids])
-    return Dataset(features, labels, schema, warnings=tuple(warnings), queries=queries)
+    if any(rows.queries):
+        queries = np.array([(qid.lstrip("0") or "0") if qid else "" for qid in rows.queries])
+    return Dataset(features, rows.labels, schema, warnings=tuple(warnings), queries=queries)
 
 
 def _infer_schema(indices: np.ndarray) -> MatrixSchema:
@@ -87,48 +93,59 @@ def _infer_schema(indices: np.ndarray) -> MatrixSchema:
     return MatrixSchema(first_index=first, width=int(indices.max()) + 1 - first)
 
 
-def parse_entries(lines: Lines, needs_labels: bool) -> Entries:
-    line_numbers, label_texts, queries, pair_texts = [], [], [], []
-    for number, line in enumerate(lines, 1):
+def parse_rows(
+    lines: Iterable[tuple[int, str]], needs_labels: bool = False, largest: float = MAX_MAGNITUDE
+) -> LibsvmRows:
+    """Parse numbered lines of data or of support vectors, and skip blank lines and comments.
+
+    Every row must have a label if any has, or if `needs_labels` is set. No value may be beyond
+    ±`largest`. A ValueError names the line of any fault.
+    """
+    parts = []
+    for number, line in lines:
         if tokens := _tokens(line):
-            match = _LINE.fullmatch(" ".join(tokens))
-            if not match:
-                raise ValueError(f"line {number}: {_bad_token(tokens)}")
-            line_numbers.append(number)
-            label_texts.append(match[1])
-            queries.append(match[2])
-            pair_texts.append(match[3])
-    if not line_numbers:
+            if not (match := _LINE.fullmatch(" ".join(tokens))):
+                raise ValueError(f"line {number}: {_describe_bad_token(tokens)}")
+            parts.append((number, *match.groups()))
+    if not parts:
         raise ValueError("there are no data rows")
+    line_numbers, label_texts, queries, pair_texts = zip(*parts, strict=True)
 
     labels = None
     if needs_labels or any(label_texts):
         if None in label_texts:
             raise ValueError(f"line {line_numbers[label_texts.index(None)]}: the label is missing")
-        labels = labels_of(label_texts)
-        if (huge := np.abs(labels) > MAX_MAGNITUDE).any():
-            raise ValueError(f"line {line_numbers[huge.argmax()]}: the label {OUT_OF_RANGE}")
-
-    rows = np.repeat(np.arange(len(pair_texts)), [text.count(":") for text in pair_texts])
-    pairs = np.fromstring(" ".join(filter(None, pair_texts)).replace(":", " "), sep=" ")
-    indices, values = pairs[0::2], pairs[1::2]
-
-    def refuse(wrong: np.ndarray, cause: str) -> None:
-        if wrong.any():
-            at = wrong.argmax()
-            raise ValueError(f"line {line_numbers[rows[at]]}: index {indices[at]:.15g} {cause}")
-
-    refuse(indices > MAX_INDEX, f"is past the limit of {MAX_INDEX:,}")
-    refuse(np.abs(values) > MAX_MAGNITUDE, f"has a value that {OUT_OF_RANGE}")
-    indices = indices.astype(np.int64)
-    keys = rows * (MAX_INDEX + 1) + indices
-    order = np.argsort(keys, kind="stable")
-    indices, values = indices[order], values[order]
-    refuse(np.diff(keys[order], prepend=-1) == 0, "is repeated")
-    return Entries(line_numbers, labels, rows, indices, values, queries)
+        labels = labels_of(list(label_texts))
+        if (is_huge := np.abs(labels) > largest).any():
+            raise ValueError(f"line {line_numbers[is_huge.argmax()]}: the label {OUT_OF_RANGE}")
+    return LibsvmRows(line_numbers, labels, queries, _to_matrix(pair_texts, line_numbers, largest))
 
 
-def _bad_token(tokens: list[str]) -> str:
+def _to_matrix(
+    pair_texts: tuple[str, ...], line_numbers: tuple[int, ...], largest: float
+) -> sparse.csr_matrix:
+    """Convert each row's well-formed pairs, all in one call, to a matrix with sorted indices."""
+    starts = np.cumsum([0, *(text.count(":") for text in pair_texts)])
+    numbers = np.fromstring(" ".join(filter(None, pair_texts)).replace(":", " "), sep=" ")
+    indices, values = numbers[0::2], numbers[1::2]
+
+    def refuse(is_wrong: np.ndarray, indices: np.ndarray, cause: str) -> None:
+        if is_wrong.any():
+            line = line_numbers[np.searchsorted(starts, is_wrong.argmax(), side="right") - 1]
+            raise ValueError(f"line {line}: index {indices[is_wrong.argmax()]:.15g} {cause}")
+
+    refuse(indices > MAX_INDEX, indices, f"is past the limit of {MAX_INDEX:,}")
+    refuse(np.abs(values) > largest, indices, f"has a value that {OUT_OF_RANGE}")
+    shape = len(pair_texts), int(indices.max(initial=0)) + 1
+    matrix = sparse.csr_matrix((values.copy(), indices.astype(np.int32), starts), shape)
+    matrix.sort_indices()
+    is_repeated = np.diff(matrix.indices, prepend=-1) == 0
+    is_repeated[starts[starts < matrix.nnz]] = False  # A row may start as the one above ended.
+    refuse(is_repeated, matrix.indices, "is repeated")
+    return matrix
+
+
+def _describe_bad_token(tokens: list[str]) -> str:
     if ":" not in tokens[0]:
         label, *tokens = tokens
         if not re.fullmatch(_NUMBER, label):

@@ -1,7 +1,7 @@
-"""LIBSVM's model files."""
+"""Read and write LIBSVM's model files."""
 
-import io
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,6 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.datasets import load_svmlight_file
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.classifiers import SVC, NuSVC
@@ -19,7 +18,7 @@ from jaxsvm.estimators.regressors import SVR, NuSVR
 from jaxsvm.estimators.svm import BaseSVM
 from jaxsvm.fitting.kernel_choice import arguments_of, named_kernel
 from jaxsvm.io.atomic import replacing
-from jaxsvm.io.libsvm_data import MAX_INDEX
+from jaxsvm.io.libsvm_data import MAX_INDEX, parse_rows, take_columns
 from jaxsvm.kernel_names import KERNELS
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.fitted import FittedSVM
@@ -39,17 +38,20 @@ LIBSVM_KERNELS = {named.libsvm: name for name, named in KERNELS.items() if named
 
 
 class _Pairs(NamedTuple):
-    """What depends on the order of the classes, in LIBSVM's signs. Regression has one "class"."""
+    """The parts of a model that depend on the order of its classes, in LIBSVM's signs.
 
-    counts: np.ndarray
+    A model without classes counts as having one group of support vectors and one pair.
+    """
+
+    counts: np.ndarray  # the number of support vectors in each class
     vectors: np.ndarray  # which support vector is in each place
-    coef: np.ndarray
-    rho: np.ndarray
-    A: np.ndarray
-    B: np.ndarray
+    coef: np.ndarray  # each vector's coefficient against each other class
+    rho: np.ndarray  # minus each pair's bias
+    A: np.ndarray  # the slope of each pair's Platt sigmoid, or empty
+    B: np.ndarray  # the offset of each pair's Platt sigmoid, or empty
 
     def reordered(self, order: np.ndarray) -> "_Pairs":
-        """With the class `order[i]` in place i."""
+        """Return the model with class `order[i]` in place i. A reversed pair changes its sign."""
         k, (first, second) = len(order), class_pairs(len(order))
         source = pair_numbers(k)[order[first], order[second]]
         sign = np.sign(order[second] - order[first])
@@ -66,7 +68,16 @@ class _Pairs(NamedTuple):
 
 
 def write_libsvm_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator as `svm-train` would, at full precision. Column j is index j + 1."""
+    """Write a fitted estimator as `svm-train` would, at full precision. Column j is index j + 1.
+
+    Args:
+        estimator: an SVC, NuSVC, SVR, NuSVR or OneClassSVM, or a search that found one.
+        path: the file to write. It is replaced only once the new one is complete.
+
+    Raises:
+        TypeError: the estimator is of another kind, such as a pipeline.
+        ValueError: LIBSVM has no such kernel, or the classes are not 32-bit integers.
+    """
     check_is_fitted(estimator)
     svm = getattr(estimator, "best_estimator_", estimator)
     svm_type = next((name for name, cls in TYPES.items() if isinstance(svm, cls)), None)
@@ -109,6 +120,7 @@ def write_libsvm_model(estimator: BaseEstimator, path: str | os.PathLike[str]) -
 
 
 def _difference_in_votes(votes: Votes) -> str | None:
+    """Say why LIBSVM may predict other classes than this model does, if it may."""
     if votes.is_calibrated:
         return (
             "LIBSVM predicts by a vote, or with -b 1 by probabilities without class weights, and "
@@ -123,6 +135,7 @@ def _difference_in_votes(votes: Votes) -> str | None:
 
 
 def _kernel_header(kernel: Kernel) -> dict[str, Any]:
+    """Return the entries of the header that describe the kernel."""
     arguments = arguments_of(kernel) or {}
     name = KERNELS[arguments.pop("kernel")].libsvm if arguments else None
     if name is None or np.ndim(arguments.get("gamma", 0)):
@@ -133,22 +146,26 @@ def _kernel_header(kernel: Kernel) -> dict[str, Any]:
 
 
 def read_libsvm_model(path: str | os.PathLike[str]) -> BaseSVM:
-    """The estimator that predicts as LIBSVM does with this file.
+    """Return a fitted estimator that predicts as LIBSVM does with the model file at `path`.
 
     Index j + 1 is column j, unless the file uses index 0. The file does not record the width of
     its data, so X may have any width, nor the training rows' numbers, C or ν.
+
+    Raises:
+        ValueError: the file is damaged, cut short or of another format.
     """
     return read_indexed_model(path)[0]
 
 
 def is_libsvm_model(path: str | os.PathLike[str]) -> bool:
+    """Return whether a file starts as a LIBSVM model does, and not as a ZIP archive."""
     with open(path, "rb") as file:
         start = file.read(4096)
     return not start.startswith(b"PK") and b"svm_type" in start
 
 
 def read_indexed_model(path: str | os.PathLike[str]) -> tuple[BaseSVM, int]:
-    """The estimator, and the index of its first column."""
+    """Return the estimator of `read_libsvm_model`, and the index of its first column."""
     content = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
     lines = [line.strip() for line in content.splitlines()]
     try:
@@ -157,15 +174,17 @@ def read_indexed_model(path: str | os.PathLike[str]) -> tuple[BaseSVM, int]:
         if lines[-1] and not content.endswith((b"\n", b"\r")):
             raise ValueError("its last line has no line end, so it may have been cut short")
         end = lines.index(b"SV")
-        header = {
-            key: values for key, *values in (line.decode().split() for line in lines[:end] if line)
-        }
-        return _estimator(header, [line for line in lines[end + 1 :] if line])
+        rows = [(number, line.decode()) for number, line in enumerate(lines, 1) if line]
+        entries = (line.split() for number, line in rows if number <= end)
+        header = {key: values for key, *values in entries}
+        return _estimator(header, [(number, line) for number, line in rows if number > end + 1])
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{os.fspath(path)} is not a whole LIBSVM model file: {error}") from error
 
 
-def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[BaseSVM, int]:
+def _estimator(header: dict[str, list[str]], lines: list[tuple[int, str]]) -> tuple[BaseSVM, int]:
+    """Check a file's header against its numbered lines of support vectors, and build the model."""
+
     def numbers(key: str, count: int, kind: type = float) -> np.ndarray:
         if len(header.get(key, [])) != count:
             raise ValueError(f"{key} must have {count} value{'s' * (count != 1)}")
@@ -206,7 +225,7 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[BaseSV
         svm.classes_ = votes.classes
 
     first_index = int(name == "precomputed" or not (vectors.indices == 0).any())
-    vectors, support, training_shape = _placed(vectors[pairs.vectors], name, first_index)
+    vectors, support, training_shape = _as_training_rows(vectors[pairs.vectors], name, first_index)
     svm._gamma, shape = arguments.get("gamma", 0.0), (n_pairs,) if votes else ()
     svm._fitted = FittedSVM(
         kernel=named_kernel(name, svm._gamma, svm.degree, svm.coef0),
@@ -224,32 +243,32 @@ def _estimator(header: dict[str, list[str]], lines: list[bytes]) -> tuple[BaseSV
     return svm, first_index
 
 
-def _support_vectors(lines: list[bytes], n_coef: int) -> tuple[np.ndarray, sparse.csr_matrix]:
-    """The coefficients, and the vectors with a column for each index from 0."""
-    parts = [line.split(maxsplit=n_coef) for line in lines]
-    if any(len(part) < n_coef for part in parts):
+def _support_vectors(
+    lines: list[tuple[int, str]], n_coef: int
+) -> tuple[np.ndarray, sparse.csr_matrix]:
+    """Return the coefficients, and the vectors with a column for each index from 0."""
+    if not lines:  # A regression whose targets all lie within ε has none.
+        return np.empty((n_coef, 0)), sparse.csr_matrix((0, 1))
+    parts = {number: line.split(maxsplit=n_coef) for number, line in lines}
+    if any(len(part) < n_coef for part in parts.values()):
         raise ValueError(f"each support vector needs {n_coef} coefficients")
-    coef = np.array([[float(word) for word in part[:n_coef]] for part in parts]).reshape(-1, n_coef)
-    text = b"".join(b"0 " + b"".join(part[n_coef:]) + b"\n" for part in parts)
-    vectors, _ = load_svmlight_file(io.BytesIO(text), zero_based=True)
-    if vectors.shape[1] > MAX_INDEX + 1:
-        raise ValueError(f"an index is over the limit of {MAX_INDEX:,}")
-    if not (np.isfinite(coef).all() and np.isfinite(vectors.data).all()):
-        raise ValueError("a support vector is not finite")
-    return coef.T, vectors
+    coef = np.array([part[:n_coef] for part in parts.values()], float)
+    if not np.isfinite(coef).all():
+        raise ValueError("a coefficient is not finite")
+    # With a label in place of its coefficients, a support vector is a row of data.
+    rows = ((number, " ".join(["0", *part[n_coef:]])) for number, part in parts.items())
+    return coef.T, parse_rows(rows, largest=sys.float_info.max).matrix
 
 
-def _placed(
+def _as_training_rows(
     vectors: sparse.csr_matrix, kernel: str, first_index: int
 ) -> tuple[Table, np.ndarray, tuple[int, ...]]:
-    """The support vectors, their rows' numbers, and the shape of X as far as the file shows it."""
+    """Return the support vectors, their rows' numbers, and X's shape as far as it is known."""
     if kernel == "precomputed":
         numbers = vectors[:, 0].toarray().ravel()
         if ((numbers < 1) | (numbers > MAX_INDEX)).any():
             raise ValueError("with a precomputed kernel, each support vector is 0:ROW")
         return np.empty((0, 0)), numbers.astype(np.int32) - 1, (int(numbers.max(initial=1)),) * 2
-    if first_index:
-        shape = (vectors.shape[0], max(vectors.shape[1] - 1, 1))
-        vectors = type(vectors)((vectors.data, vectors.indices - 1, vectors.indptr), shape)
+    vectors = take_columns(vectors, first_index, max(vectors.shape[1] - first_index, 1))
     support = np.arange(vectors.shape[0], dtype=np.int32)
     return tidy(vectors, dense=suits_dense(vectors)), support, vectors.shape

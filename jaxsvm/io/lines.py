@@ -1,4 +1,4 @@
-"""The lines of a text file."""
+"""Decode a text file, and find its lines."""
 
 import codecs
 import io
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsvm.io.compression import is_compressed, read_bytes
+
 # Scanning in blocks that fit the cache avoids a mask as large as the file.
 SCAN_BYTES = 2**18
 
@@ -15,11 +17,20 @@ SCAN_BYTES = 2**18
 MAX_EMPTY_LINES = 2_000_000
 
 
+def scan_blocks(content: bytes) -> Iterator[bytes]:
+    """Yield the content in blocks that fit the processor's cache."""
+    return (content[start : start + SCAN_BYTES] for start in range(0, len(content), SCAN_BYTES))
+
+
 class Lines:
-    """UTF-8 text, decoded a line at a time: a million strings cost more than parsing them."""
+    """UTF-8 text as a sequence of lines, without their line ends.
+
+    A line is decoded only when it is asked for, since a million strings would cost more than
+    parsing them does. `path` is a file that holds exactly these lines, if there is one.
+    """
 
     def __init__(self, content: bytes, path: Path | None = None) -> None:
-        self.path = path  # a file that holds exactly these lines
+        self.path = path
         self.content = content if content.endswith(b"\n") else content + b"\n"
         codes = np.frombuffer(self.content, np.uint8)
         starts = [
@@ -38,7 +49,7 @@ class Lines:
         return (line.decode().rstrip("\r\n") for line in io.BytesIO(self.content))
 
     def count(self, character: str) -> np.ndarray:
-        """In each line."""
+        """Return the number of times that an ASCII character occurs in each line."""
         codes, counts = np.frombuffer(self.content, np.uint8), []
         step = max(SCAN_BYTES * len(self) // len(codes), 1)
         for first in range(0, len(self), step):
@@ -48,11 +59,11 @@ class Lines:
         return np.concatenate(counts)
 
     def is_blank(self) -> np.ndarray:
-        """Whether each line is only its line end."""
+        """Return a mask of the lines that are only a line end."""
         return np.isin(np.frombuffer(self.content, np.uint8)[self.starts[:-1]], list(b"\r\n"))
 
     def edited(self, replacements: dict[int, bytes], start: int = 0) -> bytes:
-        """The content from line `start` on, with some lines and their line ends replaced."""
+        """Return the content from index `start` on, with some lines and their ends replaced."""
         view = memoryview(self.content)
         pieces: list[bytes | memoryview] = []
         for index in sorted(replacements):
@@ -61,8 +72,17 @@ class Lines:
         return b"".join([*pieces, view[self.starts[start] :]])
 
 
-def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None) -> Lines:
-    """Decode a file. Skipped lines are emptied, so that the others keep their numbers."""
+def read_lines(path: Path, encoding: str, skip: Sequence[int]) -> Lines:
+    """Return the lines of a text file, which may be compressed. See `to_lines` for `skip`."""
+    can_reread = not is_compressed(path) and path.resolve().is_file()
+    return to_lines(read_bytes(path), encoding, skip, path.resolve() if can_reread else None)
+
+
+def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None = None) -> Lines:
+    """Decode the bytes of a text file, which came from `path` if that can be read again.
+
+    The lines whose numbers are in `skip` are emptied, so that the others keep their numbers.
+    """
     content = _to_utf8(raw, encoding).removeprefix(codecs.BOM_UTF8)
     if b"\r" in content and re.search(rb"\r(?!\n)", content):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -83,18 +103,20 @@ def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None) 
 
 
 def _refuse_emptiness(content: bytes) -> None:
-    """A block with fewer characters of values than lines has at least that many empty ones."""
+    """Refuse a file with too many lines that hold no value.
+
+    If a block has more lines than characters of values, at least the surplus are empty.
+    """
     empty = 0
-    for at in range(0, len(content), SCAN_BYTES):
-        block = content[at : at + SCAN_BYTES]
-        if (n_lines := block.count(b"\n")) > SCAN_BYTES / 64:  # else they are too long to matter
+    for block in scan_blocks(content):
+        if (n_lines := block.count(b"\n")) > SCAN_BYTES / 64:  # Long lines cost little.
             empty += max(n_lines - len(block.translate(None, b' \t\r\n,;|#%"')), 0)
         if empty > MAX_EMPTY_LINES:
             raise ValueError(f"it has more empty lines than the limit of {MAX_EMPTY_LINES:,}")
 
 
 def _to_utf8(content: bytes, encoding: str) -> bytes:
-    if encoding == "utf-8" and content.isascii():  # saves two copies of a large file
+    if encoding == "utf-8" and content.isascii():  # This saves two copies of a large file.
         return content
     try:
         return content.decode(encoding).encode()

@@ -1,4 +1,4 @@
-"""The checks that make a MATLAB .mat file safe for SciPy to read.
+"""Check that a MATLAB .mat file is safe for SciPy to read.
 
 After its header, a file is a series of elements, each with a tag that gives its type and size. A
 matrix is an element whose parts are elements too: its flags, shape and name, and then its contents.
@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from jaxsvm.io.compression import check_stream, check_unpacked_size
 
 HEADER_BYTES, TAG_BYTES = 128, 8
-# The types of element.
+# These are types of element.
 MATRIX, COMPRESSED = 14, 15
 NUMBERS_OR_TEXT = {*range(1, 8), 9, 12, 13, 16, 17, 18}
-# The classes of matrix. Cells, structures and objects hold other matrices. From functions on, the
-# layouts are not documented.
+# These are classes of matrix. Cells, structures and objects hold other matrices. From functions on,
+# the layouts are not documented.
 NESTING_CLASSES, SPARSE_CLASS, FUNCTION_CLASS = (1, 2, 3), 5, 16
 COMPLEX_BIT = 11
 # Deflate packs at most 1,032 bytes into one, so this much unpacks to some megabytes.
@@ -29,7 +29,7 @@ def verify_mat(content: memoryview) -> None:
     Only compressed matrices have a checksum. In the others a changed value cannot be noticed.
     """
     order = {b"IM": "<", b"MI": ">"}.get(bytes(content[HEADER_BYTES - 2 : HEADER_BYTES]))
-    if order is None:  # the format of MATLAB 4 has no tags
+    if order is None:  # The format of MATLAB 4 has no tags.
         return
     elements = list(_elements(content[HEADER_BYTES:], order, alignment=1))
     _check_matrices(elements, order)
@@ -37,12 +37,12 @@ def verify_mat(content: memoryview) -> None:
 
 
 def _elements(content: memoryview, order: str, alignment: int) -> Iterator[tuple[int, memoryview]]:
-    """Each element's type and data."""
+    """Yield each element's type and data."""
     start = 0
     while start + TAG_BYTES <= len(content):
         kind, size = struct.unpack_from(f"{order}2I", content, start)
         start += TAG_BYTES
-        if kind >> 16:  # the data takes at most four bytes, and lies in the tag
+        if kind >> 16:  # The data takes at most four bytes, and lies in the tag.
             yield kind & 0xFFFF, content[start - 4 : start]
         else:
             yield kind, content[start : start + size]
@@ -50,7 +50,7 @@ def _elements(content: memoryview, order: str, alignment: int) -> Iterator[tuple
 
 
 def _check_matrices(elements: list[tuple[int, memoryview]], order: str) -> None:
-    """SciPy crashes the process on a matrix that lacks a part, or has one of the wrong type."""
+    """Refuse a matrix with a missing or mistyped part, on which SciPy would crash the process."""
     for matrix in (data for kind, data in elements if kind == MATRIX and data):
         parts = list(_elements(matrix, order, alignment=TAG_BYTES))
         (flags,) = struct.unpack_from(f"{order}I", matrix, TAG_BYTES)
@@ -69,7 +69,10 @@ def _check_matrices(elements: list[tuple[int, memoryview]], order: str) -> None:
 
 
 def _measure(elements: list[memoryview], order: str) -> None:
-    """SciPy unpacks with no limit. The stated sizes are quick to check, but may be false."""
+    """Refuse compressed elements that are damaged or too large, since SciPy has no limit.
+
+    The stated sizes are quick to check, but may be false, so the elements are unpacked as well.
+    """
     starts = (element[:PACKED_CHUNK_BYTES] for element in elements)
     tags = (zlib.decompressobj().decompress(start, TAG_BYTES) for start in starts)
     check_unpacked_size(sum(struct.unpack(f"{order}2I", tag)[1] for tag in tags))
@@ -80,5 +83,5 @@ def _measure(elements: list[memoryview], order: str) -> None:
             chunk = element[at : at + PACKED_CHUNK_BYTES]
             packed, unpacked = packed + len(chunk), unpacked + len(stream.decompress(chunk))
             check_stream(unpacked, packed)
-        if not stream.eof:  # SciPy would read it, and so skip the checksum
+        if not stream.eof:  # SciPy would read it, and so skip the checksum.
             raise ValueError("a compressed matrix is truncated or damaged")

@@ -1,4 +1,4 @@
-"""Parquet and Feather files, and Excel's workbooks."""
+"""Read Parquet and Feather files, and Excel's workbooks."""
 
 import csv
 import importlib.util
@@ -13,7 +13,6 @@ import pandas as pd
 from jaxsvm.io.columns import choose_roles, to_dataset
 from jaxsvm.io.compression import TooLargeError, check_archive, check_unpacked_size, reading
 from jaxsvm.io.dataset import Dataset, FileSchema, Options
-from jaxsvm.io.layout import check_width
 from jaxsvm.preprocessing.cells import Cells
 from jaxsvm.preprocessing.kinds import usual_decimal
 from jaxsvm.preprocessing.number import marks_of
@@ -26,12 +25,12 @@ ARROW_FORMATS = {
     ".arrow": "Feather",
 }
 WORKBOOKS = (".xlsx", ".xlsm")
-# What a cell counts for against the limit on unpacked size, since its file may spend no byte on it.
+# A cell counts for this much against the limit on unpacked size, though its file may spend less.
 CELL_BYTES = 8
-# Excel's million rows, of a hundred columns. An empty row takes as long to pass as some cells.
+# This is Excel's million rows, of a hundred columns. An empty row takes the time of 50 cells.
 MAX_SHEET_CELLS, EMPTY_ROW_CELLS = 100_000_000, 50
 
-# The rows and the columns of a merged cell, from 0.
+# A span is the rows and the columns of a merged cell, from 0.
 Span: TypeAlias = tuple[slice, slice]
 
 
@@ -41,6 +40,7 @@ def _require(package: str, kind: str) -> None:
 
 
 def read_arrow(content: bytes, kind: str, options: Options, like: FileSchema | None) -> Dataset:
+    """Return the rows of a file whose `kind` is "Parquet" or "Feather", given its bytes."""
     _require("pyarrow", kind)
     from pyarrow import dataset, py_buffer
 
@@ -54,9 +54,6 @@ def read_arrow(content: bytes, kind: str, options: Options, like: FileSchema | N
         frame = read(io.BytesIO(content), dtype_backend="numpy_nullable")
     # An index that pandas stored is a column only if it has a name.
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    if frame.empty:
-        raise ValueError("there are no data rows")
-    check_width(frame.shape[1])
     roles = choose_roles(list(map(str, frame.columns)), frame.shape[1], options, like)
     frame.columns = pd.RangeIndex(frame.shape[1])
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
@@ -65,7 +62,7 @@ def read_arrow(content: bytes, kind: str, options: Options, like: FileSchema | N
 
 
 def sheet_as_text(content: bytes) -> tuple[bytes, tuple[str, ...]]:
-    """The first visible table as tab-separated lines, one for each row; and any warning.
+    """Return a workbook's first visible table as tab-separated lines, and any warning.
 
     A sheet has titles, empty rows and numbers typed as text, so it is read as a text file is.
     """
@@ -80,9 +77,9 @@ def sheet_as_text(content: bytes) -> tuple[bytes, tuple[str, ...]]:
         sheets = {}
         for sheet in reader.wb.worksheets:
             if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # some programs state them wrongly
+                sheet.reset_dimensions()  # Some programs state them wrongly.
                 sheets[sheet.title] = _rows(sheet.iter_rows(values_only=True))
-    tables = [name for name, rows in sheets.items() if sum(sum(map(bool, r)) > 1 for r in rows) > 1]
+    tables = [name for name, rows in sheets.items() if _is_table(rows)]
     name, *others = tables or [max(sheets, key=lambda name: len(sheets[name]), default="")]
     if rows := sheets.get(name, []):
         with reading("Excel"), reader.archive.open(paths[name]) as xml:
@@ -95,22 +92,28 @@ def sheet_as_text(content: bytes) -> tuple[bytes, tuple[str, ...]]:
     return text.getvalue().encode(), (doubt,) if others else ()
 
 
+def _is_table(rows: list[list[str]]) -> bool:
+    """Return whether at least two rows have two values or more."""
+    return sum(len(row) - row.count("") > 1 for row in rows) > 1
+
+
 def _rows(sheet: Iterable[Sequence[object]]) -> list[list[str]]:
-    """Without the empty cells at the end of a row, or the empty rows at the end of the sheet."""
+    """Return a sheet as text, less the empty cells that end a row and the rows that end it."""
     rows, width, height, n_read = [], 0, 0, 0
     for values in sheet:
         end = len(values) if values.count(None) < len(values) else 0
         while end and values[end - 1] in (None, ""):
             end -= 1
         rows.append([_text(value) for value in values[:end]])
-        width, height, n_read = max(width, end), len(rows) if end else height, n_read + len(values)
+        width, n_read = max(width, end), n_read + len(values)
+        height = len(rows) if end else height
         if max(n_read, width * height, EMPTY_ROW_CELLS * len(rows)) > MAX_SHEET_CELLS:
             raise TooLargeError(f"a sheet has more than the limit of {MAX_SHEET_CELLS:,} cells")
     return rows[:height]
 
 
 def _merged_spans(xml: IO[bytes]) -> list[Span]:
-    """A sheet's merged cells. openpyxl gives them only if it holds an object for every cell."""
+    """Return a sheet's merged cells, which openpyxl gives only if it holds every cell in memory."""
     from openpyxl.utils import range_boundaries  # type: ignore[import-untyped]
 
     spans = []
@@ -151,6 +154,7 @@ def _fill_merged(rows: list[list[str]], spans: list[Span]) -> None:
 
 
 def _text(value: object) -> str:
+    """Return a cell as text on one line, so that a line's number is its row's."""
     text = "" if value is None else " ".join(str(value).splitlines())
     # One more digit shows that the point of 1.234 marks no thousands.
     return text + "0" if isinstance(value, float) and marks_of(text) == ".," else text

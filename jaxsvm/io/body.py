@@ -1,0 +1,126 @@
+"""Read the rows below a table's header into a frame.
+
+pandas converts the cells. Left to itself, it pads a short row in silence and cannot say which line
+a row came from. So it is given only rows that are known to have the right number of cells.
+"""
+
+import contextlib
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pandas.io.parsers import TextFileReader
+
+from jaxsvm.io.layout import Layout
+from jaxsvm.io.lines import Lines
+from jaxsvm.io.tokeniser import WHITESPACE, count_cells, join_cells, split_rows
+from jaxsvm.preprocessing.cells import MISSING
+from jaxsvm.preprocessing.remarks import counted
+
+# This many cells are parsed at a time in the search for columns of numbers that also hold text.
+CHUNK_CELLS = 2**21
+
+
+def read_body(
+    lines: Lines, layout: Layout, wanted: list[int], numbers: set[int], decimal: str
+) -> pd.DataFrame:
+    """Return the columns at the positions `wanted`, in a frame that is indexed by line number.
+
+    The columns in `numbers` are floats, if all their cells are plain numbers with the mark
+    `decimal` or are missing. All others stay text.
+    """
+    line_numbers, edits = _find_rows(lines, layout)
+    # pandas parses on several cores only when it is given a path.
+    path = lines.path if not edits and layout.start <= 1 else None
+    padding = list(range(layout.width, layout.fields))
+    source = path or lines.edited(edits, layout.start)
+    frame = _convert(source, layout, wanted + padding, numbers, decimal)
+    frame = frame.iloc[: len(line_numbers)]  # With one column, pandas keeps the last blank lines.
+    frame.index = pd.Index(line_numbers, name="line")
+    if (is_too_long := frame[padding].notna().to_numpy().any(axis=1)).any():
+        raise _ragged_error(frame.index[is_too_long.argmax()], layout.fields, layout)
+    return frame
+
+
+def _find_rows(lines: Lines, layout: Layout) -> tuple[np.ndarray, dict[int, bytes]]:
+    """Return the line number of each data row, and the edits that give each `layout.fields` cells.
+
+    An edit replaces the line at its index. It removes a comment or an empty row, or rewrites a
+    row that spans lines or has another number of trailing separators.
+    """
+    separator, fields = layout.separator, layout.fields
+    is_row = np.arange(len(lines)) >= layout.start
+    is_blank, edits = lines.is_blank(), {}
+    if fields > 1:
+        is_row &= ~is_blank  # pandas skips them by itself.
+    else:  # A blank line is an empty cell, except at the end or where every other line is one.
+        end = lines.content.rstrip().count(b"\n") + 1
+        is_row[end:] = False
+        if end > 3 and is_blank[1:end:2].all():
+            edits = dict.fromkeys(np.flatnonzero(is_row & is_blank).tolist(), b"")
+            is_row &= ~is_blank
+    is_irregular = (count_cells(lines, separator) != fields) & ~is_blank
+    for index in np.flatnonzero(is_row & is_irregular).tolist():
+        if index in edits:  # The line belongs to a row that started above it.
+            continue
+        row = next(split_rows(lines, separator, index))
+        edits |= dict.fromkeys(range(index, row.last_line), b"")
+        is_row[index : row.last_line] = False
+        delimiter = None if separator == WHITESPACE else separator
+        if row.last_line > row.line and all(
+            len(lines[own].split(delimiter)) == fields for own in (index, index + 1)
+        ):
+            raise ValueError(f"line {row.line} opens a quote that swallows the next row; close it")
+        if row.fits(layout.width) and (lines[index].strip() or fields == 1):
+            cells = (row.cells + [""] * fields)[:fields]
+            edits[index] = f"{join_cells(cells, separator)}\n".encode()
+            is_row[index] = True
+        elif any(row.cells) and not row.is_comment:
+            raise _ragged_error(
+                row.line, max(row.extent, min(len(row.cells), layout.width)), layout
+            )
+    if not is_row.any():
+        raise ValueError("there are no data rows below the header; if it is data, give --no-header")
+    return np.flatnonzero(is_row) + 1, edits
+
+
+def _ragged_error(line: int, n_cells: int, layout: Layout) -> ValueError:
+    return ValueError(
+        f"line {line} has {counted(n_cells, 'cell')} where the table has {layout.width}; "
+        f"correct it, leave it out with --skip-lines {line}, or give --separator"
+    )
+
+
+def _convert(
+    source: Path | bytes, layout: Layout, wanted: list[int], numbers: set[int], decimal: str
+) -> pd.DataFrame:
+    """Convert regular rows with pandas. `source` is the whole file's path, or the rows alone."""
+
+    def read(columns: list[int], **arguments: object) -> pd.DataFrame | TextFileReader:
+        return pd.read_csv(
+            source if isinstance(source, Path) else io.BytesIO(source),
+            skiprows=layout.start if isinstance(source, Path) else 0,
+            compression=None,
+            sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
+            header=None,
+            names=range(layout.fields),
+            usecols=columns if len(columns) < layout.fields else None,
+            decimal=decimal,
+            na_values={
+                at: MISSING if at in numbers or at >= layout.width else [""] for at in columns
+            },
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=layout.fields > 1,
+            **arguments,
+        )
+
+    with contextlib.suppress(ValueError):
+        return read(wanted, dtype={at: float if at in numbers else object for at in wanted})
+    # Some column of numbers has text further down. To read them all as text would be far slower.
+    floats = set[int]()
+    chunks = read(sorted(numbers), chunksize=CHUNK_CELLS // layout.fields, low_memory=False)
+    with chunks, contextlib.suppress(OverflowError):  # An integer is too long for a float.
+        floats = numbers - {at for own in chunks for at in own if own[at].dtype.kind not in "iuf"}
+    return read(wanted, dtype={at: float if at in floats else object for at in wanted})
