@@ -3,31 +3,55 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jaxsvm
 
 ROOT = Path(__file__).parents[1]
+# `__init__` is the top of the package, whose names come from every layer before it.
 LAYERS = """
-kernel_names native runtime rows kernels gram problem solvers implicit primal solve models batch
-fitting selection storage estimators onnx_graph preprocessing evaluation io plot cli
+__version__ kernel_names native runtime rows kernels gram problem solvers implicit primal solve
+models batch fitting selection storage estimators onnx_graph preprocessing evaluation io plot
+__init__ cli
 """
 
 
 def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            for alias in node.names:
+                yield alias.name
+                if not alias.asname:  # `import a.b` gives access to all of `a`.
+                    yield alias.name.partition(".")[0]
         elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_each_layer_imports_only_from_those_above_it():
-    rank = {name: k for k, name in enumerate(LAYERS.split())}
+def forbidden_imports(path, layer):
+    layers = LAYERS.split()
+    allowed = layers[: layers.index(layer) + 1]
+    for name in imports_of(path):
+        package, module, *_ = [*name.split("."), ""]
+        source = module if module in layers else "__init__"
+        if (package == "jaxsvm" and source not in allowed) or name.startswith("sklearn.svm"):
+            yield name
+
+
+def test_each_layer_imports_only_from_those_before_it():
     for path in set((ROOT / "jaxsvm").rglob("*.py")) - set((ROOT / "jaxsvm").glob("__*")):
-        own = rank[path.relative_to(ROOT).parts[1].removesuffix(".py")]
-        for name in imports_of(path):
-            package, module, *_ = [*name.split("."), ""]
-            assert package != "jaxsvm" or rank.get(module, 0) <= own, f"{path} imports {name}"
-            assert not name.startswith("sklearn.svm"), path
+        layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        assert list(forbidden_imports(path, layer)) == [], path
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["import jaxsvm", "import jaxsvm.kernels", "from jaxsvm import SVC", "from jaxsvm import io"],
+)
+def test_the_top_of_the_package_is_no_way_round_the_layers(line, tmp_path):
+    (path := tmp_path / "module.py").write_text(line, encoding="utf-8")
+    assert list(forbidden_imports(path, "solvers"))
+    assert not list(forbidden_imports(path, "cli"))
 
 
 def test_experiments_use_only_the_public_api():

@@ -1,3 +1,5 @@
+"""Files with random damage are read rightly or refused clearly, and enough of them are read."""
+
 import random
 
 import numpy as np
@@ -41,6 +43,7 @@ def test_a_damaged_file_is_read_or_clearly_refused(read, sample):
             assert "no feature has a value" in str(error)  # noqa: PT017
         else:
             assert np.isfinite(matrix.sum())
+    assert 10 <= len(refusals) <= 90
     for text, error in refusals:
         # The message must be the reader's own, not one that escaped from a library.
         origin = error.__cause__.__traceback__
@@ -48,3 +51,24 @@ def test_a_damaged_file_is_read_or_clearly_refused(read, sample):
             origin = origin.tb_next
         assert origin.tb_frame.f_globals["__name__"].startswith("jaxsvm."), (text, error)
         assert len(str(error).splitlines()) == 1
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+def test_damage_to_one_row_changes_no_other(read, separator):
+    """The damage is to the third of six rows, so the two above and the three below must stay."""
+    rng, n_read = random.Random(0), 0
+    rows = [[k + 0.5, k * k, "pq"[k % 2]] for k in range(6)]
+    header, *lines = (separator.join(map(str, row)) for row in [["a", "b", "y"], *rows])
+    for _ in range(60):
+        at = rng.randrange(len(lines[2]) + 1)
+        damaged = lines[2][:at] + rng.choice(PIECES) + lines[2][at:]
+        text = "\n".join([header, *lines[:2], damaged, *lines[3:]])
+        try:
+            data = read(text)
+        except ValueError:
+            continue
+        found = data.features.assign(y=data.labels).to_numpy().tolist()
+        assert found[:2] + found[-3:] == rows[:2] + rows[3:], text
+        assert len(found) == 6 or (len(found) == 5 and damaged.startswith("#")), text
+        n_read += 1
+    assert n_read >= 15

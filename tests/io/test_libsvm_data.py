@@ -67,3 +67,7 @@ def test_queries_are_not_dropped_in_silence(read):
         "10",
         "",
     ]
+
+
+def test_a_row_may_start_at_the_index_where_the_last_ended(read):
+    assert dense(read("1\n1 2:1\n2\n2 2:3\n1\n")) == [[0, 0], [0, 1], [0, 0], [0, 3], [0, 0]]

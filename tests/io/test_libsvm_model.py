@@ -187,3 +187,29 @@ def test_damaged_files_get_only_clear_errors(tmp_path):
     assert refused > 200
     path.write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n\r\n"))
     assert read_libsvm_model(path).classes_.tolist() == [-2, 3, 7, 9]
+
+
+def test_a_bad_support_vector_is_named_by_its_line(tmp_path):
+    trained_file(path := tmp_path / "model", X[:6], LABELS[:6], "")
+    content = path.read_text(encoding="utf-8")
+    path.write_text(content.rstrip() + " 9:x\n", encoding="utf-8")
+    with pytest.raises(ValueError, match=f"line {len(content.splitlines())}: '9:x' is not"):
+        read_libsvm_model(path)
+
+
+def test_a_model_may_have_no_support_vector(tmp_path):
+    peer = trained_file(tmp_path / "model", X, TARGETS["numbers"], "-s 3 -p 1000")
+    assert peer.get_nr_sv() == 0
+    assert_allclose(
+        read_libsvm_model(tmp_path / "model").predict(NEW), libsvm_predict(peer, NEW)[0]
+    )
+
+
+def test_a_row_of_kernel_values_must_state_its_zeros(tmp_path, capsys):
+    trained_file(tmp_path / "model", np.c_[[1, 2], np.eye(2)], np.array([5, 7]), "-t 4")
+    command = ["predict", str(tmp_path / "model"), str(rows := tmp_path / "rows")]
+    rows.write_text("0:1 1:0 2:1\n0:2 1:1 2:0\n", encoding="utf-8")
+    assert (main(command), capsys.readouterr().out.split()) == (0, ["7", "5"])
+    rows.write_text("0:1 1:0 2:1\n0:2 1:1\n", encoding="utf-8")
+    assert main(command) != 0
+    assert "line 2: the model has a precomputed kernel" in capsys.readouterr().err

@@ -46,6 +46,7 @@ SAVED_AS = {
     "trailing separators below the header": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "letter case": CLEAN.replace("8,red,yes", "8,RED,Yes."),
     "typographic minus": CLEAN.replace("-", "−"),
+    "full width": CLEAN.replace("1.5", "１．５").replace("-3.5", "－３．５"),
     "numpy header": "# " + SPACES,
 }
 
@@ -295,3 +296,42 @@ def test_random_tables_are_read_back(read):
 def test_a_lone_quote_in_a_tab_separated_file_is_text(read):
     data = read('say\ty\nfine\t1\n" it is "so" good\t1\nbad\t0\n"two\nlines"\t0\nok\t1\n')
     assert list(data.features["say"]) == ["fine", '" it is "so" good', "bad", "two lines", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("kg,y\nabout 2,p\n3,q\n4,p\n", "line 2, 'kg': 'about 2' is not a number"),
+        ("kg,y\n\n#DIV/0!,p\n3,q\n4,p\n", "line 3, 'kg': '#DIV/0!' is not a number"),
+        ("day,kg\n2024-03-01,oops\n2024-03-02,3\n2024-03-03,4\n", "line 2, 'kg': 'oops'"),
+        ("name,kg\nAnn,oops\nBob,3\nCy,4\n", "since 'oops' is not a number; correct it"),
+        ("oops,red,p\n3,blue,q\n4,red,p\n", "line 1 looks like data, but has 'oops'"),
+    ],
+)
+def test_a_bad_number_in_the_first_row_is_named(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_a_name_may_also_be_a_value(read):
+    assert read("x,y\n1,y\n2,n\n3,y\n").labels.tolist() == ["y", "n", "y"]
+
+
+@pytest.mark.parametrize("separator", ",;\t x")
+@pytest.mark.parametrize(
+    "cells", [['"a b"', "1"], ['"a b"', "1", "p", "2"], ['5"', '3"', "1", "p"]]
+)
+def test_a_ragged_row_is_found_far_down_among_quoted_ones(read, separator, cells):
+    good = separator.join([f'"a{separator}""b"""', "1", "p"]) + "\n"
+    options = {"separator": separator, "header": False}
+    assert set(read(good * 400, **options).features["column 1"]) == {
+        " ".join(f'a{separator}"b"'.split())
+    }
+    with pytest.raises(ValueError, match=f"line 401 has {len(cells)} cells"):
+        read(good * 400 + separator.join(cells) + "\n" + good, **options)
+
+
+def test_a_long_quoted_text_may_lie_far_down(read):
+    text = "so, it goes " * 20_000 + "on"
+    data = read("say,y\n" + '"a, b",p\n"c",q\n' * 200 + f'"{text}",p\n')
+    assert data.features["say"].iloc[-1] == text
