@@ -6,7 +6,12 @@ import inspect
 from numbers import Integral, Real
 from typing import ClassVar, TypeVar, dataclass_transform
 
-from sklearn.utils._param_validation import Hidden, Interval, StrOptions
+from sklearn.utils._param_validation import (
+    Hidden,
+    Interval,
+    StrOptions,
+    validate_parameter_constraints,
+)
 
 from jaxsvm.fitting.kernel_choice import Gamma
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
@@ -69,6 +74,17 @@ class Arguments:
     @property
     def _parameter_constraints(self) -> dict[str, list[object]]:
         return {field.name: field.metadata["allowed"] for field in dataclasses.fields(self)}
+
+    def _validate_params(self) -> None:
+        """Only the arguments that were given, since checking all takes a tenth of a small fit."""
+        given = {
+            field: value
+            for field in dataclasses.fields(self)
+            if (value := getattr(self, field.name)) is not field.default
+        }
+        allowed = {field.name: field.metadata["allowed"] for field in given}
+        values = {field.name: value for field, value in given.items()}
+        validate_parameter_constraints(allowed, values, type(self).__name__)
 
 
 class KernelArguments(Arguments):

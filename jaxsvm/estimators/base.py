@@ -8,14 +8,14 @@ from typing import Any, Self, TypeVar
 
 import jax
 import joblib
-import numpy as np
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.arguments import NEGATIVE_COUNT, POSITIVE, Arguments, argument, at_least
+from jaxsvm.estimators.inputs import new_rows
 from jaxsvm.estimators.placement import Device, Work, default_for, name_of, resolve
 from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.kernels import Kernel
@@ -58,6 +58,12 @@ class Estimator(Arguments, Stored, BaseEstimator):
     verbose: bool | int = argument(False, "verbose")
     device: str | Device | Mesh | None = argument(None, None, str, jax.Device, Mesh)
     n_jobs: int | None = argument(None, NEGATIVE_COUNT, at_least(1), None)
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """Kept, since scikit-learn reads the signature again in every `clone` and `get_params`."""
+        return super()._get_param_names()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also the fields of a kernel object, such as `kernel__sigma`."""
@@ -113,7 +119,7 @@ class Estimator(Arguments, Stored, BaseEstimator):
 
     def _validate_rows(self, X: MatrixLike) -> Table:
         """New rows, after a fit."""
-        return tidy(validate_data(self, X, reset=False, dtype=np.float64, accept_sparse="csr"))
+        return tidy(new_rows(self, X))
 
     def _placement(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}

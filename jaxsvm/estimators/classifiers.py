@@ -124,8 +124,9 @@ class _Classifier(ScoredByAccuracy, BaseSVM):
 
     def predict(self, X: MatrixLike) -> np.ndarray:
         """The class of each row."""
-        with self._predicting(X) as (fitted, rows):
-            return fitted.classify(rows, self._fitted_votes, self.break_ties)
+        return self._predict(
+            X, lambda fitted, rows: fitted.classify(rows, self._fitted_votes, self.break_ties)
+        )
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: MatrixLike) -> np.ndarray:

@@ -1,13 +1,18 @@
 """An estimator's targets: numbers, or class labels of any type, and their weights."""
 
+import math
 import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from jaxsvm.rows.matrix import Table
 
 # So many whole numbers are surely classes. Checking that costs a tenth of a small fit.
 FEW_CLASSES = 10
@@ -22,6 +27,35 @@ class Labels(NamedTuple):
     weights: np.ndarray  # each row's own weight times its class's
 
 
+def _is_clean(array: Any, ndim: int) -> bool:
+    """Whether scikit-learn's checks would return it as it is. They cost more than a prediction."""
+    is_plain = type(array) is np.ndarray and array.ndim == ndim and array.dtype == np.float64
+    return is_plain and array.size > 0 and math.isfinite(np.einsum(array, range(ndim), ()))
+
+
+def training_data(estimator: BaseEstimator, X: Any, y: Any) -> tuple[Table, Any]:
+    """The checked rows and targets of a fit. It notes the columns on the estimator."""
+    has_labels = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iub"
+    if (has_labels or _is_clean(y, 1)) and _is_clean(X, 2) and len(X) == len(y):
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = X.shape[1]
+        return X, y
+    checked = validate_data(estimator, X, y, dtype=np.float64, accept_sparse="csr")
+    return (checked, None) if y is None else checked
+
+
+def new_rows(estimator: BaseEstimator, X: Any) -> Table:
+    """The checked rows of a prediction, which must have the columns of the fit."""
+    fitted = vars(estimator)
+    if (
+        "feature_names_in_" not in fitted
+        and _is_clean(X, 2)
+        and X.shape[1] == fitted.get("n_features_in_")
+    ):
+        return X
+    return validate_data(estimator, X, reset=False, dtype=np.float64, accept_sparse="csr")
+
+
 def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight) -> Labels:
     """A class that has no weight is left out, as its rows are."""
     is_whole = y.dtype.kind in "iub"
@@ -30,6 +64,8 @@ def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight)
     classes, codes = np.unique(y, return_inverse=True)
     if is_whole and len(classes) > FEW_CLASSES:
         check_classification_targets(y)
+    if class_weight is None and len(classes) > 1 and weights.all():
+        return Labels(classes, np.ones(len(classes)), codes.astype(np.int32), weights)
     present = np.bincount(codes, weights) > 0
     counted = weights > 0
     # A dictionary may name a class that has no weight; "balanced" must not count one.
@@ -55,6 +91,8 @@ def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight)
 
 
 def as_targets(y: ArrayLike) -> np.ndarray:
+    if isinstance(y, np.ndarray) and _is_clean(y, 1):
+        return y
     return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.arguments import (
     CLASS_WEIGHTS,
@@ -22,7 +22,14 @@ from jaxsvm.estimators.arguments import (
     argument,
 )
 from jaxsvm.estimators.base import Estimator, ScoredByAccuracy
-from jaxsvm.estimators.inputs import ClassWeight, as_targets, check_weights, encode_labels
+from jaxsvm.estimators.inputs import (
+    ClassWeight,
+    as_targets,
+    check_weights,
+    encode_labels,
+    new_rows,
+    training_data,
+)
 from jaxsvm.estimators.placement import Work
 from jaxsvm.fitting.outcome import raise_or_warn
 from jaxsvm.kernels import Linear
@@ -89,7 +96,7 @@ class Primal(Estimator):
         return Settings.of("newton", self._controls() | {"max_iter": self.max_iter})
 
     def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
-        rows, targets = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
+        rows, targets = training_data(self, X, y)
         return tidy(rows), targets
 
     @property
@@ -157,9 +164,10 @@ class Primal(Estimator):
     def _evaluate(self, X: MatrixLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of the model's scores, over X."""
         check_is_fitted(self)
-        fitted, rows = self._fitted, self._validate_rows(X)
-        if fitted.vectors is None:  # the host has multiplied the rows before a card could have them
-            return fitted.scores(rows, function)
+        if (fitted := self._fitted).vectors is None:
+            # The host has multiplied the rows before a card could have them.
+            return fitted.scores(new_rows(self, X), function)
+        rows = self._validate_rows(X)
         with self._placed(Work.of_prediction(rows, fitted.vectors.shape[0])):
             return fitted.scores(rows, function)
 

@@ -1,9 +1,8 @@
 """What the five exact estimators share: their arguments, their checks, and their record."""
 
-import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm.estimators.arguments import POSITIVE, KernelArguments, among, argument, at_least
 from jaxsvm.estimators.base import Estimator
-from jaxsvm.estimators.inputs import as_targets, check_weights
+from jaxsvm.estimators.inputs import as_targets, check_weights, training_data
 from jaxsvm.estimators.placement import Work
 from jaxsvm.fitting.exact import ExactFit
 from jaxsvm.fitting.kernel_checks import refuse_serial_numbers, symmetric
@@ -38,6 +37,7 @@ from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import Formulation
 from jaxsvm.rows.matrix import MatrixLike, Table, count_rows, is_scipy_sparse, tidy
 from jaxsvm.rows.moments import moments_of
+from jaxsvm.runtime import process
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.selection.folds import IndexPairs
 from jaxsvm.solvers.settings import SOLVERS, Controls, Settings
@@ -180,8 +180,7 @@ class BaseSVM(KernelArguments, Estimator):
             self.__dict__.pop("n_features_in_", None)
             check_consistent_length(X, y)
             return X, None if y is None else validate_data(self, y=y)
-        checked = validate_data(self, self._flattened(X), y, dtype=np.float64, accept_sparse="csr")
-        rows, y = (checked, None) if y is None else checked
+        rows, y = training_data(self, self._flattened(X), y)
         if is_precomputed(self.kernel) and rows.shape[0] != rows.shape[1]:
             raise ValueError(f"A precomputed kernel matrix must be square, got shape {rows.shape}.")
         return tidy(rows, dense=is_precomputed(self.kernel)), y
@@ -189,6 +188,8 @@ class BaseSVM(KernelArguments, Estimator):
     def _kernel_for(self, X: Table, weights: np.ndarray) -> Kernel:
         """It also sets `_gamma`, which programs read from scikit-learn's estimators."""
         self._gamma = 0.0
+        if isinstance(self.kernel, str) and self.kernel == "linear" and not np.ndim(self.gamma):
+            return Linear()
         if not isinstance(self.kernel, str) or is_precomputed(self.kernel):
             return self._traced(self.kernel) if isinstance(self.kernel, Kernel) else Precomputed()
         gamma = gamma_value(self.kernel, self.gamma, X.shape[1], partial(moments_of, X, weights))
@@ -201,24 +202,29 @@ class BaseSVM(KernelArguments, Estimator):
 
     def _evaluate(self, X: MatrixLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of the model's scores, over X."""
-        with self._predicting(X) as (fitted, rows):
-            return fitted.scores(rows, function)
+        return self._predict(X, lambda fitted, rows: fitted.scores(rows, function))
 
-    @contextlib.contextmanager
-    def _predicting(self, X: MatrixLike) -> Iterator[tuple[FittedSVM, Table]]:
+    def _predict(
+        self, X: MatrixLike, predict: Callable[[FittedSVM, Table], np.ndarray]
+    ) -> np.ndarray:
+        """`predict` of the record and the checked rows, on the estimator's device and threads."""
         check_is_fitted(self)
         fitted = self._fitted
         if fitted.function is None:
             fitted, X = fitted.as_wide_as(self._validate_new(X))
+            if self.device is None and fitted.is_light_work(X):
+                process.enter()
+                return predict(fitted, X)
         # A precomputed kernel's values are only summed.
         n_vectors = 1 if isinstance(fitted.kernel, Precomputed) else len(fitted.support)
         with self._placed(Work.of_prediction(X, n_vectors)):
-            yield fitted, X
+            return predict(fitted, X)
 
     def _validate_new(self, X: MatrixLike) -> Table:
         takes_matrix = isinstance(self._fitted.kernel, Precomputed)
         if takes_matrix and hasattr(self, "n_features_in_"):
-            width = check_array(X, accept_sparse=True, ensure_all_finite=False).shape[1]
+            is_table = getattr(X, "ndim", None) == 2
+            width = np.shape(X if is_table else check_array(X, ensure_all_finite=False))[1]
             if width != self.n_features_in_:
                 raise ValueError(
                     f"X has {width} features, but {type(self).__name__} is expecting "

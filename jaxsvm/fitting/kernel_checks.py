@@ -4,20 +4,24 @@ import math
 import warnings
 
 import numpy as np
+from scipy import linalg
 
 from jaxsvm import kernels
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Precomputed
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, tidy
+from jaxsvm.runtime.threads import serial_blas
 
 # Rows on which a kernel is checked for Mercer's condition.
 MERCER_SAMPLE = 256
+# The relative error of a kernel value. It forgives a matrix that was computed in float32.
+ROUNDING = 2.4e-5
 
 
 def symmetric(K: np.ndarray) -> np.ndarray:
     """The part of a user's matrix that the SVM's objective depends on."""
-    if np.array_equal(K, K.T):
+    if linalg.issymmetric(K):
         return K
     mean = 0.5 * (K + K.T)
     # More than float32's rounding.
@@ -30,16 +34,20 @@ def is_definite(kernel: Kernel, X: Table, n_rows: int) -> bool:
     """Whether Mercer's condition holds, as far as a sample of the first `n_rows` rows shows."""
     if _always_definite(kernel):
         return True
-    sample = np.linspace(0, n_rows - 1, MERCER_SAMPLE).astype(int)
+    sample = np.linspace(0, n_rows - 1, min(MERCER_SAMPLE, n_rows)).astype(int)
     if isinstance(kernel, Precomputed):
-        K = X[np.ix_(sample, sample)]
+        K = X[sample][:, sample]
     else:
         K = kernel_values(kernel, X[sample], X[sample])
-    largest = np.abs(K).max()
-    # In float32, whose tolerance forgives a matrix that was computed in it.
-    return not 0 < largest < math.inf or bool(
-        kernels.is_positive_semidefinite(Precomputed(), (K / largest).astype(np.float32))
-    )
+    if not 0 < (largest := max(K.max(), -K.min())) < math.inf:
+        return True
+    if not isinstance(kernel, Precomputed) and np.abs(K - K.T).max() > ROUNDING * largest:
+        return False
+    # A Cholesky factor exists just if no eigenvalue is below minus this ridge.
+    K = (K / largest).astype(np.float32)
+    K.flat[:: len(K) + 1] += ROUNDING * len(K) ** 0.5
+    with serial_blas:
+        return not linalg.lapack.spotrf(K.T, clean=False, overwrite_a=True)[1]
 
 
 def check_mercer(kernel: Kernel, X: Table, n_rows: int, solver: str) -> None:

@@ -34,7 +34,7 @@ from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_numpy
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.control import map_over
-from jaxsvm.runtime.threads import serial_blas
+from jaxsvm.runtime.threads import THREADED_WORK, serial_blas
 from jaxsvm.solvers.report import Report
 
 # Up to so many pairs of classes, one dense product gives their scores sooner than one per class.
@@ -219,8 +219,11 @@ class FittedSVM(Fitted):
             pair_of_each(self.labels, n_classes).ravel(),
             np.tile(np.arange(count), n_classes - 1),
         )
-        coef = sparse.coo_array((self.coef.ravel(), where), (len(self.bias), count))
-        return coef.toarray() if len(self.bias) <= FEW_PAIRS else coef.tocsr()
+        if len(self.bias) > FEW_PAIRS:
+            return sparse.csr_array((self.coef.ravel(), where), (len(self.bias), count))
+        coef = np.zeros((len(self.bias), count))
+        coef[where] = self.coef.ravel()
+        return coef
 
     def with_threshold(self, threshold: float) -> "FittedSVM":
         """Of one class or two, with its boundary at this uncalibrated score. Probabilities stay."""
@@ -281,9 +284,19 @@ class FittedSVM(Fitted):
             return HostScorer(None, no_columns, tidy(self.normals(), dense=True).T, self.bias)
         is_few = n_pairs <= FEW_PAIRS
         coef = self._coef_by_pair().T if is_few else ByClass(self.coef.T.copy(), self.counts)
+        if isinstance(kernel, Precomputed) and isinstance(coef, np.ndarray):
+            weights = np.zeros((self.width, n_pairs))
+            weights[self.support] = coef
+            return HostScorer(None, no_columns, weights, self.bias)
         if isinstance(kernel, Precomputed):
             return HostScorer(None, self.support, coef, self.bias)
         return _host_scorer(kernel, self.vectors, coef, self.bias)
+
+    def is_light_work(self, X: Table) -> bool:
+        """Whether NumPy scores these dense rows on the caller's thread, with no part for JAX."""
+        if type(X) is not np.ndarray or not backends.current().is_cpu or not self.host_scorer:
+            return False
+        return self.host_scorer.work_of(len(X)) < THREADED_WORK
 
     @functools.cached_property
     def _float32_scorer(self) -> Float32Scorer | None:
@@ -353,6 +366,6 @@ def _host_scorer(
 ) -> HostScorer | None:
     if not kernel.has_numpy_form:
         return None
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), jax.enable_x64(True):
         scorer = HostScorer(kernel, as_matrix(vectors, "the support vectors"), coef, bias)
     return scorer if scorer.tiling.is_numpy else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxsvm.gram import host_tiles
@@ -21,7 +22,7 @@ TILE_COLUMNS, TILE_BYTES = 1024, 2**20
 # A tile has at least so many rows, which share the cost of reading its columns.
 LEAST_ROWS = 256
 # Under so many multiplications, BLAS starts no threads of its own.
-SERIAL_WORK = 2**17
+SERIAL_WORK = 2**19
 
 Finish = Callable[[np.ndarray], np.ndarray]
 
@@ -85,17 +86,20 @@ class HostScorer:
             return _Tile(None, parts)
         return _Tile(ready_as_columns(map_rows(lambda a: a[start:stop], self.columns)), parts)
 
+    def work_of(self, n_rows: int) -> int:
+        """The time for so many rows, in multiplications."""
+        return n_rows * len(self.coef) * (self.width + self.coef.shape[1] + sizes.VALUE_COST)
+
     def scores(self, X: Table, finish: Finish) -> np.ndarray:
         """`finish` of the rows × scores of X, a band of rows at a time."""
-        n_rows, n_vectors = X.shape[0], len(self.coef)
-        work = n_rows * n_vectors * (self.width + self.coef.shape[1])
+        work = self.work_of(n_rows := X.shape[0])
         height = min(self.height, sizes.PREDICTION_BYTES // self.row_bytes) or 1
         if work < SERIAL_WORK and n_rows <= height:
             return finish(self._of_band(X))
         of_band, n_workers = self._of_band, 1
         if self._suits_chunks(n_rows):
             of_band, height = self._of_chunk, sizes.PREDICTION_BYTES // (32 * (self.width + 8))
-        elif work + n_rows * n_vectors * sizes.VALUE_COST >= THREADED_WORK:
+        elif work >= THREADED_WORK:
             n_workers = n_threads()
             # Each thread takes as many bands.
             height = -(-n_rows // (n_workers * -(-n_rows // (n_workers * height))))
@@ -114,7 +118,9 @@ class HostScorer:
     def _prepared(self, X: Table) -> Prepared:
         assert self.kernel is not None
         if isinstance(self.vectors, SparseRows):
-            return self.kernel.prepare(SparseRows.from_scipy(csr_of(X), self.vectors), self.centre)
+            with jax.enable_x64(True):
+                rows = SparseRows.from_scipy(csr_of(X), self.vectors)
+            return self.kernel.prepare(rows, self.centre)
         return self.kernel.prepare(tidy(X, dense=True), self.centre)
 
     @np.errstate(all="ignore")

@@ -9,6 +9,8 @@ from jaxsvm.runtime.arrays import Array, namespace
 
 # Half a million pairs. More is a regression target, or a job for another method.
 MAX_CLASSES = 1000
+# Up to so many classes, a dense product sums their pairs sooner than a sparse one.
+FEW_CLASSES = 12
 
 
 @functools.lru_cache(8)
@@ -49,7 +51,8 @@ def _incidence(n_classes: int) -> Any:
 
     first, second = class_pairs(n_classes)
     where = np.concatenate([first, second]), np.tile(np.arange(len(first)), 2)
-    return sparse.csr_array((np.repeat(np.float32([1, -1]), len(first)), where))
+    signs = sparse.csr_array((np.repeat([1.0, -1.0], len(first)), where))
+    return signs.toarray() if n_classes <= FEW_CLASSES else signs
 
 
 def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:

@@ -50,7 +50,7 @@ def product(K: Buffer, coef: Buffer) -> Buffer:
 
 
 def products(layout: KernelLayout, coef: Buffer) -> Buffer:
-    return _call("product", [_like(coef)], *layout, coef)[0]
+    return _call("product", [coef], *layout, coef)[0]
 
 
 def solve(method: str, layout: KernelLayout, *arguments: Buffer) -> tuple[Buffer, Buffer]:
@@ -60,7 +60,7 @@ def solve(method: str, layout: KernelLayout, *arguments: Buffer) -> tuple[Buffer
     the most steps to take, and whether to shrink.
     """
     _, _, _, beta, *_, max_steps, _ = arguments
-    beta, steps = _call(method, [_like(beta), _like(max_steps)], *layout, *arguments)
+    beta, steps = _call(method, [beta, max_steps], *layout, *arguments)
     return beta, steps
 
 
@@ -72,7 +72,7 @@ def distances(X: Buffer, Z: Buffer, scale: Buffer, power: int) -> Buffer:
 
 def feature_shares(X: Buffer, Z: Buffer, scale: Buffer, weights: Buffer, power: int) -> Buffer:
     """Each feature's share of Σ weights · `distances`."""
-    return _call("feature_shares", [_like(scale)], X, Z, scale, np.bool_(power == 2), weights)[0]
+    return _call("feature_shares", [scale], X, Z, scale, np.bool_(power == 2), weights)[0]
 
 
 def on_cpu(
@@ -87,11 +87,11 @@ def on_cpu(
     return platforms.on("cpu", in_native, in_jax, *args, transposed=transposed)
 
 
-def _call(
-    method: str, results: list[jax.ShapeDtypeStruct], *arguments: Buffer | np.generic
-) -> Sequence[Buffer]:
-    if any(isinstance(argument, jax.Array) for argument in arguments):
-        call = jax.ffi.ffi_call("jaxsvm_from_xla", results, vmap_method="sequential")
+def _call(method: str, results: list[Any], *arguments: Buffer | np.generic) -> Sequence[Buffer]:
+    """The operation's results, which have the shapes and types of `results`."""
+    if any(issubclass(kind, jax.Array | jax.core.Tracer) for kind in set(map(type, arguments))):
+        types = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+        call = jax.ffi.ffi_call("jaxsvm_from_xla", types, vmap_method="sequential")
         return call(*arguments, method=method)
     arrays: list[np.ndarray] = [np.asarray(argument, order="C") for argument in arguments]
     arrays += [np.empty(result.shape, result.dtype) for result in results]
@@ -103,10 +103,6 @@ def _call(
     if message := _library().jaxsvm_from_numpy(method.encode(), table.ctypes.data, len(table)):
         raise ValueError(message.decode())
     return arrays[len(arguments) :]
-
-
-def _like(array: Buffer) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(array.shape, array.dtype)
 
 
 @functools.cache
