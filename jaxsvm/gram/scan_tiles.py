@@ -19,6 +19,9 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_over
 from jaxsvm.runtime.records import Record, static
 
+# Up to so many small products take less time than compiling the loops that skip rows.
+FEW_BANDS = 4
+
 
 class Subset(NamedTuple):
     """The first `count` of `indices`: a set whose size is known only at run time."""
@@ -60,19 +63,26 @@ class ScannedMatrix(Record):
         The cost follows the masks' counts. A `quick` product compiles sooner, and has no reverse
         derivative.
         """
-        if self._is_small and not quick:
-            return self.kernel.apply(self.rows, self.columns, jnp.where(columns, coef, 0))
+        if not quick and (n_bands := self._few_bands):
+            own = jnp.where(columns, coef, 0)
+            if n_bands == 1:
+                return self.kernel.apply(self.rows, self.columns, own)
+            n_rows = count_of(self.rows)
+            bands = take(self.rows, np.resize(np.arange(n_rows), (n_bands, -(-n_rows // n_bands))))
+            of_band = jax.checkpoint(lambda x: self.kernel.apply(x, self.columns, own))
+            return lax.map(of_band, bands).ravel()[:n_rows]
         listed, used = Subset.where(rows, lengths_of(self.rows)), Subset.where(columns)
         return in_library_of(
             (self, coef), _product(self, listed, used, pick(coef, used.indices), quick)
         )
 
     @property
-    def _is_small(self) -> bool:
-        """Whether skipping parts of it would not repay the loops that it takes to compile."""
+    def _few_bands(self) -> int:
+        """The bands of rows in which it is computed whole, or 0 if skipping parts of it pays."""
         suits = lengths_of(self.columns) is None and not isinstance(self.kernel, Linear)
         n_values = count_of(self.rows) * count_of(self.columns)
-        return suits and self.mesh is None and n_values <= sizes.SMALL_PRODUCT
+        is_small = suits and self.mesh is None and n_values <= FEW_BANDS * sizes.SMALL_PRODUCT
+        return -(-n_values // sizes.SMALL_PRODUCT) if is_small else 0
 
     def times_by_class(self, coef: Array, order: Array, counts: Array) -> Array:
         """Classes × rows × coef's columns: K @ coef over each class's own columns.

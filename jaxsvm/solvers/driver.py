@@ -5,11 +5,15 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import jax
+import numpy as np
+
 from jaxsvm.gram.batches import GramBatch
 from jaxsvm.gram.matrices import CardGram, Gram, KernelGram, in_xla, stored
+from jaxsvm.native import platforms
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
-from jaxsvm.runtime import meshes, sizes
+from jaxsvm.runtime import backends, callbacks, meshes, sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, is_known
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import choose, one_at_a_time
@@ -19,11 +23,13 @@ from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
 from jaxsvm.solvers.interior_point import step_limit
 from jaxsvm.solvers.monitor import Monitor
 from jaxsvm.solvers.plan import Carry, Plan, follow, in_rounds, propose_start
-from jaxsvm.solvers.report import Solution
+from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Solution
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
 # A low-rank step's passes over its vectors take about as long as this many more features.
 PASSES_PER_STEP = 30
+# With fewer rows, a call back to Python would take longer than the solve.
+FEWEST_CALLED_BACK = 256
 
 
 def solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solution:
@@ -42,7 +48,28 @@ def solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solut
     alone = partial(_solve_in_xla, settings=settings.for_xla())
     if room := settings.batch_size(qp.n_rows, start.dtype):
         return vmapped.under_vmap(alone, room)(qp, start, rule)
+    is_stored = settings.stores(qp.gram) and qp.n_rows >= FEWEST_CALLED_BACK
+    if is_stored and qp.engine.is_native and not settings.compiles_solves:
+        # The host's solve compiles nothing. An exported program cannot call back, and gets XLA's.
+        alone = partial(platforms.on, "cpu", partial(_call_back, settings.for_xla()), alone)
     return one_at_a_time(alone, qp, start, rule)
+
+
+def _call_back(settings: Settings, qp: QP, start: Array, rule: StoppingRule) -> Solution:
+    """XLA computes the matrix, and the host solves the problem on it."""
+
+    @np.errstate(all="ignore")
+    def solve(qp: QP, start: Array, rule: StoppingRule, features: Array | None) -> Solution:
+        with backends.impose(settings.backend):
+            return _solve(
+                qp._replace(engine=settings.backend.host), start, rule, settings, features
+            )
+
+    number, count = jax.ShapeDtypeStruct((), start.dtype), jax.ShapeDtypeStruct((), np.int32)
+    names = (Name(count, STATUS_NAMES), Name(count, SOLVER_NAMES))
+    like = Solution(start, qp.constraints.totals, start, Report(*names, count, number, number))
+    whole = qp._replace(gram=stored(qp.gram))
+    return callbacks.on_host(solve, like, whole, start, rule, qp.gram.features())
 
 
 def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
@@ -57,10 +84,15 @@ def _quicker_gram(qp: QP, settings: Settings) -> Gram | None:
     return rounded
 
 
-def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solution:
-    """For a matrix on a card, the card proposes each point, and the host certifies it."""
+def _solve(
+    qp: QP, start: Array, rule: StoppingRule, settings: Settings, features: Array | None = None
+) -> Solution:
+    """For a matrix on a card, the card proposes each point, and the host certifies it.
+
+    `features` are those of a matrix that is stored already.
+    """
     solver, source, on_card = settings.solver, qp.gram, None
-    features, deadline = source.features(), settings.deadline
+    features, deadline = source.features() if features is None else features, settings.deadline
     monitor = Monitor(settings, rule.tol, math.prod(start.shape[1:]), "KKT violation")
     if settings.stores(source):
         needed = qp.rows_in(qp.constraints.movable) if qp.engine.on_host else None

@@ -98,7 +98,7 @@ class Settings:
     def compiles_solves(self) -> bool:
         """Whether a solve of known rows runs code that is compiled for their number."""
         on_host = self.backend.is_cpu and self.backend.host.is_native and self.mesh is None
-        return not on_host or self.solver == "osqp"
+        return not on_host or self.solver in ("osqp", "primal")
 
     def engine(self, *arrays: object) -> Engine:
         return self.backend.host if namespace(arrays) is np else self.backend.xla
