@@ -73,7 +73,7 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
     # A fit that has no usable solution must give NaN scores.
     spoiled = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
-    unit = xp.broadcast_to(expansion.coef_unit, spoiled.shape)
+    unit = expansion.coef_unit + xp.zeros_like(spoiled)
     expansion = Expansion(expansion.coef, spoiled * expansion.bias, unit)
     sums = (qp.linear - residual - qp.ridge * beta)[: qp.n_rows] / formulation.margin(qp, bias)
     report = report._replace(status=Name(status, STATUS_NAMES))

@@ -22,8 +22,6 @@ BATCHED_ROWS = 4096
 WHOLE_NARROW, WHOLE_WIDE = 1024, 256
 # Up to this many rows in all, the pairs share so much that every value is computed.
 WHOLE_ROWS = 2048
-# A larger linear problem is solved sooner through its features.
-BATCHED_LINEAR_ROWS = 512
 # Pairs that load their rows as they go must be so many, to share enough of them.
 FEWEST_PARTIAL = 10
 # The rows of all a batch's problems, whose vectors should stay near a core's cache.
@@ -34,7 +32,7 @@ MAX_CACHED = 2**28
 
 def suits_numpy(job: Job, settings: Settings) -> bool:
     is_native = settings.backend.host.is_native and not settings.mesh and settings.solver != "osqp"
-    most_rows = BATCHED_LINEAR_ROWS if isinstance(job.kernels[0], Linear) else BATCHED_ROWS
+    most_rows = sizes.FEW_LINEAR_ROWS if isinstance(job.kernels[0], Linear) else BATCHED_ROWS
     fits = job.tasks.size <= most_rows and _matrices_that_fit(job, settings) > 0
     fewest = FEWEST_PARTIAL if _is_partial(job, settings) else 0
     return is_native and fits and math.prod(job.shape) > 1 and job.shape[1] >= fewest

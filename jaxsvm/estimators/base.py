@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 import joblib
+import numpy as np
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -148,7 +149,15 @@ class Estimator(Arguments, Stored, BaseEstimator):
 class ScoredByAccuracy(ClassifierMixin):
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that `predict` gets right."""
-        return accuracy(y, self.predict(X), sample_weight)
+        predicted = self.predict(X)
+        # Labels like the predictions need none of the checks, which outlast the prediction.
+        is_alike = type(y) is np.ndarray and (y.shape, y.dtype) == (
+            predicted.shape,
+            predicted.dtype,
+        )
+        if is_alike and predicted.dtype.kind in "iubU" and sample_weight is None:
+            return float(np.count_nonzero(y == predicted) / len(predicted))
+        return accuracy(y, predicted, sample_weight)
 
 
 def of_best(name: str) -> property:

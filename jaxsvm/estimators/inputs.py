@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
+from sklearn.utils import check_array, get_tags
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
@@ -36,7 +36,9 @@ def _is_clean(array: Any, ndim: int) -> bool:
 def training_data(estimator: BaseEstimator, X: Any, y: Any) -> tuple[Table, Any]:
     """The checked rows and targets of a fit. It notes the columns on the estimator."""
     has_labels = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iub"
-    if (has_labels or _is_clean(y, 1)) and _is_clean(X, 2) and len(X) == len(y):
+    has_targets = (has_labels or _is_clean(y, 1)) and y.shape == getattr(X, "shape", ())[:1]
+    needs_none = y is None and not get_tags(estimator).target_tags.required
+    if (has_targets or needs_none) and _is_clean(X, 2):
         vars(estimator).pop("feature_names_in_", None)
         estimator.n_features_in_ = X.shape[1]
         return X, y
@@ -61,7 +63,7 @@ def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight)
     is_whole = y.dtype.kind in "iub"
     if not is_whole:
         check_classification_targets(y)
-    classes, codes = np.unique(y, return_inverse=True)
+    codes = (classes := np.unique(y)).searchsorted(y)
     if is_whole and len(classes) > FEW_CLASSES:
         check_classification_targets(y)
     if class_weight is None and len(classes) > 1 and weights.all():

@@ -97,7 +97,8 @@ class Primal(Estimator):
 
     def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
         rows, targets = training_data(self, X, y)
-        return tidy(rows), targets
+        # SciPy's products take the columns of a row in any order, and sorting them is slow.
+        return tidy(rows) if self._has_landmarks else rows, targets
 
     @property
     def _has_landmarks(self) -> bool:

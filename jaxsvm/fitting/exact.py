@@ -9,24 +9,23 @@ import jax
 import numpy as np
 
 from jaxsvm.fitting.copies import Merged
-from jaxsvm.fitting.functions import expansion_of, largest_nu, nu_svc, solve_model
+from jaxsvm.fitting.functions import expansion_of, largest_nu, require_feasible_nu, solve_model
 from jaxsvm.fitting.kernel_checks import check_mercer
 from jaxsvm.fitting.multiclass import class_labels, solve_pairs
 from jaxsvm.fitting.outcome import raise_or_warn
 from jaxsvm.fitting.probabilities import Calibration, HeldOut, Split, scores_by
 from jaxsvm.fitting.stored import StoredProblems, suits_stored
 from jaxsvm.fitting.training import Training
-from jaxsvm.gram.offsets import bias_shares
 from jaxsvm.gram.prepared import mapped_rows
 from jaxsvm.gram.zeros import without_zeros
-from jaxsvm.kernels import Linear, Mapped, Precomputed
+from jaxsvm.kernels import Mapped, Precomputed
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.fitted import FittedSVM
 from jaxsvm.models.model import KernelMachine, Model, OutlierDetector
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.votes import Votes
-from jaxsvm.problem.formulations import Formulation, NuClassification, OneClass
+from jaxsvm.problem.formulations import Expansion, Formulation, NuClassification, OneClass
 from jaxsvm.problem.inputs import Inputs, own_copy
 from jaxsvm.rows.matrix import Table, as_matrix, gathered
 from jaxsvm.runtime import sizes
@@ -56,60 +55,55 @@ class ExactFit:
             features = _checked_features(kernel, X, weights)
             inner = self(kernel.kernel, features, targets, weights, start, calibration)
             return inner.behind(own_copy(kernel), X)
+        kernel = own_copy(kernel)
+        kernel.check(X.shape[1])
+        if isinstance(self.formulation, NuClassification):
+            require_feasible_nu(self.formulation.nu, np.bincount(targets, weights))
         # Only compiled code gains by padding, and OSQP's memory would grow with it.
         is_padded = self.settings.compiles_solves and self.settings.solver != "osqp"
         common_size = sizes.bucket if is_padded else None
         training = Training.of(kernel, X, targets, weights, self.settings, common_size)
         check_mercer(kernel, training.X, len(training.rows), self.settings.solver)
+
         votes, previous = self.votes, self._start_from(start, training)
         n_classes, held_out = len(votes.classes) if votes else 1, self._held_out_in_turn
+        finds_outliers = isinstance(self.formulation, OneClass)
         if suits_stored(training, n_classes, calibration is not None, self.settings):
-            is_moved = not isinstance(self.formulation, OneClass)
-            problems = StoredProblems(training, n_classes, is_moved, self.tol, self.settings)
-            model = self._solve_stored(problems, training, previous)
+            problems = StoredProblems(
+                training, n_classes, not finds_outliers, self.tol, self.settings
+            )
+            found, reports = problems.fit(self.formulation, expansion_of(previous))
             held_out = partial(self._held_out_together, problems)
         else:
             model = self.solve(training, previous)
-        raise_or_warn(model.report)
-        if calibration is not None and votes is not None and isinstance(model, MulticlassModel):
+            found = Expansion(model.dual_coef, model.bias, model.coef_unit)
+            reports = model.pair_reports if isinstance(model, MulticlassModel) else model.report
+        if not reports.converged.all():
+            raise_or_warn(reports.worst() if votes else reports)
+        if calibration is not None and votes is not None:
+            model = MulticlassModel(kernel, np.empty((0, 0)), *found, training.y, reports)
             A, B = calibration.sigmoids(model, training, held_out, self.settings)
             votes = votes._replace(A=A, B=B)
 
-        support = np.flatnonzero(model.support)
+        # The support vectors come class by class.
+        coef = np.atleast_2d(found.coef)
+        (support,) = coef.any(axis=0).nonzero()
         labels = np.zeros(len(support), int) if votes is None else training.y[support]
-        support = support[np.argsort(labels, kind="stable")]
+        support = support[labels.argsort(kind="stable")]
         rows = training.rows[support].astype(np.int32)
         return FittedSVM(
-            kernel=model.kernel,
+            kernel=kernel,
             vectors=np.empty((0, 0)) if isinstance(kernel, Precomputed) else gathered(X, rows),
-            coef=np.atleast_2d(model.dual_coef)[:, support],
-            bias=np.atleast_1d(model.bias),
+            coef=coef[:, support],
+            bias=np.atleast_1d(found.bias),
             support=rows,
             counts=np.bincount(labels, minlength=n_classes).astype(np.int32),
             training_shape=X.shape,
-            coef_unit=model.coef_unit,
-            reports=model.pair_reports if isinstance(model, MulticlassModel) else model.report,
+            coef_unit=found.coef_unit,
+            reports=reports,
             votes=votes,
-            finds_outliers=isinstance(model, OutlierDetector),
+            finds_outliers=finds_outliers,
         )
-
-    def _solve_stored(
-        self, problems: StoredProblems, training: Training, start: KernelMachine | None
-    ) -> Model | MulticlassModel:
-        """The model lacks its rows."""
-        (kernel, X, y, weights, _), formulation = training, self.formulation
-        kernel.check(X.shape[1])
-        if isinstance(formulation, NuClassification):
-            nu_svc(Inputs(Linear(), [[0.0]], None), formulation.nu, np.bincount(y, weights))
-        (coef, bias, unit), report, _ = problems.fit(formulation, weights, expansion_of(start))
-        if problems.moved_rows is not None:
-            pairs = pair_of_each(y, problems.n_classes) if self.votes else np.zeros(len(y), int)
-            shares = bias_shares(coef, problems.moved_rows)
-            bias = bias - np.bincount(pairs.ravel(), shares.ravel()).reshape(bias.shape)
-        parts = (own_copy(kernel), np.empty((0, 0)), coef, bias, unit)
-        if self.votes is not None:
-            return MulticlassModel(*parts, y, report)
-        return (OutlierDetector if isinstance(formulation, OneClass) else Model)(*parts, report)
 
     def solve(self, training: Training, start: KernelMachine | None) -> Model | MulticlassModel:
         """By the shortcuts that apply. The model lacks its rows."""
@@ -124,8 +118,6 @@ class ExactFit:
             model = solve_model(kind, formulation, inputs, inputs.per_row("y", y), *how)
         else:
             labels, n_classes = class_labels(inputs, y, None)
-            if isinstance(formulation, NuClassification):
-                nu_svc(inputs, formulation.nu, inputs.class_weights(labels, n_classes))
             model = solve_pairs(formulation, inputs, labels, n_classes, *how)
         model = in_numpy(model.without_rows())
         return merged.spread(model, self._limits(model)) if merged else model
@@ -146,7 +138,8 @@ class ExactFit:
     ) -> Iterator[HeldOut]:
         weights = np.array([training.weights * train for train, _ in splits])
         formulation = self._for_folds(training.y, weights)
-        _, reports, scores = problems.fit(formulation, weights, expansion_of(model))
+        start = Expansion(model.dual_coef, model.bias, model.coef_unit)
+        scores, reports = problems.scores_in_splits(formulation, weights, start)
         worst = reports.worst()
         for number, (_, held) in enumerate(splits):
             yield scores[number].T[held], jax.tree.map(itemgetter(number), worst)

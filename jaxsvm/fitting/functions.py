@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import TypeVar, Unpack
 
 import numpy as np
@@ -12,7 +13,7 @@ from jaxsvm.kernels import Kernel, Linear
 from jaxsvm.models.model import Classifier, KernelMachine, Model, OutlierDetector
 from jaxsvm.problem import formulations
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.problem.inputs import Inputs, one_of, own_copy
+from jaxsvm.problem.inputs import Inputs, one_of, own_copy, require_known
 from jaxsvm.rows.matrix import MatrixLike, dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import meshes
@@ -164,15 +165,21 @@ def largest_nu(class_weights: Array) -> Array:
 
 def nu_svc(inputs: Inputs, nu: ArrayLike, class_weights: Array) -> Formulation:
     share = inputs.fraction("nu", nu)
+    require_feasible_nu(share, class_weights, inputs.require)
+    return formulations.NuClassification(share)
+
+
+def require_feasible_nu(
+    nu: Array, class_weights: Array, require: Callable[..., None] = require_known
+) -> None:
     limit = largest_nu(class_weights)
     shown = f"{limit:.6g}" if isinstance(limit, np.floating) else "twice the smaller's share"
-    inputs.require(
+    require(
         f"nu is infeasible: with classes of these sizes and weights it can be at most {shown}.",
-        lambda nu, limit: nu <= limit * (1 + 4 * np.finfo(share.dtype).eps),
-        share,
+        lambda nu, limit: nu <= limit * (1 + 4 * np.finfo(nu.dtype).eps),
+        nu,
         limit,
     )
-    return formulations.NuClassification(share)
 
 
 def _fit(

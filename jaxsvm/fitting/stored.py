@@ -4,20 +4,19 @@ The matrix is computed once. The pairs of classes and the folds for probabilitie
 place, as one batch.
 """
 
-import dataclasses
+import operator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxsvm.batch.in_numpy import BATCHED_LINEAR_ROWS
 from jaxsvm.batch.path import signed
 from jaxsvm.fitting.training import Training
 from jaxsvm.gram.batches import GramBatch, PairsOfClasses, Stack
 from jaxsvm.gram.matrices import Gram, gram_of, stored
-from jaxsvm.gram.offsets import without_offset
+from jaxsvm.gram.offsets import bias_shares, without_offset
 from jaxsvm.kernels import Linear, Precomputed
-from jaxsvm.models.pairs import Pairs
+from jaxsvm.models.pairs import Pairs, pair_of_each
 from jaxsvm.primal.wide import suits_primal
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import as_matrix, dense, is_scipy_sparse, suits_dense
@@ -29,6 +28,7 @@ from jaxsvm.solvers.settings import Settings
 
 # The most variables of all the pairs together, each padded to the largest.
 MOST_VARIABLES = 2**19
+_WITH_AXIS = operator.itemgetter(None)
 
 
 def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: Settings) -> bool:
@@ -44,7 +44,7 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
     if largest * n_classes * (n_classes - 1) // 2 > MOST_VARIABLES:
         return False
     is_sparse = is_scipy_sparse(X) and not suits_dense(X)
-    if type(kernel) is Linear and largest > BATCHED_LINEAR_ROWS:
+    if type(kernel) is Linear and largest > sizes.FEW_LINEAR_ROWS:
         # These are solved sooner through their features, which a batch does not have.
         is_narrow = width <= min(sizes.LOW_RANK_LIMIT, largest / 2)
         if suits_primal(kernel, X, largest, settings) or (
@@ -55,12 +55,18 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
     return is_cheap or n_rows <= settings.backend.host.stored_rows
 
 
-class StoredFits(NamedTuple):
-    """`coef` and `scores` have the layout of a model's `dual_coef`, after any axis of splits."""
+class _Layout(NamedTuple):
+    """Where each problem's variables are. A pair is solved with its leading class as +1.
 
-    expansion: Expansion
-    report: Report
-    scores: Array  # of each row, in its own pairs
+    The earliest row's class leads, which makes the classes' names irrelevant.
+    """
+
+    # These are problems × variables.
+    rows: Array
+    slots: Array  # in a model's `dual_coef`
+    y: Array
+    is_real: Array  # false for padding
+    sign: Array  # problems × 1: −1 for a pair whose leading class is its second
 
 
 class StoredProblems:
@@ -71,77 +77,94 @@ class StoredProblems:
         self, training: Training, n_classes: int, is_moved: bool, tol: float, settings: Settings
     ) -> None:
         """`is_moved` says whether a linear kernel may take the rows `without_offset`."""
-        kernel, X, y, _, _ = training
-        self.settings, self.n_classes = settings, n_classes
+        kernel, X, y, self.weights, _ = training
+        self.settings, self.n_classes, self.labels = settings, n_classes, y
         self.rule = settings.stopping_rule(np.asarray(tol, float), len(y))
-        given = as_matrix(X, "X")
+        given = np.ascontiguousarray(X) if type(X) is np.ndarray else as_matrix(X, "X")
         X = without_offset(kernel, given) if is_moved else given
         self.moved_rows = None if X is given else dense(given)
-        if n_classes > 2:
-            self.pairs = _PairLayout.of(y, n_classes)
-            self.gram: Gram = stored(gram_of(kernel, X, rows=self.pairs.order))
+        if n_classes <= 2:
+            gram = gram_of(kernel, X)
+            self.gram = gram if gram.features() is not None else stored(gram)
+            self.sign = np.array(-1.0 if n_classes == 2 and y[0] else 1.0)
+            self.y = np.where(y == y[0], 1.0, -1.0) if n_classes == 2 else y
             return
-        self.gram = gram_of(kernel, np.ascontiguousarray(X) if type(kernel) is Precomputed else X)
-        # Solving with the earliest row's class as +1 makes the classes' names irrelevant.
-        self.sign: Array = np.array(-1.0 if n_classes == 2 and y[0] else 1.0)
-        self.y = np.where(y == y[0], 1.0, -1.0) if n_classes == 2 else y
-        if self.gram.features() is None:
-            self.gram = stored(self.gram)
+        order, starts, counts, classes = pairs = Pairs.of(y, True, n_classes)
+        places, is_real = pairs.places(np.arange(len(classes)), int(pairs.lengths.max()))
+        rows, leading, other = order[places], classes[:, :1], classes[:, 1:]
+        is_leading, is_first = y[rows] == leading, leading < other
+        slots = np.where(is_leading, other - is_first, leading - ~is_first)
+        self.layout = _Layout(rows, slots, 2.0 * is_leading - 1, is_real, 2.0 * is_first - 1)
+        self.gram = stored(gram_of(kernel, X, rows=order))
+        self.source = PairsOfClasses(self.gram.matrix, places, starts[classes], counts[classes])
+        self.diagonals = self.gram.diagonal[places]
 
-    def fit(self, formulation: Formulation, weights: Array, start: Expansion | None) -> StoredFits:
-        """`weights` has an entry for each row, or is splits × rows. `start` is a model's."""
+    def fit(self, formulation: Formulation, start: Expansion | None) -> tuple[Expansion, Report]:
+        """The fields and the reports of the model of all the rows. `start` has another model's."""
         if self.n_classes > 2:
-            return self._fit_pairs(formulation, weights, start)
-        gram, y, sign = self.gram, self.y, self.sign
-        if start is not None:
-            coef = sign * np.ravel(start.coef)
-            start = Expansion(
-                coef if weights.ndim == 1 else coef[:, None],
-                start.bias,
-                np.ravel(start.coef_unit)[0],
+            (coef, bias, unit), report, _ = self._solve_pairs(
+                formulation, self.weights[None], start
             )
-        if weights.ndim > 1:
-            whole, which = stored(gram), np.zeros(len(weights), np.int32)
-            gram = GramBatch(np.tile(whole.diagonal, (len(which), 1)).T, which, Stack(whole.matrix))
-            y = np.tile(y, (len(which), 1)).T
-        found, report, scores = self._solve(formulation, gram, y, weights.T, start)
-        found, scores = signed(found, sign), sign * scores.T
-        if self.n_classes == 1:
-            return StoredFits(found, report, scores)
-        coef = found.coef.T[..., None, :]
-        bias, unit, report = jax.tree.map(lambda leaf: leaf[..., None], (*found[1:], report))
-        return StoredFits(Expansion(coef, bias, unit), report, scores[..., None, :])
+            coef, bias = self._in_model_layout(coef)[0], bias * self.layout.sign[:, 0]
+        else:
+            start = start and self._as_start(start)
+            found, report, _ = self._solve(formulation, self.gram, self.y, self.weights, start)
+            coef, bias, unit = signed(found, self.sign)
+            if self.n_classes == 2:  # whose model has an axis for its one pair
+                coef, bias, unit, report = jax.tree.map(_WITH_AXIS, (coef, bias, unit, report))
+        if self.moved_rows is not None:
+            pairs = pair_of_each(self.labels, self.n_classes) if coef.ndim > 1 else 0 * self.y
+            shares = bias_shares(coef, self.moved_rows).ravel()
+            bias = bias - np.bincount(pairs.ravel().astype(int), shares).reshape(bias.shape)
+        return Expansion(coef, bias, unit), report
 
-    def _fit_pairs(
+    def scores_in_splits(
+        self, formulation: Formulation, weights: Array, start: Expansion
+    ) -> tuple[Array, Report]:
+        """Fit a classifier for each of splits × rows of `weights`, from the model of all the rows.
+
+        It gives each split's scores of every row, laid out as `dual_coef`, and splits × pairs of
+        reports.
+        """
+        if self.n_classes > 2:
+            _, report, scores = self._solve_pairs(formulation, weights, start)
+            scores = self._in_model_layout(scores)
+        else:
+            whole, which, start = (
+                stored(self.gram),
+                np.zeros(len(weights), np.int32),
+                self._as_start(start),
+            )
+            gram = GramBatch(whole.diagonal[None][which].T, which, Stack(whole.matrix))
+            start, y = start._replace(coef=start.coef[:, None]), self.y[None][which].T
+            _, report, scores = self._solve(formulation, gram, y, weights.T, start)
+            scores = self.sign * scores.T[:, None]
+        return scores, jax.tree.map(lambda leaf: leaf.reshape(len(weights), -1), report)
+
+    def _as_start(self, model: Expansion) -> Expansion:
+        """A model of one problem, in the terms in which that is solved."""
+        return Expansion(self.sign * model.coef.ravel(), model.bias, model.coef_unit.ravel()[0])
+
+    def _solve_pairs(
         self, formulation: Formulation, weights: Array, start: Expansion | None
-    ) -> StoredFits:
-        pairs, splits = self.pairs, weights.shape[:-1]
-        n_pairs, size = pairs.rows.shape
-        which = np.arange(n_pairs * int(np.prod(splits)), dtype=np.int32) % n_pairs
-        own_weights = (weights[..., pairs.rows] * pairs.is_real).reshape(-1, size)
-        source = PairsOfClasses(stored(self.gram).matrix, pairs.places, pairs.starts, pairs.counts)
-        gram = GramBatch(self.gram.diagonal[pairs.places[which]].T, which, source)
+    ) -> tuple[Expansion, Report, Array]:
+        """Every pair in each of splits × rows of `weights`, as one batch."""
+        rows, slots, y, is_real, sign = self.layout
+        which = np.arange(len(weights) * len(rows), dtype=np.int32) % len(rows)
+        own_weights = (weights.take(rows, axis=1) * is_real).reshape(len(which), -1)
+        gram = GramBatch(self.diagonals[which].T, which, self.source)
         if start is not None:
-            coef = start.coef[pairs.slots, pairs.rows] * pairs.sign[:, None]
+            coef = start.coef[slots, rows] * sign
             start = Expansion(coef[which].T, start.bias, start.coef_unit[which])
-        found, report, scores = self._solve(
-            formulation, gram, pairs.y[which].T, own_weights.T, start
-        )
+        return self._solve(formulation, gram, y[which].T, own_weights.T, start)
 
-        def in_model_layout(values: Array) -> Array:
-            values = values.T.reshape(*splits, n_pairs, size) * pairs.sign[:, None]
-            whole = np.zeros((*splits, self.n_classes - 1, weights.shape[-1]))
-            whole[..., pairs.slots[pairs.is_real], pairs.rows[pairs.is_real]] = values[
-                ..., pairs.is_real
-            ]
-            return whole
-
-        bias, unit = (leaf.reshape(*splits, n_pairs) for leaf in found[1:])
-        expansion = Expansion(in_model_layout(found.coef), bias * pairs.sign, unit)
-        if not splits:
-            return StoredFits(expansion, report, np.empty(0))
-        report = jax.tree.map(lambda leaf: leaf.reshape(*splits, n_pairs), report)
-        return StoredFits(expansion, report, in_model_layout(scores))
+    def _in_model_layout(self, values: Array) -> Array:
+        """From variables × problems to splits × (classes − 1) × rows."""
+        rows, slots, _, is_real, sign = self.layout
+        values = values.T.reshape(-1, *rows.shape) * sign
+        whole = np.zeros((len(values), self.n_classes - 1, len(self.weights)))
+        whole[:, slots[is_real], rows[is_real]] = values[:, is_real]
+        return whole
 
     def _solve(
         self,
@@ -153,32 +176,3 @@ class StoredProblems:
     ) -> tuple[Expansion, Report, Array]:
         with self.settings.running("fitting", y[0].size):
             return solve_formulation(formulation, gram, y, weights, start, self.rule, self.settings)
-
-
-@dataclasses.dataclass
-class _PairLayout:
-    """Where each pair's variables are. A pair is solved with its leading class as +1."""
-
-    order: Array  # the rows, class by class, as the Gram matrix has them
-    # These are pairs × variables.
-    places: Array  # in `order`
-    rows: Array
-    slots: Array  # in a model's `dual_coef`
-    y: Array
-    is_real: Array  # false for padding
-    # These are pairs × 2, for the leading class and the other.
-    starts: Array
-    counts: Array
-    sign: Array  # −1 for a pair whose leading class is its second
-
-    @staticmethod
-    def of(labels: Array, n_classes: int) -> "_PairLayout":
-        order, starts, counts, classes = pairs = Pairs.of(labels, True, n_classes)
-        places, is_real = pairs.places(np.arange(len(classes)), int(pairs.lengths.max()))
-        rows, leading, other = order[places], classes[:, :1], classes[:, 1:]
-        is_leading = labels[rows] == leading
-        slots = np.where(is_leading, other - (other > leading), leading - (leading > other))
-        y, sign = np.where(is_leading, 1.0, -1.0), np.sign(other - leading)[:, 0]
-        return _PairLayout(
-            order, places, rows, slots, y, is_real, starts[classes], counts[classes], sign
-        )

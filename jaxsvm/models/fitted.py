@@ -22,7 +22,7 @@ from jaxsvm.gram.prepared import mapped_rows
 from jaxsvm.kernels import RBF, Linear, Mapped, Precomputed
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.float32_scorer import MANY_VALUES, Float32Scorer
-from jaxsvm.models.host_scorer import ByClass, Finish, HostScorer
+from jaxsvm.models.host_scorer import Finish, HostScorer
 from jaxsvm.models.model import Model, OutlierDetector, on_rows
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
@@ -37,7 +37,7 @@ from jaxsvm.runtime.control import map_over
 from jaxsvm.runtime.threads import THREADED_WORK, serial_blas
 from jaxsvm.solvers.report import Report
 
-# Up to so many pairs of classes, one dense product gives their scores sooner than one per class.
+# Up to so many pairs of classes, one dense product gives their scores sooner than a sparse one.
 FEW_PAIRS = 10
 # The most numbers in the dense weights that a linear model predicts from.
 MOST_WEIGHTS = 2**24
@@ -79,7 +79,7 @@ class Fitted:
     def host_scorer(self) -> HostScorer | None:
         """What scores it in NumPy, or None if its kernel needs compiled code."""
         biases = np.broadcast_to(self.bias, self.coef.shape[:1])
-        return _host_scorer(self.kernel, self.vectors, self.coef.T, biases)
+        return _host_scorer(self.kernel, self.vectors, self.coef, biases)
 
     def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
         """Rows × scores, or what `then` makes of them."""
@@ -210,19 +210,21 @@ class FittedSVM(Fitted):
                 return coef @ vectors
         return type(vectors)(sparse.csr_array(coef) @ vectors)
 
-    def _coef_by_pair(self) -> Table:
-        """Pairs × support vectors. It is sparse if there are many pairs."""
-        if len(self.bias) == 1:
+    def _coef_by_pair(self, columns: np.ndarray | None = None, width: int = 0) -> Table:
+        """Pairs × support vectors, or with those in these `columns` of so many.
+
+        It is sparse if there are many pairs.
+        """
+        if columns is None and len(self.bias) == 1:
             return self.coef
-        n_classes, count = len(self.counts), len(self.support)
-        where = (
-            pair_of_each(self.labels, n_classes).ravel(),
-            np.tile(np.arange(count), n_classes - 1),
-        )
+        slots, vectors = self.coef.nonzero()
+        pairs = pair_of_each(self.labels, len(self.coef) + 1)[slots, vectors]
+        where = (pairs, vectors if columns is None else columns[vectors])
+        shape = (len(self.bias), width or len(self.support))
         if len(self.bias) > FEW_PAIRS:
-            return sparse.csr_array((self.coef.ravel(), where), (len(self.bias), count))
-        coef = np.zeros((len(self.bias), count))
-        coef[where] = self.coef.ravel()
+            return sparse.csr_array((self.coef[slots, vectors], where), shape)
+        coef = np.zeros(shape)
+        coef[where] = self.coef[slots, vectors]
         return coef
 
     def with_threshold(self, threshold: float) -> "FittedSVM":
@@ -277,20 +279,13 @@ class FittedSVM(Fitted):
     def host_scorer(self) -> HostScorer | None:
         """What scores it in NumPy, or None if its kernel needs compiled code."""
         kernel, count, n_pairs = self.kernel, len(self.support), len(self.bias)
-        no_columns = np.empty(0, int)
         if not count:
             return None
         if type(kernel) is Linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
-            return HostScorer(None, no_columns, tidy(self.normals(), dense=True).T, self.bias)
-        is_few = n_pairs <= FEW_PAIRS
-        coef = self._coef_by_pair().T if is_few else ByClass(self.coef.T.copy(), self.counts)
-        if isinstance(kernel, Precomputed) and isinstance(coef, np.ndarray):
-            weights = np.zeros((self.width, n_pairs))
-            weights[self.support] = coef
-            return HostScorer(None, no_columns, weights, self.bias)
+            return HostScorer(None, None, tidy(self.normals(), dense=True), self.bias)
         if isinstance(kernel, Precomputed):
-            return HostScorer(None, self.support, coef, self.bias)
-        return _host_scorer(kernel, self.vectors, coef, self.bias)
+            return HostScorer(None, None, self._coef_by_pair(self.support, self.width), self.bias)
+        return _host_scorer(kernel, self.vectors, self._coef_by_pair(), self.bias)
 
     def is_light_work(self, X: Table) -> bool:
         """Whether NumPy scores these dense rows on the caller's thread, with no part for JAX."""
@@ -362,7 +357,7 @@ class FittedSVM(Fitted):
 
 
 def _host_scorer(
-    kernel: Kernel, vectors: Table, coef: np.ndarray | ByClass, bias: np.ndarray
+    kernel: Kernel, vectors: Table, coef: Table, bias: np.ndarray
 ) -> HostScorer | None:
     if not kernel.has_numpy_form:
         return None

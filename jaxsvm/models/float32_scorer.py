@@ -42,7 +42,7 @@ class Float32Scorer:
         terms = abs(coef) * np.stack([np.ones(len(Z)), 1 + np.einsum("ij,ij->i", Z, Z)])
         errors = (Z.shape[1] + 8) * np.sqrt((terms**2).sum(axis=1)) + 2 * terms.sum(axis=1)
         self.error_per_size, self.error = np.finfo(np.float32).eps * errors
-        self.scorer = HostScorer(_Unguarded(0.5**0.5), Z, coef[:, None].astype(np.float32), bias)
+        self.scorer = HostScorer(_Unguarded(0.5**0.5), Z, coef[None].astype(np.float32), bias)
 
     def _standard(self, X: np.ndarray) -> np.ndarray:
         """The rows in the units in which γ = 1."""

@@ -54,7 +54,7 @@ class _WideSparse:
     """Ridge regression by conjugate gradients on rows × rows. A point is β, with w = Φᵀβ."""
 
     def __init__(self, features: Features, prices: np.ndarray) -> None:
-        X, self.features = features.X, features
+        X, self.features, self.reduction = features.X, features, REDUCTION
         self.ridge, self.start = 0.5 / np.where(prices > 0, prices, 1), np.zeros(len(prices))
         # A column that only one row has, as most of a text's are, adds only to the diagonal.
         is_shared = np.bincount(X.indices, minlength=X.shape[1]) > 1
@@ -76,7 +76,7 @@ class _WideSparse:
             lambda step: (self._scores(step) + self.ridge * step) * has_loss,
             lambda residual: inverse * residual,
             (targets - scores - self.ridge * beta) * has_loss,
-            REDUCTION,
+            self.reduction,
             MOST_PRODUCTS,
         )
         fitted = beta + step
@@ -127,7 +127,11 @@ def solve(
                 break
             tried, tried_scores, is_exact = (point + tried) / 2, (scores + tried_scores) / 2, False
         else:
-            break
+            # A rough fit need not lead downhill, so the same rows are fitted more closely.
+            if isinstance(ridge, _Dense) or ridge.reduction < REDUCTION**3:
+                break
+            ridge.reduction *= REDUCTION
+            continue
         is_settled = is_exact and (new_targets == np.where(has_loss, targets, tried_scores)).all()
         point, scores, objective, targets = tried, tried_scores, value, new_targets
         if is_settled:

@@ -128,7 +128,7 @@ class Constraints(NamedTuple):
     def project(self, beta: Array) -> Array:
         """A feasible point near β that moves few variables off their bounds."""
         xp = namespace(beta)
-        if xp is np and not self.totals.any() and not beta.any():
+        if xp is np and self._is_exact(beta):
             return beta
         beta = self.rebalance(beta)
         is_balanced = xp.abs(self.totals - self.group_sums(beta)) <= self._rounding(beta)
@@ -140,6 +140,13 @@ class Constraints(NamedTuple):
         taken_before = xp.where(self.groups, xp.cumsum(rooms, axis=1) - rooms, 0).sum(axis=0)
         share = xp.clip(xp.abs(lacking) - taken_before, 0, room)
         return xp.clip(beta + xp.sign(lacking) * share, self.lower, self.upper)
+
+    def _is_exact(self, beta: Array) -> bool:
+        """Whether a known β is feasible, with no variable that only rounding keeps off a bound."""
+        rounding = self._rounding(beta)
+        room = np.minimum(beta - self.lower, self.upper - beta)
+        is_clear = ((room == 0) | (room > self.spread(rounding))).all()
+        return bool(is_clear and (np.abs(self.totals - self.group_sums(beta)) <= rounding).all())
 
     def _rounding(self, beta: Array) -> Array:
         xp = namespace(beta)

@@ -62,7 +62,7 @@ class Formulation(Record, abc.ABC):
         return namespace(qp.linear).ones((), qp.linear.dtype)
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
-        return Expansion(qp.per_row(beta), bias.mean(axis=0), self.coef_unit(qp))
+        return Expansion(qp.per_row(beta), bias.sum(axis=0) / len(bias), self.coef_unit(qp))
 
     def margin(self, qp: QP, bias: Array) -> Array:
         """What `expansion` divides β by."""

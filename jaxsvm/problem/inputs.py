@@ -38,6 +38,11 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
+def require_known(message: str, holds: Callable[..., Array], *values: Array) -> None:
+    if not holds(*map(np.asarray, values)):
+        raise ValueError(message)
+
+
 class Inputs:
     """The training rows and their weights, and a record of whether traced values were valid."""
 
@@ -83,8 +88,8 @@ class Inputs:
     def require(self, message: str, holds: Callable[..., Array], *values: Array) -> None:
         if is_traced(values):
             self.traced_checks.append(holds(*values))
-        elif not holds(*map(np.asarray, values)):
-            raise ValueError(message)
+        else:
+            require_known(message, holds, *values)
 
     def _numbers(self, name: str, value: ArrayLike) -> Array:
         """In the data's precision. A known value stays in NumPy, and so stays known in `jit`."""

@@ -1,5 +1,7 @@
 """Inner products of known sparse rows, by SciPy and BLAS."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxsvm.rows.sparse import SparseRows
@@ -24,7 +26,7 @@ class SparseColumns:
         self.dense = np.pad(rest[frequent].toarray(), ((0, 1), (0, 0)))
         rest.data[np.repeat(is_frequent, counts)] = 0
         rest.eliminate_zeros()
-        self.rest = rest
+        self.rest, self.counts = rest, np.diff(rest.indptr)
 
     def inner(self, X: SparseRows) -> np.ndarray:
         """X Zᵀ, for rows with Z's vocabulary."""
@@ -34,5 +36,16 @@ class SparseColumns:
         frequent[owners, self.slots[rows.indices]] = rows.data
         frequent[:, -1] = 0
         total = frequent @ self.dense
-        total += (rows @ self.rest).toarray()
+        total += self._rest_times(rows).toarray()
         return total
+
+    def _rest_times(self, rows: Any) -> Any:
+        """`rows @ self.rest`, in which a place may have several values that are still to be added."""
+        counts = self.counts[rows.indices]
+        shape = (rows.shape[0], self.rest.shape[1])
+        if counts.sum() > shape[0] * shape[1]:
+            return rows @ self.rest
+        # Few products share a place, and listing them is three times as quick as merging them.
+        listed = self.rest[rows.indices]
+        listed.data *= np.repeat(rows.data, counts)
+        return type(rows)((listed.data, listed.indices, listed.indptr[rows.indptr]), shape)

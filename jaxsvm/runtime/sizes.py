@@ -22,6 +22,8 @@ OSQP_LIMIT = 6000
 
 # A linear kernel up to this wide is solved through its d × d normal equations.
 LOW_RANK_LIMIT = 512
+# Up to so many rows, the native solvers are quicker on its matrix than NumPy is on its features.
+FEW_LINEAR_ROWS = 512
 
 # Landmarks' kernel matrix is factorised, which at this size takes minutes and some gigabytes.
 MAX_LANDMARKS = 10_000

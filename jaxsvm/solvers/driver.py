@@ -97,7 +97,8 @@ def _solve(
     if settings.stores(source):
         needed = qp.rows_in(qp.constraints.movable) if qp.engine.on_host else None
         qp = qp._replace(gram=stored(source, needed))
-        features = in_library_of(start, features)
+        is_small = qp.engine.on_host and qp.engine.is_native and qp.n_rows <= sizes.FEW_LINEAR_ROWS
+        features = None if is_small and solver == "auto" else in_library_of(start, features)
     elif isinstance(source, CardGram):
         on_card = meshes.replicate(qp.without_gram(), settings.mesh)
         on_card = on_card._replace(gram=source.resident, engine=settings.backend.xla)

@@ -42,8 +42,11 @@ def suits(qp: QP) -> bool:
 def solve(qp: QP, start: Array, rule: StoppingRule, is_low_rank: bool) -> Solution | Unfinished:
     """Take as many steps as an ordinary problem needs, for one problem or a batch."""
     constraints, movable = qp.constraints, qp.constraints.movable
-    beta = first_beta = constraints.project(np.where(np.isfinite(start), start, 0))
-    residual = first_residual = qp.linear - qp.quick_product(beta, movable)
+    beta, residual = start, qp.linear
+    if start.any() or constraints.totals.any():
+        beta = constraints.project(np.where(np.isfinite(start), start, 0))
+        residual = qp.linear - qp.quick_product(beta, movable)
+    first_beta, first_residual = beta, residual
     has_margin = qp.unit_per_bias.any()
     bias = constraints.bias(beta, residual) if has_margin else qp.unit_per_bias
     target = Tolerances.at(qp, rule, beta, residual, bias).target
