@@ -1,4 +1,4 @@
-"""Known values compile a few fixed tiles, and nothing for a number of rows, folds or classes.
+"""Small work compiles nothing. Large work compiles a few tiles, and none for a number of rows.
 
 Each test has a width of its own, so that no other test's code can serve it.
 """
@@ -12,6 +12,7 @@ import sklearn.svm
 from numpy.testing import assert_array_equal
 
 import jaxsvm
+from jaxsvm.kernel_names import COMPUTED
 from tests.problems import classes, signs
 
 
@@ -30,35 +31,38 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(note)
 
 
-def test_30_sizes_of_an_estimator(compilations):
-    for k, n in enumerate(np.linspace(300, 3000, 30, dtype=int)):
-        jaxsvm.SVC(C=1 + k, gamma=1 / (3 + k)).fit(*classes(n=n, d=7, spread=0.5))
-    assert set(compilations) == {"prepare_whole", "between", "_chunk_product"}
-    assert compilations.total() <= 7
+def test_30_sizes_of_an_estimator_compile_nothing(compilations):
+    for k, n in enumerate(np.linspace(30, 3000, 30, dtype=int)):
+        X, y = classes(2 + k % 3, n=n, d=3 + k, spread=0.5)
+        svm = jaxsvm.SVC(C=1 + k, kernel=COMPUTED[k % 2], probability=k % 5 == 0).fit(X, y)
+        assert svm.score(X, y) > 0.5
+    assert not compilations
 
 
 def test_20_sizes_of_a_function_and_its_predictions(compilations):
     for n in np.linspace(50, 2500, 20, dtype=int):
         X, y = signs(n=n, d=9)
-        assert (
-            np.mean(np.asarray(jaxsvm.fit_svc(jaxsvm.kernels.RBF(3.0), X, y).predict(X)) == y) > 0.8
-        )
-    assert 2 <= compilations.total() <= 8
+        model = jaxsvm.fit_svc(jaxsvm.kernels.RBF(3.0), X, y)
+        assert np.mean(np.asarray(model.predict(X)) == y) > 0.8
+    assert not compilations
 
 
 def test_a_large_fit_and_its_prediction_share_their_products(compilations):
-    for n in (2500, 4000):
+    for n in (4500, 6000):
         rows, y = classes(n=n, d=19)
-        jaxsvm.SVC().fit(rows, y).decision_function(rows)
-    assert compilations["_chunk_product"] == 2, "one for each precision"
-    assert compilations["prepare_whole"] == 1
+        jaxsvm.SVC().fit(rows, y).decision_function(np.tile(rows, (4, 1)))
+    assert compilations == {"_chunk_product": 2, "between": 1}, "a product for each precision"
 
 
-def test_26_classes_compile_one_tile(compilations):
+def test_26_classes_of_a_user_s_kernel_compile_one_tile(compilations):
+    class Gaussian(jaxsvm.kernels.RBF):
+        pass
+
     X, y = classes(26, n=260, d=11, spread=0.05)
-    svm = jaxsvm.SVC(C=10, solver="smo").fit(X, y)
+    svm = jaxsvm.SVC(C=10, kernel=Gaussian(2.0), solver="smo").fit(X, y)
     assert compilations == {"prepare_whole": 1, "between": 1}
-    assert_array_equal(svm.predict(X), sklearn.svm.SVC(C=10, break_ties=True).fit(X, y).predict(X))
+    peer = sklearn.svm.SVC(C=10, gamma=1 / 8, break_ties=True)
+    assert_array_equal(svm.predict(X), peer.fit(X, y).predict(X))
 
 
 def test_more_tables_and_folds_compile_only_their_loss(compilations):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsvm.primal.landmarks import Landmarks
-from jaxsvm.primal.row_space import RowSpace
+from jaxsvm.primal.wide_rows import MergedColumns, RowProducts
 from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, namespace
@@ -34,7 +34,8 @@ class Features(NamedTuple):
     constant: Array  # 0 for no intercept
     transposed: "Table | None" = None  # SciPy takes longer to make it than to multiply a small one
     deadline: Deadline | None = None
-    row_space: RowSpace | None = None  # of known wide rows, for all the problems that they pose
+    # Known wide rows in a shorter form, for all the problems that they pose.
+    shorter: RowProducts | MergedColumns | None = None
 
     @property
     def width(self) -> int:

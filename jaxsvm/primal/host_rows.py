@@ -13,8 +13,8 @@ from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
 from jaxsvm.primal.features import Features, product
 from jaxsvm.primal.landmarks import Landmarks, basis_for
-from jaxsvm.primal.row_space import RowSpace
 from jaxsvm.primal.sharded import Sharded
+from jaxsvm.primal.wide_rows import shorter_form
 from jaxsvm.rows.matrix import Table, as_matrix, csr_of, is_scipy_sparse, stacked_rows, suits_dense
 from jaxsvm.rows.moments import Moments, moments_of
 from jaxsvm.rows.sampling import Seed, seed_of
@@ -116,7 +116,8 @@ class HostRows(NamedTuple):
         if self.places is not None:
             return self._sharded(self.places, constant)
         X = self.X if settings.backend.is_cpu else settings.on_device(as_matrix(self.X, "X"))
-        return Features(X, np.array(constant, float), row_space=RowSpace.of(X) if is_l2 else None)
+        shorter = shorter_form(X, constant, settings) if is_l2 else None
+        return Features(X, np.array(constant, float), shorter=shorter)
 
     def _sharded(
         self, places: hosts.RowPlaces, constant: float, Z: "Table | None" = None

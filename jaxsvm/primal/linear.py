@@ -10,6 +10,7 @@ from jaxsvm.primal.derivative import Solved
 from jaxsvm.primal.features import ROWS_PER_LANDMARK, Features
 from jaxsvm.primal.landmarks import Landmarks
 from jaxsvm.primal.terms import L1, L2, TubeLoss
+from jaxsvm.primal.wide_rows import MergedColumns, RowProducts
 from jaxsvm.problem.inputs import one_of
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
@@ -62,21 +63,30 @@ def _exact_start(
 ) -> newton.Start | None:
     """The solution by a shorter way, where known rows have one. It is certified afterwards."""
     features, loss, regulariser = problem
-    if not isinstance(regulariser, L2):
+    if not (isinstance(regulariser, L2) and isinstance(loss, TubeLoss)):
         return None
-    if (space := features.row_space) is not None:
-        # The weights' error goes as the root of the gap, and this small problem can afford less.
-        closer = rule._replace(tol=np.clip(0.01 * rule.tol**2, newton.SETTLED_GAP, rule.tol))
-        smaller = Features(space.coordinates, features.constant)
-        _, point, report = solve_primal(smaller, loss, "l2", closer, settings.quiet())
-        if not np.isfinite(point.gap):
-            return None
-        w = space.lifted(features.X, point.w)
-        return newton.Start(w, loss.anchor(point.multipliers), report.iterations)
-    if not (isinstance(loss, TubeLoss) and loss.is_squared and least_squares.suits(features)):
-        return None
-    w, steps = least_squares.solve(features, loss, int(rule.max_iter), settings.deadline)
-    return newton.Start(w, None, steps)
+    shorter = features.shorter
+    if isinstance(shorter, RowProducts) and rule.max_iter > 0:
+        beta = shorter.solve(loss, settings)
+        multipliers = beta / np.where(loss.prices > 0, loss.prices, 1)
+        return newton.Start(features.transposed_times(beta), multipliers, 1)
+    if isinstance(shorter, MergedColumns):
+        # The weights' error goes as the root of the gap, which a smooth loss lowers at little cost.
+        tol = np.clip(rule.tol**2, newton.SETTLED_GAP, rule.tol) if loss.is_squared else rule.tol
+        merged = Features(shorter.rows, features.constant)
+        _, point, report = solve_primal(
+            merged, loss, "l2", rule._replace(tol=tol), settings.quiet()
+        )
+        w = np.append(shorter.basis @ point.w[:-1], point.w[-1])
+        return (
+            newton.Start(w, point.multipliers, report.iterations)
+            if np.isfinite(point.gap)
+            else None
+        )
+    if loss.is_squared and least_squares.suits(features):
+        w, steps = least_squares.solve(features, loss, int(rule.max_iter), settings.deadline)
+        return newton.Start(w, None, steps)
+    return None
 
 
 def _zero(problem: newton.PrimalProblem) -> newton.Start:

@@ -15,7 +15,7 @@ from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian, blank_preconditioner
 from jaxsvm.primal.pair_loss import PairLoss
 from jaxsvm.primal.scale import Scale, scale_of
-from jaxsvm.primal.terms import L1, CrammerSinger, Penalty, TubeLoss
+from jaxsvm.primal.terms import L1, L2, CrammerSinger, Penalty, TubeLoss
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.control import choose, repeat
@@ -27,6 +27,8 @@ from jaxsvm.solvers.settings import Settings, StoppingRule
 # How far conjugate gradients reduce their residual, and the line search its slope.
 STEP_REDUCTION, SLOPE_REDUCTION = 0.2, 0.1
 MAX_TRIALS = 60
+# A smooth problem reaches a `tol` under the first sooner with steps that reduce it by the second.
+CLOSE_TOL, CLOSE_REDUCTION = 1e-6, 0.05
 # A preconditioner of many features is kept while it leaves conjugate gradients few products.
 MANY_FEATURES, FEW_PRODUCTS = 256, 4
 # The smoothing starts wide enough to bend at w = 0. Narrower, the anchors settle in fewer moves and
@@ -194,7 +196,11 @@ def _step(problem: PrimalProblem, rule: StoppingRule, state: NewtonState) -> New
     xp, last, smoothing = namespace(state.status), state.point, state.smoothing
     hessian = hessian_at(problem, last.multipliers, last.slope, smoothing.width).lighter()
     preconditioner = choose(state.is_stale, [lambda: state.preconditioner, hessian.preconditioner])
-    direction, n_products = hessian.solve(-last.gradient, preconditioner, STEP_REDUCTION)
+    is_smooth = isinstance(problem.penalty, L2) and getattr(problem.loss, "is_squared", False)
+    reduction = xp.where(
+        is_smooth & (rule.tol < CLOSE_TOL), CLOSE_REDUCTION, STEP_REDUCTION
+    ).astype(rule.tol.dtype)
+    direction, n_products = hessian.solve(-last.gradient, preconditioner, reduction)
     change, promise = problem.features.times(direction), -(last.gradient * direction).sum()
     length = _line_search(problem, smoothing, last, direction, change, promise)
     w, z = last.w + length * direction, last.scores + length * change
