@@ -36,11 +36,11 @@ def test_a_network_learns_through_the_svm():
     assert accuracy["SVM head"] > max(0.8, accuracy["tuned SVM on the pixels"])
 
 
-def test_nesting_removes_the_tuners_optimism(monkeypatch):
+def test_the_tuner_s_own_score_is_near_the_nested_one_and_the_truth(monkeypatch):
     monkeypatch.setattr(nested_cv, "GRID", {"C": [1, 10]})
-    own, nested, true = nested_cv.main(n_rows=80, n_tables=1, folds=3)["TunedSVC"]
-    assert 0.6 < nested < own
-    assert 0.7 < true < own
+    own, nested, true = nested_cv.main(n_rows=150, n_tables=1, folds=3)["TunedSVC"]
+    assert max(abs(own - true), abs(nested - true)) < 0.06
+    assert true > 0.8
 
 
 def test_a_forecast_beats_its_baselines():

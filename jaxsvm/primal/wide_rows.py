@@ -44,7 +44,7 @@ class RowProducts(NamedTuple):
         gram, linear = StoredGram(self.matrix.diagonal(), self.matrix), y - signs * loss.epsilon
         block = Block(gram, ridge, constraints, 0 * y, linear, settings.backend.host)
         beta, _ = smo_steps.improve(
-            block, TARGET * loss.unit, smo.whole_budget(len(y)), np.array(True)
+            block, loss.unit * TARGET, smo.whole_budget(len(y)), np.array(True)
         )
         return beta.reshape(len(sides), -1).sum(axis=0)[:-1]
 

@@ -32,12 +32,12 @@ class Backend(NamedTuple):
         return min(max(self.tile_numbers // width, self.tile_rows // 8), self.tile_rows)
 
 
+# The host keeps a larger matrix of its own than one that must come from a card.
+BESIDE_CARD = dataclasses.replace(engines.NATIVE, on_host=True)
 CPU = Backend(dataclasses.replace(engines.PLAIN, on_host=True), engines.PLAIN)
-NATIVE = Backend(
-    dataclasses.replace(engines.NATIVE, on_host=True, stored_rows=4096), engines.NATIVE
-)
+NATIVE = Backend(dataclasses.replace(BESIDE_CARD, stored_rows=4096), engines.NATIVE)
 # Its tiles are enough to fill the card, and few enough that shrinking leaves some out.
-GPU_LOOP = Backend(NATIVE.host, engines.GPU_LOOP, 32_768, 1024, 2**24, memory=2**32, is_cpu=False)
+GPU_LOOP = Backend(BESIDE_CARD, engines.GPU_LOOP, 32_768, 1024, 2**24, memory=2**32, is_cpu=False)
 GPU = GPU_LOOP._replace(xla=engines.GPU_KERNEL)
 # Stored matrices take this share of what JAX may use of a card. Computing them takes as much again.
 MEMORY_SHARE = 0.25
@@ -54,7 +54,7 @@ def current() -> Backend:
     if device.platform == "cpu":
         return cpu
     card = GPU if gpu.is_wanted(device) else GPU_LOOP
-    return card._replace(host=cpu.host, memory=_memory_of(device))
+    return card._replace(host=card.host if cpu is NATIVE else cpu.host, memory=_memory_of(device))
 
 
 def default_device() -> Any:

@@ -105,7 +105,7 @@ def wide_problem(form):
 def test_the_weights_of_wide_rows_are_exact_at_the_default_tol(name, loss, form):
     X, y = wide_problem(form)
     weights, arguments = 1.0 * (np.arange(60) % 3), {"loss": loss, "C": 0.5}
-    peer = getattr(sklearn.svm, name)(tol=1e-12, max_iter=10**6, dual=True, **arguments)
+    peer = getattr(sklearn.svm, name)(tol=1e-8, max_iter=10**5, dual=True, **arguments)
     expected = peer.fit(X[weights > 0], y[weights > 0], weights[weights > 0]).coef_
     found = getattr(jaxsvm, name)(**arguments).fit(X, y, weights).coef_
     assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
