@@ -68,7 +68,8 @@ def _always_definite(kernel: Kernel) -> bool:
     if type(kernel) is kernels.Polynomial:
         return bool(np.asarray(kernel.coef0) >= 0)
     rough = (kernels.Exponential, kernels.Laplacian, kernels.Matern)
-    return type(kernel) in (kernels.Linear, kernels.RBF, kernels.RationalQuadratic, *rough)
+    smooth = (kernels.Linear, kernels.RBF, kernels.RationalQuadratic, kernels.Tanimoto)
+    return type(kernel) in (*smooth, *rough)
 
 
 def refuse_serial_numbers(K: Table) -> None:

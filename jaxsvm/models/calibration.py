@@ -100,6 +100,9 @@ class Calibrated(eqx.Module):
     slope: Array
     offset: Array
 
+    def __repr__(self) -> str:
+        return f"Calibrated({self.model!r})"
+
     def predict_log_proba(self, X: MatrixLike) -> Array:
         """Rows × classes of log probabilities."""
         return couple(

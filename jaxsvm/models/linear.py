@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxsvm.models.summaries import model_summary
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array
@@ -18,6 +19,9 @@ class LinearModel(eqx.Module):
     bias: Array
     report: Report
     is_classifier: bool = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return model_summary(self)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """f(x) for each row of X."""

@@ -12,6 +12,7 @@ from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel, Linear, Precomputed
 from jaxsvm.kernels.tracing import flat_rows
+from jaxsvm.models.summaries import model_summary
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows, take
 from jaxsvm.runtime import backends, process, sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
@@ -35,6 +36,9 @@ class KernelMachine(eqx.Module):
     dual_coef: Array
     bias: Array
     coef_unit: Array  # lets a warm start follow a change of C
+
+    def __repr__(self) -> str:
+        return model_summary(self)
 
     @property
     def alpha(self) -> Array:

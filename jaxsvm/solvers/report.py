@@ -91,6 +91,9 @@ class Report(NamedTuple):
     kkt_violation: Array
     duality_gap: Array
 
+    def __repr__(self) -> str:
+        return f"Report({', '.join(f'{k}={_brief(v)}' for k, v in self._asdict().items())})"
+
     @property
     def converged(self) -> Array:
         return self.status == "solved"
@@ -118,6 +121,14 @@ class Report(NamedTuple):
 
     def ended_by(self, status: Status) -> "Report":
         return self._replace(status=Name(np.asarray(status.code), STATUS_NAMES))
+
+
+def _brief(value: object) -> str:
+    """A number to three digits, and only the ends of a batch of them."""
+    if isinstance(value, jax.core.Tracer) or not isinstance(value, Array | np.generic):
+        return str(value)
+    digits: Any = {"float_kind": "{:.3g}".format}
+    return np.array2string(np.asarray(value), separator=", ", threshold=6, formatter=digits)
 
 
 def imported_report(shape: tuple[int, ...]) -> Report:
