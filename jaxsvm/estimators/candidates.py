@@ -272,7 +272,7 @@ def _fit(group: CandidateGroup, folds: list[_Fold], settings: Settings) -> Itera
     if n_classes is not None and n_classes > MAX_CLASSES:
         return
     path, scored = (
-        svm._formulation_class(*points.T),
+        svm._formulation(*points.T),
         [np.concatenate(fold.scored) for fold in folds],
     )
     found = grid_scores(kernels, path, X, targets, weights, scored, n_classes, svm.tol, settings)

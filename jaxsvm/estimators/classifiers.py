@@ -26,7 +26,7 @@ from jaxsvm.fitting.probabilities import N_FOLDS, Calibration
 from jaxsvm.models.calibration import Calibrated
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.votes import Votes
-from jaxsvm.problem.formulations import CSVC, NuClassification
+from jaxsvm.problem.formulations import CSVC, LOSSES, NuClassification
 from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.selection.folds import IndexPairs
@@ -143,10 +143,14 @@ class SVC(_Classifier):
     """C-support vector classification, in place of scikit-learn's `SVC`."""
 
     C: float = argument(1.0, POSITIVE_OR_INFINITE)
+    loss: str = argument("hinge", among(*LOSSES))
     threshold: float | None = argument(None, FINITE, None)
     weights_are_costs: bool = argument(True, "boolean")
 
     _formulation_class = CSVC
+
+    def _formulation(self, *values: np.ndarray) -> CSVC:
+        return CSVC(values[0], self.loss)
 
     def _votes(self) -> Votes:
         if self.threshold is not None and len(self.classes_) > 2:

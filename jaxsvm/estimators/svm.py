@@ -132,9 +132,9 @@ class BaseSVM(KernelArguments, Estimator):
             function = _matrix_function(self.kernel, X)
             X = function(X)
         X = symmetric(X) if isinstance(kernel, Precomputed) else X
-        kind = self._formulation_class
+        names = self._formulation_class.parameters()
         start = vars(self).get("_fitted") if self.warm_start else None
-        formulation = kind(*(np.asarray(getattr(self, name), float) for name in kind.parameters()))
+        formulation = self._formulation(*(np.asarray(getattr(self, name), float) for name in names))
         fit = ExactFit(formulation, self.tol, settings, self._votes())
         fitted = fit(kernel, X, targets, weights, start, self._calibration(cv))
         if (threshold := getattr(self, "threshold", None)) is not None:
@@ -144,6 +144,10 @@ class BaseSVM(KernelArguments, Estimator):
             if function is None
             else dataclasses.replace(fitted, function=function, training_shape=shape)
         )
+
+    def _formulation(self, *values: np.ndarray) -> Formulation:
+        """Return the estimator's problem at these values of its parameters."""
+        return self._formulation_class(*values)
 
     def _work(self, X: MatrixLike) -> Work:
         return Work.of_fit(X, self.kernel)

@@ -120,7 +120,7 @@ class ExactFit:
             labels, n_classes = class_labels(inputs, y, None)
             model = solve_pairs(formulation, inputs, labels, n_classes, *how)
         model = in_numpy(model.without_rows())
-        return merged.spread(model, self._limits(model)) if merged else model
+        return merged.spread(model, self._limits(model, weights)) if merged else model
 
     def _for_folds(self, y: np.ndarray, weights: np.ndarray) -> Formulation:
         """Leaving out a fold can tip the classes' balance past what ν allows."""
@@ -154,10 +154,13 @@ class ExactFit:
             assert isinstance(without, MulticlassModel)
             yield scores_by(without, training, np.flatnonzero(held), self.settings), without.report
 
-    def _limits(self, model: KernelMachine) -> Array:
+    def _limits(self, model: KernelMachine, weights: np.ndarray) -> Array:
         """The bound on each entry of `dual_coef`, for a weight of 1."""
         if getattr(self.formulation, "C", None) == np.inf:
             return np.full(model.dual_coef.shape, np.inf)
+        if getattr(self.formulation, "loss", None) == "squared_hinge":
+            # It has no bound, and copies share a coefficient in proportion to their weights.
+            return np.abs(model.dual_coef) / np.where(weights > 0, weights, 1)
         if isinstance(model, MulticlassModel):
             return model.coef_unit[pair_of_each(model.labels, model.n_classes)]
         return np.broadcast_to(model.coef_unit, model.dual_coef.shape)

@@ -47,6 +47,10 @@ FIRST_ARGUMENTS = (
     "max_iter max_steps max_time multi_class n_landmarks nu param_grid penalty per_feature "
     "probability random_state refit scale shrinking solver tol verbose warm_start"
 )
+# The classes that gained one of those arguments later.
+LATER_ARGUMENTS = {"SVC": "loss"} | dict.fromkeys(
+    ("TunedSVC", "TunedSVR", "TunedRankSVM"), "n_landmarks"
+)
 # The fields that a whole file may lack, since not every fit has them.
 OPTIONAL = {
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
@@ -98,10 +102,7 @@ def _arguments(kind: type) -> list[str]:
 def _needed(kind: type, fields: Fields) -> list[str]:
     if kind.__name__ in FIELDS:
         arguments = [name for name in _arguments(kind) if name in FIRST_ARGUMENTS.split()]
-        # The tuners gained this argument later.
-        arguments = [
-            name for name in arguments if name != "n_landmarks" or "Tuned" not in kind.__name__
-        ]
+        arguments = [name for name in arguments if name != LATER_ARGUMENTS.get(kind.__name__)]
         fitted = FIELDS[kind.__name__].split()
     else:
         arguments, fitted = (names.split() for names in STEP_FIELDS[kind.__name__])
