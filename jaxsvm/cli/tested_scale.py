@@ -26,8 +26,9 @@ def with_scales_of(tested: Schema, schema: Schema) -> Schema:
         offsets = 0.0 if schema.is_sparse else new["offset"].to_numpy()
         return replace(schema, offsets=offsets, scales=new["scale"].to_numpy())
     assert not isinstance(tested, MatrixSchema)
+    names = ("median", "tail", "knots", "ranks", "offset", "scale")
     scales = {
-        column.name: {name: getattr(column, name) for name in ("median", "tail", "offset", "scale")}
+        column.name: {name: getattr(column, name) for name in names}
         for column in tested.columns
         if isinstance(column, Quantity) and column.scale != 1
     }

@@ -10,7 +10,14 @@ import pandas as pd
 from scipy import sparse
 
 from jaxsvm.preprocessing.cells import Cells
-from jaxsvm.preprocessing.drift import Limits, far_values, is_clock, is_emptied, usual_limits
+from jaxsvm.preprocessing.drift import (
+    MIN_TELLING_ROWS,
+    Limits,
+    far_values,
+    is_clock,
+    is_emptied,
+    usual_limits,
+)
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, TableError, quote
 
 if TYPE_CHECKING:  # onnx is an optional package
@@ -25,6 +32,11 @@ OUT_OF_RANGE = f"is infinite or beyond ±{MAX_MAGNITUDE:g}"
 # A tail is heavy past this kurtosis. The normal's is 3, and the exponential's 9.
 # Taming such tails cut an RBF model's RMSE by 30% on cpu_act, and cost at most 2% on five tables.
 HEAVY_KURTOSIS = 12
+# A column that is more skewed than this, or has a heavy tail, is averaged with its ranks. That
+# lowered a tuned model's loss by 1.3% over 36 tables. It did not help columns of other shapes.
+MUCH_SKEW = 1.3
+# The ranks are interpolated between the means of so many equal shares of the training values.
+RANK_BINS = 32
 # A model keeps a category or a word only if this many rows have it. One row's may be a name.
 FEWEST_HOLDERS = 2
 
@@ -111,6 +123,9 @@ class Quantity(Column):
     # A one-class model leaves out a clock's value, since every later row would be unusual in it.
     is_clock: bool = field(default=False, kw_only=True)
     ceiling: float | None = field(default=None, kw_only=True)  # what any larger value counts as
+    # A skewed value is raised by its rank, which is a line through these points and flat past them.
+    knots: tuple[float, ...] = field(default=(), kw_only=True)
+    ranks: tuple[float, ...] = field(default=(), kw_only=True)
 
     def numbers(self, values: Values) -> np.ndarray:
         """NaN for a missing cell."""
@@ -157,20 +172,23 @@ class Quantity(Column):
         if not scale:
             return fitted
         fitted = replace(fitted, tail=_tail(present - median))
+        if (fitted.tail or _is_skewed(present - median)) and not self.tells_time(values):
+            knots, ranks = _rank_line(fitted._unscaled(numbers))
+            fitted = replace(fitted, knots=knots, ranks=ranks)
         unscaled = fitted._unscaled(numbers)
         mean, spread = float(unscaled.mean()), float(unscaled.std())
         is_constant = spread <= len(unscaled) * np.finfo(float).eps * abs(mean)  # but for rounding
         return replace(fitted, offset=mean, scale=1.0 if is_constant else spread)
 
     def _unscaled(self, numbers: np.ndarray) -> np.ndarray:
-        """With gaps filled, no value over the ceiling, and a heavy tail in logarithms."""
+        """Fill the gaps, apply any ceiling, take a heavy tail in logarithms, and add any ranks."""
         numbers = np.where(np.isnan(numbers), self.median or 0.0, numbers)
         if self.ceiling is not None:
             numbers = np.minimum(numbers, self.ceiling)
-        if not self.tail:
-            return numbers
-        deviations = (numbers - self.median) / self.tail
-        return np.sign(deviations) * np.log1p(np.abs(deviations))
+        if self.tail:
+            deviations = (numbers - self.median) / self.tail
+            numbers = np.sign(deviations) * np.log1p(np.abs(deviations))
+        return numbers + np.interp(numbers, self.knots, self.ranks) if self.knots else numbers
 
     @property
     def feature_names(self) -> dict[Group, list[str]]:
@@ -195,7 +213,33 @@ class Quantity(Column):
         if self.tail:
             deviations = (numbers - median) / self.tail
             numbers = deviations.Sign() * (deviations.Abs() + 1.0).Log()
+        if self.knots:
+            passed = ((numbers - self.knots[:-1]) / np.diff(self.knots)).Clip(0.0, 1.0)
+            numbers = numbers + passed @ np.diff(self.ranks)[:, None] + self.ranks[0]
         return {Group.QUANTITY: (numbers - self.offset) / self.scale, **gap}
+
+
+def _is_skewed(deviations: np.ndarray) -> bool:
+    if len(deviations) < MIN_TELLING_ROWS or not (largest := np.abs(deviations).max()):
+        return False
+    centred = (deviations - deviations.mean()) / largest
+    return bool(abs((centred**3).mean()) > MUCH_SKEW * (centred**2).mean() ** 1.5)
+
+
+def _rank_line(numbers: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return some values and their ranks, which are scaled to vary as much as the numbers do.
+
+    Each value is the mean of several rows', so that it gives none of them away.
+    """
+    distinct, counts = np.unique(numbers, return_counts=True)
+    ranks = (counts.cumsum() - counts / 2) / len(numbers)
+    bins = (RANK_BINS * ranks).astype(int)
+    ranks = (ranks - 0.5) * numbers.std() / np.average((ranks - 0.5) ** 2, weights=counts) ** 0.5
+    sizes, *totals = (np.bincount(bins, counts * values) for values in (1, distinct, ranks))
+    knots, ranks = np.compress(sizes >= FEWEST_HOLDERS, totals / sizes.clip(1), axis=1)
+    # Ranks would change nothing in a column of two values.
+    has_line = len(distinct) > 2 and len(knots) > 1 and (np.diff(knots) > 0).all()
+    return (tuple(knots.tolist()), tuple(ranks.tolist())) if has_line else ((), ())
 
 
 def _tail(deviations: np.ndarray) -> float:

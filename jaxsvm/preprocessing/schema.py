@@ -177,5 +177,7 @@ def _notes(schema: TableSchema, values: Mapping[str, Values], scale: bool) -> It
             yield f"Read {_named(timed)} as {noun}."
     if heavy := [column for column in quantities if column.tail]:
         yield f"Took logarithms of the heavy tails of {_named(heavy)}."
+    if skewed := [column for column in quantities if column.knots]:
+        yield f"Averaged the skewed values of {_named(skewed)} with their ranks."
     if scale and quantities:
         yield STANDARDISED

@@ -53,6 +53,7 @@ LATER_ARGUMENTS = {"SVC": "loss"} | dict.fromkeys(
 )
 # The fields that a whole file may lack, since not every fit has them.
 OPTIONAL = {
+    *("knots", "ranks"),
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
     *("candidates_", "threshold_", "importances", "_intervals"),
 }

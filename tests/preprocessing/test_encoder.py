@@ -10,6 +10,7 @@ import polars
 import pyarrow
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import rankdata, zscore
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -57,6 +58,25 @@ def test_only_a_heavy_tail_is_tamed():
     assert_array_equal(np.argsort(income), np.argsort(normal))
     assert income.max() < 6 < (frame.income.max() - frame.income.mean()) / frame.income.std()
     assert_array_equal(encoded(frame), frame)
+
+
+def test_a_skewed_column_is_averaged_with_its_ranks():
+    amount = np.random.default_rng(0).gamma(1.2, size=2000)
+    encoder = TableEncoder().fit(pd.DataFrame({"amount": amount}))
+    found = encoder.transform(pd.DataFrame({"amount": amount}))[:, 0]
+    assert_allclose(found, zscore(zscore(amount) + zscore(rankdata(amount))), atol=0.04)
+    # A trend goes on past the training range, at an even pace.
+    later = encoder.transform(pd.DataFrame({"amount": amount.max() + np.arange(3)}))[:, 0]
+    assert_allclose(np.diff(later), 0.5 / amount.std(), rtol=0.05)
+    assert not np.isin(encoder._schema.columns[0].knots, amount).any()
+
+
+def test_a_spike_of_zeros_stands_apart_from_small_values():
+    random = np.random.default_rng(0)
+    spent = np.where(random.random(2000) < 0.8, 0, random.uniform(5, 100, 2000))
+    found = TableEncoder().fit_transform(spent[:, None])[:, 0]
+    assert_array_equal(rankdata(found), rankdata(spent))
+    assert found[spent > 10].min() - found.min() > 0.25 * np.ptp(found)
 
 
 @pytest.mark.parametrize(
