@@ -41,6 +41,7 @@ from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.rows.matrix import MatrixLike, Table, count_rows
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.selection.aim import Aim
+from jaxsvm.selection.conformal import HeldOut, Intervals, intervals_around
 from jaxsvm.selection.folds import CV, Splits, applies_to, merged, splits_of
 from jaxsvm.selection.held_out import Judge, Verdict
 from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments
@@ -261,6 +262,12 @@ class _Tuned(Estimator):
         self.best_estimator_: BaseSVM | Primal = self._final_fit(
             svm, rows, np.asarray(y).ravel(), sample_weight, splits if self._has_own_folds else None
         )
+        if not n_classes:
+            is_real = (np.asarray(best.validation.weights) > 0) & math.isfinite(best.loss)
+            held = HeldOut(
+                best.rows[best.validation.rows][is_real], np.asarray(best.found.scores)[is_real]
+            )
+            self._intervals = Intervals.of(self.best_estimator_, rows, targets, own, held)
         self._warn_if_useless(metric, verdict)
 
     def _warn_if_useless(self, metric: Metric, verdict: Verdict) -> None:
@@ -317,6 +324,11 @@ class _Tuned(Estimator):
         svm.fit(rows, y, sample_weight)
         if is_classifier(self):
             self.threshold_ = None
+        else:  # the search's errors are those of another kind of model
+            folds = partial(folds_by_content, rows, targets, weights, seed, is_stratified=False)
+            pairs = splits_of(self.cv or 5, rows, y, groups, folds).pairs()
+            held = HeldOut.by_fitting(lambda k: clone(svm).fit(rows[k], y[k], own[k]), rows, pairs)
+            self._intervals = Intervals.of(svm, rows, targets, own, held)
         if self.scoring is not None and len(getattr(self, "classes_", ())) == 2:
             # The sample's own was for other scores. With many rows, the training scores will do.
             def score_at(cut: float) -> float:
@@ -451,3 +463,8 @@ class TunedSVR(RegressorMixin, _Tuned):
     quantile: float = argument(0.5, OPEN_FRACTION)
 
     _estimator_class, _in_primal = SVR, (LinearSVR, NystromSVR)
+
+    def predict_interval(self, X: MatrixLike, level: float = 0.9) -> np.ndarray:
+        """Rows × 2: the lower and upper ends between which `level` of the targets lie."""
+        X = self._checked(X)
+        return intervals_around(vars(self).get("_intervals"), self.best_estimator_, X, level)

@@ -91,6 +91,8 @@ def _kernel(
         )
     if isinstance(family, Kernel):
         return family, 1.0, {}
+    if family == "tanimoto":
+        return kernels.Tanimoto(), 1.0, {}
     squares = np.asarray((X.multiply(X) if is_scipy_sparse(X) else X * X).sum(axis=1)).ravel()
     squared_norm = float(np.average(squares, weights=weights)) or 1.0
     variance = _total_variance(X, weights, squared_norm)
