@@ -33,7 +33,7 @@ class Code:
         self.captured = tuple(captured)
 
     @classmethod
-    def of(cls, function: object, is_parameter: Callable[[object], bool]) -> Self:
+    def of(cls, function: object, is_parameter: Callable[[object], bool] = lambda _: False) -> Self:
         leaves, structure = jax.tree.flatten(function)
         return cls([PARAMETER if is_parameter(leaf) else leaf for leaf in leaves], structure)
 

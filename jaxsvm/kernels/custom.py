@@ -35,7 +35,7 @@ class Custom(WithFunction, Kernel):
     ) -> None:
         if not callable(function):
             raise TypeError("Custom takes a function(params, x, z), and then its params.")
-        self._code, self.params = Code.of(function, lambda _: False), params
+        self._code, self.params = Code.of(function), params
         self.positive = tuple(jax.tree.leaves(jax.tree.broadcast(positive, params)))
 
     @property
@@ -58,3 +58,8 @@ class Custom(WithFunction, Kernel):
 
     def positive_leaves(self) -> list[bool]:
         return [False] * len(self._code.captured) + list(self.positive)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open an older pickle, in which the function was a field."""
+        vars(self).update(state)
+        vars(self)["_code"] = Code.of(vars(self).pop("function"))

@@ -1,7 +1,7 @@
 """A kernel on learned features."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -71,6 +71,33 @@ class Mapped(WithFunction, Kernel):
 
     def diagonal(self, rows: Prepared) -> Array:
         return self.kernel.diagonal(rows)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open an older pickle, which held the function as its weights and its other leaves."""
+        vars(self).update(state)
+        leaves, structure = vars(self).pop("_rest")
+        # A module's structure does not survive a pickle, so the weights supply theirs.
+        weights, shape = jax.tree.flatten(self.weights, is_leaf=lambda node: node is None)
+        function = jax.tree.unflatten(shape, eqx.combine(weights, _slots(structure, iter(leaves))))
+        vars(self).update(vars(Mapped(function, self.kernel)))
+
+
+class _Constant(NamedTuple):
+    """An array of whole numbers or flags in an older pickle."""
+
+    content: bytes
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+def _slots(structure: Any, leaves: Iterator[Any]) -> list[Any]:
+    """A tree's leaves in an older pickle, with None wherever the tree has None."""
+    if structure == jax.tree.structure(None):
+        return [None]
+    if structure.node_data() is not None:
+        return [slot for child in structure.children() for slot in _slots(child, leaves)]
+    leaf = next(leaves)
+    return [np.ndarray(leaf.shape, leaf.dtype, leaf.content) if type(leaf) is _Constant else leaf]
 
 
 def features(kernel: Mapped, X: Matrix) -> Array:

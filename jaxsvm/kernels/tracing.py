@@ -102,7 +102,7 @@ class WithFunction(eqx.Module):
 
 
 def _restored(kind: type[WithFunction], fields: dict[str, Any], stored: Any) -> WithFunction:
-    kernel = module_of(kind, fields | {"_code": Code.of(fields["_code"], lambda _: False)})
+    kernel = module_of(kind, fields | {"_code": Code.of(fields["_code"])})
     return kernel if stored is None else kernel._retraced(*stored)
 
 
