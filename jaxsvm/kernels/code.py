@@ -34,6 +34,7 @@ class Code:
 
     @classmethod
     def of(cls, function: object, is_parameter: Callable[[object], bool] = lambda _: False) -> Self:
+        """The untraced function, without the leaves that are the kernel's parameters."""
         leaves, structure = jax.tree.flatten(function)
         return cls([PARAMETER if is_parameter(leaf) else leaf for leaf in leaves], structure)
 
@@ -66,7 +67,7 @@ class Code:
         return cls(parts, static.structure, static.trace, captured)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """A tree's structure does not survive a copy, and neither it nor a trace ever changes."""
+        """The copy shares the trace and the tree's structure, which would not survive copying."""
         parts, captured = copy.deepcopy((self.parts, self.captured), memo)
         return type(self)(parts, self.structure, self.trace, captured)
 
@@ -82,7 +83,7 @@ class _Static:
 
 
 class _Weak(weakref.ref):
-    """A reference of ours, as against one that is a part of the user's function."""
+    """A weak reference that `Code` made. The user's function may hold others of its own."""
 
 
 def _weakly(part: object) -> object:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.code import Code
-from jaxsvm.kernels.tracing import WithFunction
+from jaxsvm.kernels.with_function import WithFunction
 from jaxsvm.runtime.arrays import Array
 
 

@@ -12,8 +12,9 @@ from jax import lax
 from jaxsvm.kernels.base import Kernel, Prepared, as_vectors
 from jaxsvm.kernels.code import Code
 from jaxsvm.kernels.standard import Precomputed
-from jaxsvm.kernels.traces import RowType
-from jaxsvm.kernels.tracing import WithFunction, holds_function, traced_for
+from jaxsvm.kernels.traces import DOUBLE, SINGLE, RowType
+from jaxsvm.kernels.tracing import holds_function, traced_for
+from jaxsvm.kernels.with_function import WithFunction
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.arrays import Array
 
@@ -29,7 +30,7 @@ class Mapped(WithFunction, Kernel):
     shape, and is mapped once, not once for each pair.
     """
 
-    N_ROWS: ClassVar[int] = 1
+    IS_NETWORK: ClassVar[bool] = True
 
     weights: Any
     kernel: Kernel
@@ -57,8 +58,8 @@ class Mapped(WithFunction, Kernel):
         own = super()._traced(row)
         if not holds_function(self.kernel):
             return own
-        flat = jax.ShapeDtypeStruct((int(np.prod(row.shape)),), np.float32)
-        mapped = RowType(jax.eval_shape(lambda row: own._run(row), flat).shape, np.dtype(float))
+        given = jax.ShapeDtypeStruct(row.shape, SINGLE)
+        mapped = RowType(jax.eval_shape(lambda row: own._run(row), given).shape, DOUBLE)
         return own._with(kernel=traced_for(self.kernel, mapped))
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:

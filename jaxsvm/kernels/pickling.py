@@ -1,13 +1,23 @@
 """Pickles of what `pickle` alone refuses, or restores wrongly in another process."""
 
 import functools
+import hashlib
 import pickle
+from pathlib import Path
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 
 M = TypeVar("M")
+
+
+@functools.cache
+def libraries_digest() -> str:
+    """A digest of JAX's and Equinox's versions and of our source, which a function may all call."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    versions = f"{jax.__version__} {eqx.__version__}".encode()
+    return hashlib.sha256(versions + b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 def module_of(kind: type[M], fields: dict[str, Any]) -> M:
@@ -18,7 +28,11 @@ def module_of(kind: type[M], fields: dict[str, Any]) -> M:
 
 
 def restored_module(kind: type, fields: dict[str, Any]) -> object:
-    """A script's class reaches joblib's workers by value, and is then a pytree with no fields."""
+    """A module from a pickle. Pickles name this function, so it must stay here.
+
+    A script's class reaches joblib's workers by value, and JAX there takes it for a pytree with no
+    fields. Such a module becomes an instance of a subclass, which is registered properly.
+    """
     probe: object = module_of(kind, dict.fromkeys(fields))
     is_whole = vars(jax.tree.map(lambda leaf: leaf, probe)).keys() >= fields.keys()
     return module_of(kind if is_whole else _registered_again(kind), fields)
@@ -30,7 +44,7 @@ def _registered_again(kind: type) -> Any:
 
 
 class _ModuleInScript:
-    """It is unpickled as the module that it stands for."""
+    """A stand-in for a module whose class is in a script. It is unpickled as that module."""
 
     def __init__(self, module: eqx.Module) -> None:
         self.kind, self.fields = type(module), portable(vars(module))

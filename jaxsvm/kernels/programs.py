@@ -5,6 +5,7 @@ keeps it alive. A program is known by its operations, and takes those arrays as 
 """
 
 import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -32,8 +33,17 @@ class Signature(NamedTuple):
     arguments: tuple[tuple[tuple[int, ...], np.dtype], ...]
     x64: bool
 
+    @staticmethod
+    def of(types: Sequence[tuple[tuple[int, ...], Any]], x64: bool) -> "Signature":
+        """The signature of such arguments. Without float64, JAX narrows their types."""
+        with jax.enable_x64(x64):
+            own = tuple((shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in types)
+        return Signature(own, x64)
+
 
 class Step(NamedTuple):
+    """One operation of a program."""
+
     primitive: Primitive
     params: dict[str, Any]
     operands: list[Operand]
@@ -51,6 +61,7 @@ class Listing:
         self.results = self._add(jaxpr, [("argument", i) for i in range(len(self.types))])
 
     def _add(self, jaxpr: Any, operands: list[Operand]) -> list[Operand]:
+        """Append the steps of a jaxpr that takes these operands, and return its results."""
         inner = getattr(jaxpr, "jaxpr", jaxpr)
         places: dict[object, Operand] = dict(zip(inner.invars, operands, strict=True))
         for variable, value in zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True):
@@ -103,7 +114,7 @@ class Program:
         return self._hash
 
     def __call__(self, constants: Sequence[Any], arguments: Sequence[Array]) -> Array:
-        """Arguments are converted to the types that it was traced for."""
+        """Run the steps. The arguments are converted to the types that were traced."""
         values: dict[str | int, Sequence[Any]] = {"constant": constants}
 
         def value(operand: Operand) -> Any:
@@ -130,8 +141,23 @@ class Program:
         ]
         return hashlib.sha256(repr(lines).encode()).hexdigest()
 
+    def integer_uses(self) -> set[str]:
+        """The operations on integer arguments before they become floats. One may be "one_hot"."""
+        types = [dtype for _, dtype in self.signature.arguments]
+        whole: set[object] = {("argument", i) for i, own in enumerate(types) if own.kind in "iu"}
+        counters, uses = set(), set()
+        for number, (primitive, params, operands) in enumerate(self.steps):
+            sources = {operand for operand in operands if not isinstance(operand, Literal)}
+            if primitive.name == "iota":
+                counters.add((number, 0))
+            elif sources & whole and not jnp.issubdtype(params.get("new_dtype", int), jnp.inexact):
+                whole.add((number, 0))
+                is_one_hot = primitive.name == "eq" and sources & counters
+                uses.add("one_hot" if is_one_hot else primitive.name)
+        return uses
+
     def _derivative(self) -> Hashable:
-        """Its operations, which tell apart two programs that differ only in a custom rule."""
+        """The derivative's operations. Two programs may differ only in a custom rule."""
         count = len(self.constant_types)
 
         def pulled_back(*arrays: Array) -> object:
@@ -145,6 +171,36 @@ class Program:
         return None
 
 
+def fingerprint(
+    function: Callable[..., Array], types: Sequence[tuple[tuple[int, ...], Any]]
+) -> Hashable:
+    """A key of the function's operations on such arguments, and of the values that it reads.
+
+    It is None for a function that fails, whose error is left to its real call.
+    """
+    with contextlib.suppress(Exception):
+        program, constants = Program.of(function, Signature.of(types, bool(jax.enable_x64.value)))
+        return program, _key_of(constants, set())
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprinted:
+    """A function for a static argument of `jit`, which then sees a change in what it reads."""
+
+    function: Callable[..., Array] = dataclasses.field(compare=False)
+    key: Hashable
+
+    @staticmethod
+    def of(function: Callable[..., Array], *arguments: Array) -> "Fingerprinted":
+        """The function as it is now, for arguments of these shapes and types."""
+        types = [(argument.shape, argument.dtype) for argument in arguments]
+        return Fingerprinted(function, fingerprint(function, types) or object())
+
+    def __call__(self, *arguments: Array) -> Array:
+        return self.function(*arguments)
+
+
 def _own(value: Any, abstract: Any) -> Any:
     """A copy of a NumPy array, which the user may change in place.
 
@@ -155,7 +211,7 @@ def _own(value: Any, abstract: Any) -> Any:
 
 
 def _listing_of(function: Callable[..., object], types: Sequence[tuple[Any, Any]]) -> Listing:
-    """JAX would recall its last trace of the function itself, but the one in here is new to it."""
+    """Trace the function through a new wrapper, since JAX would recall its last trace of it."""
     errors: list[Exception] = []
 
     def to_the_end(*arrays: Array) -> object:
@@ -172,7 +228,7 @@ def _listing_of(function: Callable[..., object], types: Sequence[tuple[Any, Any]
 
 
 def _operations(listing: Listing, seen: set[str]) -> Hashable:
-    """`seen` gathers the names of the primitives and of their parameters, at any depth."""
+    """A key of the steps. `seen` gathers the names of all primitives and of their parameters."""
     steps = []
     for primitive, params, operands in listing.steps:
         seen.update([primitive.name, *params])
@@ -186,7 +242,7 @@ def _with_constants(listing: Listing, seen: set[str]) -> Hashable:
 
 
 def _key_of(value: Any, seen: set[str]) -> Hashable:
-    """What is equal for two operands or parameters only if they act alike."""
+    """A key that is equal for two operands or parameters only if they act alike."""
     if isinstance(value, list | tuple):
         return tuple(_key_of(item, seen) for item in value)
     if isinstance(value, Jaxpr | ClosedJaxpr):

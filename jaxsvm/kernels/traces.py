@@ -6,6 +6,7 @@ precision of its own follows the rows, so it has a program for float32 and anoth
 
 import contextlib
 import contextvars
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ _callers_x64: contextvars.ContextVar[bool] = contextvars.ContextVar("callers_x64
 
 @contextlib.contextmanager
 def float64_enabled() -> Iterator[None]:
-    """For the library's own work. A user's function is still traced as its caller would run it."""
+    """Turn float64 on for the library. A user's function is traced as its caller would run it."""
     token = _callers_x64.set(_is_x64_for_caller())
     try:
         with jax.enable_x64(True):
@@ -53,10 +54,15 @@ class Packing(NamedTuple):
 
     @property
     def unit(self) -> np.dtype:
-        """The pieces that it is cut into, which survive a conversion to float32."""
+        """The type of the pieces that the array is cut into, each of which a float can hold."""
         if jnp.issubdtype(self.dtype, jnp.inexact):
             return jnp.finfo(self.dtype).dtype
         return self.dtype if self.dtype.itemsize <= 2 else np.dtype(np.uint16)
+
+    @property
+    def original_shape(self) -> tuple[int, ...]:
+        """The array's own shape. The bits of keys have one more axis."""
+        return self.shape if self.key_kind is None else self.shape[:-1]
 
     def unpack(self, floats: Array, dtype: Any) -> Array:
         """The array again, converted to `dtype`."""
@@ -71,7 +77,7 @@ class Packing(NamedTuple):
 
 
 def _packed(array: Any, dtype: Any) -> tuple[Packing, Array]:
-    """A known array that is not of floats is cut up in NumPy, so that nothing is compiled."""
+    """The array as floats. A known array is cut up in NumPy, so that nothing is compiled."""
     key_kind = str(jax.random.key_impl(array)) if is_key(dtype) else None
     if key_kind is not None:
         with jax.ensure_compile_time_eval():
@@ -92,6 +98,16 @@ class Trace(NamedTuple):
     programs: tuple[Program, ...]  # the last is for rows of float64
     packings: tuple[Packing, ...]
 
+    @staticmethod
+    def of(row: RowType, found: Sequence[Recorded]) -> tuple["Trace", tuple[Array, ...]]:
+        """The trace and its arrays. They are the last program's, which have the most digits."""
+        last, constants = found[-1]
+        with jax.enable_x64(last.signature.x64):
+            types = [dtype for _, dtype in last.constant_types]
+            pairs = list(map(_packed, constants, types))
+        programs, packings = (tuple(first for first, _ in own) for own in (found, pairs))
+        return Trace(row, programs, packings), tuple(floats for _, floats in pairs)
+
     def run(self, captured: Sequence[Array], parameters: list[Array], *rows: Array) -> Array:
         """The function's result, in the precision of the flat `rows`."""
         dtype = jnp.result_type(*rows, float)
@@ -99,8 +115,9 @@ class Trace(NamedTuple):
         with jax.enable_x64(program.signature.x64):
             parts = zip(self.packings, captured, program.constant_types, strict=True)
             constants = [packing.unpack(floats, own) for packing, floats, (_, own) in parts]
-        result = program(constants, [*parameters, *(row.reshape(self.row.shape) for row in rows)])
-        result, taken = result.astype(dtype), program.signature.arguments[-1][1]
+        shape, taken = program.signature.arguments[-1]
+        arguments = [*parameters, *(row.reshape(shape) for row in rows)]
+        result = program(constants, arguments).astype(dtype)
         if jnp.issubdtype(taken, jnp.floating):
             return result
         # The conversion to integers must not turn a row into another one in silence.
@@ -109,60 +126,79 @@ class Trace(NamedTuple):
         return jnp.where(is_exact.all(), result, jnp.nan)
 
 
-def trace_of(
-    function: Callable[..., Array], parameters: list[Any], row: RowType, n_rows: int
-) -> tuple[Trace, tuple[Array, ...]]:
-    """Trace `function(*parameters, *rows)`, and return the arrays that it reads too.
+@dataclasses.dataclass
+class Tracing:
+    """The search for the types that `function(*parameters, *rows)` was written for.
 
-    A function of one row is a network, and stays in float32 if any of its arrays are. A function of
-    two gives kernel values, which the solver needs in full, so its parameters follow the rows.
+    A network stays in float32 if any of its arrays are. Any other function gives kernel values,
+    which the solver needs in full, so its parameters follow the rows.
     """
-    x64, is_network = _is_x64_for_caller(), n_rows == 1
 
-    def record(dtype: np.dtype, x64: bool) -> Recorded:
-        with jax.enable_x64(x64):
-            floats = dtype if jnp.issubdtype(dtype, jnp.floating) else DOUBLE
-            own = [
-                (np.shape(p), p.dtype if is_network and is_narrow([p.dtype]) else floats)
-                for p in parameters
-            ]
-            types = [*own, *[(row.shape, dtype)] * n_rows]
-            arguments = tuple((shape, jax.dtypes.canonicalize_dtype(t)) for shape, t in types)
-        return Program.of(function, Signature(arguments, x64))
+    function: Callable[..., Array]
+    parameters: list[Any]
+    row: RowType
+    n_rows: int
+    is_network: bool
 
-    def attempt(dtype: np.dtype, x64: bool) -> Recorded | None:
+    def programs(self) -> list[Recorded]:
+        """One program for all rows, or one for float32 and then another for float64."""
+        x64 = _is_x64_for_caller()
+        # Arithmetic on small integers wraps round, so floats come first, unless the function
+        # shows that it was written for integers. An error in the last attempt is the user's.
+        if found := self._on_integers(x64) or self._on_floats(x64):
+            return found
+        halves = [dtype for dtype in self._weight_types() if dtype.itemsize == 2]
+        dtype = halves[0] if halves and self.row.dtype == DOUBLE else self.row.dtype
+        return [self._record(dtype, x64)]
+
+    def _on_integers(self, x64: bool) -> list[Recorded]:
+        """Nothing, unless the function encodes its integers one-hot or takes their remainders."""
+        whole = self._attempt(self.row.dtype, x64) if self.row.dtype.kind in "iu" else None
+        if whole is None or not (uses := whole[0].integer_uses()) & {"one_hot", "rem"}:
+            return []
+        is_narrowed = self.row.dtype.itemsize == 8 and not x64
+        if is_narrowed and "one_hot" not in uses and len(floats := self._on_floats(x64)) == 2:
+            return floats  # float64 holds more integers than int32 does, such as timestamps
+        return [whole]
+
+    def _on_floats(self, x64: bool) -> list[Recorded]:
+        """Nothing, if the function refuses floats."""
+        single = self._attempt(SINGLE, x64)
+        if single is None:
+            double = self._attempt(DOUBLE, True) if x64 else None
+            return [double] if double else []
+        program, constants = single
+        read_types = [array.dtype for array in constants if isinstance(array, jax.Array)]
+        # With float64 turned on, the same key draws other numbers.
+        if self._is_narrow(*self._weight_types(), *read_types) or (program.draws and not x64):
+            return [single]
+        double = self._attempt(DOUBLE, True)
+        # Only with float64 turned on do NumPy's arrays show their own precision.
+        if double is None or self._is_narrow(*(dtype for _, dtype in double[0].constant_types)):
+            return [single]
+        if list(map(np.shape, constants)) == list(map(np.shape, double[1])):
+            return [single, double]
+        return [double if x64 else single]
+
+    def _attempt(self, dtype: np.dtype, x64: bool) -> Recorded | None:
         with contextlib.suppress(Exception):  # it may have been written for another type
-            return record(dtype, x64)
+            return self._record(dtype, x64)
         return None
 
-    def is_narrow(dtypes: list[Any]) -> bool:
-        return is_network and any(jnp.issubdtype(t, jnp.floating) and t != DOUBLE for t in dtypes)
+    def _record(self, dtype: np.dtype, x64: bool) -> Recorded:
+        """Trace the function on rows of `dtype`."""
+        floats = dtype if jnp.issubdtype(dtype, jnp.floating) else DOUBLE
+        types = [
+            (np.shape(own), own.dtype if self.is_network and self._is_narrow(own.dtype) else floats)
+            for own in self.parameters
+        ]
+        types += [(self.row.shape, dtype)] * self.n_rows
+        return Program.of(self.function, Signature.of(types, x64))
 
-    single = attempt(SINGLE, x64)
-    weight_types = [p.dtype for p in parameters] if is_network else []
-    read_types = [a.dtype for a in single[1] if isinstance(a, jax.Array)] if single else []
-    # With float64 turned on, the same key draws other numbers.
-    if single and (is_narrow(weight_types + read_types) or (single[0].draws and not x64)):
-        return _together(row, single)
-    double = attempt(DOUBLE, True) if single or x64 else None
-    if single and double:
-        # Only with float64 turned on do NumPy's arrays show their own precision.
-        if is_narrow([dtype for _, dtype in double[0].constant_types]):
-            return _together(row, single)
-        shapes = [[shape for shape, _ in own.constant_types] for own, _ in (single, double)]
-        if shapes[0] == shapes[1]:
-            return _together(row, single, double)
-    if as_written := (double or single) if x64 else single:
-        return _together(row, as_written)
-    # Integers come last, since arithmetic on small ones wraps round. An error here is the user's.
-    halves = [dtype for dtype in weight_types if dtype.itemsize == 2]
-    return _together(row, record(halves[0] if halves and row.dtype == DOUBLE else row.dtype, x64))
+    def _weight_types(self) -> list[np.dtype]:
+        return [own.dtype for own in self.parameters] if self.is_network else []
 
-
-def _together(row: RowType, *found: Recorded) -> tuple[Trace, tuple[Array, ...]]:
-    """The programs share the last one's arrays, which have the most digits."""
-    programs, (last, constants) = tuple(program for program, _ in found), found[-1]
-    with jax.enable_x64(last.signature.x64):
-        pairs = [_packed(a, t) for a, (_, t) in zip(constants, last.constant_types, strict=True)]
-    trace = Trace(row, programs, tuple(packing for packing, _ in pairs))
-    return trace, tuple(floats for _, floats in pairs)
+    def _is_narrow(self, *dtypes: Any) -> bool:
+        """Whether arrays of these types hold a network to less than float64."""
+        floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+        return self.is_network and any(dtype != DOUBLE for dtype in floats)

@@ -21,6 +21,7 @@ from sklearn.model_selection import GridSearchCV
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.kernels.programs import Fingerprinted
 from tests.problems import classes
 
 X, Y = classes()
@@ -197,13 +198,17 @@ def as_written():
     return {
         "images": (Noisy(eqx.nn.Conv2d(1, 1, 2, key=KEY), KEY), *images),
         "tokens": (lambda row: table[row].mean(axis=0), *tokens),
+        "one-hot": (lambda row: jax.nn.one_hot(row, 9).mean(axis=0), *tokens),
+        "hash": (lambda row: row * np.uint32(2654435761) % 7 / 3, *tokens.astype(np.uint32)),
         "bytes": (lambda row: jnp.unpackbits(row)[4:7], *tokens.astype(np.uint8)),
         "draws": (lambda row: jax.random.normal(jax.random.key(1), (3, 3)) @ row, X, NEW),
         "complex": (lambda row: abs(row @ waves), X, NEW),
     }
 
 
-@pytest.mark.parametrize("case", ["images", "tokens", "bytes", "draws", "complex"])
+@pytest.mark.parametrize(
+    "case", ["images", "tokens", "one-hot", "hash", "bytes", "draws", "complex"]
+)
 def test_a_network_runs_as_it_was_written(case):
     function, rows, new = as_written()[case]
     kernel, expected = kernels.Mapped(function, INNER), by_hand(function, rows, new)
@@ -222,6 +227,15 @@ def test_rows_that_the_function_cannot_take_are_refused():
         fitted(kernels.Mapped(function, INNER), tokens).predict(tokens + 0.5)
     with pytest.raises(TypeError, match="integer"):
         fitted(kernels.Mapped(function, INNER))
+
+
+@pytest.mark.parametrize("start", [2**29, 2**40], ids=["ids", "timestamps"])
+def test_an_estimator_takes_exact_remainders_of_large_integers(start):
+    rows, new = start + np.random.default_rng(0).integers(99, size=(2, *X.shape))
+    scale = jnp.full(3, 0.25) if start < 2**31 else 0.25
+    svm = fitted(kernels.Mapped(lambda row: row % 7 * scale, INNER), rows)
+    expected = by_hand(lambda row: row / 4, rows % 7, new % 7)
+    assert_allclose(svm.decision_function(new), expected, atol=1e-4)
 
 
 def test_a_function_with_no_precision_of_its_own_keeps_an_estimators_digits():
@@ -299,3 +313,105 @@ def test_a_callable_kernel_has_parameters_of_its_own():
     expected = reference.SVC(kernel=Matern(0.3), tol=1e-6).fit(X, Y).decision_function(NEW)
     assert svm.set_params(kernel__length_scale=9.0).get_params()["kernel__length_scale"] == 9
     assert_allclose(svm.decision_function(NEW), expected, atol=1e-4)
+
+
+SETTINGS = {}
+
+
+class ByEvaluate(kernels.Kernel):
+    sigma: float = kernels.positive(default=1.0)
+
+    def evaluate(self, x, z):
+        return jnp.exp(-(SETTINGS["gamma"] * ((x - z) / self.sigma) ** 2).sum())
+
+
+class ByProfile(kernels.Stationary):
+    def profile(self, distance):
+        return jnp.exp(-SETTINGS["gamma"] * distance**2)
+
+
+class ByMatrices(kernels.Kernel):
+    sigma: float = kernels.positive()
+
+    def prepare(self, X, centre):
+        return X * jnp.sqrt(SETTINGS["gamma"]) / self.sigma
+
+    def between(self, rows, columns):
+        return jnp.exp(-((rows[:, None] - columns[None]) ** 2).sum(axis=2))
+
+    def diagonal(self, rows):
+        return jnp.ones(len(rows), rows.dtype)
+
+
+class Wrapper(kernels.Kernel):
+    inner: kernels.Kernel
+
+    def evaluate(self, x, z):
+        return self.inner.evaluate(x, z)
+
+
+def wrapped(sigma):
+    kernel = kernels.Mapped(lambda row: row * jnp.sqrt(2 * SETTINGS["gamma"]), kernels.RBF(sigma))
+    return Wrapper(kernel)
+
+
+def of_libsvm(gamma):
+    return reference.SVC(gamma=gamma, tol=1e-6).fit(X, Y).decision_function(NEW)
+
+
+@pytest.mark.parametrize("number", [float, lambda gamma: np.array([gamma])], ids=["float", "array"])
+@pytest.mark.parametrize("make", [ByEvaluate, ByProfile, ByMatrices, wrapped])
+def test_a_users_class_is_taken_as_it_is_at_each_fit(make, number, compilations):
+    kernel, models = make(1.0), {}
+    for gamma in (0.5, 2.0, 2.0):
+        SETTINGS["gamma"] = number(gamma)
+        compilations.clear()
+        models[gamma] = svm = fitted(kernel)
+        has_compiled = bool(compilations)
+        for kept in (svm, copy.deepcopy(svm), pickle.loads(pickle.dumps(svm))):
+            assert_allclose(kept.decision_function(NEW), of_libsvm(gamma), atol=1e-3)
+        assert isinstance(svm.model_.kernel, type(kernel))
+    assert not has_compiled
+    if make is not ByMatrices:
+        assert_allclose(models[0.5].decision_function(NEW[:3]), of_libsvm(0.5)[:3], atol=1e-3)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("make", [ByEvaluate, ByProfile, ByMatrices])
+def test_the_slope_of_a_parameter_of_a_users_class(make):
+    def loss(kernel):
+        return jaxsvm.fit_svc(kernel, X, SIGNS).decision_function(NEW).var()
+
+    SETTINGS["gamma"] = 0.5
+    assert_allclose(jax.grad(loss)(make(1.5)).sigma, jax.grad(loss)(kernels.RBF(1.5)).sigma, 1e-4)
+
+
+class Power(kernels.Kernel):
+    degree: int = eqx.field(static=True)
+
+    def evaluate(self, x, z):
+        return (x @ z / 3 + 1) ** self.degree
+
+
+def test_a_new_static_field_of_a_fitted_kernel_takes_effect():
+    svm = jaxsvm.SVC(kernel=fitted(Power(2)).model_.kernel, tol=1e-6).set_params(kernel__degree=3)
+    expected = reference.SVC(kernel="poly", gamma=1 / 3, coef0=1, tol=1e-6).fit(X, Y)
+    assert_allclose(
+        svm.fit(X, Y).decision_function(NEW), expected.decision_function(NEW), atol=1e-3
+    )
+
+
+def test_a_function_for_jit_is_told_apart_by_what_it_reads():
+    def scaled(x):
+        return x * SETTINGS["factors"]
+
+    run = jax.jit(lambda function, x: function(x), static_argnums=0)
+    ones = np.ones(2, np.float32)
+    for factor in (2, 3):
+        SETTINGS["factors"] = factor * ones
+        assert_allclose(run(Fingerprinted.of(scaled, ones), ones), factor)
+
+
+def test_a_shallow_copy_of_a_closures_kernel_works():
+    kernel = kernels.Mapped(lambda row: 2 * row, INNER)
+    assert_allclose(copy.copy(kernel)(X, NEW), INNER(2 * X, 2 * NEW), atol=1e-5)
