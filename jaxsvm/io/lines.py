@@ -109,7 +109,8 @@ def _refuse_emptiness(content: bytes) -> None:
     """
     empty = 0
     for block in scan_blocks(content):
-        if (n_lines := block.count(b"\n")) > SCAN_BYTES / 64:  # Long lines cost little.
+        n_lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        if n_lines > SCAN_BYTES / 64:  # Long lines cost little.
             empty += max(n_lines - len(block.translate(None, b' \t\r\n,;|#%"')), 0)
         if empty > MAX_EMPTY_LINES:
             raise ValueError(f"it has more empty lines than the limit of {MAX_EMPTY_LINES:,}")

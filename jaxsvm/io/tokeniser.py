@@ -90,13 +90,16 @@ def _escape_lone_quotes(lines: Lines, index: int) -> str:
 
 
 def count_cells(lines: Lines, separator: str) -> np.ndarray:
-    """Return the number of cells on each line, or 0 for a line that leaves a quote open."""
+    """Return the number of cells on each line, or 0 where only `split_rows` can tell."""
     if separator != WHITESPACE and b'"' not in lines.content:
         return lines.count(separator) + 1
 
     @functools.cache
     def count(outline: bytes) -> int:
-        cells = next(_reader([outline.decode().rstrip("\n")], separator))
+        try:
+            cells = next(_reader([outline.decode().rstrip("\n")], separator))
+        except csv.Error:  # A cell is too long, which `split_rows` reports with its line.
+            return 0
         is_open = outline.count(b'"') % 2 or "\n" in "".join(cells)
         return 0 if is_open else len(cells)
 

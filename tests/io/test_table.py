@@ -335,3 +335,5 @@ def test_a_long_quoted_text_may_lie_far_down(read):
     text = "so, it goes " * 20_000 + "on"
     data = read("say,y\n" + '"a, b",p\n"c",q\n' * 200 + f'"{text}",p\n')
     assert data.features["say"].iloc[-1] == text
+    with pytest.raises(ValueError, match="line 402 has a cell of over 131,072 characters"):
+        read("say,y\n" + '"a, b",p\n"c",q\n' * 200 + f'"{text * 4}",p\n')
