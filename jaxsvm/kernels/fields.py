@@ -19,6 +19,7 @@ def _own(kernel: Kernel) -> dict[str, dataclasses.Field]:
 
 
 def fields_by_name(kernel: Kernel) -> dict[str, object]:
+    """Each field of the kernel, and of the kernels within it, under its nested name."""
     found = {}
     for name in _own(kernel):
         found[name] = value = getattr(kernel, name)

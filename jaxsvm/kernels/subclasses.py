@@ -4,6 +4,7 @@
 therefore works with an instance of a subclass, which has the same name and one more field.
 """
 
+import dataclasses
 import functools
 from collections.abc import Hashable
 from typing import Any, ClassVar
@@ -41,6 +42,8 @@ class _WithMethod(WithFunction):
 
 
 class _WithEvaluate(_WithMethod):
+    """It runs the trace of `evaluate`, which was made for one pair of rows."""
+
     N_ROWS: ClassVar[int] = 2
 
     def _call(self, parameters: list[Array], *rows: Array) -> Array:
@@ -51,6 +54,8 @@ class _WithEvaluate(_WithMethod):
 
 
 class _WithProfile(_WithMethod):
+    """It runs the trace of `profile`, which was made for one distance."""
+
     def _argument_for(self, row: RowType) -> RowType:
         return RowType((), DOUBLE)
 
@@ -104,7 +109,8 @@ def restored_subclass(kernel: Any, stored: StoredTrace | None) -> Any:
 
 def _extended(kernel: Any) -> Any:
     """The kernel as an instance of the subclass that suits the methods which the user wrote."""
-    bases = type(kernel).__mro__
+    kind: type = type(kernel)
+    bases = kind.__mro__
     written = {name for base in bases if is_users_class(base) for name in vars(base)}
     inherited = {name for base in bases if not is_users_class(base) for name in vars(base)}
     mixin: type = _WithFingerprint
@@ -113,11 +119,12 @@ def _extended(kernel: Any) -> Any:
             mixin = _WithProfile
         elif "evaluate" in written:
             mixin = _WithEvaluate
-    return module_of(_subclass(mixin, type(kernel)), vars(kernel))
+    return module_of(_subclass(mixin, kind), vars(kernel))
 
 
 @functools.cache
 def _subclass(mixin: type, kind: type) -> Any:
+    """The one subclass of the user's class that has this mixin. It shows the user's name."""
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
     return type(kind)(kind.__name__, (mixin, kind), names)
 
@@ -125,5 +132,5 @@ def _subclass(mixin: type, kind: type) -> Any:
 def _original(kernel: Any) -> Any:
     """The kernel as an instance of the user's own class again."""
     mixin, kind = type(kernel).__bases__
-    added = mixin.__dataclass_fields__
+    added = {field.name for field in dataclasses.fields(mixin)}
     return module_of(kind, {name: own for name, own in vars(kernel).items() if name not in added})

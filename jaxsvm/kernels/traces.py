@@ -65,7 +65,7 @@ class Packing(NamedTuple):
         return self.shape if self.key_kind is None else self.shape[:-1]
 
     def unpack(self, floats: Array, dtype: Any) -> Array:
-        """The array again, converted to `dtype`."""
+        """Rebuild the array from its floats, and convert it to `dtype`."""
         array = jnp.asarray(floats)
         if self.unit != self.dtype:
             unit = jnp.finfo(dtype).dtype if self.dtype.kind == "c" else self.unit
@@ -103,9 +103,9 @@ class Trace(NamedTuple):
         """The trace and its arrays. They are the last program's, which have the most digits."""
         last, constants = found[-1]
         with jax.enable_x64(last.signature.x64):
-            types = [dtype for _, dtype in last.constant_types]
-            pairs = list(map(_packed, constants, types))
-        programs, packings = (tuple(first for first, _ in own) for own in (found, pairs))
+            pairs = list(map(_packed, constants, [dtype for _, dtype in last.constant_types]))
+        programs = tuple(program for program, _ in found)
+        packings = tuple(packing for packing, _ in pairs)
         return Trace(row, programs, packings), tuple(floats for _, floats in pairs)
 
     def run(self, captured: Sequence[Array], parameters: list[Array], *rows: Array) -> Array:
@@ -152,7 +152,7 @@ class Tracing:
         return [self._record(dtype, x64)]
 
     def _on_integers(self, x64: bool) -> list[Recorded]:
-        """Nothing, unless the function encodes its integers one-hot or takes their remainders."""
+        """The programs of a function that encodes integers one-hot or takes their remainders."""
         whole = self._attempt(self.row.dtype, x64) if self.row.dtype.kind in "iu" else None
         if whole is None or not (uses := whole[0].integer_uses()) & {"one_hot", "rem"}:
             return []
@@ -162,7 +162,7 @@ class Tracing:
         return [whole]
 
     def _on_floats(self, x64: bool) -> list[Recorded]:
-        """Nothing, if the function refuses floats."""
+        """The programs for floats. There are none if the function refuses floats."""
         single = self._attempt(SINGLE, x64)
         if single is None:
             double = self._attempt(DOUBLE, True) if x64 else None

@@ -27,7 +27,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Inconsistent
 
 
 def opened(name):
-    return pickle.loads((FOLDER / name).read_bytes())
+    content = (FOLDER / name).read_bytes()
+    if b"equinox._module._flatten" in content:
+        pytest.importorskip("equinox._module._flatten", reason="Another Equinox wrote this pickle")
+    return pickle.loads(content)
 
 
 def widened(X):
