@@ -21,6 +21,7 @@ from experiments.benchmarks import (
     primal,
     programs,
     scale,
+    scoreboard,
     scripts,
     shortcuts,
     tables,
@@ -29,10 +30,12 @@ from experiments.benchmarks import (
 from experiments.benchmarks.sets import Sets
 
 BENCHMARKS = {
+    "scoreboard": scoreboard.scoreboard,
+    "loops": scoreboard.loops,
+    "busy-cores": scoreboard.busy_cores,
     "one-fit": fastest.one_fit,
     "first-fit": compilation.first_fit,
     "programs": compilation.programs,
-    "few-rows": fastest.few_rows,
     "shortcuts": shortcuts.shortcuts,
     "linear": fastest.linear,
     "liblinear": primal.liblinear,

@@ -120,25 +120,6 @@ def one_fit(sets: Sets) -> None:
     print_table(f"Predicting {PREDICTED_ROWS:,} rows", header, with_means(predictions, (4, 5)))
 
 
-def few_rows(sets: Sets) -> None:
-    def rows() -> Iterator[list[Any]]:
-        for name in ("phoneme", "magic", "spambase", "a9a", "mnist5k"):
-            data = sets.split(name, 400).binary()
-            svms = [library.SVC(C=10).fit(data.X, data.y) for library in (sklearn.svm, jaxsvm)]
-            fits, predictions = [], []
-            for svm in svms:
-                fits.append(1e3 * median_seconds(lambda s=svm, d=data: s.fit(d.X, d.y), 41))
-                one = data.X_test[:1]
-                predictions.append(1e3 * median_seconds(lambda s=svm, x=one: s.predict(x), 201))
-            scores = " / ".join(f"{100 - data.error(svm):.2f}" for svm in svms)
-            yield [name, *fits, fits[0] / fits[1], *predictions, scores]
-
-    header = ("Set", "scikit-learn's fit, ms", "jaxsvm's", "Speed-up")
-    print_table(
-        "400 rows", (*header, "scikit-learn's one row, ms", "jaxsvm's", "Accuracies"), rows()
-    )
-
-
 def linear(sets: Sets) -> None:
     def rows() -> Iterator[list[Any]]:
         for name, n_rows in (("a9a", 32_561), ("ijcnn1", None), ("cod_rna", 50_000)):

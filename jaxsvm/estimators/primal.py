@@ -115,7 +115,8 @@ class Primal(Estimator):
     def _solve(
         self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
     ) -> None:
-        features = rows.features(self._constant, problems.penalty == "l2", settings)
+        has_kink = getattr(self, "loss", None) in ("hinge", "epsilon_insensitive")
+        features = rows.features(self._constant, problems.penalty == "l2", has_kink, settings)
         self.coef_: Table = self._minimise(features, self._constant, problems, settings)
 
     @property
@@ -148,7 +149,8 @@ class Primal(Estimator):
         self.n_iter_ = max(int(report.iterations) for report in reports)
         found = np.vstack([answer.T for answer in answers])
         self.intercept_ = found[:, -1] * constant if self.fit_intercept else 0.0
-        return (found[:, :-1] if count else found[0, :-1]).copy()
+        # In this order, as in scikit-learn, sparse rows are multiplied without a copy.
+        return (found[:, :-1] if count else found[0, :-1]).copy(order="F")
 
     def _start(self, number: int) -> Start | None:
         if not self._is_on_path:

@@ -67,10 +67,10 @@ class ExactFit:
 
         votes, previous = self.votes, self._start_from(start, training)
         n_classes, held_out = len(votes.classes) if votes else 1, self._held_out_in_turn
-        finds_outliers = isinstance(self.formulation, OneClass)
-        if suits_stored(training, n_classes, calibration is not None, self.settings):
+        finds_outliers, is_reused = isinstance(self.formulation, OneClass), calibration is not None
+        if suits_stored(training, n_classes, is_reused, self.settings):
             problems = StoredProblems(
-                training, n_classes, not finds_outliers, self.tol, self.settings
+                training, n_classes, not finds_outliers, is_reused, self.tol, self.settings
             )
             found, reports = problems.fit(self.formulation, expansion_of(previous))
             held_out = partial(self._held_out_together, problems)

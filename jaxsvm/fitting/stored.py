@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxsvm.batch.in_numpy import WHOLE_ROWS
 from jaxsvm.batch.path import signed
 from jaxsvm.fitting.training import Training
 from jaxsvm.gram.batches import GramBatch, PairsOfClasses, Stack
@@ -52,7 +53,9 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
         ):
             return False
     is_cheap = is_reused or is_sparse or isinstance(kernel, Precomputed)
-    return is_cheap or n_rows <= settings.backend.host.stored_rows
+    return is_cheap or n_rows <= (
+        WHOLE_ROWS if n_classes > 2 else settings.backend.host.stored_rows
+    )
 
 
 class _Layout(NamedTuple):
@@ -74,7 +77,13 @@ class StoredProblems:
 
     @np.errstate(all="ignore")  # an overflow becomes the solve's status
     def __init__(
-        self, training: Training, n_classes: int, is_moved: bool, tol: float, settings: Settings
+        self,
+        training: Training,
+        n_classes: int,
+        is_moved: bool,
+        is_reused: bool,
+        tol: float,
+        settings: Settings,
     ) -> None:
         """`is_moved` says whether a linear kernel may take the rows `without_offset`."""
         kernel, X, y, self.weights, _ = training
@@ -85,7 +94,9 @@ class StoredProblems:
         self.moved_rows = None if X is given else dense(given)
         if n_classes <= 2:
             gram = gram_of(kernel, X)
-            self.gram = gram if gram.features() is not None else stored(gram)
+            # The solver stores a matrix that it needs. It must not compute a reused one again.
+            is_left = gram.features() is not None or (settings.stores(gram) and not is_reused)
+            self.gram = gram if is_left else stored(gram)
             self.sign = np.array(-1.0 if n_classes == 2 and y[0] else 1.0)
             self.y = np.where(y == y[0], 1.0, -1.0) if n_classes == 2 else y
             return

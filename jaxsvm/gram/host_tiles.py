@@ -34,8 +34,8 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.threads import THREADED_WORK, n_threads, serial_blas, side_by_side
 
-# The side of a tile of XLA's, and the height of one for fewer rows.
-SIDE, SHORT = 512, 128
+# The side of a tile of XLA's.
+SIDE = 512
 # The parts into which a Gram matrix's side is cut at the least.
 FEWEST_PARTS = 3
 # Jobs for each thread, from which their sizes hardly matter.
@@ -210,20 +210,6 @@ class HostMatrix(NamedTuple):
         if self.deadline is not None:
             self.deadline.check()
 
-    def _bands(self, n_rows: int, tiling: Tiling, is_square: bool) -> list[tuple[int, int]]:
-        """The first row and the height of each band of tiles."""
-        if tiling.is_numpy:
-            # Against few columns a band is taller, so that each call has enough to do.
-            taller = 1 if is_square else max(NARROW.width**2 // (tiling.height * tiling.width), 1)
-            height = tiling.height * taller
-            return [(top, height) for top in range(0, n_rows, height)]
-        tall = n_rows - n_rows % SIDE
-        # A few rows that are left over go in short tiles, unless that shape is not worth compiling.
-        if n_rows - tall > SIDE // 2 or (tall and width_of(self.rows) < sizes.WIDE_ROW):
-            return [(top, SIDE) for top in range(0, n_rows, SIDE)]
-        short = [(top, SHORT) for top in range(tall, n_rows, SHORT)]
-        return [(top, SIDE) for top in range(0, tall, SIDE)] + short
-
     def _walk(
         self,
         rows: Array,
@@ -236,14 +222,14 @@ class HostMatrix(NamedTuple):
 
         With `whole_bands`, one thread takes all the tiles of the same rows, in order.
         """
-        X, (_, width, is_numpy) = self.rows, columns.tiling
-        bands, compute = (
-            self._bands(len(rows), columns.tiling, upper_half),
-            between if is_numpy else _tile,
-        )
+        X, (height, width, is_numpy) = self.rows, columns.tiling
+        if is_numpy and not upper_half:
+            # Against few columns a band is taller, so that each call has enough to do.
+            height *= max(NARROW.width**2 // (height * width), 1)
+        bands, compute = range(0, len(rows), height), between if is_numpy else _tile
 
-        def of_band(band: tuple[int, int, range]) -> None:
-            top, height, numbers = band
+        def of_band(band: tuple[int, range]) -> None:
+            top, numbers = band
             down = slice(top, min(top + height, len(rows)))
             x = _part(X, rows[down]) if is_numpy else gather(X, rows[down], height)
             for number in numbers:
@@ -255,8 +241,8 @@ class HostMatrix(NamedTuple):
         # A band is gathered once, unless there are too few to share evenly among the threads.
         n_parts = 1 if whole_bands or len(bands) >= EVEN_SHARE * n_threads() else n_threads()
         jobs = [
-            (top, height, part)
-            for top, height in bands
+            (top, part)
+            for top in bands
             for part in _runs(range(top // width * upper_half, len(columns.tiles)), n_parts)
         ]
         work = len(rows) * columns.size * (width_of(X) + sizes.VALUE_COST)

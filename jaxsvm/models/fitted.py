@@ -282,7 +282,9 @@ class FittedSVM(Fitted):
         if not count:
             return None
         if type(kernel) is Linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
-            return HostScorer(None, None, tidy(self.normals(), dense=True), self.bias)
+            return HostScorer(
+                None, None, np.asfortranarray(tidy(self.normals(), dense=True)), self.bias
+            )
         if isinstance(kernel, Precomputed):
             return HostScorer(None, None, self._coef_by_pair(self.support, self.width), self.bias)
         return _host_scorer(kernel, self.vectors, self._coef_by_pair(), self.bias)

@@ -109,11 +109,13 @@ class HostScorer:
 
     @np.errstate(all="ignore")
     def _of_band(self, X: Table) -> np.ndarray:
-        rows, sums = X if self.kernel is None else self._prepared(X), self.bias[:, None]
+        rows, sums = X if self.kernel is None else self._prepared(X), self.bias
         for columns, coef in self.tiles:
             values = rows if self.kernel is None else self.kernel.between(rows, columns)
-            sums = sums + tidy(coef @ values.T, dense=True)
-        return sums.T
+            # SciPy would copy a dense operand that is not the last.
+            part = (coef @ values.T).T if type(values) is np.ndarray else values @ coef.T
+            sums = sums + tidy(part, dense=True)
+        return sums
 
     @np.errstate(all="ignore")
     def _of_chunk(self, X: Table) -> np.ndarray:

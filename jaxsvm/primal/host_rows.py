@@ -111,12 +111,14 @@ class HostRows(NamedTuple):
         mean = np.average(means, weights=totals)
         return Moments(mean, np.average(variances + (means - mean) ** 2, weights=totals))
 
-    def features(self, constant: float, is_l2: bool, settings: Settings) -> Features | Sharded:
+    def features(
+        self, constant: float, is_l2: bool, has_kink: bool, settings: Settings
+    ) -> Features | Sharded:
         """Φ of the rows themselves. `is_l2` says whether the penalty is ½‖w‖²."""
         if self.places is not None:
             return self._sharded(self.places, constant)
         X = self.X if settings.backend.is_cpu else settings.on_device(as_matrix(self.X, "X"))
-        shorter = shorter_form(X, constant, settings) if is_l2 else None
+        shorter = shorter_form(X, constant, has_kink, settings) if is_l2 else None
         return Features(X, np.array(constant, float), shorter=shorter)
 
     def _sharded(

@@ -17,6 +17,8 @@ from jaxsvm.solvers.settings import Settings
 
 # Narrower rows gain nothing.
 LEAST_WIDTH = 64
+# Up to so many rows of any width, SMO is quicker than smoothing a loss that has a kink.
+FEW_ROWS = 1024
 # The KKT violation that SMO aims for. The weights' error is of about that size.
 TARGET = 1e-10
 
@@ -76,16 +78,17 @@ class MergedColumns(NamedTuple):
 
 @np.errstate(all="ignore")
 def shorter_form(
-    X: object, constant: float, settings: Settings
+    X: object, constant: float, has_kink: bool, settings: Settings
 ) -> RowProducts | MergedColumns | None:
-    """None unless X is known and wide. `constant` is the intercept's feature."""
+    """None unless X is known, and wide or small. `constant` is the intercept's feature."""
     if not (is_scipy_sparse(X) or isinstance(X, np.ndarray)):
         return None
     n_rows, width = X.shape
-    if width < max(n_rows, LEAST_WIDTH):
-        return None
+    is_wide, is_few = width >= max(n_rows, LEAST_WIDTH), has_kink and n_rows <= FEW_ROWS
     if is_scipy_sparse(X):
-        return MergedColumns.of(X)
+        return MergedColumns.of(X) if is_wide else None
+    if not (is_wide or is_few):
+        return None
     if settings.compiles_solves or n_rows**2 > settings.room(X.dtype):
         return None
     with serial_blas:

@@ -18,7 +18,7 @@ from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, is_known
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import choose, one_at_a_time
 from jaxsvm.runtime.deadline import OutOfTimeError
-from jaxsvm.solvers import batched, blocks, chunking, first_round, newton, smo, vmapped
+from jaxsvm.solvers import batched, blocks, chunking, few_vectors, first_round, newton, smo, vmapped
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
 from jaxsvm.solvers.interior_point import step_limit
 from jaxsvm.solvers.monitor import Monitor
@@ -94,7 +94,10 @@ def _solve(
     solver, source, on_card = settings.solver, qp.gram, None
     features, deadline = source.features() if features is None else features, settings.deadline
     monitor = Monitor(settings, rule.tol, math.prod(start.shape[1:]), "KKT violation")
-    if settings.stores(source):
+    opening, first_violation, is_smo = None, None, solver in ("auto", "smo")
+    if is_smo and few_vectors.suits(qp, rule) and deadline.max_time is None:
+        opening = few_vectors.solve(qp, start, rule)
+    if opening is None and settings.stores(source):
         needed = qp.rows_in(qp.constraints.movable) if qp.engine.on_host else None
         qp = qp._replace(gram=stored(source, needed))
         is_small = qp.engine.on_host and qp.engine.is_native and qp.n_rows <= sizes.FEW_LINEAR_ROWS
@@ -104,15 +107,16 @@ def _solve(
         on_card = on_card._replace(gram=source.resident, engine=settings.backend.xla)
         # The host plans by the card's sizes and costs.
         qp = qp._replace(engine=dataclasses.replace(on_card.engine, on_host=True))
-    opening, first_violation = None, None
-    if solver in ("auto", "smo") and first_round.suits(qp) and deadline.in_time:
+    if is_smo and first_round.suits(qp) and deadline.in_time:
         if isinstance(
             outcome := first_round.solve(qp, start, rule, features is not None), Solution
         ):
             monitor(outcome.report.kkt_violation)
             return outcome
         opening, first_violation = outcome
-    rounded = _quicker_gram(on_card or qp, settings) if solver in ("auto", "smo") else None
+    # A start from a few support vectors seldom needs another round, or a copy of the rows for one.
+    needs_quicker = is_smo and (opening is None or first_violation is not None)
+    rounded = _quicker_gram(on_card or qp, settings) if needs_quicker else None
     for_clearing = rounded.until(deadline) if rounded and not on_card else None
 
     def rounds(qp: QP, start: Proposal, state: State, plan: Plan) -> list[Callable[[], Proposal]]:
