@@ -51,7 +51,7 @@ def jit_of_grad(sets: Sets) -> None:
 
     times = ("First call, s", "Later, ms", "Eager: first, s", "Later, ms")
     header = ("Rows", *times, "× eager", "Relative errors")
-    print_table("jit(grad) of a validation loss", header, map(row, (500, 5000)))
+    print_table("jit(grad) of a validation loss", header, map(row, (500, 2000, 5000)))
 
 
 def _few_shot(data: Split) -> list[Any]:

@@ -13,16 +13,24 @@ from experiments.benchmarks.fastest import PREDICTED_ROWS
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.sets import Sets
 
-ROUNDS, SCORED_ROWS = 3, 500
+ROUNDS, SCORED_ROWS = 5, 500
 # Each with the constant that turns it off when infinite, and the sets, rows and C on which it acts.
 SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
     "float32 in the certificate": (
         "jaxsvm.solvers.clearing.LEAST_WORK",
-        [("mnist5k", None, 10), ("a9a", 32_561, 1), ("ijcnn1", None, 10), ("cod_rna", 50_000, 1)],
+        [("mnist5k", None, 10), ("ijcnn1", None, 10), ("cod_rna", 50_000, 1)],
     ),
     "copies merged": (
         "jaxsvm.fitting.copies.FEWEST_COPIES",
         [("w8a", 30_000, 10), ("a9a", 32_561, 1)],
+    ),
+    "zeros skipped": (
+        "jaxsvm.gram.zeros.FEATURES_PER_SEGMENT",
+        [("w8a", 30_000, 10), ("a9a", 32_561, 1)],
+    ),
+    "a few support vectors first": (
+        "jaxsvm.solvers.few_vectors.FEWEST_ROWS",
+        [("pendigits", 4000, 10)],
     ),
     "pairs' growing sets": ("jaxsvm.batch.in_numpy.WHOLE_NARROW", [("pendigits", None, 10)]),
     "float32 in `predict`": (
