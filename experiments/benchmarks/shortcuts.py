@@ -6,6 +6,7 @@ from functools import partial
 from statistics import median
 from unittest.mock import patch
 
+import jax.numpy as jnp
 import numpy as np
 
 import jaxsvm
@@ -28,7 +29,7 @@ SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
         "jaxsvm.gram.zeros.FEATURES_PER_SEGMENT",
         [("w8a", 30_000, 10), ("a9a", 32_561, 1)],
     ),
-    "a few support vectors first": (
+    "a working set for few vectors": (
         "jaxsvm.solvers.few_vectors.FEWEST_ROWS",
         [("pendigits", 4000, 10)],
     ),
@@ -63,7 +64,9 @@ def shortcuts(sets: Sets) -> None:
         new = np.resize(X_test, (PREDICTED_ROWS, X.shape[1]))
         work = (lambda: svm.predict(new)) if "predict" in shortcut else lambda: svm.fit(X, y)
         if "support" in shortcut:  # only a function's model holds the other rows
-            model = jaxsvm.fit_svc(svm.model_.kernel, X, 2 * y - 1, C)
+            model = jaxsvm.fit_svc(
+                jaxsvm.kernels.Mapped(jnp.tanh, svm.model_.kernel), X, 2 * y - 1, C
+            )
             work = partial(model.decision_function, X_test[:SCORED_ROWS])
         return [shortcut, name, *_with_and_without(work, constant)]
 

@@ -152,6 +152,13 @@ class Stationary(DistanceKernel):
 class RBF(Stationary):
     """exp(−‖x − z‖² / 2σ²). It needs no root, so its tiles are a matrix product."""
 
+    def __check_init__(self) -> None:
+        if type(self).profile is not RBF.profile and type(self).between is RBF.between:
+            raise TypeError(
+                f"RBF computes its values without profile, so {type(self).__name__}'s would be "
+                "ignored. Make it a subclass of Stationary."
+            )
+
     @property
     def gamma(self) -> ArrayLike:
         """LIBSVM's parameter, 1 / 2σ²."""

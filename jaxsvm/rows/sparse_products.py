@@ -40,7 +40,7 @@ class SparseColumns:
         return total
 
     def _rest_times(self, rows: Any) -> Any:
-        """`rows @ self.rest`, in which a place may have several values that are still to be added."""
+        """`rows @ self.rest`, with several values at a place if they are still to be added."""
         counts = self.counts[rows.indices]
         shape = (rows.shape[0], self.rest.shape[1])
         if counts.sum() > shape[0] * shape[1]:

@@ -6,6 +6,7 @@ import pytest
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm.runtime.uploads import Uploads
 from tests.devices.settings import on_the_card
 from tests.devices.traffic import watching
 from tests.problems import classes
@@ -69,3 +70,10 @@ def test_a_gradient(x64):
     assert X.nbytes <= traffic.up <= 2.5 * X.nbytes
     assert traffic.down < X.nbytes / 2
     assert traffic.calls.total() <= 30
+
+
+def test_each_device_gets_its_own_copy():
+    uploads = Uploads()
+    for device in jax.devices("cpu")[:2] * 2:
+        with jax.default_device(device):
+            assert uploads.send(X, None).devices() == {device}

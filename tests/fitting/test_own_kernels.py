@@ -191,3 +191,12 @@ def test_a_mapping_must_be_finite_on_the_rows_that_count():
         kernels.Mapped(jnp.log, kernels.Precomputed())
     with pytest.raises(TypeError, match="too wide and sparse"):
         svm.fit(sparse.eye_array(len(Y), 100_000, format="csr"), Y)
+
+
+def test_a_profile_that_rbf_would_ignore_is_refused():
+    class Heavy(kernels.RBF):
+        def profile(self, distance):
+            return 1 / (1 + distance**2)
+
+    with pytest.raises(TypeError, match="subclass of Stationary"):
+        Heavy(1.0)

@@ -14,7 +14,7 @@ from jaxsvm import kernels
 from jaxsvm.fitting import exact
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.primal import linear
-from jaxsvm.solvers import first_round
+from jaxsvm.solvers import driver, first_round
 from tests.problems import classes, curve, signs
 
 rng = np.random.default_rng
@@ -209,3 +209,24 @@ def test_a_program_that_calls_back_equals_its_export(kernel):
     assert "callback" in slope.lower(prices).as_text()
     assert "callback" not in exported.mlir_module()
     assert_allclose(slope(prices), exported.call(prices), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("SVC", {}),
+        ("SVC", {"kernel": "linear"}),
+        ("NuSVC", {"nu": 0.02}),
+        ("SVR", {"epsilon": 0.9}),
+        ("OneClassSVM", {"nu": 0.02}),
+    ],
+)
+def test_few_support_vectors_need_no_whole_matrix(name, arguments, monkeypatch):
+    y = np.arange(1600) % 2
+    X = rng(0).normal(size=(1600, 4)) + 3 * y[:, None]
+    y = 3.0 * y if name == "SVR" else y
+    peer = getattr(sklearn.svm, name)(tol=1e-7, **arguments).fit(X, y)
+    monkeypatch.setattr(driver, "stored", None)
+    ours = getattr(jaxsvm, name)(tol=1e-7, **arguments).fit(X, y)
+    method = "predict" if name == "SVR" else "decision_function"
+    assert_allclose(getattr(ours, method)(X), getattr(peer, method)(X), atol=2e-3)
