@@ -27,9 +27,12 @@ def main(arguments: list[str] | None = None) -> int:
                 if arguments is None:  # else the process is the caller's
                     gc.freeze()
                 gc.enable()
-            {"predict": serve.predict, "export": serve.export}.get(options.command, train.train)(
-                options
-            )
+            of_saved = {
+                "predict": serve.predict,
+                "evaluate": serve.evaluate,
+                "export": serve.export,
+            }
+            of_saved.get(options.command, train.train)(options)
             sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,6 +9,7 @@ from jaxsvm.kernel_names import COMPUTED, KERNELS, WITH_WIDTHS, kernels_with
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
 
 TYPES = ("svc", "nu-svc", "svr", "nu-svr", "one-class", "rank")
+_OF_SAVED_MODELS = ("predict", "evaluate", "export")
 # The types or kernels that each flag belongs to.
 _CLASSIFIERS = ("svc", "nu-svc")
 _FOR_TYPES = {
@@ -47,7 +48,12 @@ _EXAMPLES = {
         "iris.csv --probability --out iris.jaxsvm",
     ),
     "sweep": ("data/bcw.csv --plot grid.png", "train.svm -C 0.1,1,10 --gamma 0.01,0.1 --json"),
-    "predict": ("iris.jaxsvm new.csv", "iris.jaxsvm new.csv --keep id --scores --probability"),
+    "predict": (
+        "iris.jaxsvm new.csv",
+        "iris.jaxsvm new.csv --keep id --scores --probability",
+        "houses.jaxsvm new.csv --interval 0.9 --explain 3",
+    ),
+    "evaluate": ("iris.jaxsvm labelled.csv", "houses.jaxsvm this-year.csv --json"),
     "export": ("iris.jaxsvm iris.onnx",),
 }
 
@@ -82,6 +88,12 @@ def _quantile(text: str) -> float:
     if not 0 < (value := _number(text)) < 1:
         raise argparse.ArgumentTypeError(f"must be above 0 and under 1, got {text}")
     return value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, got {text}")
+    return int(text)
 
 
 class _StoreOnce(argparse.Action):
@@ -215,8 +227,37 @@ def _add_result_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--no-leak-check", action="store_true", help="do not try splits by group and time"
     )
+    _add_report_flags(group)
+
+
+def _add_report_flags(group: Any) -> None:
     group.add_argument("--plot", metavar="IMAGE", help="draw the result, as .png, .svg or .pdf")
     group.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _add_prediction_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--probability", action="store_true", help="print CSV with each class's probability")
+    add("--scores", action="store_true", help="print CSV with the scores")
+    add(
+        "--interval",
+        type=_quantile,
+        metavar="LEVEL",
+        help="print CSV with the ends between which this share of targets lie, such as 0.9",
+    )
+    add(
+        "--explain",
+        type=_count,
+        metavar="K",
+        help="print CSV with the K columns that move each row's score most",
+    )
+    add(
+        "--keep",
+        metavar="COLUMNS",
+        action="append",
+        default=[],
+        help="copy these columns, such as id,name, into the output",
+    )
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -232,13 +273,14 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         "fit": "fit with given parameters",
         "sweep": "cross-validate a grid of parameters",
         "predict": "print a saved model's prediction for each row",
+        "evaluate": "test a saved model on new labelled rows, and name the columns that have moved",
         "export": "write a saved model, with its preprocessing, as ONNX",
     }
     for name, summary in summaries.items():
         examples = _examples([(name, example) for example in _EXAMPLES[name]])
         command = commands.add_parser(name, help=summary, description=summary, **examples)
         command.register("action", None, _StoreOnce)
-        if name in ("predict", "export"):
+        if name in _OF_SAVED_MODELS:
             command.add_argument(
                 "model", metavar="MODEL", help="a file written by --out, or a LIBSVM model"
             )
@@ -246,26 +288,18 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
             command.add_argument("file", metavar="FILE", help="the ONNX file to write")
             continue
         if name == "predict":
-            command.add_argument(
-                "--probability", action="store_true", help="print CSV with each class's probability"
-            )
-            command.add_argument("--scores", action="store_true", help="print CSV with the scores")
-            command.add_argument(
-                "--keep",
-                metavar="COLUMNS",
-                action="append",
-                default=[],
-                help="copy these columns, such as id,name, into the output",
-            )
+            _add_prediction_flags(command)
+        if name == "evaluate":
+            _add_report_flags(command)
         command.add_argument(
             "data", metavar="DATA", help="CSV, Parquet, Feather, xlsx, ARFF, LIBSVM, .mat or .npz"
         )
-        if name != "predict":
+        if name not in _OF_SAVED_MODELS:
             _add_model_flags(command, name)
             _add_result_flags(command)
-        _add_file_flags(command, is_training=name != "predict")
+        _add_file_flags(command, is_training=name not in _OF_SAVED_MODELS)
     options = parser.parse_args(arguments)
-    if options.command not in ("predict", "export"):
+    if options.command not in _OF_SAVED_MODELS:
         options.landmarks = getattr(options, "landmarks", None)
         options.type = options.type or _type_of_flags(options)
         is_open = options.command == "tune" and options.type != "one-class"

@@ -1,6 +1,7 @@
 """What --plot draws for each command."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,8 +14,9 @@ from sklearn.base import BaseEstimator
 
 import jaxsvm
 from jaxsvm import kernels, plot
-from jaxsvm.cli.estimators import axes_of_sweep
+from jaxsvm.cli.estimators import axes_of_sweep, best_of
 from jaxsvm.estimators.inputs import encode_labels
+from jaxsvm.evaluation.summary import Rows
 from jaxsvm.fitting.training import Training
 from jaxsvm.rows.matrix import Table
 from jaxsvm.rows.sampling import Shuffle
@@ -22,6 +24,7 @@ from jaxsvm.selection.search import FIRST_SAMPLE
 
 # Points on each side of the surface behind a descent.
 SURFACE_POINTS = 7
+DPI = 130
 
 
 def image_format(path: str) -> str:
@@ -34,18 +37,19 @@ def image_format(path: str) -> str:
 def draw(
     options: Namespace,
     estimator: BaseEstimator,
-    X: Table,
-    y: np.ndarray,
+    rows: Rows,
+    test: Rows | None,
     feature_names: list[str],
     file: BinaryIO,
 ) -> None:
+    """The picture of a command that trains."""
+    X, y = rows
     has_surface = options.command == "tune" and options.kernel == "rbf" and not options.scoring
     has_surface &= options.type != "one-class" and not (options.group or options.time)
     has_surface &= not options.quantile
     has_widths = hasattr(estimator, "feature_importances_")
-    count = 1 + has_surface + has_widths
-    figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
-    axes = iter(figure.subplots(1, count, squeeze=False).flat)
+    has_curve = test is not None and hasattr(best_of(estimator), "predict_proba")
+    figure, axes = _panels(1 + has_surface + has_widths + has_curve)
     if options.command == "tune":
         if has_surface:
             plot.validation_surface(*_surface(options, estimator, X, y), estimator, next(axes))
@@ -60,7 +64,23 @@ def draw(
         plot.decision_plane(estimator, X, labels, next(axes), feature_names=names)
     else:
         plot.score_distribution(estimator, X, y, next(axes))
-    figure.savefig(file, format=image_format(options.plot), dpi=130)
+    if test is not None and has_curve:
+        plot.reliability(best_of(estimator), test[0], test[1], next(axes))
+    figure.savefig(file, format=image_format(options.plot), dpi=DPI)
+
+
+def draw_evaluation(path: str, svm: BaseEstimator, X: Table, y: np.ndarray, file: BinaryIO) -> None:
+    """A saved model's scores on labelled rows, and the reliability of any probabilities."""
+    figure, axes = _panels(1 + hasattr(svm, "predict_proba"))
+    plot.score_distribution(svm, X, y, next(axes))
+    if (ax := next(axes, None)) is not None:
+        plot.reliability(svm, X, y, ax)
+    figure.savefig(file, format=image_format(path), dpi=DPI)
+
+
+def _panels(count: int) -> tuple[Figure, Iterator[Axes]]:
+    figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
+    return figure, iter(figure.subplots(1, count, squeeze=False).flat)
 
 
 def _draw_sweep(options: Namespace, search: BaseEstimator, y: np.ndarray, ax: Axes) -> None:

@@ -10,6 +10,7 @@ import copy
 import warnings
 from argparse import Namespace
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from jaxsvm.io.dataset import Dataset, Schema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.kernels import Linear, Stationary
 from jaxsvm.preprocessing.remarks import Remarks
+from jaxsvm.selection.conformal import HeldOut, Intervals
 from jaxsvm.selection.scorers import name_of
 
 # The test rows are of a new kind if so many have a new class, or if so many and this share of them
@@ -50,6 +52,16 @@ class _Recipe:
     def fit(self, options: Namespace, keys: np.ndarray, some: np.ndarray | slice) -> BaseEstimator:
         rows = [None if part is None else part[some] for part in self.training_rows]
         return refitted(options, self.estimator, rows, keys[some], self.params)
+
+    def intervals(
+        self, options: Namespace, keys: np.ndarray, svm: BaseEstimator
+    ) -> Intervals | None:
+        """For `svm`, its fit of all the rows. The tested model's are for other features."""
+        X, y = self.rows
+        splits = folds_for(options).split(X, y, keys)
+        with warnings.catch_warnings(action="ignore"):  # the fit of all the rows has given them
+            held = HeldOut.by_fitting(partial(self.fit, options, keys), X, splits)
+        return Intervals.of(svm, X, y.astype(float), np.ones(len(y)), held)
 
     def losses(self, options: Namespace, keys: np.ndarray) -> np.ndarray:
         """The validation loss in each fold, or NaN where the settings cannot be fitted."""
@@ -89,7 +101,8 @@ def refit(options: Namespace, tested: FileModel, data: Dataset, is_test: np.ndar
         schema = best.schema
     elif not has_new_class and _follows_trend(options, best, schema, data, keys):
         schema = stopped(options, best.schema, data)
-    return FileModel(best.fit(options, keys, slice(None)), schema)
+    svm = best.fit(options, keys, slice(None))
+    return FileModel(svm, schema, intervals=tested.intervals and best.intervals(options, keys, svm))
 
 
 def _better(

@@ -1,6 +1,7 @@
 """A command's result as text that fits one screen."""
 
 import itertools
+import math
 import shlex
 import textwrap
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ _METRICS = {
     "f1": "F1",
     "f1_macro": "macro F1",
     "balanced_accuracy": "balanced accuracy",
+    "log_loss": "log loss",
+    "brier_score": "Brier score",
     "root_mean_squared_error": "RMSE",
     "mean_absolute_error": "MAE",
     "r2": "R²",
@@ -101,14 +104,54 @@ def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _listed("their losses", _in_threes(pairs))
     if "scoring" in result:
         yield "cross-validated", f"{result['scoring']} {_shown(result['validation_score'])}"
+    if (cut := result.get("probability_threshold")) and not math.isclose(cut["above"], 0.5):
+        name = printable(cut["class"])[:LONGEST_NAME]
+        yield "threshold", f"predicts {name} above a probability of {cut['above']:.3g}"
+    elif result.get("threshold"):
+        yield "threshold", f"{_shown(result['threshold'])}, which is taken off the scores"
     for title, key in (("support vectors", "n_support"), ("landmarks", "n_landmarks")):
         if result.get(key) is not None:
-            yield title, f"{result[key]} of {result['n_train']}"
+            yield title, str(result[key]) + f" of {result['n_train']}" * bool(result["n_train"])
     if "n_refit" in result:
         yield "saved model", _saved_model(result)
-    leading = itertools.islice((result["importances"] or {}).items(), COLUMNS_SHOWN)
+    leading = itertools.islice((result.get("importances") or {}).items(), COLUMNS_SHOWN)
     shares = (f"{share:3.0%} {printable(name)[:LONGEST_NAME]}" for name, share in leading if share)
     yield from _listed("relies most on", shares)
+
+
+def _earlier_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A saved model's own test, to set beside the new one."""
+    if "earlier" not in result:
+        return
+    if not (earlier := result["earlier"]) or earlier["test_error"] is None:
+        yield "earlier test", "none was saved with the model"
+        return
+    ends, meaning = earlier["test_error_interval"], _MEANINGS.get(result["type"], "")
+    doubt = ", 95% interval {:.1%} to {:.1%}".format(*ends) if ends else ""
+    yield "earlier test", f"{earlier['test_error']:.2%}{meaning} ({earlier['n_test']} rows{doubt})"
+    if result["is_worse"] is not None:
+        verdict = "CLEARLY WORSE" if result["is_worse"] else "not clearly worse"
+        if earlier["test_rmse"] is not None:
+            verdict += f": RMSE {_shown(result['test_rmse'])}, from {_shown(earlier['test_rmse'])}"
+        elif result.get("judged_by") == earlier["judged_by"]:
+            scores = f"{_shown(result['test_score'])}, from {_shown(earlier['test_score'])}"
+            verdict += f": {earlier['judged_by']} {scores}"
+        yield "since then", verdict
+
+
+def _moved_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if "moved_columns" not in result:
+        return
+    if (moved := result["moved_columns"]) is None:
+        yield "moved columns", "not checked: the rows are too few, or the model is too old"
+        return
+    lines = [
+        f"{printable(own['column'])[:LONGEST_NAME]}: {printable(own['how'])[: 2 * LONGEST_NAME]} "
+        f"(shift {own['shift']:.2g})"
+        for own in moved[:COLUMNS_SHOWN]
+    ]
+    rest = [f"and {len(moved) - COLUMNS_SHOWN} more"] if len(moved) > COLUMNS_SHOWN else []
+    yield from _listed("moved columns", iter(lines + rest or ["none"]))
 
 
 def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -121,6 +164,7 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 doubt = f" in {queries} {'query' if queries == 1 else 'queries'}{doubt}"
             count = f"{result[f'n_{part}']} {_test_rows(result) if part == 'test' else 'rows'}"
             yield f"{part} error", f"{error:.2%}{meaning} ({count}{doubt})"
+    yield from _earlier_rows(result)
     if result["baseline_error"] is not None:
         constant = "the commonest class" if "classes" in result else "the mean"
         how = "a random order" if result["type"] == "rank" else f"always predicting {constant}"
@@ -130,6 +174,12 @@ def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "rarer_class" in result:
         values[2] += f" for {printable(result['rarer_class'])[:LONGEST_NAME]}"
     yield from _listed("test metrics", _in_threes(values))
+    if found := result.get("prediction_interval"):
+        width = f"and are {_shown(found['mean_width'])} wide on average"
+        yield (
+            f"{found['level']:.0%} intervals",
+            f"hold {found['coverage']:.1%} of the test rows, {width}",
+        )
     if quantiles := result.get("score_quantiles"):
         names = {"0%": "least", "50%": "median", "100%": "most"}
         yield (
@@ -155,9 +205,10 @@ def _confusion(result: dict[str, Any]) -> list[str]:
 
 
 def as_table(result: dict[str, Any]) -> str:
+    rows = (*_leak_rows(result), *_model_rows(result), *_error_rows(result), *_moved_rows(result))
     lines = [
         textwrap.fill(f"{name:<17}{value}", 80, subsequent_indent=" " * 17, break_on_hyphens=False)
-        for name, value in (*_leak_rows(result), *_model_rows(result), *_error_rows(result))
+        for name, value in rows
     ]
     if 0 < len(result.get("classes", ())) <= MOST_CLASSES_SHOWN:
         lines += ["", *_confusion(result)]

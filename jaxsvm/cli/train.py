@@ -33,18 +33,20 @@ from jaxsvm.cli.rows import (
     with_checked_labels,
 )
 from jaxsvm.cli.screen import as_table
+from jaxsvm.evaluation.monitoring import kept_of
 from jaxsvm.evaluation.summary import Rows, params_of
 from jaxsvm.io.atomic import replacing
 from jaxsvm.io.dataset import Dataset, FileSchema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.io.saving import write_model
 from jaxsvm.kernels import Linear
+from jaxsvm.preprocessing.profile import Profile
 from jaxsvm.preprocessing.remarks import Remarks, listing
 
 
 def train(options: Namespace) -> None:
     """Fit and test a model, print the report, and write the files that were asked for."""
-    _check_outputs(options)
+    check_outputs([options.data, options.test], options.out, options.plot)
     data = _read_training(options)
     is_test = held_out(options, data)
     training, test = data.take(~is_test), data.take(is_test) if is_test.any() else None
@@ -57,8 +59,10 @@ def train(options: Namespace) -> None:
     rows = rows_of(options, schema, training)
     estimator = fitted(options, rows, keys_of(options, training))
     is_linear = isinstance(kernel_of(estimator), Linear)  # so it can follow a trend for ever
-    tested = FileModel(estimator, schema if is_linear else stopped(options, schema, training))
-    result = _report(options, tested, rows, training, test)
+    stopped_schema = schema if is_linear else stopped(options, schema, training)
+    tested = FileModel(estimator, stopped_schema, intervals=getattr(estimator, "_intervals", None))
+    test_rows = rows_of(options, tested.schema, test) if test else None
+    result = _report(options, tested, rows, test_rows, training, test)
     is_random = is_test.any() and not (options.group or options.time or options.type == "rank")
     if is_random and not options.no_leak_check:
         result |= _leak_check(options, tested, data)
@@ -67,23 +71,26 @@ def train(options: Namespace) -> None:
     if test and options.test and options.refit:
         data = joined(options, data, test)
         is_test = np.arange(data.features.shape[0]) >= len(is_test)
-    model, X = FileModel(best_of(estimator), tested.schema), rows[0]
+    model, X = dataclasses.replace(tested, estimator=best_of(estimator)), rows[0]
     if options.out and options.refit is not False:
         if is_test.any() and (final := _refit(options, tested, data, is_test)):
             model, X = final, rows_of(options, final.schema, data)[0]
         result |= {"n_refit": X.shape[0], "refit_params": params_of(model.estimator)}
     shares = evaluation.importances(model.estimator, X, model.schema.sources, options.seed)
-    model, result["importances"] = dataclasses.replace(model, importances=shares), shares
+    result["importances"] = shares
 
     # Files take their places last, so that a failure anywhere leaves earlier ones as they were.
     with contextlib.ExitStack() as drafts:
         if options.out:
+            time = {"time": time_column(options, data)}  # by its name
+            kept: dict[str, Any] = {"tested": kept_of(result | time), "profile": Profile.of(X)}
+            model = dataclasses.replace(model, importances=shares, **kept)
             write_model(model, drafts.enter_context(replacing(options.out)))
         if options.plot:
             from jaxsvm.cli.figures import draw
 
             image = drafts.enter_context(replacing(options.plot))
-            draw(options, estimator, rows[0], rows[1], schema.feature_names, image)
+            draw(options, estimator, rows, test_rows, schema.feature_names, image)
         print(json.dumps(result, allow_nan=False) if options.json else as_table(result), flush=True)
     if result.get("beats_baseline") is False:
         tell(_no_better(options))
@@ -107,7 +114,12 @@ def _read_training(options: Namespace) -> Dataset:
 
 
 def _report(
-    options: Namespace, tested: FileModel, rows: Rows, training: Dataset, test: Dataset | None
+    options: Namespace,
+    tested: FileModel,
+    rows: Rows,
+    test_rows: Rows | None,
+    training: Dataset,
+    test: Dataset | None,
 ) -> dict[str, Any]:
     result = {"type": options.type, "group": options.group, "time": options.time}
     scoring = options.scoring or ("balanced_accuracy" if options.balanced else None)
@@ -115,7 +127,6 @@ def _report(
     if test and (options.group or options.time):
         arguments["times" if options.time else "groups"] = keys_of(options, test)
         result["n_test_overlap"] = count_overlap(options, training, test)
-    test_rows = rows_of(options, tested.schema, test) if test else None
     result |= evaluation.report(tested.estimator, rows, test_rows, **arguments)
     # A sweep's scorer has no name but its own long description.
     is_pinball = options.quantile and "scoring" in result
@@ -169,10 +180,10 @@ def _no_better(options: Namespace) -> str:
     return f"warning: {verdict} {remedy}"
 
 
-def _check_outputs(options: Namespace) -> None:
+def check_outputs(inputs: list[str | None], out: str | None, plot: str | None) -> None:
     """Refuse now what would otherwise fail, or do harm, after all the work."""
-    taken = [Path(path).resolve() for path in (options.data, options.test) if path]
-    for flag, path in (("--out", options.out), ("--plot", options.plot)):
+    taken = [Path(path).resolve() for path in inputs if path]
+    for flag, path in (("--out", out), ("--plot", plot)):
         if path is None:
             continue
         target = Path(path).resolve()
@@ -183,7 +194,7 @@ def _check_outputs(options: Namespace) -> None:
                 f"{flag} {path} cannot be written: it must be a file in a writable folder"
             )
         taken.append(target)
-    if options.plot:
+    if plot:
         from jaxsvm.cli.figures import image_format
 
-        image_format(options.plot)
+        image_format(plot)

@@ -1,9 +1,23 @@
 """How good a fitted model is, and what it relies on: what the command line reports."""
 
+from jaxsvm.evaluation.certainty import predict_interval
+from jaxsvm.evaluation.explanations import explain
 from jaxsvm.evaluation.leaks import check_leaks
+from jaxsvm.evaluation.monitoring import moved_columns
 from jaxsvm.evaluation.reliance import importances
 from jaxsvm.evaluation.splits import copies, hold_out
 from jaxsvm.evaluation.summary import report
 from jaxsvm.selection.splitters import GroupFolds, TimeFolds
 
-__all__ = ["GroupFolds", "TimeFolds", "check_leaks", "copies", "hold_out", "importances", "report"]
+__all__ = [
+    "GroupFolds",
+    "TimeFolds",
+    "check_leaks",
+    "copies",
+    "explain",
+    "hold_out",
+    "importances",
+    "moved_columns",
+    "predict_interval",
+    "report",
+]

@@ -6,6 +6,8 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from jaxsvm.selection.conformal import Intervals
+
 
 class Chain(NamedTuple):
     """What a pipeline, a search or a model loaded from the command line's file is made of."""
@@ -34,6 +36,16 @@ class Chain(NamedTuple):
     def svm(self) -> BaseEstimator:
         """The plain estimator at the end."""
         return getattr(self.last, "best_estimator_", self.last)
+
+    @property
+    def saved(self) -> Any:
+        """The command line's model among the steps, if there is one."""
+        return next(filter(is_file_model, self.steps), None)
+
+    @property
+    def intervals(self) -> Intervals | None:
+        """What a tuned regression keeps for its prediction intervals."""
+        return getattr(self.saved, "intervals", None) or getattr(self.last, "_intervals", None)
 
     def transform(self, X: Any) -> Any:
         """The caller's rows as `last` takes them."""

@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
 
+from jaxsvm.evaluation.certainty import probability_losses
 from jaxsvm.evaluation.intervals import blocks_of, interval, share_interval
 from jaxsvm.primal.pair_loss import pairwise_accuracy
 from jaxsvm.rows.matrix import Table
@@ -44,6 +45,7 @@ class HeldOutRows(NamedTuple):
     predicted: np.ndarray
     blocks: np.ndarray  # of rows that may depend on one another
     is_dependent: bool
+    rarer_class: object = None  # of training, where its rows are not at hand
 
 
 def on_test_rows(
@@ -61,7 +63,7 @@ def on_test_rows(
 
 def _error_interval(svm: BaseEstimator, test: HeldOutRows) -> list[float] | None:
     """An interval of 95% for the test error, which is wider if rows depend on one another."""
-    _, y, predicted, blocks, is_dependent = test
+    _, y, predicted, blocks, is_dependent, _ = test
 
     def error(kept: np.ndarray | slice) -> float:
         found = error_of(svm, predicted[kept], y[kept] if y.ndim else y)
@@ -112,7 +114,7 @@ def _verdict(
 def _of_numbers(
     svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
-    _, y, predicted, blocks, _ = test
+    _, y, predicted, blocks, *_ = test
     quantile = getattr(getattr(svm, "best_estimator_", svm), "quantile", 0.5)
     # A scorer's own quantile may differ from the model's.
     metric = regression_metric(scoring, quantile if scoring is None else 0.5)
@@ -130,20 +132,23 @@ def _of_numbers(
 def _of_classes(
     svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
 ) -> dict[str, Any]:
-    X, y, predicted, blocks, _ = test
-    totals = np.unique(y_train, return_counts=True)[1]
+    X, y, predicted, blocks, _, known_rarer = test
+    totals = np.array([np.sum(y_train == label) for label in svm.classes_])
     classes = np.union1d(svm.classes_, y)
     truth, called = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
     precision, recall, *_ = metrics.precision_recall_fscore_support(
         truth, called, labels=np.arange(len(classes)), zero_division=np.nan
     )
     scores: Any = svm.decision_function(X) if len(svm.classes_) == 2 else None
+    chances = np.zeros((len(y), len(classes)))
+    if has_chances := hasattr(svm, "predict_proba"):
+        chances[:, np.searchsorted(classes, svm.classes_)] = svm.predict_proba(X)
 
     def judged(metric: Metric) -> tuple[np.ndarray, np.ndarray]:
         """The truth and the output that a metric takes."""
         if metric.reads == "probabilities":
-            chances = np.zeros((len(y), len(classes)))
-            chances[:, np.searchsorted(classes, svm.classes_)] = svm.predict_proba(X)
+            if not has_chances:
+                raise ValueError(f"{metric.name} needs a model with probability=True.")
             return truth, chances
         if scores is None or not (metric.is_binary or metric.reads == "scores"):
             return truth, called
@@ -155,7 +160,8 @@ def _of_classes(
         return as_judged(metric, own, scores, own_called)
 
     result: dict[str, Any] = {}
-    names, rarer = ["accuracy", "balanced_accuracy", "f1_macro"], int(totals[1] <= totals[0])
+    names = ["accuracy", "balanced_accuracy", "f1_macro"]
+    rarer = int(totals[1] <= totals[0] if known_rarer is None else svm.classes_[1] == known_rarer)
     if scores is not None:
         names[2:], result["rarer_class"] = (
             ["roc_auc", "average_precision", "f1"],
@@ -167,6 +173,7 @@ def _of_classes(
     }
     if scores is not None and not (y == svm.classes_[rarer]).any():
         found |= {"average_precision": None, "f1": None}
+    found |= probability_losses(chances, truth) if has_chances else {}
     for name, values in (("precision", precision), ("recall", recall)):
         found[name] = dict(zip(map(str, classes.tolist()), map(or_null, values), strict=True))
 

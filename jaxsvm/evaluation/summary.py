@@ -8,11 +8,20 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
-from sklearn.metrics import confusion_matrix, get_scorer, root_mean_squared_error
+from sklearn.metrics import (
+    confusion_matrix,
+    f1_score,
+    get_scorer,
+    get_scorer_names,
+    make_scorer,
+    root_mean_squared_error,
+)
 
 from jaxsvm.estimators.ranking import RankSVM
+from jaxsvm.evaluation.certainty import coverage, probability_threshold
 from jaxsvm.evaluation.chain import Chain
 from jaxsvm.evaluation.intervals import blocks_of
+from jaxsvm.evaluation.monitoring import is_worse, moved_features
 from jaxsvm.evaluation.quality import HeldOutRows, error_of, of_ranking, on_test_rows, or_null
 from jaxsvm.fitting.kernel_choice import arguments_of
 from jaxsvm.primal.pair_loss import pairwise_accuracy
@@ -24,7 +33,7 @@ Rows = Sequence[Any]
 
 def report(
     estimator: BaseEstimator,
-    train: Rows,
+    train: Rows | None,
     test: Rows | None = None,
     *,
     scoring: Scoring | None = None,
@@ -35,33 +44,62 @@ def report(
 
     The model is an SVM, a search, a pipeline or a loaded one, and the rows are as it takes them.
     The verdict is by `scoring`, or else by the metric that a tuner aimed at. The intervals allow
-    for the test rows' `groups` or `times`.
+    for the test rows' `groups` or `times`. `train` may be None, and the baseline is then the test
+    rows' own best constant. A model of the command line is then compared with its earlier test.
     """
     chain = Chain.of(estimator)
-    svm, given = chain.svm, {"train": train} | ({} if test is None else {"test": test})
+    given = {name: rows for name, rows in (("train", train), ("test", test)) if rows is not None}
+    if not given:
+        raise ValueError("report needs training rows, test rows or both.")
     parts = {
         name: [chain.transform(X), *map(np.asarray, rest)] for name, (X, *rest) in given.items()
     }
+    result = _description(chain.svm, np.shape(next(iter(parts.values()))[0])[1])
+    earlier = chain.saved.tested if train is None and chain.saved else None
+    if isinstance(chain.svm, RankSVM):
+        result |= _ranking_quality(chain.last, parts)
+    else:
+        aim = scoring or getattr(chain.last, "scoring", None) or _metric_of(earlier, chain.svm)
+        result |= _quality(chain, parts, None if is_function(aim) else aim, groups, times)
+        if test is not None and is_function(aim):
+            # The caller's function takes the caller's model, and a tuner's what it was given.
+            model, (X, y) = (estimator, test) if scoring else (chain.last, parts["test"])
+            result |= _by_function(aim, model, X, y)
+    if train is None and chain.saved:
+        # A one-class model's share of outliers says more of the rows than of the model.
+        verdict = None if is_outlier_detector(chain.svm) else is_worse(result, earlier)
+        result |= {"earlier": earlier, "is_worse": verdict}
+        result["moved_columns"] = moved_features(chain.saved, parts["test"][0])
+    return result | _search(chain.search)
+
+
+def _description(svm: BaseEstimator, n_features: int) -> dict[str, Any]:
+    """The entries that every report has, with nothing yet in those that need rows."""
     result: dict[str, Any] = {"params": params_of(svm)}
     result["n_support"] = len(svm.support_) if hasattr(svm, "support_") else None
     if hasattr(svm, "landmarks_"):
         result["n_landmarks"] = svm.landmarks_.shape[0]
-    result |= {"n_features": np.shape(parts["train"][0])[1], "status": str(svm.report_.status)}
+    result |= {"n_features": n_features, "status": str(svm.report_.status)}
     result |= {"n_train": 0, "n_test": 0, "train_error": None, "test_error": None}
     result |= {"test_error_interval": None, "baseline_error": None, "test_metrics": None}
-    if isinstance(svm, RankSVM):
-        return result | _ranking_quality(chain.last, parts) | _search(chain.search)
-    aim = scoring or getattr(chain.last, "scoring", None)
-    result |= _quality(chain.last, parts, None if is_function(aim) else aim, groups, times)
-    if test is not None and is_function(aim):
-        # The caller's function takes the caller's model, and a tuner's what the tuner was given.
-        model, (X, y) = (estimator, test) if scoring else (chain.last, parts["test"])
-        metric = metric_for(aim, None, None)
-        score = metric.of_model(model, X, y, np.ones(len(y)))
-        result |= {"judged_by": metric.name, "test_score": or_null(score)}
-        # It may ask of a model what a constant cannot give.
-        result |= dict.fromkeys(("baseline_score", "gain_interval", "beats_baseline"))
-    return result | _search(chain.search)
+    return result
+
+
+def _metric_of(earlier: dict[str, Any] | None, svm: BaseEstimator) -> Scoring | None:
+    """The metric that a saved model was judged by, where its name still stands for that."""
+    name = earlier["judged_by"] if earlier else None
+    if earlier and name == "f1":  # of the class that was rare in training
+        return make_scorer(f1_score, pos_label=earlier["rarer_class"])
+    is_quantile = getattr(svm, "quantile", 0.5) != 0.5
+    return name if name in get_scorer_names() and not is_quantile else None
+
+
+def _by_function(function: Scoring, model: Any, X: Any, y: ArrayLike) -> dict[str, Any]:
+    metric = metric_for(function, None, None)
+    score = metric.of_model(model, X, np.asarray(y), np.ones(np.shape(y)[0]))
+    # It may ask of a model what a constant cannot give.
+    unknown = dict.fromkeys(("baseline_score", "gain_interval", "beats_baseline"))
+    return {"judged_by": metric.name, "test_score": or_null(score)} | unknown
 
 
 def params_of(svm: BaseEstimator) -> dict[str, Any]:
@@ -115,13 +153,13 @@ def _search(search: BaseEstimator | None) -> dict[str, Any]:
 
 
 def _quality(
-    svm: BaseEstimator,
+    chain: Chain,
     parts: Mapping[str, Rows],
     scoring: Scoring | None,
     groups: ArrayLike | None,
     times: ArrayLike | None,
 ) -> dict[str, Any]:
-    result: dict[str, Any] = {}
+    svm, result = chain.last, probability_threshold(chain.svm)
     for part, (X, y) in parts.items():
         predicted = svm.predict(X)
         result |= {f"n_{part}": len(predicted), f"{part}_error": error_of(svm, predicted, y)}
@@ -132,9 +170,10 @@ def _quality(
             blocks_of(len(predicted), groups, times),
             groups is not None or times is not None,
         )
-        result |= on_test_rows(
-            svm, HeldOutRows(X, y, predicted, blocks, is_dependent), parts["train"][1], scoring
-        )
+        y_train = parts.get("train", parts["test"])[1]
+        earlier = {} if "train" in parts else getattr(chain.saved, "tested", None) or {}
+        test = HeldOutRows(X, y, predicted, blocks, is_dependent, earlier.get("rarer_class"))
+        result |= on_test_rows(svm, test, y_train, scoring) | coverage(chain, X, y)
     if is_outlier_detector(svm):
         shares = (0, 0.01, 0.05, 0.5, 1)
         quantiles = np.quantile(svm.decision_function(X), shares).tolist()

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import warnings
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,8 +12,11 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset, Schema
+from jaxsvm.models.summaries import on_one_line
 from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
-from jaxsvm.preprocessing.remarks import Remarks, TableWarning
+from jaxsvm.preprocessing.profile import Profile
+from jaxsvm.preprocessing.remarks import Remarks, TableWarning, listing
+from jaxsvm.selection.conformal import Intervals, intervals_around
 from jaxsvm.storage.pickles import Stored
 
 
@@ -24,7 +28,7 @@ def features_of(data: Dataset, schema: Schema) -> Matrix:
     return matrix
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class FileModel(Stored):
     """A fitted estimator with its preprocessing, as `--out` saves it.
 
@@ -34,6 +38,19 @@ class FileModel(Stored):
     estimator: BaseEstimator
     schema: Schema
     importances: dict[str, float] | None = None  # by column, as the command reported them
+    intervals: Intervals | None = None  # of a regression from `tune`
+    tested: dict[str, Any] | None = None  # the test error, and some other entries of the report
+    profile: Profile | None = None  # of the training rows
+
+    def __repr__(self) -> str:
+        svm = getattr(self.estimator, "best_estimator_", self.estimator)
+        lines = [f"estimator: {on_one_line(self.estimator)}", f"status: {svm.report_.status}"]
+        lines.append(f"columns: {listing(self.schema.input_names)}")
+        if hasattr(svm, "classes_"):
+            lines.append(f"classes: {listing(svm.classes_.tolist())}")
+        if self.tested and self.tested["test_error"] is not None:
+            lines.append("test error: {test_error:.2%} on {n_test} rows".format(**self.tested))
+        return "\n  ".join(["FileModel(", *lines]) + "\n)"
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
@@ -80,6 +97,14 @@ class FileModel(Stored):
 
     def predict(self, data: object) -> np.ndarray:
         return self.estimator.predict(self.transform(data))
+
+    def predict_interval(self, data: object, level: float = 0.9) -> np.ndarray:
+        """Rows × 2: the lower and upper ends between which `level` of the targets lie."""
+        if self.intervals is None:
+            raise ValueError(
+                "This model has no intervals. `jaxsvm tune` gives them to a regression."
+            )
+        return intervals_around(self.intervals, self.estimator, self.transform(data), level)
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, data: object) -> np.ndarray:

@@ -24,11 +24,16 @@ def model_summary(model: Any) -> str:
     return f"{type(model).__name__}({', '.join(details)})"
 
 
+def on_one_line(value: object) -> str:
+    """The `repr` of a kernel or an estimator, with only the ends of its long arrays."""
+    with np.printoptions(precision=4, threshold=MOST_NUMBERS, edgeitems=MOST_NUMBERS // 2):
+        return " ".join(repr(value).split()).replace("( ", "(").replace(" )", ")")
+
+
 def _sizes(model: Any) -> list[str]:
     if not hasattr(model, "kernel"):
         return [f"{model.weights.shape[-1]} features"]
-    with np.printoptions(precision=4, threshold=MOST_NUMBERS, edgeitems=MOST_NUMBERS // 2):
-        details = [" ".join(repr(model.kernel).split())]
+    details = [on_one_line(model.kernel)]
     if hasattr(model, "n_classes"):
         details.append(f"{model.n_classes} classes")
     *batch, n_rows = (support := model.support).shape

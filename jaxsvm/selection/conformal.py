@@ -99,13 +99,20 @@ class Intervals(NamedTuple):
             logs[band] = features @ self.coef[:-1] + self.coef[-1]
         return predictions[:, None] + np.exp(logs.clip(*self.log_range))[:, None] * ends
 
+    def reaches(self, level: float) -> bool:
+        """Whether enough rows were held out for finite intervals at this level."""
+        return self._rank(level) >= 1
+
+    def _rank(self, level: float) -> int:
+        """The place of each end among the held-out errors, counted from its own side."""
+        return math.floor((self.counts.sum() + 1) * (1 - level) / 2 + 1e-9)
+
     def _ends(self, level: float) -> np.ndarray:
         """A new error falls in each of the n + 1 gaps between n held-out ones equally often."""
         if not isinstance(level, numbers.Real) or not 0 < level < 1:
             raise ValueError(f"level must be above 0 and under 1, such as 0.9, got {level!r}.")
-        total = self.counts.sum()
-        rank = math.floor((total + 1) * (1 - level) / 2 + 1e-9)
-        if rank < 1:
+        total, rank = self.counts.sum(), self._rank(level)
+        if not self.reaches(level):
             warnings.warn(
                 f"{total:.0f} held-out rows are too few for level={level}, so the intervals are "
                 f"infinite. It takes {math.ceil(2 / (1 - level) - 1 - 1e-9)}.",

@@ -41,6 +41,7 @@ RECORDS = {
     **_at("jaxsvm.preprocessing.matrix", "MatrixSchema"),
     **_at("jaxsvm.preprocessing.kinds", "Number Date Duration Category Text"),
     **_at("jaxsvm.selection.splitters", "GroupFolds TimeFolds"),
+    **_at("jaxsvm.preprocessing.profile", "Profile"),
     **_at("jaxsvm.selection.conformal", "Intervals"),
     **_at("jaxsvm.io.dataset", "FileSchema"),
     **_at("jaxsvm.io.labels", "Label"),

@@ -55,7 +55,7 @@ LATER_ARGUMENTS = {"SVC": "loss"} | dict.fromkeys(
 OPTIONAL = {
     *("knots", "ranks"),
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
-    *("candidates_", "threshold_", "importances", "_intervals"),
+    *("candidates_", "threshold_", "importances", "_intervals", "intervals", "tested", "profile"),
 }
 # Where scikit-learn keeps what `set_output` chose. The next step was trained on that.
 OUTPUT = "_sklearn_output_config"

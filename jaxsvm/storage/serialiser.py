@@ -66,10 +66,11 @@ def encode(value: Any, arrays: Fields, where: str = "the model", in_pickle: bool
         return {"type": "array", "name": name}
     if isinstance(value, np.random.RandomState):
         return {"type": "random_state", "state": part(value.get_state())}
+    is_step = hasattr(value, "transform")
+    other = "TableEncoder or one of scikit-learn's scalers" if is_step else "a standard one"
     raise ValueError(
-        f"{where} is a {kind}, which cannot be stored without storing code. Use a standard one, "
-        "or keep the whole model with pickle, or with cloudpickle if it holds a lambda or a local "
-        "function."
+        f"{where} is a {kind}, which cannot be stored without storing code. Use {other}, or keep "
+        "the whole model with pickle, or with cloudpickle if it holds a lambda or a local function."
     )
 
 

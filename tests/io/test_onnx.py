@@ -26,7 +26,7 @@ FIXTURES = Path(__file__).parents[1] / "storage" / "models"
 (X, Y), NEW = classes(), np.vstack([classes(seed=1)[0][:120], classes()[0][:8]])
 WIDTHS = [1.0, 2.0, 0.5]
 KERNELS = [
-    *("rbf", "linear", "poly", "laplacian", "exponential"),
+    *("rbf", "linear", "poly", "laplacian", "exponential", "tanimoto"),
     kernels.Sigmoid(0.001, -1.0),
     2 * kernels.RBF(WIDTHS) * kernels.Laplacian(WIDTHS)
     + kernels.Exponential(WIDTHS) * kernels.Linear(),
@@ -58,6 +58,10 @@ def agrees(tmp_path):
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: str(kernel)[:9])
 def test_each_kernel(kernel, agrees):
     agrees(SVC(kernel=kernel).fit(X, Y), NEW)
+
+
+def test_two_empty_fingerprints_are_alike(agrees):
+    agrees(SVC(kernel="tanimoto").fit(X > 0.5, Y), 1.0 * (NEW > 0.5))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
