@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from jaxsvm.estimators.placement import Work
 from jaxsvm.evaluation.baselines import as_numbers, sample_of, traced_back, typical
 from jaxsvm.evaluation.chain import Chain
 from jaxsvm.evaluation.lineage import Lineage, frame_or_none
@@ -84,7 +85,9 @@ def explain(model: Any, X: Any, background: Any = None) -> Explanation:
         if not hasattr(chain.svm, "_fitted"):
             raise TypeError(f"explain needs a jaxsvm model, got {type(chain.svm).__name__}.")
         machine = Machine(chain.svm._fitted, chain.svm)
-    with float64_enabled():
+    # The scores are many small predictions, which suit the CPU unless the model names a device.
+    small = Work.of_prediction(np.empty((1, 1)), 1)
+    with float64_enabled() if machine.svm is None else machine.svm._placed(small):
         explainer = _Explainer(machine, Lineage.of(chain, X), X, background)
         contests = machine.contests(scores := explainer.scores(explainer.rows))
         members = defaultdict(list)
@@ -144,7 +147,11 @@ class _Explainer:
     def _own_rows(self, rows: Any) -> Table:
         if (vectors := self.machine.vectors) is not None:
             return as_numbers(sample_of(vectors))
-        # A linear model keeps no rows. After standardising, the origin is their mean.
+        # A linear model keeps no rows, but the command line's knows their mean.
+        if (profile := getattr(self.columns.head.saved, "profile", None)) and not sparse.issparse(
+            rows
+        ):
+            return profile.means[:1]
         return np.zeros((1, self._checked(self.columns.tail.transform(rows)).shape[1]))
 
     def _numbered(self, rows: Any, starts: Any, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
+from sklearn.utils import _safe_indexing
 
 from jaxsvm.evaluation.chain import Chain, is_file_model
 
@@ -63,19 +65,32 @@ def _inputs_of(step: Any) -> list[str] | None:
 def _sources_of(step: Any) -> np.ndarray | None:
     """For each feature that a step gives, the place of its one input, or None if there is none.
 
-    scikit-learn's steps show it only in their names: `age`, `scaler__age` or `colour_red`.
+    scikit-learn's steps show it only in their names, such as `age` or `colour_red`.
     """
     places = {name: place for place, name in enumerate(_inputs_of(step) or ())}
     if (schema := _schema_of(step)) is not None:
         return np.array([places[name] for name in schema.sources])
+    if hasattr(step, "transformers_"):
+        return _by_transformer(step, list(places))
     try:
         outputs = step.get_feature_names_out()
     except AttributeError:
         return None
-    prefixes = [f"{name}__" for name, *_ in getattr(step, "transformers_", ())]
     found = []
-    for output in outputs:
-        name = output.removeprefix(next(filter(output.startswith, prefixes), ""))
+    for name in outputs:
         stems = [name, *(name[: cut.start()] for cut in reversed(list(re.finditer("[_=]", name))))]
         found.append(next((places[stem] for stem in stems if stem in places), -1))
     return None if -1 in found else np.array(found)
+
+
+def _by_transformer(step: Any, names: list[str]) -> np.ndarray | None:
+    """`_sources_of` a `ColumnTransformer`."""
+    places, found = pd.DataFrame([range(len(names))], columns=names), []
+    for name, transformer, columns in step.transformers_:
+        if not (count := (span := step.output_indices_[name]).stop - span.start):
+            continue
+        given = np.ravel(_safe_indexing(places, columns, axis=1))
+        if (own := np.zeros(count, int) if len(given) == 1 else _sources_of(transformer)) is None:
+            return None
+        found.append(given[own])
+    return np.concatenate(found)

@@ -236,6 +236,14 @@ def test_a_documents_columns_are_its_words():
     assert_adds_up(found, model.decision_function(["good good film"]))
     assert found.largest(0, 1)[0][0] == "good"
 
+    # A table's text is one column, and a feature may have another column's name.
+    frame = pd.DataFrame({"text": texts, "a": list("bcbcbc"), "a_b": 0.0, "d": list("eeefff")})
+    parts = (TfidfVectorizer(), "text"), (OneHotEncoder(), ["a", "d"]), ("passthrough", [2])
+    model = make_pipeline(make_column_transformer(*parts), SVR(kernel="linear"))
+    found = explain(model.fit(frame, [1, 3, 1, 2, 0, 2]), frame)
+    assert_adds_up(found, model.predict(frame))
+    assert found.contributions.any().to_dict() == {"text": True, "a": True, "a_b": False, "d": True}
+
 
 def test_bad_input():
     with pytest.raises(TypeError, match="needs a jaxsvm model"):
