@@ -4,6 +4,7 @@ The peers need `pip install mapie shap rdkit`.
 """
 
 import argparse
+import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -177,6 +178,7 @@ def main() -> None:
     if options.tables is None and options.name != "fingerprints":
         parser.error(f"{options.name} needs --tables")
     warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)  # MAPIE logs each crossing of its quantiles
     BENCHMARKS[options.name](options)
 
 
