@@ -220,5 +220,5 @@ def _invert(qp: QP, free: Array, right: Array, capacities: Capacities) -> Array:
     branches = [functools.partial(solve, size) for size in capacities]
     if len(capacities) == 1:
         return branches[0]()
-    has_room = throughout_batch(free.sum() <= jnp.array(capacities[:-1], jnp.int32))
+    has_room = throughout_batch(free.sum(dtype=jnp.int32) <= jnp.array(capacities[:-1], jnp.int32))
     return choose((~has_room).sum(), branches)

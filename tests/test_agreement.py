@@ -19,9 +19,9 @@ import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.problem.formulations import NuClassification, OneClass
 from jaxsvm.runtime import backends
-from tests.problems import FEATURES, ROWS, central_differences, rbf
+from tests.problems import FEATURES, ROWS, central_differences, classes, rbf, signs
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "optimised")
 
 
 class Problem(NamedTuple):
@@ -258,3 +258,27 @@ def test_a_gradient_at_the_default_tol_is_that_of_the_exact_solution(name, dtype
         with jax.enable_x64(dtype is np.float64):
             found = jax.grad(loss)(logs, X, y)
         assert_allclose(found, expected, 0.01, 0.01 * abs(expected).max() + 1e-5, err_msg=str(seed))
+
+
+STRICT_FITS = {
+    "stored": lambda kernel: jaxsvm.fit_svc(kernel, *signs(n=64)),
+    "working sets": lambda kernel: jaxsvm.fit_nu_svc(kernel, *signs(n=2100)),
+    "regression": lambda kernel: jaxsvm.fit_svr(kernel, *signs(n=64), quantile=0.7),
+    "classes": lambda kernel: jaxsvm.fit_multiclass(kernel, *classes(3, n=60)),
+    "primal": lambda kernel: jaxsvm.fit_linear(
+        signs()[0] * kernel.left.sigma, signs()[1], loss="hinge"
+    ),
+}
+
+
+@pytest.mark.parametrize("has_x64", [False, True])
+@pytest.mark.parametrize("name", STRICT_FITS)
+def test_a_gradient_is_traced_under_strict_promotion(name, has_x64):
+    def loss(sigma):
+        model = STRICT_FITS[name](kernels.RBF(sigma) + kernels.Matern(sigma))
+        return model.decision_function(signs(n=8)[0]).sum()
+
+    strict = jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict")
+    with jax.enable_x64(has_x64), strict[0], strict[1]:
+        (slope,) = jax.export.export(jax.jit(jax.grad(loss)))(1.0).out_avals
+    assert slope.dtype == (np.float64 if has_x64 else np.float32)

@@ -55,4 +55,6 @@ def test_a_tuned_detector_finds_more():
 
 
 def test_optuna_around_descent():
-    assert optuna_search.main(n_train=128, n_trials=3)["with descent"] > 0.85
+    accuracy = optuna_search.main(n_train=128, n_trials=3)
+    # Optuna alone gets as many trials as the clock allows, so its result varies a little.
+    assert accuracy["with descent"] > max(0.85, accuracy["Optuna alone"] - 0.05)

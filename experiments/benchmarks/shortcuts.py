@@ -31,7 +31,7 @@ SHORTCUTS: dict[str, tuple[str, list[tuple[str, int | None, float]]]] = {
     ),
     "a working set for few vectors": (
         "jaxsvm.solvers.few_vectors.FEWEST_ROWS",
-        [("pendigits", 4000, 10)],
+        [("pendigits", 4000, 10), ("usps", 4000, 10)],
     ),
     "pairs' growing sets": ("jaxsvm.batch.in_numpy.WHOLE_NARROW", [("pendigits", None, 10)]),
     "float32 in `predict`": (
@@ -60,6 +60,8 @@ def shortcuts(sets: Sets) -> None:
     def row(shortcut: str, constant: str, name: str, n_rows: int | None, C: float) -> list[object]:
         data = sets.split(name, n_rows)
         X, y, X_test, _ = data if "pairs" in shortcut else data.binary()
+        if "few" in shortcut:  # one digit against the rest has few
+            y = data.y == 0
         svm = jaxsvm.SVC(C=C, cache_size=1000).fit(X, y)
         new = np.resize(X_test, (PREDICTED_ROWS, X.shape[1]))
         work = (lambda: svm.predict(new)) if "predict" in shortcut else lambda: svm.fit(X, y)

@@ -126,10 +126,11 @@ class HostMatrix(NamedTuple):
         X = self.rows
         tiling = tiling_for(self.kernel, X)
         is_whole = len(rows) == size
-        if is_whole and tiling.is_numpy and size <= min(tiling.width, WIDE.width):
+        if tiling.is_numpy and len(rows) <= min(tiling.width, WIDE.width):
             x = _part(X, rows)
             with serial_blas:
-                return self.kernel.between(x, x)
+                tile = self.kernel.between(x, x)
+            return tile if is_whole else np.pad(tile, (0, size - len(rows)))
         # A large problem's working set recurs, and as one tile of XLA's it needs no copy.
         is_set = is_whole and size == backends.current().host.working_set(count_of(X), False)
         if is_set and size < count_of(X) and self._suits_chunks:

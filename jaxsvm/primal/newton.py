@@ -150,7 +150,7 @@ def _certified(problem: PrimalProblem, smoothing: Smoothing, w: Array, z: Array)
         smoothing_gap = loss.gap(z, multipliers)
         gap = smoothing_gap + penalty.gap(w, pull)
     # Crammer and Singer's kinks lie between the classes' scores plus 1, which rounds them.
-    scale = scale_of(objective, coef, z, offset=isinstance(loss, CrammerSinger))
+    scale = scale_of(objective, coef, z, offset=float(isinstance(loss, CrammerSinger)))
     return PrimalPoint(w, z, multipliers, slope, slope - pull, answer, gap, smoothing_gap, scale)
 
 

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.matrices import StoredGram
+from jaxsvm.kernels import Linear
 from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import Block
 from jaxsvm.rows.matrix import is_scipy_sparse
-from jaxsvm.rows.points import inner_products
-from jaxsvm.runtime.threads import serial_blas
+from jaxsvm.rows.points import Points
+from jaxsvm.runtime.deadline import OutOfTimeError
 from jaxsvm.solvers import smo, smo_steps
 from jaxsvm.solvers.settings import Settings
 
@@ -86,10 +88,17 @@ def shorter_form(
     n_rows, width = X.shape
     is_wide, is_few = width >= max(n_rows, LEAST_WIDTH), has_kink and n_rows <= FEW_ROWS
     if is_scipy_sparse(X):
-        return MergedColumns.of(X) if is_wide else None
+        return MergedColumns.of(X) if is_wide and not has_kink else None
     if not (is_wide or is_few):
         return None
     if settings.compiles_solves or n_rows**2 > settings.room(X.dtype):
         return None
-    with serial_blas:
-        return RowProducts(np.pad(inner_products(X, X) + constant**2, (0, 1)))
+    rows = Points(X, np.empty(n_rows))  # a linear kernel reads no norms
+    try:
+        matrix = HostMatrix(Linear(), rows, rows, settings.deadline).square(
+            np.arange(n_rows), n_rows + 1
+        )
+    except OutOfTimeError:
+        return None
+    matrix[:-1, :-1] += constant**2
+    return RowProducts(matrix)

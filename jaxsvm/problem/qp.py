@@ -96,7 +96,7 @@ class QP(NamedTuple):
     def quick_product(self, beta: Array, rows: Array) -> Array:
         """`product`, at a cost that follows β's non-zeros. No derivative."""
         kernel_part = self.gram.quick_product(self.per_row(beta), self.rows_in(rows))
-        return self.per_variable(kernel_part) + self.ridge * beta
+        return self.per_variable(kernel_part.astype(beta.dtype)) + self.ridge * beta
 
     def whole_block(self, beta: Array, residual: Array) -> Block:
         return Block(stored(self.gram), self.ridge, self.constraints, beta, residual, self.engine)
@@ -135,6 +135,7 @@ class QP(NamedTuple):
         if xp is np and not beta.any():
             return xp.zeros_like(beta[0])
         norms = xp.where(beta != 0, self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal))), 0)
+        norms = norms.astype(beta.dtype)
         return xp.finfo(beta.dtype).eps * norms.max(axis=0) * norm(norms * beta)
 
     def duality_gap(self, beta: Array, residual: Array, bias: Array) -> Array:

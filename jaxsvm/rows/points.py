@@ -62,7 +62,7 @@ class Points(NamedTuple):
     def inner(self, other: "Points") -> Array:
         X, Z = self.values, other.values
         if not isinstance(X, SparseRows):
-            return inner_products(X, Z) if type(X) is type(Z) is np.ndarray else X @ dense(Z).T
+            return _inner_products(X, Z) if type(X) is type(Z) is np.ndarray else X @ dense(Z).T
         if isinstance(other.as_columns, SparseColumns):
             return other.as_columns.inner(X)
         if namespace(X, Z) is np:
@@ -92,7 +92,7 @@ def _extended(X: Array, *columns: Array | int) -> np.ndarray:
     return longer
 
 
-def inner_products(X: np.ndarray, Z: np.ndarray) -> np.ndarray:
+def _inner_products(X: np.ndarray, Z: np.ndarray) -> np.ndarray:
     """X Zᵀ. Spare threads share the features of very wide rows, which have few tiles."""
     # The stripes do not depend on the threads, so neither does the rounding.
     n_parts = min(X.shape[1] // STRIPE_FEATURES, X.size * len(Z) // THREADED_WORK, MOST_STRIPES)

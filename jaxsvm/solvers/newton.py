@@ -28,20 +28,24 @@ def _own_violations(qp: QP, state: State) -> Array:
 def size_needed(qp: QP, state: State) -> Array:
     """The index of the smallest block with room for the unsettled rows."""
     xp = namespace(qp.linear)
-    unsettled = (_own_violations(qp, state) >= 0).sum(axis=0)
-    wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum(axis=0))
-    sizes = xp.array(qp.engine.block_sizes(qp.size)[:-1])
+    dtype = state.beta.dtype
+    unsettled = (_own_violations(qp, state) >= 0).sum(axis=0, dtype=dtype)
+    wanted = xp.minimum(HEADROOM * unsettled, qp.constraints.movable.sum(axis=0, dtype=dtype))
+    sizes = xp.array(qp.engine.block_sizes(qp.size)[:-1], dtype)
     return (sizes < xp.expand_dims(wanted, -1)).sum(axis=-1, dtype=xp.int32)
 
 
 @partial(compiled_unless_numpy, static="capacity")
 def propose_block(qp: QP, state: State, size: Array, max_steps: Array, capacity: int) -> Proposal:
     """Solve for the `size` rows that matter most, with the others held where they are."""
+    xp = namespace(qp.linear)
     urgency, free = _own_violations(qp, state) / state.violation, qp.constraints.free(state.beta)
     # Free rows go first if they leave room for others. No variable violates by more than 1 here.
-    priority = urgency + 2 * (free & (10 * free.sum(axis=0) < 9 * size)).astype(urgency.dtype)
+    priority = urgency + 2 * (free & (10 * free.sum(axis=0, dtype=xp.int32) < 9 * size)).astype(
+        urgency.dtype
+    )
     chosen = top(priority, size, capacity)
-    limits = (state.target * 0.9, max_steps, namespace(qp.linear).array(False))
+    limits = (state.target * 0.9, max_steps, xp.array(False))
     return Proposal.of(
         *blocks.solve_part(_minimise, qp, chosen, capacity, state.beta, state.residual, *limits)
     )
