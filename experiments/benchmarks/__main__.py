@@ -10,6 +10,7 @@ import jax
 from experiments.benchmarks import (
     accuracy,
     auto,
+    boosting,
     classes,
     compilation,
     defaults,
@@ -63,6 +64,7 @@ BENCHMARKS = {
     "many-rows": tuning.many_rows,
     "tuning": tuning.descent,
     "auto": auto.auto,
+    "catboost": boosting.catboost,
     "scoring": auto.scoring,
     "regression": auto.regression,
     "tables": tables.tables,
@@ -92,6 +94,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--tables", type=Path, help="a folder of modeldata's tables, as NAME.csv.gz"
     )
+    parser.add_argument("--suite", type=Path, help="a folder of tables with an index.csv")
     parser.add_argument("--sentences", type=Path, help="a folder of the sentiment sentences")
     parser.add_argument("--seeds", type=int, default=3, help="splits of each tuning task")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each slow peer")

@@ -1,6 +1,5 @@
 """kernel="auto" and scoring=, beside the RBF grid, gradient boosting and logistic regression."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
@@ -32,21 +31,13 @@ BOOSTING_TRIALS = {
 }
 
 
-def _choices(tuners: list[Any]) -> str:
-    names = Counter(
-        tuned.best_params_["kernel"] + "*" * hasattr(tuned, "feature_importances_")
-        for tuned in tuners
-    )
-    return ", ".join(f"{count} {name}" for name, count in names.most_common())
-
-
 def auto(sets: Sets) -> None:
     """Times are of the first seed, and the grid's other errors are `SweepCV`'s."""
 
     def row(name: str) -> list[Any]:
         splits, grid = [task(sets, name, s) for s in range(sets.seeds)], peer_grid(sets, name)
         script = tuning_script("import jaxsvm", "jaxsvm.TunedSVC('auto')", splits[0])[3]
-        errors, tuners = [], []
+        errors = []
         for seed, data in enumerate(splits):
             models = (
                 jaxsvm.SweepCV(jaxsvm.SVC(), GRID),
@@ -55,13 +46,12 @@ def auto(sets: Sets) -> None:
                 jaxsvm.TunedSVC("auto", random_state=seed),
             )
             errors.append([data.error(model.fit(data.X, data.y)) for model in models])
-            tuners.append(models[-1])
-        later = fit_once(tuners[0], splits[0].X, splits[0].y)[1]
+        later = fit_once(jaxsvm.TunedSVC("auto", random_state=0), splits[0].X, splits[0].y)[1]
         speeds = script, grid.script_seconds / script, later, grid.seconds / later
-        return [name, *speeds, *np.mean(errors, axis=0).tolist(), _choices(tuners)]
+        return [name, *speeds, *np.mean(errors, axis=0).tolist()]
 
     speeds = ("Script, s", "Speed-up", "A later fit, s", "Speed-up")
-    header = ("Task", *speeds, "Grid's error", "Boosting's", "RBF's", "auto's", "Chosen")
+    header = ("Task", *speeds, "Grid's error", "Boosting's", "RBF's", "auto's")
     print_table("Choosing the kernel", header, with_means(map(row, TASKS), (2, 4), range(5, 9)))
 
 

@@ -91,6 +91,7 @@ class Sets(NamedTuple):
     tables: Path | None = None  # a folder of NAME.csv.gz
     sentences: Path | None = None  # a folder of NAME_labelled.txt
     rounds: int = 3  # of the slow peers' new processes
+    suite: Path | None = None  # a folder of tables with an index.csv
 
     def table(self, name: str, rows: int | None = None, seed: int = 0) -> Split:
         """Standardised and one-hot, with 30% to test on. The rarer of two classes is 1."""
@@ -124,7 +125,7 @@ class Sets(NamedTuple):
 
         A name that ends in + gets columns of noise.
         """
-        X, y = self._read(name.removesuffix("+"))
+        X, y = self.read(name.removesuffix("+"))
         generator = np.random.default_rng(seed)
         order = generator.permutation(len(y))[: self.max_rows]
         X, y = X[order].astype(float), y[order]
@@ -137,7 +138,7 @@ class Sets(NamedTuple):
         rows = min(rows or len(y), len(y) - len(y) // 10)
         return Split(X[:rows], y[:rows], X[rows:][:test_rows], y[rows:][:test_rows])
 
-    def _read(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         n_rows, n_features, n_classes = SHAPES[name]
         if self.folder is not None:
             with np.load(self.folder / f"{name}.npz") as arrays:

@@ -22,7 +22,7 @@ from jaxsvm.cli.estimators import best_of, fitted, folds_for, kernel_of, largest
 from jaxsvm.cli.rows import keys_of, rows_of, stopped, time_column
 from jaxsvm.cli.tested_scale import kernel_params, pulled_in, with_scales_of
 from jaxsvm.evaluation.summary import Rows
-from jaxsvm.fitting.kernel_choice import arguments_of
+from jaxsvm.fitting.kernel_choice import terms_with_widths
 from jaxsvm.io.dataset import Dataset, Schema
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.kernels import Linear, Stationary
@@ -149,12 +149,12 @@ def _as_tested(
     kernel = kernel_of(tested.estimator)
     near_X, n_far = pulled_in(X, is_test)
     # A far row is merely alone under a stationary kernel, but under others it outweighs the rest.
-    X = X if isinstance(kernel, Stationary) else near_X
+    X = X if isinstance(kernel, Stationary) or terms_with_widths(kernel) else near_X
     if options.type.endswith("svr"):
         near_y, n_far_targets = pulled_in(y[:, None].astype(float), is_test)
         # Only the loss on landmarks is squared, which lets a far target outweigh the rest.
         y, n_far = near_y[:, 0] if options.landmarks else y, max(n_far, n_far_targets)
-    params = kernel_params(arguments_of(kernel), tested.schema, schema)
+    params = kernel_params(kernel, tested.schema, schema)
     return _Recipe(tested.estimator, schema, rows, (X, y, *queries), params), n_far
 
 

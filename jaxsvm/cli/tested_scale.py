@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxsvm.fitting.kernel_choice import Gamma, arguments_of, sum_of, terms_with_widths
 from jaxsvm.io.dataset import Schema
+from jaxsvm.kernels import Kernel
 from jaxsvm.preprocessing.column import Quantity
 from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
 
@@ -52,15 +54,22 @@ def pulled_in(X: Matrix, is_test: np.ndarray) -> tuple[Matrix, int]:
     return X, int(np.bincount(features[is_far], minlength=1).max())
 
 
-def kernel_params(named: dict[str, Any] | None, tested: Schema, schema: Schema) -> dict[str, Any]:
+def kernel_params(kernel: Kernel, tested: Schema, schema: Schema) -> dict[str, Any]:
     """The tested kernel's arguments, in which γ is a number and no longer "scale"."""
-    if named is None or "gamma" not in named:
+    if terms := terms_with_widths(kernel):
+        widened = (term._replace(gamma=_widened(term.gamma, tested, schema)) for term in terms)
+        return {"kernel": sum_of(widened)}
+    if (named := arguments_of(kernel)) is None or "gamma" not in named:
         return {}
     named = {name: np.asarray(value).tolist() for name, value in named.items()}
-    if not np.ndim(gammas := named["gamma"]):
-        return named
-    # A new feature takes the width that is usual in its column, or else in the table.
-    by_name = dict(zip(tested.feature_names, gammas, strict=True))
+    return named | {"gamma": _widened(named["gamma"], tested, schema)}
+
+
+def _widened(gammas: Gamma, tested: Schema, schema: Schema) -> Gamma:
+    """A new feature takes the width that is usual in its column, or else in the table."""
+    if not np.ndim(gammas):
+        return gammas
+    by_name = dict(zip(tested.feature_names, np.asarray(gammas), strict=True))
     by_column = pd.Series(gammas).groupby(np.array(tested.sources)).median()
     usual = by_column.reindex(schema.sources, fill_value=np.median(gammas))
-    return named | {"gamma": np.array(list(map(by_name.get, schema.feature_names, usual)))}
+    return np.array(list(map(by_name.get, schema.feature_names, usual)))

@@ -9,10 +9,11 @@ from sklearn.base import OutlierMixin, clone
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from jaxsvm.estimators.arguments import FINITE, FRACTION, among, argument
-from jaxsvm.estimators.base import Estimator, of_best
+from jaxsvm.estimators.base import of_best
 from jaxsvm.estimators.inputs import check_weights
 from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.svm import BaseSVM, from_record
+from jaxsvm.estimators.tuner import Tuner
 from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.kernel_choice import gamma_value
 from jaxsvm.kernel_names import WITH_WIDTHS
@@ -61,7 +62,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return self._evaluate(X, self._predictions)
 
 
-class TunedOneClassSVM(OutlierMixin, Estimator):
+class TunedOneClassSVM(OutlierMixin, Tuner):
     """A `OneClassSVM` that chooses its kernel's width with no labels, and flags ν of new rows."""
 
     nu: float = argument(0.5, FRACTION, kw_only=False)
@@ -128,16 +129,11 @@ class TunedOneClassSVM(OutlierMixin, Estimator):
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """A score that is negative for an outlier."""
-        check_is_fitted(self)
-        return self.best_estimator_.decision_function(self._validate_rows(X))
+        return self._ask("decision_function", X)
 
     def score_samples(self, X: MatrixLike) -> np.ndarray:
         """`decision_function` without its offset."""
-        return self.decision_function(X) + self.offset_
-
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
-        return np.where(self.decision_function(X) >= 0, 1, -1)
+        return self._ask("score_samples", X)
 
 
 def _fit_rows(

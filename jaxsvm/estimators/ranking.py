@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from jaxsvm.estimators.arguments import COUNT, LANDMARK_COUNT, POSITIVE, among, argument, at_least
-from jaxsvm.estimators.base import Estimator
 from jaxsvm.estimators.inputs import as_targets
 from jaxsvm.estimators.nystrom import OnLandmarks
 from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.primal import Problems, Weights
+from jaxsvm.estimators.tuner import Tuner
 from jaxsvm.kernel_names import COMPUTED
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.primal.host_rows import HostRows
@@ -85,7 +85,7 @@ class RankSVM(OnLandmarks):
         return pairwise_accuracy(y, scores, _queries(_required(groups), y))
 
 
-class TunedRankSVM(Estimator):
+class TunedRankSVM(Tuner):
     """A `RankSVM` whose C, and any γ, are chosen on whole queries that are held out."""
 
     kernel: str = argument("linear", among(*COMPUTED), kw_only=False)
@@ -115,12 +115,6 @@ class TunedRankSVM(Estimator):
             )
         return self
 
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        """`best_estimator_`'s scores."""
-        check_is_fitted(self)
-        return self.best_estimator_.predict(self._validate_rows(X))
-
     def score(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> float:
-        """`best_estimator_`'s pairwise accuracy."""
-        check_is_fitted(self)
-        return self.best_estimator_.score(self._validate_rows(X), y, groups)
+        """Return `best_estimator_`'s pairwise accuracy within the queries that `groups` names."""
+        return self._ask("score", X, y, groups)

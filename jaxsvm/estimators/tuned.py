@@ -24,7 +24,7 @@ from jaxsvm.estimators.arguments import (
     argument,
     at_least,
 )
-from jaxsvm.estimators.base import Estimator, ScoredByAccuracy, of_best
+from jaxsvm.estimators.base import ScoredByAccuracy, of_best
 from jaxsvm.estimators.classifiers import SVC
 from jaxsvm.estimators.inputs import ClassWeight
 from jaxsvm.estimators.linear import LinearSVC, LinearSVR
@@ -33,11 +33,11 @@ from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.svm import BaseSVM
+from jaxsvm.estimators.tuner import Tuner
 from jaxsvm.fitting.folds import folds_by_content
 from jaxsvm.fitting.kernel_choice import arguments_of, is_precomputed
 from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
-from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.rows.matrix import MatrixLike, Table, count_rows
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.selection.aim import Aim
@@ -55,9 +55,10 @@ from jaxsvm.selection.scorers import (
     regression_metric,
     threshold_for,
 )
-from jaxsvm.selection.search import PRICES, Search, SearchRequest, Stage
+from jaxsvm.selection.search import Search, SearchRequest, Stage, allows_widths
 from jaxsvm.selection.shifted import Shifted
-from jaxsvm.selection.starts import search_start
+from jaxsvm.selection.space import WithSquaredHinge
+from jaxsvm.selection.starts import SUM, search_start
 from jaxsvm.solvers.settings import SOLVERS, Settings
 
 E = TypeVar("E", bound=BaseSVM | Primal)
@@ -73,7 +74,7 @@ _OTHER_ROWS = (
 )
 
 
-class _Tuned(Estimator):
+class _Tuned(Tuner):
     kernel: str | Kernel | Sequence[str | Kernel] = argument(
         "rbf", among(*KERNELS, "auto"), Kernel, list, tuple, kw_only=False
     )
@@ -204,7 +205,7 @@ class _Tuned(Estimator):
                 aim.class_ratio,
                 metric.quantile,
             )
-            for kernel, degree in self._traced(self._choices())
+            for kernel, degree in self._traced(self._choices(rows))
         ]
         folds = partial(
             folds_by_content,
@@ -220,6 +221,7 @@ class _Tuned(Estimator):
             rows,
             targets,
             aim.fit_weights,
+            own,
             aim.loss_weights,
             splits,
             n_classes,
@@ -240,16 +242,14 @@ class _Tuned(Estimator):
         classes = self.classes_ if n_classes else None
         judge = Judge(metric, aim.metric_weights, own, table, classes, estimator_at)
         search.preference = judge.preference if metric.is_scorer else None
-        request = SearchRequest(
-            starts, self.max_steps, self.per_feature, bool(self.kernel == "auto")
-        )
+        request = SearchRequest(starts, self.max_steps, self.per_feature)
         best = search.run(request)
         if math.isinf(best.loss):
             warnings.warn(_UNTUNED, stacklevel=3)
         self.history_, self.best_loss_ = search.history(), best.loss
         self.candidates_ = search.candidate_records()
         self.__dict__.pop("feature_importances_", None)
-        if best.per_feature:
+        if best.per_feature or best.start.family == SUM:
             self.feature_importances_ = search.importances(best)
 
         verdict = judge.verdict(search, best)
@@ -357,6 +357,8 @@ class _Tuned(Estimator):
         C, epsilon, _, ratio, quantile = best.found.point
         params = {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
         params |= {} if quantile is None else {"quantile": float(quantile)}
+        if isinstance(best.found.point, WithSquaredHinge):
+            params["loss"] = best.found.point.slack_loss
         defaults = self._estimator_class().get_params()
         given = {name: value for name, value in self._given().items() if value != defaults[name]}
         if isinstance(given.get("random_state"), np.random.RandomState):
@@ -371,13 +373,17 @@ class _Tuned(Estimator):
         is_named = named and (isinstance(best.start.family, str) or KERNELS[named["kernel"]].libsvm)
         return params | (named if named and is_named else {"kernel": best.kernel}) | given
 
-    def _choices(self) -> list[tuple[str | Kernel, int]]:
+    def _choices(self, X: Table) -> list[tuple[str | Kernel, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
+        if self.kernel == "auto" and not allows_widths(X):
+            return [("linear", 1), ("rbf", 1)]
+        if self.kernel == "auto":
+            # The evidence knows nothing of groups or of time, across which a plane may do better.
+            tries_plane = self._has_own_folds and not self.per_feature
+            return [(SUM, 1), ("linear", 1)] if tries_plane else [(SUM, 1)]
         listed: list[list[Any]] = [
             list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)
         ]
-        if self.kernel == "auto":
-            listed[0] = [name for name in PRICES if name in WITH_WIDTHS or not self.per_feature]
         for kernel in listed[0]:
             if not isinstance(kernel, Kernel) and kernel not in KERNELS:
                 raise ValueError(
@@ -393,21 +399,11 @@ class _Tuned(Estimator):
     support_, n_support_ = map(of_best, ("support_", "n_support_"))
     support_vectors_ = of_best("support_vectors_")
 
-    def _checked(self, X: MatrixLike) -> Table:
-        check_is_fitted(self)
-        X = flat_rows(getattr(self.best_estimator_, "kernel", None), X)
-        return validate_data(self, X, reset=False, accept_sparse="csr")
-
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        """`best_estimator_`'s predictions."""
-        X = self._checked(X)
-        return self.best_estimator_.predict(X)
-
 
 class TunedSVC(ScoredByAccuracy, _Tuned):
     """An `SVC` whose C and kernel parameters are found by descent on a cross-validated loss.
 
-    `kernel="auto"` also chooses the family, and `scoring` names the metric to aim at.
+    `kernel="auto"` learns a weighted sum of kernels with a width for each column, and `scoring` names the metric to aim at.
     """
 
     class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)
@@ -438,20 +434,17 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s scores."""
-        X = self._checked(X)
-        return self.best_estimator_.decision_function(X)
+        return self._ask("decision_function", X)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s probabilities."""
-        X = self._checked(X)
-        return self.best_estimator_.predict_proba(X)
+        return self._ask("predict_proba", X)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
         """`best_estimator_`'s log probabilities."""
-        X = self._checked(X)
-        return self.best_estimator_.predict_log_proba(X)
+        return self._ask("predict_log_proba", X)
 
 
 class TunedSVR(RegressorMixin, _Tuned):

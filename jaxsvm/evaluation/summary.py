@@ -17,13 +17,14 @@ from sklearn.metrics import (
     root_mean_squared_error,
 )
 
+from jaxsvm.estimators.classifiers import SVC
 from jaxsvm.estimators.ranking import RankSVM
 from jaxsvm.evaluation.certainty import coverage, probability_threshold
 from jaxsvm.evaluation.chain import Chain
 from jaxsvm.evaluation.intervals import blocks_of
 from jaxsvm.evaluation.monitoring import is_worse, moved_features
 from jaxsvm.evaluation.quality import HeldOutRows, error_of, of_ranking, on_test_rows, or_null
-from jaxsvm.fitting.kernel_choice import arguments_of
+from jaxsvm.fitting.kernel_choice import arguments_of, terms_with_widths, total_gamma
 from jaxsvm.primal.pair_loss import pairwise_accuracy
 from jaxsvm.selection.scorers import Scoring, is_function, metric_for, name_of
 
@@ -107,7 +108,11 @@ def params_of(svm: BaseEstimator) -> dict[str, Any]:
     own, kernel = svm.get_params(), svm._fitted.kernel
     params = {name: own[name] for name in ("C", "nu", "epsilon") if name in own}
     params |= {} if own.get("quantile", 0.5) == 0.5 else {"quantile": own["quantile"]}
-    if (named := arguments_of(kernel)) is None:
+    params |= {"loss": own["loss"]} if isinstance(svm, SVC) and svm.loss != "hinge" else {}
+    if terms := terms_with_widths(kernel):
+        params = {"kernel": " + ".join(term.name for term in terms)} | params
+        params |= {"gamma": total_gamma(terms), f"{terms[0].name}_weight": terms[0].weight}
+    elif (named := arguments_of(kernel)) is None:
         params["kernel"] = repr(kernel)
     else:
         params = {"kernel": named["kernel"]} | params | vars(kernel) | named

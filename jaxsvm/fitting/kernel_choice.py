@@ -1,8 +1,8 @@
 """From scikit-learn's way of naming a kernel to a kernel object."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeGuard
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -69,3 +69,40 @@ def arguments_of(kernel: Kernel) -> dict[str, Any] | None:
         if type(kernel) is getattr(kernels, named.class_name):
             return {"kernel": name} | {key: getattr(kernel, key) for key in named.arguments}
     return None
+
+
+def terms_of(kernel: Kernel) -> list[tuple[float, Kernel]]:
+    """Return the weight and the kernel of each term of a weighted sum. Any other is one term."""
+    if isinstance(kernel, kernels.Sum):
+        return terms_of(kernel.left) + terms_of(kernel.right)
+    if isinstance(kernel, kernels.Scaled):
+        factor = float(np.asarray(kernel.weight))
+        return [(factor * weight, term) for weight, term in terms_of(kernel.kernel)]
+    return [(1.0, kernel)]
+
+
+class Term(NamedTuple):
+    """One of the named kernels that have widths, with its weight in a sum."""
+
+    weight: float
+    name: str
+    gamma: Gamma
+
+
+def sum_of(terms: Iterable[Term]) -> Kernel:
+    first, *others = (weight * named_kernel(name, gamma, 0, 0) for weight, name, gamma in terms)
+    return sum(others, first)
+
+
+def terms_with_widths(kernel: Kernel) -> list[Term]:
+    """Undo `sum_of`. The list is empty unless the kernel is a sum of different such kernels."""
+    found = [(weight, arguments_of(term) or {}) for weight, term in terms_of(kernel)]
+    names = {named.get("kernel") for _, named in found}
+    if not 1 < len(found) == len(names.intersection(WITH_WIDTHS)):
+        return []
+    return [Term(weight, named["kernel"], named["gamma"]) for weight, named in found]
+
+
+def total_gamma(terms: Iterable[Term]) -> Gamma:
+    """Return the weighted sum of their γ, which is how fast the sum falls along each feature."""
+    return sum(term.weight * term.gamma for term in terms)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from jaxsvm.fitting.kernel_choice import terms_with_widths, total_gamma
 from jaxsvm.plot.axes import add_legend, axes_or_new, label_axes
 
 MOST_FEATURES = 30
@@ -100,9 +101,10 @@ def feature_widths(
     tuned: Any, ax: Axes | None = None, *, feature_names: Sequence[Any] | None = None
 ) -> Axes:
     """Each feature's width, narrowest and so most used first. Of many, the rest are left out."""
-    params = vars(
-        tuned.best_estimator_._fitted.kernel if hasattr(tuned, "history_") else tuned.kernel
-    )
+    kernel = tuned.best_estimator_._fitted.kernel if hasattr(tuned, "history_") else tuned.kernel
+    params = vars(kernel)
+    if terms := terms_with_widths(kernel):
+        params = {"gamma": total_gamma(terms)}
     symbol = "σ" if "sigma" in params else "1/γ"
     widths = np.asarray(params["sigma"] if "sigma" in params else 1 / params.get("gamma", 1))
     if widths.ndim != 1:

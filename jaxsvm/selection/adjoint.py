@@ -84,6 +84,8 @@ def _adjoint(
     of_held = qp.per_variable(qp.gram.quick_product(left, qp.rows_in(is_held)))
     # A β at its bound grows with its price, and ε moves p towards 0 on either side.
     by_log_price = xp.where(is_held, beta * (of_held - constraints.spread(of_totals)), 0)
+    # A squared slack has no bound, but its ridge falls as its price grows.
+    by_log_price += of_residual * qp.ridge * beta
     by_epsilon = xp.where(constraints.upper > 0, -of_residual, of_residual)
     slopes = slopes_of_prices(qp.per_row(by_log_price), y, by_epsilon)
     return _Adjoint(slopes, left, qp.per_row(beta))

@@ -33,8 +33,6 @@ LEAST_GAIN, PATIENCE = 1e-3, 3
 LEAST_MOVE = 0.01
 # Losses within this share of each other are tied, and the earlier point wins rather than rounding.
 TIE = 1e-8
-# The most that a descent is expected to gain on its best start. Each step halves what is left.
-HOPED_GAIN = 0.2
 
 
 class History(NamedTuple):
@@ -72,10 +70,9 @@ def descend(
     max_steps: int,
     settings: Settings,
     optimizer: "optax.GradientTransformation | None" = None,
-    rival: float | None = None,
     visit: Callable[[Descent], None] | None = None,
 ) -> Descent:
-    """From the best of the space's own start and `starts`. It gives up on a `rival` loss.
+    """From the best of the space's own start and `starts`.
 
     With known values, `visit` is shown each point as if it were the best.
     """
@@ -87,7 +84,7 @@ def descend(
         precision = contextlib.nullcontext() if on_host else full_precision()
         with settings.running("tuning", len(points) + max_steps, on_host), precision:
             X = without_offset(objective.space.start.kernel, X)
-            search = _descend(objective, X, points, optimizer, max_steps, settings, rival, visit)
+            search = _descend(objective, X, points, optimizer, max_steps, settings, visit)
             return _results(objective, search), search.n_tried
 
     found, n_tried = one_at_a_time(run, objective, X, points)
@@ -105,7 +102,6 @@ def _descend(
     optimizer: "optax.GradientTransformation | None",
     max_steps: int,
     settings: Settings,
-    rival: float | None,
     visit: Callable[[Descent], None] | None,
 ) -> _Search:
     """Try each of `points`, and then take steps from the best of them."""
@@ -114,11 +110,6 @@ def _descend(
         search = search._replace(optimizer_state=optimizer.init(in_jax(points[0])))
     fitter = objective.fitter(X, settings.quiet())
 
-    def is_beaten(search: _Search) -> bool:
-        if rival is None or (n_steps := int(search.n_tried) - len(points)) < 0:
-            return False
-        return bool(search.best.loss * (1 - HOPED_GAIN / 2**n_steps) > rival)
-
     def step(search: _Search) -> _Search:
         point = objective.evaluate(fitter, search.next, search.best.fits)
         if visit is not None:
@@ -126,7 +117,7 @@ def _descend(
         search, point, action = _record(search, point, starts, may_stop=optimizer is None)
         if settings.progress.bar is not None:
             settings.progress.advance(note=f"validation loss {search.best.loss:.4g}")
-        if not settings.deadline.in_time or is_beaten(search):
+        if not settings.deadline.in_time:
             return search._replace(going=np.array(False))
 
         def move() -> _Search:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +19,9 @@ from jaxsvm.models.prediction import scores_of_own_rows
 from jaxsvm.problem.formulations import Formulation, OneClass
 from jaxsvm.rows.matrix import Table, aligned, as_matrix
 from jaxsvm.solvers.settings import Settings
+
+# An estimator's arguments, by name.
+Point = dict[str, Any]
 
 
 def grid_scores(
@@ -57,3 +61,22 @@ def grid_scores(
         (coef, bias, unit), own = jax.tree.map(operator.itemgetter(at), (models, reports))
         model = MulticlassModel(kernels[at[0]], vectors, coef, bias, unit, labels, own)
         yield at, scores_of_own_rows(model, X, scored[at[1]]), bool(converged)
+
+
+def try_points(
+    points: list[Point],
+    loss_of: Callable[[Point], float],
+    settings: Settings,
+    is_hopeless: Callable[[Point, list[Point]], bool] = lambda *_: False,
+) -> list[Point]:
+    """Return each point that there was time for, with its loss. The first is always tried.
+
+    A point is skipped if it `is_hopeless`, given those that were tried before it.
+    """
+    history: list[Point] = []
+    with settings.running("tuning", len(points)):
+        for point in points:
+            if not history or (settings.deadline.in_time and not is_hopeless(point, history)):
+                history.append(point | {"loss": loss_of(point)})
+            settings.progress.advance()
+    return history

@@ -25,7 +25,8 @@ def squared_loss_arguments(
     `exact` are the tuned model's arguments, and `loss` is its validation loss.
     """
     if "epsilon" not in exact:
-        return {"C": exact["C"] / 2, "class_weight": exact["class_weight"]}
+        C = exact["C"] / (2 if exact["loss"] == "hinge" else 1)
+        return {"C": C, "class_weight": exact["class_weight"]}
     slack = max(loss ** (0.5 if is_squared else 1), exact["epsilon"])
     slack = min(slack, y.std() or 1.0)  # the loss is infinite if time ran out
     return {

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator
 
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, stacked_rows
 from jaxsvm.runtime.threads import side_by_side
+from jaxsvm.selection.grid import Point, try_points
 from jaxsvm.solvers.settings import Settings
 
 # Multiples of gamma="scale", from wide to narrow.
@@ -61,17 +62,16 @@ def search_width(
         area = (rankdata(scores)[: len(held)].mean() - (len(held) + 1) / 2) / len(held)
         return area, (scores[: len(held)] < LEAST_SCORE * model.offset_[0]).mean()
 
-    history, usable = [], []
-    with settings.running("tuning", len(GAMMAS)):
-        # The usual width first, in case time runs out.
-        for gamma in usual * GAMMAS[np.argsort(abs(np.log(GAMMAS)), kind="stable")]:
-            found = side_by_side(partial(auc, gamma), range(len(splits)))
-            area, unranked = np.array(found).mean(axis=0)
-            usable.append(unranked < nu)
-            history.append({"gamma": float(gamma), "loss": 1 - float(area), "stage": 0})
-            settings.progress.advance()
-            if not settings.deadline.in_time:
-                break
+    def loss_of(point: Point) -> float:
+        found = side_by_side(partial(auc, point["gamma"]), range(len(splits)))
+        area, unranked = np.array(found).mean(axis=0)
+        usable.append(unranked < nu)
+        return 1 - float(area)
+
+    usable: list[bool] = []
+    # The usual width comes first, in case time runs out.
+    gammas = usual * GAMMAS[np.argsort(abs(np.log(GAMMAS)), kind="stable")]
+    history = try_points([{"gamma": g, "stage": 0} for g in gammas.tolist()], loss_of, settings)
     losses = {k: record["loss"] for k, record in enumerate(history) if usable[k] or not any(usable)}
     least = min(losses.values())
     near = [k for k, loss in losses.items() if loss <= least + TIE]

@@ -1,7 +1,5 @@
 """A ranking's C, and its kernel's γ, by pairwise accuracy on whole queries that are held out."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
@@ -12,6 +10,7 @@ from jaxsvm.primal.pair_loss import pairwise_accuracy
 from jaxsvm.rows.matrix import Table
 from jaxsvm.rows.moments import moments_of
 from jaxsvm.runtime import threads
+from jaxsvm.selection.grid import Point, try_points
 from jaxsvm.solvers.settings import Settings
 
 # The search takes whole queries up to about this many rows; fewer for a kernel, which costs more.
@@ -29,24 +28,22 @@ def search_ranking(
     queries: np.ndarray,
     n_folds: int,
     settings: Settings,
-) -> list[dict[str, Any]]:
+) -> list[Point]:
     """Each point tried, with its loss. `svm` is a `RankSVM` with the other arguments."""
     rows, queries = _sample(svm, y, queries, n_folds)
     X, y = X[rows], y[rows]
-    history: list[dict[str, Any]] = []
     gammas, unit = _scales(svm, X, queries)
-    with settings.running("tuning", len(gammas) * len(PRICES)):
-        for gamma in gammas:
-            best, idle = 0.0, 0
-            for C in unit * PRICES:
-                if idle == PATIENCE or (history and not settings.deadline.in_time):
-                    break
-                point = {"C": float(C), "gamma": gamma}
-                accuracy = _accuracy(clone(svm).set_params(**point), X, y, queries, n_folds)
-                history.append(point | {"loss": 1 - accuracy})
-                best, idle = (accuracy, 0) if accuracy > best + LEAST_GAIN else (best, idle + 1)
-                settings.progress.advance()
-    return history
+    points = [{"C": float(C), "gamma": gamma} for gamma in gammas for C in unit * PRICES]
+
+    def loss_of(point: Point) -> float:
+        return 1 - _accuracy(clone(svm).set_params(**point), X, y, queries, n_folds)
+
+    return try_points(points, loss_of, settings, _has_stalled)
+
+
+def _has_stalled(point: Point, history: list[Point]) -> bool:
+    losses = [record["loss"] for record in history if record["gamma"] == point["gamma"]]
+    return len(losses) > PATIENCE and min(losses) > min(losses[:-PATIENCE]) - LEAST_GAIN
 
 
 def _sample(

@@ -9,20 +9,22 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from jaxsvm.fitting.kernel_choice import terms_of
 from jaxsvm.fitting.training import Training
-from jaxsvm.kernel_names import WITH_WIDTHS
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import DistanceKernel, Laplacian
 from jaxsvm.rows.matrix import Table, suits_dense, tidy
 from jaxsvm.rows.sampling import FIRST_FEW, Shuffle
+from jaxsvm.runtime import sizes
 from jaxsvm.selection import losses
 from jaxsvm.selection.descent import Descent, descend
+from jaxsvm.selection.evidence import Evidence
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.in_primal import suits_primal_fits
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.objective import Objective
 from jaxsvm.selection.space import Space
-from jaxsvm.selection.starts import SearchStart
+from jaxsvm.selection.starts import SUM, SearchStart
 from jaxsvm.selection.validation import CrossValidation, cross_validation_of
 from jaxsvm.solvers.settings import Settings
 
@@ -30,7 +32,8 @@ from jaxsvm.solvers.settings import Settings
 # sample is this many times larger, and gets only a few steps.
 FIRST_SAMPLE, NOT_MANY_MORE, GROWTH, LATER_STEPS = 1536, 2048, 8, 4
 # Splits are left out once this many rows are held out: the loss is by then precise enough.
-ENOUGH_HELD_OUT = 4000
+# A score that chooses nothing needs fewer.
+ENOUGH_HELD_OUT, ENOUGH_TO_SCORE = 4000, 1500
 # A row is informative if it is wrong, or nearly. This is how strongly the widths are held to their
 # shared value, if there were one feature for each such row.
 POOLING = 0.015
@@ -38,13 +41,8 @@ POOLING = 0.015
 INFORMATIVE_SHARE = 0.15
 # Rows that are only trained on, only held out, or both: each kind may fill this share of a sample.
 LEAST_SHARE = 1 / 3
-# The families of kernel="auto", likeliest first so that the others can be dropped early. A loss is
-# multiplied by its price, so that the simpler model wins a near tie, the more so on few rows.
-PRICES = {"laplacian": 1.015, "rbf": 1.01, "exponential": 1.015, "linear": 1.0}
-PRICE_OF_WIDTHS = 1.02
-# Widths that gain this share of the loss are plainly no noise, so they go on, held less tightly.
-# That raised F1 and AUC. The error rate gained nothing, so it is only for a tuned threshold.
-CLEAR_GAIN, LOOSER_POOLING = 0.1, 0.25
+# A step on the evidence is cheaper than one on the validation loss, so it gets so many for each.
+EVIDENCE_STEPS = 2
 
 
 class SearchRequest(NamedTuple):
@@ -53,7 +51,6 @@ class SearchRequest(NamedTuple):
     starts: list[SearchStart]
     max_steps: int
     per_feature: bool
-    is_auto: bool
 
 
 class Stage(NamedTuple):
@@ -81,18 +78,13 @@ class Stage(NamedTuple):
         """The splits, as indices of the caller's rows."""
         return [(self.rows[train], self.rows[held]) for train, held in self.splits]
 
-    def priced_loss(self) -> float:
-        assert isinstance(self.start.family, str)
-        price = PRICES[self.start.family] * (PRICE_OF_WIDTHS if self.per_feature else 1)
-        noise = math.sqrt(max(FIRST_SAMPLE / len(self.rows), 1))
-        return float(self.found.value) + abs(self.loss) * (price - 1) * noise
-
 
 @dataclasses.dataclass
 class Search:
     X: Table
     y: np.ndarray
     weights: np.ndarray  # in the fits
+    own_weights: np.ndarray  # without any class weights
     loss_weights: np.ndarray
     splits: Splits
     n_classes: int | None
@@ -110,65 +102,58 @@ class Search:
         self.order = _sampling_order(self.splits, self.weights > 0, strata, self.seed)
         self.sizes = _sample_sizes(len(self.order))
 
-    @property
-    def allows_widths(self) -> bool:
-        return not sparse.issparse(self.X) or suits_dense(self.X)
-
     def _suits_primal(self, start: SearchStart) -> bool:
-        sizes = (len(self.order), len(self.splits.train))
+        counts = (len(self.order), len(self.splits.train))
         return (self.n_classes or 2) == 2 and suits_primal_fits(
-            start.point, self.X, *sizes, self.settings
+            start.point, self.X, *counts, self.settings
         )
 
     def run(self, request: SearchRequest) -> Stage:
         """The last stage, which has the result. `candidates` are those that it was chosen from."""
-        starts, max_steps, per_feature, is_auto = request
-        if per_feature and not self.allows_widths:
+        starts, max_steps, per_feature = request
+        if per_feature and not allows_widths(self.X):
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
         if len(starts) == 1 and self._suits_primal(starts[0]):
             # Time is then linear in the rows, and a large C is slow enough to wait for a slope.
             (only,), self.sizes = starts, [len(self.order)]
             starts = [only._replace(others=[s for s in only.others if s["C"] < only.point.C])]
         first, *later = self.sizes
-        if is_auto:
-            best = self._race(starts, max_steps, tries_widths=not per_feature)
-        else:
-            tried = [self._descend(start, first, max_steps) for start in starts]
-            best = min(tried, key=lambda stage: stage.loss)
+        for start in starts:
+            if start.family == SUM:
+                self._with_learnt_kernel(start, max_steps)
+            else:
+                self._descend(start, first, max_steps)
+        best = min(self.stages, key=lambda stage: stage.loss)
         if self.preference is not None and len(self.stages) > 1:
             best = self._preferred(self.stages)
         self.candidates, self.winner = list(self.stages), best
+        if best.start.family == SUM:
+            # Its widths are already those of many rows, so a larger sample only scores it.
+            for n_rows in later[:1]:
+                best = self._go_on(best, n_rows, 0, best.per_feature)
+            return best
         for n_rows in later:
-            best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps), best.per_feature)
+            best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps), per_feature=False)
         if per_feature:
             best = self._go_on(best, (later or [first])[0], max_steps, per_feature=True)
         return best
 
-    def _race(self, starts: list[SearchStart], max_steps: int, tries_widths: bool) -> Stage:
-        """Each family until it cannot catch up, and then the best with a width per feature."""
-        best = self._descend(starts[0], self.sizes[0], max_steps)
-        for start in starts[1:]:
-            rival = best.priced_loss() if best.loss >= 0 else None
-            stage = self._descend(start, self.sizes[0], max_steps, rival=rival)
-            best = min(best, stage, key=Stage.priced_loss)
-        with_widths = [stage for stage in self.stages if stage.start.family in WITH_WIDTHS]
-        leader = min(with_widths, key=Stage.priced_loss)
-        if tries_widths and self.allows_widths and self.X.shape[1] > 1 and max_steps:
-            stage = self._go_on(leader, self.sizes[0], max_steps, per_feature=True)
-            if self.is_shifted and stage.loss < (1 - CLEAR_GAIN) * leader.loss:
-                stage = self._go_on(stage, self.sizes[0], max_steps // 2, True, LOOSER_POOLING)
-            best = min(best, stage, key=Stage.priced_loss)
-        return best
+    def _with_learnt_kernel(self, start: SearchStart, max_steps: int) -> None:
+        """Try the sum with one width, and then descend on C and ε with the evidence's widths."""
+        rows = self.order[: FIRST_SAMPLE * GROWTH]
+        X, n_classes = tidy(self.X[rows], dense=True), self.n_classes or 0
+        evidence = Evidence(X, self.y[rows], self.own_weights[rows], n_classes, self.seed)
+        plain, learnt = evidence.climb(EVIDENCE_STEPS * max_steps, self.settings.deadline)
+        self._descend(start.with_kernel(plain), self.sizes[0], 0)
+        self._descend(start.with_kernel(learnt), self.sizes[0], max_steps, per_feature=True)
 
-    def _go_on(
-        self, last: Stage, n_rows: int, max_steps: int, per_feature: bool, tightness: float = 1.0
-    ) -> Stage:
+    def _go_on(self, last: Stage, n_rows: int, max_steps: int, per_feature: bool) -> Stage:
         point, pooling = last.found.point, 0.0
-        if per_feature:
+        if per_feature and not last.per_feature:
             widths = jax.tree.map(lambda leaf: np.full(self.X.shape[1], leaf), point.kernel)
-            point, pooling = point._replace(kernel=widths), tightness * self._pooling(n_rows, last)
+            point, pooling = point._replace(kernel=widths), self._pooling(n_rows, last)
         start = last.start._replace(point=point, others=[])
-        stage = self._descend(start, n_rows, max_steps, pooling)
+        stage = self._descend(start, n_rows, max_steps, per_feature, pooling)
         if math.isinf(stage.loss):
             return last._replace(found=last.found._replace(point=point), per_feature=per_feature)
         return stage
@@ -189,15 +174,18 @@ class Search:
         start: SearchStart,
         n_rows: int,
         max_steps: int,
+        per_feature: bool = False,
         pooling: float = 0.0,
-        rival: float | None = None,
     ) -> Stage:
         sampled, settings = np.zeros(len(self.y)), self.settings
         sampled[self.order[:n_rows]] = 1
+        common_size = sizes.bucket if settings.compiles_solves else None
         kernel, X, y, weights, rows = Training.of(
-            start.point.kernel, self.X, self.y, self.weights * sampled, settings
+            start.point.kernel, self.X, self.y, self.weights * sampled, settings, common_size
         )
-        splits = _as_indices(self.splits.take(rows))
+        is_only_scored = start.family == SUM and n_rows > self.sizes[0]
+        enough = ENOUGH_TO_SCORE if is_only_scored else ENOUGH_HELD_OUT
+        splits = _as_indices(self.splits.take(rows), enough)
         validation, inputs = cross_validation_of(
             kernel,
             X,
@@ -216,7 +204,9 @@ class Search:
             weights=validation.weights * (self.loss_weights[held] / self.weights[held]),
             loss=losses.SHIFTED[loss] if self.is_shifted else loss,
         )
-        fixed = () if quantile is None else ("epsilon", "quantile")
+        fixed = [] if quantile is None else ["epsilon", "quantile"]
+        if start.family == SUM:
+            fixed += [name for name in start.point.by_name() if name not in start.point._fields]
         space = Space(start.point, inputs.X.dtype, start.bounds, fixed)
         rule = settings.stopping_rule(
             np.asarray(self.tol, float), len(y), inputs.valid, one_of_many=True
@@ -224,9 +214,9 @@ class Search:
         objective = Objective(validation, space, rule, inputs.not_negative("pooling", pooling))
         tried: list[Descent] = []
         found = descend(
-            objective, inputs.rows(), start.others, max_steps, settings, None, rival, tried.append
+            objective, inputs.rows(), start.others, max_steps, settings, visit=tried.append
         )
-        stage = Stage(start, bool(pooling), rows, splits, validation, found)
+        stage = Stage(start, per_feature, rows, splits, validation, found)
         others = [stage._replace(found=point._replace(history=found.history)) for point in tried]
         if not self.stages:
             self.first = others[0]  # the one point that no held-out row chose
@@ -254,13 +244,18 @@ class Search:
         ]
 
     def importances(self, stage: Stage) -> np.ndarray:
-        """Each feature's share of the distances that the kernel sees, squared if Euclidean."""
-        X, kernel = tidy(self.X, dense=True), stage.kernel
-        assert isinstance(kernel, DistanceKernel)
-        deviations = abs(X - np.average(X, 0, self.weights)) * np.asarray(kernel.scale)[None]
-        shares = np.average(
-            deviations ** (1 if isinstance(kernel, Laplacian) else 2), 0, self.weights
-        )
+        """Each feature's share of the distances that the kernel sees, squared if Euclidean.
+
+        A term of a sum counts by how much its values vary between typical rows.
+        """
+        X, shares = tidy(self.X, dense=True), np.zeros(self.X.shape[1])
+        deviations = abs(X - np.average(X, 0, self.weights))
+        for weight, term in terms_of(stage.kernel):
+            assert isinstance(term, DistanceKernel)
+            power = 1 if isinstance(term, Laplacian) else 2
+            own = np.average((deviations * np.asarray(term.scale)) ** power, 0, self.weights)
+            if own.any():
+                shares += weight * -np.expm1(-(own.sum() ** (1 / power))) * own / own.sum()
         return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
 
     def history(self) -> list[dict[str, Any]]:
@@ -273,14 +268,19 @@ class Search:
         ]
 
 
+def allows_widths(X: Table) -> bool:
+    """A width for each feature needs rows that can be made dense."""
+    return not sparse.issparse(X) or suits_dense(X)
+
+
 def _sample_sizes(n_rows: int) -> list[int]:
     if n_rows <= NOT_MANY_MORE:
         return [n_rows]
-    sizes = [FIRST_SAMPLE, min(FIRST_SAMPLE * GROWTH, n_rows)]
+    counts = [FIRST_SAMPLE, min(FIRST_SAMPLE * GROWTH, n_rows)]
     # A further sample must be much cheaper than the final fit.
-    while sizes[-1] * GROWTH <= n_rows // 2:
-        sizes.append(sizes[-1] * GROWTH)
-    return sizes
+    while counts[-1] * GROWTH <= n_rows // 2:
+        counts.append(counts[-1] * GROWTH)
+    return counts
 
 
 def _sampling_order(
@@ -301,11 +301,11 @@ def _sampling_order(
     return rows[np.argsort(place, kind="stable")]
 
 
-def _as_indices(splits: Splits) -> list[tuple[np.ndarray, np.ndarray]]:
+def _as_indices(splits: Splits, enough: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """The splits that are worth fitting, as `cross_validation_of` takes them."""
     rows, pairs, n_held = np.arange(splits.train.shape[1]), [], 0
     for train, held in zip(*splits, strict=True):
-        if train.any() and held.any() and n_held < ENOUGH_HELD_OUT:
+        if train.any() and held.any() and n_held < enough:
             pairs.append((np.repeat(rows, train.astype(int)), np.repeat(rows, held.astype(int))))
             n_held += held.sum()
     return pairs

@@ -27,12 +27,14 @@ class Hyperparameters(NamedTuple):
     class_ratio: Any = None  # the weight of class +1 over that of −1, if it is tuned
     quantile: Any = None  # of a regression, if it is not the median; it is never tuned
 
+    slack_loss = "hinge"  # type: ignore[misc]  # with no annotation, it is not a field
+
     @property
     def formulation(self) -> Formulation:
         if self.class_ratio is not None:
-            return CostSensitiveSVC(self.C, class_ratio=self.class_ratio)
+            return CostSensitiveSVC(self.C, self.slack_loss, class_ratio=self.class_ratio)
         if self.epsilon is None:
-            return CSVC(self.C, "hinge")
+            return CSVC(self.C, self.slack_loss)
         quantile = 0 * self.epsilon + 0.5 if self.quantile is None else self.quantile
         return EpsilonSVR(self.C, self.epsilon, quantile)
 
@@ -44,6 +46,12 @@ class Hyperparameters(NamedTuple):
             own[f"kernel.{name}" if name in own else name] = leaf
         rest = {"class_ratio": self.class_ratio, "quantile": self.quantile}
         return own | {name: value for name, value in rest.items() if value is not None}
+
+
+class WithSquaredHinge(Hyperparameters):
+    """The hyperparameters of a classifier whose slacks are squared."""
+
+    slack_loss = "squared_hinge"
 
 
 class Space(eqx.Module):

@@ -9,7 +9,8 @@ from scipy import sparse
 from jaxsvm import kernels
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import Table, is_scipy_sparse
-from jaxsvm.selection.space import Hyperparameters
+from jaxsvm.selection.evidence import Learnt
+from jaxsvm.selection.space import Hyperparameters, WithSquaredHinge
 
 # Multiples of gamma="scale" and of the unit of C. The good points of an RBF kernel lie along a
 # valley from narrow with a small C to wide with a large one, and these are spread along it.
@@ -24,6 +25,11 @@ ROUGH_RANGE = (1e-3, 1e2)
 RATIO_RANGE = 3.0
 # ε as a share of the spread of y.
 EPSILON, EPSILON_RANGE = 0.1, (1e-4, 2.0)
+# The family of kernel="auto".
+SUM = "laplacian + exponential"
+# For that kernel, the C of a squared hinge in units of the process's variance, which makes it like
+# the logistic loss, and ε in units of the noise. A search may move both by these factors.
+SQUARED_HINGE_C, NOISE_EPSILON, LEARNT_RANGE = 0.1, 0.4, (1e-3, 1e2)
 
 
 class SearchStart(NamedTuple):
@@ -33,6 +39,18 @@ class SearchStart(NamedTuple):
     point: Hyperparameters
     others: list[dict[str, float]]
     bounds: dict[str, tuple[float | None, float | None]]
+
+    def with_kernel(self, learnt: Learnt) -> "SearchStart":
+        """Return the start at which the SVM is most like the process that has this kernel."""
+        point, noise = self.point._replace(kernel=learnt.kernel), math.sqrt(learnt.noise)
+        if point.epsilon is None:
+            point = WithSquaredHinge(*point._replace(C=SQUARED_HINGE_C * learnt.variance))
+        else:
+            epsilon = NOISE_EPSILON * noise if point.quantile is None else 0.0
+            point = point._replace(C=learnt.variance / noise, epsilon=epsilon)
+        values, (low, high) = point.by_name(), LEARNT_RANGE
+        bounds = {n: (low * values[n], high * values[n]) for n in values.keys() & {"C", "epsilon"}}
+        return SearchStart(self.family, point, [], self.bounds | bounds)
 
 
 def search_start(
@@ -96,7 +114,7 @@ def _kernel(
     squares = np.asarray((X.multiply(X) if is_scipy_sparse(X) else X * X).sum(axis=1)).ravel()
     squared_norm = float(np.average(squares, weights=weights)) or 1.0
     variance = _total_variance(X, weights, squared_norm)
-    if family == "linear":
+    if family in ("linear", SUM):  # the search learns a sum from its own rows
         return kernels.Linear(), variance, {}
     if family == "rbf":
         sigma = math.sqrt(variance / 2)

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnxruntime
 import pytest
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,6 +15,7 @@ from sklearn.model_selection import (
     KFold,
     LeaveOneOut,
     PredefinedSplit,
+    TimeSeriesSplit,
     cross_val_predict,
     cross_val_score,
 )
@@ -50,25 +52,36 @@ def test_auto_gives_widths_where_they_pay(tmp_path):
     widen = [1, 3.3, 3.3]
     tuned = TunedSVC("auto").fit(X * widen, Y)
     (chosen,) = [candidate for candidate in tuned.candidates_ if candidate["chosen"]]
-    assert (chosen["kernel"], chosen["per_feature"]) == (tuned.best_params_["kernel"], True)
+    assert (chosen["kernel"], chosen["per_feature"]) == ("laplacian + exponential", True)
     assert chosen["loss"] == tuned.best_loss_ == min(c["loss"] for c in tuned.candidates_)
-    assert tuned.feature_importances_.argmax() == 0
+    assert tuned.feature_importances_[0] > 0.8
     assert tuned.score(TEST[0] * widen, TEST[1]) > 0.9
-    # The hopeless linear kernel gets no step.
-    assert [c["points"] for c in tuned.candidates_ if c["kernel"] == "linear"] == [3]
+    scores = tuned.decision_function(X)
+    assert_allclose(SVC(**tuned.best_params_).fit(X * widen, Y).decision_function(X), scores)
     jaxsvm.save(tuned, tmp_path / "model")
     loaded = jaxsvm.load(tmp_path / "model")
     assert loaded.candidates_ == tuned.candidates_
-    assert_array_equal(loaded.decision_function(X), tuned.decision_function(X))
+    assert_array_equal(loaded.decision_function(X), scores)
+    jaxsvm.io.write_onnx(tuned, tmp_path / "onnx")
+    (served,) = onnxruntime.InferenceSession(tmp_path / "onnx").run(["scores"], {"X": X})
+    assert_allclose(served, scores, atol=1e-8)
 
 
-def test_auto_prefers_a_plane_that_fits():
+def test_auto_fits_a_plane_in_any_units():
     rows, noise = curve()[0], np.random.default_rng(1).normal(size=ROWS)
-    tuned = TunedSVR("auto").fit(rows, rows @ [1, -2, 0.5] + 0.3 * noise)
+    new, plane, units = 0.8 * rows[::-1], [1, -2, 0.5], [1e-4, 1, 1e5]
+    tuned = TunedSVR("auto").fit(rows * units + 7, 1e6 * (rows @ plane + 0.3 * noise))
+    assert np.std(tuned.predict(new * units + 7) / 1e6 - new @ plane) < 0.2
+    assert not hasattr(tuned, "coef_")
+
+
+def test_auto_follows_a_trend_across_folds_in_time():
+    rows, noise = curve()[0], np.random.default_rng(1).normal(size=ROWS)
+    rows[:, 0] = np.linspace(-2, 2, ROWS)
+    tuned = TunedSVR("auto", cv=TimeSeriesSplit(3)).fit(rows, rows @ [3, -2, 0.5] + 0.3 * noise)
     assert tuned.best_params_["kernel"] == "linear"
-    assert_allclose(tuned.coef_[0], [1, -2, 0.5], atol=0.1)
+    assert_allclose(tuned.coef_[0], [3, -2, 0.5], atol=0.1)
     assert_array_equal(tuned.support_vectors_, rows[tuned.support_])
-    assert not hasattr(TunedSVR(), "coef_")
 
 
 def test_auto_takes_many_classes_and_wide_sparse_rows():
@@ -77,6 +90,15 @@ def test_auto_takes_many_classes_and_wide_sparse_rows():
     tuned = TunedSVC("auto", max_steps=1).fit(rows, classes()[1])
     assert tuned.best_score_ > 0.75
     assert not any(candidate["per_feature"] for candidate in tuned.candidates_)
+
+
+@pytest.mark.usefixtures("no_allowance")
+def test_auto_ignores_the_names_of_classes_and_the_form_of_rows():
+    rows, y = classes(3)
+    tuner = TunedSVC("auto", cv=3, tol=1e-8, random_state=0)
+    expected = clone(tuner).fit(rows, y).decision_function(rows)
+    found = tuner.fit(sparse.csr_array(rows), 2 - y).decision_function(rows)
+    assert_allclose(found[:, ::-1], expected, atol=1e-4)
 
 
 def test_a_kernel_object_stays_one():
