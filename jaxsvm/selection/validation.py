@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxsvm.batch.tasks import Tasks
 from jaxsvm.fitting.multiclass import class_labels
 from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.kernels.programs import Fingerprinted
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.problem.inputs import Inputs
 from jaxsvm.rows.matrix import MatrixLike, as_matrix, is_scipy_sparse
@@ -118,7 +119,10 @@ def cross_validation_of(
         firsts = tasks.pairs.classes.min(axis=1)[places // tasks.scored[0].size]
         y = np.where(y == firsts, 1, -1).astype(weights.dtype)
     weights = weights[row] * (splits.held[split, row] * is_real).astype(weights.dtype)
-    return CrossValidation(tasks, places, row, y, weights, loss_named(loss, is_regression)), inputs
+    function = loss_named(loss, is_regression)
+    if callable(loss):
+        function = Fingerprinted.of(function, weights, y, weights)
+    return CrossValidation(tasks, places, row, y, weights, function), inputs
 
 
 def _with_validation(
