@@ -55,7 +55,7 @@ from jaxsvm.selection.scorers import (
     regression_metric,
     threshold_for,
 )
-from jaxsvm.selection.search import Search, SearchRequest, Stage, allows_widths
+from jaxsvm.selection.search import Search, SearchRequest, Stage, auto_families
 from jaxsvm.selection.shifted import Shifted
 from jaxsvm.selection.space import WithSquaredHinge
 from jaxsvm.selection.starts import SUM, search_start
@@ -375,12 +375,9 @@ class _Tuned(Tuner):
 
     def _choices(self, X: Table) -> list[tuple[str | Kernel, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
-        if self.kernel == "auto" and not allows_widths(X):
-            return [("linear", 1), ("rbf", 1)]
         if self.kernel == "auto":
-            # The evidence knows nothing of groups or of time, across which a plane may do better.
-            tries_plane = self._has_own_folds and not self.per_feature
-            return [(SUM, 1), ("linear", 1)] if tries_plane else [(SUM, 1)]
+            families = auto_families(X, self._has_own_folds)
+            return [(family, 1) for family in families[: 1 if self.per_feature else None]]
         listed: list[list[Any]] = [
             list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)
         ]
@@ -403,7 +400,8 @@ class _Tuned(Tuner):
 class TunedSVC(ScoredByAccuracy, _Tuned):
     """An `SVC` whose C and kernel parameters are found by descent on a cross-validated loss.
 
-    `kernel="auto"` learns a weighted sum of kernels with a width for each column, and `scoring` names the metric to aim at.
+    `kernel="auto"` learns a weighted sum of kernels with a width for each column, and
+    `scoring` names the metric to aim at.
     """
 
     class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)

@@ -111,7 +111,7 @@ def params_of(svm: BaseEstimator) -> dict[str, Any]:
     params |= {"loss": own["loss"]} if isinstance(svm, SVC) and svm.loss != "hinge" else {}
     if terms := terms_with_widths(kernel):
         params = {"kernel": " + ".join(term.name for term in terms)} | params
-        params |= {"gamma": total_gamma(terms), f"{terms[0].name}_weight": terms[0].weight}
+        params |= {"gamma": total_gamma(terms)} | {f"{t.name}_weight": t.weight for t in terms}
     elif (named := arguments_of(kernel)) is None:
         params["kernel"] = repr(kernel)
     else:

@@ -104,5 +104,5 @@ def terms_with_widths(kernel: Kernel) -> list[Term]:
 
 
 def total_gamma(terms: Iterable[Term]) -> Gamma:
-    """Return the weighted sum of their γ, which is how fast the sum falls along each feature."""
+    """Return the weighted sum of their γ, which sums up how much each feature counts."""
     return sum(term.weight * term.gamma for term in terms)

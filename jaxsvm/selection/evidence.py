@@ -25,12 +25,14 @@ from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.threads import serial_blas, side_by_side
 
 # Blocks of neighbours this large gave as good a kernel as random ones of 750 rows, and sooner.
-BLOCK_ROWS, MOST_BLOCKS = 500, 6
+BLOCK_ROWS, MOST_BLOCKS = 500, 8
 # Each class is told from the rest. A block does that for so many of its commonest classes.
 MOST_CLASSES = 5
 # The prior's standard deviations, in logarithms: of a column's width, of each term's departure
 # from that, and of the departure of a category's level.
 COLUMN_SPREAD, TERM_SPREAD, LEVEL_SPREAD = 1.0, 0.7, 0.5
+# With fewer rows than this for each column, the prior narrows, or the widths would fit the noise.
+ROWS_PER_COLUMN = 20
 # The prior on the weights, the noise and each term's overall width is vague. Their slopes are the
 # steepest, so they move in a smaller unit.
 OVERALL_SPREAD, OVERALL_UNIT = 3.0, 0.5
@@ -38,10 +40,14 @@ OVERALL_SPREAD, OVERALL_UNIT = 3.0, 0.5
 REACH = 9.0
 # Where the sum of the weights and the noise start, for log odds and for standardised targets.
 CLASS_START, REGRESSION_START = (8.0, 1.0), (1.0, 0.25)
+# Past this skew, a few far targets would set the widths.
+SKEW = 0.7
 # The prior variance of the bias, and the least noise as a share of the kernel's diagonal.
 BIAS_VARIANCE, JITTER = 10.0, 4e-6
 # Newton's method for the likeliest log odds stops when a step gains less than about this.
 NEWTON_GAIN, NEWTON_STEPS = 0.02, 20
+# A step is cut to so many log odds, since rows of great weight can make it overshoot.
+NEWTON_REACH = 5.0
 
 
 class _Term(NamedTuple):
@@ -52,7 +58,9 @@ class _Term(NamedTuple):
     exponent: float
 
 
-TERMS = (_Term("laplacian", 1, 1.0), _Term("exponential", 2, 0.5))
+# The smooth third term lowers a regression's loss, but it raised that of classes by 3%.
+CLASS_TERMS = (_Term("laplacian", 1, 1.0), _Term("exponential", 2, 0.5))
+REGRESSION_TERMS = (*CLASS_TERMS, _Term("rbf", 2, 1.0))
 # The scales start at this share of the inverse of a typical distance between two rows.
 FIRST_SCALE = 0.6
 
@@ -65,9 +73,13 @@ class Learnt(NamedTuple):
     noise: float
 
 
+def _are_flags(X: np.ndarray) -> np.ndarray:
+    return np.all((X == 0) | (X == 1), axis=0)
+
+
 def columns_of(X: np.ndarray) -> np.ndarray:
     """Number each feature's column. Adjacent flags that exclude each other are one category."""
-    is_flag = ((X == 0) | (X == 1)).all(axis=0)
+    is_flag = _are_flags(X)
     begins, is_taken = np.ones(X.shape[1], bool), np.zeros(len(X), bool)
     for k in np.flatnonzero(is_flag):
         is_set = X[:, k] == 1
@@ -76,21 +88,21 @@ def columns_of(X: np.ndarray) -> np.ndarray:
     return np.cumsum(begins) - 1
 
 
-def _design(columns: np.ndarray) -> sparse.csr_array:
+def _design(columns: np.ndarray, n_rows: int, count: int) -> sparse.csr_array:
     """Return the map from coordinates, whose prior is standard normal, to moves of the logarithms.
 
-    The logarithms are of the noise, each term's weight, and each term's scale for each feature.
-    The overall coordinates come first.
+    The logarithms are of the noise, the weight of each of `count` terms, and each term's scale for
+    each feature. The overall coordinates come first.
     """
-    width, count = len(columns), len(TERMS)
+    width, freedom = len(columns), min(n_rows / (ROWS_PER_COLUMN * (columns[-1] + 1)), 1) ** 0.5
     of_column = sparse.csr_array((np.ones(width), (np.arange(width), columns)))
     is_level = np.bincount(columns)[columns] > 1
     levels = sparse.eye_array(width, format="csc")[:, is_level]
     shared = sparse.hstack([COLUMN_SPREAD * of_column, LEVEL_SPREAD * levels])
     scales = [
         sparse.block_diag([sparse.csr_array(np.full((width, 1), OVERALL_UNIT))] * count),
-        sparse.vstack([shared] * count),
-        sparse.block_diag([TERM_SPREAD * of_column] * count),
+        freedom * sparse.vstack([shared] * count),
+        freedom * sparse.block_diag([TERM_SPREAD * of_column] * count),
     ]
     overall = OVERALL_UNIT * np.eye(1 + count)
     return sparse.csr_array(sparse.block_diag([overall, sparse.hstack(scales)]))
@@ -99,19 +111,20 @@ def _design(columns: np.ndarray) -> sparse.csr_array:
 def _starting_logs(X: np.ndarray, units: np.ndarray, is_regression: bool) -> np.ndarray:
     """Return the logarithms at which distances are measured in these `units` of the features."""
     variance, noise = REGRESSION_START if is_regression else CLASS_START
+    terms = REGRESSION_TERMS if is_regression else CLASS_TERMS
     deviations, values = np.abs(X - X.mean(axis=0)) / units, [noise]
-    values += [variance / len(TERMS)] * len(TERMS)
-    for term in TERMS:
+    values += [variance / len(terms)] * len(terms)
+    for term in terms:
         distance = 2**0.5 * (deviations**term.power).mean(axis=0).sum() ** (1 / term.power)
         values.extend(FIRST_SCALE / (distance or 1.0) / units)
     return np.log(values)
 
 
-def _unpacked(logs: np.ndarray) -> tuple[float, list[float], np.ndarray]:
+def _unpacked(logs: np.ndarray, n_terms: int) -> tuple[float, list[float], np.ndarray]:
     """Return the noise, the terms' weights, and terms × features of scales."""
-    overall, scales = np.split(np.exp(logs), [1 + len(TERMS)])
+    overall, scales = np.split(np.exp(logs), [1 + n_terms])
     noise, *weights = overall.tolist()
-    return noise, weights, scales.reshape(len(TERMS), -1)
+    return noise, weights, scales.reshape(n_terms, -1)
 
 
 def _neighbourhoods(X: np.ndarray, rows: np.ndarray, count: int) -> list[np.ndarray]:
@@ -128,8 +141,11 @@ def _neighbourhoods(X: np.ndarray, rows: np.ndarray, count: int) -> list[np.ndar
 
 
 def _tamed(y: np.ndarray) -> np.ndarray:
-    """Standardise the targets, averaged with their ranks so that a few far ones set no width."""
-    return stats.zscore(stats.zscore(y) + stats.zscore(stats.rankdata(y))) if np.ptp(y) else 0 * y
+    """Standardise the targets. Skewed ones are also averaged with their ranks."""
+    if not np.ptp(y):
+        return 0 * y
+    y = (y - y.mean()) / y.std()
+    return stats.zscore(y + stats.zscore(stats.rankdata(y))) if abs(np.mean(y**3)) > SKEW else y
 
 
 def _feature_shares(
@@ -167,11 +183,12 @@ def _half_log_determinant(factor: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 class Block:
-    """Some neighbouring rows, and minus the logarithm of their evidence, which is here called their loss."""
+    """Some neighbouring rows. Their loss is minus the logarithm of their evidence."""
 
     def __init__(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int) -> None:
         self.X, self.weights = X.astype(np.float32), weights.astype(np.float32)
         self.targets, self.share, self.has_classes = y[None], 1.0, n_classes > 0
+        self.terms = CLASS_TERMS if n_classes else REGRESSION_TERMS
         if self.has_classes:
             counts = np.bincount(y)
             n_present = np.count_nonzero(counts)
@@ -182,11 +199,14 @@ class Block:
         self.targets = self.targets.astype(np.float32)
         self.log_odds = np.zeros_like(self.targets)
 
+    @np.errstate(all="ignore")  # a point whose loss is NaN is never the best
     def loss_and_slope(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss and its slope in the logarithms that `_design` lists."""
-        noise, term_weights, scales = _unpacked(logs.astype(np.float32))
+        noise, term_weights, scales = _unpacked(logs.astype(np.float32), len(self.terms))
         matrices, rates = [], []
-        for (_, power, exponent), weight, scale in zip(TERMS, term_weights, scales, strict=True):
+        for (_, power, exponent), weight, scale in zip(
+            self.terms, term_weights, scales, strict=True
+        ):
             D = np.asarray(pairwise_distances(self.X, self.X, scale, power))
             decay = D**exponent
             matrices.append(weight * exp2(decay / -math.log(2)))
@@ -200,7 +220,7 @@ class Block:
             loss, by_K = self._of_numbers(K, noise / self.weights)
             by_noise = noise * (by_K.diagonal() / self.weights).sum()
         by_weights, by_scales = [], []
-        for term, scale, matrix, rate in zip(TERMS, scales, matrices, rates, strict=True):
+        for term, scale, matrix, rate in zip(self.terms, scales, matrices, rates, strict=True):
             matrix *= by_K
             by_weights.append(matrix.sum())
             shares = _feature_shares(self.X, scale, matrix * rate, term.power)
@@ -225,7 +245,7 @@ class Block:
             noise, working = 1 / (self.weights * variances), (targets - chances) / variances
             coef = _solved(factor := _factorised(K, noise), log_odds + working)
             step = working - noise * coef
-            log_odds = log_odds + step
+            log_odds = log_odds + step.clip(-NEWTON_REACH, NEWTON_REACH)
             if (step**2 / noise).sum() < NEWTON_GAIN:
                 self.log_odds[k] = log_odds
                 break
@@ -252,24 +272,22 @@ class Evidence:
         self.unit_weight = float(np.median(weights))
         self.unit_target = 1.0 if n_classes or not np.ptp(y) else float(y.std())
         y = y.astype(int) if n_classes else _tamed(y)
-        columns, spreads = columns_of(X), X.std(axis=0)
-        is_number = (spreads > 0) & ((X != 0) & (X != 1)).any(axis=0)
-        X = X - np.median(X, axis=0)
-        self.unit = float(np.abs(X).max()) or 1.0  # so that float32 has room
-        X, self.design = X / self.unit, _design(columns)
-        # The features may have units of their own, or share one as pixels do.
-        choices = np.ones_like(spreads), np.where(is_number, spreads, 1)
-        self.starts = [_starting_logs(X, own, not n_classes) for own in choices]
+        self.terms, is_flag = CLASS_TERMS if n_classes else REGRESSION_TERMS, _are_flags(X)
+        self.design = _design(columns_of(X), min(len(y), BLOCK_ROWS * MOST_BLOCKS), len(self.terms))
+        # Standardised features leave float32 room.
+        self.spreads = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+        X = (X - np.median(X, axis=0)) / self.spreads
+        # The numbers may share a unit, as pixels do, or each have its own.
+        shared, own = 1 / self.spreads, np.where(is_flag, 1 / self.spreads, 1)
+        self.starts = [_starting_logs(X, units, not n_classes) for units in (shared, own)]
 
-        random = np.random.default_rng(seed)
-        count = math.ceil(len(y) / BLOCK_ROWS)
-        blocks = _neighbourhoods(X / choices[1], random.permutation(len(y)), count)
-        blocks = [blocks[k] for k in random.permutation(count)]
-        if n_classes and MIXED:
-            blocks.sort(key=lambda some: np.bincount(y[some]).max() / len(some))
-        blocks = blocks[:MOST_BLOCKS]
+        random, count = np.random.default_rng(seed), math.ceil(len(y) / BLOCK_ROWS)
+        blocks = _neighbourhoods(X / own, random.permutation(len(y)), count)
+        random.shuffle(blocks)
+        if n_classes:  # a block of one class says little about the boundary
+            blocks.sort(key=lambda rows: np.bincount(y[rows]).max() / len(rows))
         weights = weights / self.unit_weight
-        self.blocks = [Block(X[some], y[some], weights[some], n_classes) for some in blocks]
+        self.blocks = [Block(X[k], y[k], weights[k], n_classes) for k in blocks[:MOST_BLOCKS]]
 
     def loss_and_slope(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         parts = side_by_side(lambda block: block.loss_and_slope(logs), self.blocks)
@@ -278,7 +296,7 @@ class Evidence:
     def climb(self, n_steps: int, deadline: Deadline) -> tuple[Learnt, Learnt]:
         """Return the start, and the likeliest kernel of about `n_steps` that L-BFGS tries."""
         precision = np.ones(self.design.shape[1])
-        precision[: 1 + 2 * len(TERMS)] = (OVERALL_UNIT / OVERALL_SPREAD) ** 2
+        precision[: 1 + 2 * len(self.terms)] = (OVERALL_UNIT / OVERALL_SPREAD) ** 2
         start, tried = self.starts[0], []
 
         def with_prior(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -300,14 +318,11 @@ class Evidence:
         return self._learnt(start), self._learnt(best)
 
     def _learnt(self, logs: np.ndarray) -> Learnt:
-        noise, weights, scales = _unpacked(logs)
-        terms = zip(TERMS, weights, scales / self.unit, strict=True)
+        noise, weights, scales = _unpacked(logs, len(self.terms))
+        terms = zip(self.terms, weights, scales / self.spreads, strict=True)
         kernel = sum_of(
             Term(weight / sum(weights), term.name, scale ** (term.power * term.exponent))
             for term, weight, scale in terms
         )
         unit = self.unit_target**2
         return Learnt(kernel, unit * sum(weights) / self.unit_weight, unit * noise)
-
-
-MIXED = 0

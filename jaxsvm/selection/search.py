@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxsvm.fitting.kernel_choice import terms_of
+from jaxsvm.fitting.kernel_choice import terms_of, terms_with_widths
 from jaxsvm.fitting.training import Training
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import DistanceKernel, Laplacian
@@ -18,7 +18,7 @@ from jaxsvm.rows.sampling import FIRST_FEW, Shuffle
 from jaxsvm.runtime import sizes
 from jaxsvm.selection import losses
 from jaxsvm.selection.descent import Descent, descend
-from jaxsvm.selection.evidence import Evidence
+from jaxsvm.selection.evidence import Evidence, columns_of
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.in_primal import suits_primal_fits
 from jaxsvm.selection.losses import Loss
@@ -43,6 +43,8 @@ INFORMATIVE_SHARE = 0.15
 LEAST_SHARE = 1 / 3
 # A step on the evidence is cheaper than one on the validation loss, so it gets so many for each.
 EVIDENCE_STEPS = 2
+# With fewer rows than this for each column, kernel="auto" also tries plain kernels.
+FEW_PER_COLUMN = 15
 
 
 class SearchRequest(NamedTuple):
@@ -73,6 +75,13 @@ class Stage(NamedTuple):
         return jax.tree.map(
             lambda leaf: leaf if np.ndim(leaf) else float(leaf), self.found.point.kernel
         )
+
+    @property
+    def family(self) -> str | Kernel:
+        """A learnt sum goes by the names of its terms."""
+        if self.start.family != SUM:
+            return self.start.family
+        return " + ".join(term.name for term in terms_with_widths(self.kernel))
 
     def row_splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The splits, as indices of the caller's rows."""
@@ -234,7 +243,7 @@ class Search:
     def candidate_records(self) -> list[dict[str, Any]]:
         return [
             {
-                "kernel": stage.start.family,
+                "kernel": stage.family,
                 "per_feature": stage.per_feature,
                 "loss": stage.loss,
                 "points": len(stage.found.history.loss),
@@ -271,6 +280,19 @@ class Search:
 def allows_widths(X: Table) -> bool:
     """A width for each feature needs rows that can be made dense."""
     return not sparse.issparse(X) or suits_dense(X)
+
+
+def auto_families(X: Table, has_own_folds: bool) -> list[str]:
+    """Return the kernels that kernel="auto" tunes."""
+    if not allows_widths(X):
+        return ["linear", "rbf"]
+    # On images and genes, where the rows are too few to tell the widths, plain kernels do better.
+    n_rows, width = X.shape
+    is_wide = n_rows < FEW_PER_COLUMN * width
+    if is_wide and n_rows < FEW_PER_COLUMN * (columns_of(tidy(X, dense=True))[-1] + 1):
+        return [SUM, "rbf", "linear"]
+    # The evidence knows nothing of groups or of time, across which a plane may do better.
+    return [SUM, "linear"] if has_own_folds else [SUM]
 
 
 def _sample_sizes(n_rows: int) -> list[int]:

@@ -26,7 +26,7 @@ RATIO_RANGE = 3.0
 # ε as a share of the spread of y.
 EPSILON, EPSILON_RANGE = 0.1, (1e-4, 2.0)
 # The family of kernel="auto".
-SUM = "laplacian + exponential"
+SUM = "sum"
 # For that kernel, the C of a squared hinge in units of the process's variance, which makes it like
 # the logistic loss, and ε in units of the noise. A search may move both by these factors.
 SQUARED_HINGE_C, NOISE_EPSILON, LEARNT_RANGE = 0.1, 0.4, (1e-3, 1e2)
