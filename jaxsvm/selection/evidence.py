@@ -11,8 +11,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import optimize, sparse, special, stats
+from scipy import optimize, sparse, special
 from scipy.linalg import lapack
 
 from jaxsvm import native
@@ -140,12 +139,14 @@ def _neighbourhoods(X: np.ndarray, rows: np.ndarray, count: int) -> list[np.ndar
     return _neighbourhoods(X, low, count // 2) + _neighbourhoods(X, high, count - count // 2)
 
 
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / values.std() if np.ptp(values) else 0 * values
+
+
 def _tamed(y: np.ndarray) -> np.ndarray:
     """Standardise the targets. Skewed ones are also averaged with their ranks."""
-    if not np.ptp(y):
-        return 0 * y
-    y = (y - y.mean()) / y.std()
-    return stats.zscore(y + stats.zscore(stats.rankdata(y))) if abs(np.mean(y**3)) > SKEW else y
+    y, ranks = _standardised(y), _standardised(np.sort(y).searchsorted(y))
+    return _standardised(y + ranks) if abs(np.mean(y**3)) > SKEW else y
 
 
 def _feature_shares(
@@ -182,7 +183,7 @@ def _half_log_determinant(factor: np.ndarray) -> tuple[float, np.ndarray]:
     return value, slope
 
 
-class Block:
+class Neighbourhood:
     """Some neighbouring rows. Their loss is minus the logarithm of their evidence."""
 
     def __init__(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int) -> None:
@@ -265,8 +266,10 @@ class Evidence:
     def __init__(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int, seed: int
     ) -> None:
+        if n_classes:  # a class goes by its first row, so that its name changes nothing
+            _, firsts, codes = np.unique(y, return_index=True, return_inverse=True)
+            y = firsts[codes]
         # Copies would look like targets with no noise, so they become one row of more weight.
-        y = pd.factorize(y)[0] if n_classes else y
         table, copies = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)
         X, y, weights = table[:, :-1], table[:, -1], np.bincount(copies.ravel(), weights)
         self.unit_weight = float(np.median(weights))
@@ -287,7 +290,9 @@ class Evidence:
         if n_classes:  # a block of one class says little about the boundary
             blocks.sort(key=lambda rows: np.bincount(y[rows]).max() / len(rows))
         weights = weights / self.unit_weight
-        self.blocks = [Block(X[k], y[k], weights[k], n_classes) for k in blocks[:MOST_BLOCKS]]
+        self.blocks = [
+            Neighbourhood(X[k], y[k], weights[k], n_classes) for k in blocks[:MOST_BLOCKS]
+        ]
 
     def loss_and_slope(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         parts = side_by_side(lambda block: block.loss_and_slope(logs), self.blocks)

@@ -33,7 +33,7 @@ def test_tune_breast_cancer(run):
     assert status == 0
     assert result["test_error"] < 0.06
     assert {"C", "kernel", "gamma"} <= set(result["params"])
-    assert len(result["candidates"]) > 3
+    assert [candidate["per_feature"] for candidate in result["candidates"]] == [False, True]
     assert 0 < result["n_support"] < result["n_train"] == 699 - result["n_test"]
     assert "missing cells" in err
     truth = pd.read_csv(BCW).iloc[:, -1].astype(str)

@@ -84,6 +84,14 @@ def test_auto_follows_a_trend_across_folds_in_time():
     assert_array_equal(tuned.support_vectors_, rows[tuned.support_])
 
 
+def test_auto_also_tries_plain_kernels_on_few_rows_of_many_columns():
+    y = np.arange(600) % 2
+    rows = np.random.default_rng(0).normal(size=(600, 200)) + 0.3 * y[:, None]
+    tuned = TunedSVC("auto", cv=3, max_steps=2, random_state=0).fit(rows[:60], y[:60])
+    assert {"linear", "rbf"} < {candidate["kernel"] for candidate in tuned.candidates_}
+    assert tuned.score(rows[60:], y[60:]) > 0.85
+
+
 def test_auto_takes_many_classes_and_wide_sparse_rows():
     assert TunedSVC("auto", max_steps=1).fit(*classes(3)).best_score_ > 0.6
     rows = sparse.hstack([sparse.csr_array(classes()[0]), sparse.eye_array(ROWS, 3000)]).tocsr()

@@ -14,8 +14,9 @@ from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.selection import evidence, objective
 from tests.problems import classes, curve
 
-# The noise, the two weights, and each term's three scales.
+# The noise, the terms' weights, and each term's three scales: for classes, and for numbers.
 LOGS = np.log([0.3, 2.0, 5.0, 0.2, 0.5, 0.1, 0.7, 0.3, 0.4])
+NUMBER_LOGS = np.log([0.3, 2.0, 5.0, 1.0, 0.2, 0.5, 0.1, 0.7, 0.3, 0.4, 0.6, 0.2, 0.9])
 
 
 @pytest.fixture
@@ -25,11 +26,12 @@ def settled(monkeypatch):
 
 def test_the_loss_of_numbers_is_that_of_a_normal_law():
     X, y = curve()
-    weights, (noise, rough, smooth, *scales) = 1.0 + np.arange(len(y)) % 3, np.exp(LOGS)
-    K = rough * np.exp(-pairwise_distances(X * scales[:3], metric="manhattan"))
-    K += smooth * np.exp(-pairwise_distances(X * scales[3:])) + evidence.BIAS_VARIANCE
+    weights, (noise, *shares) = 1.0 + np.arange(len(y)) % 3, np.exp(NUMBER_LOGS[:4])
+    scales, K = np.exp(NUMBER_LOGS[4:]).reshape(3, 3), evidence.BIAS_VARIANCE
+    for share, scale, metric in zip(shares, scales, ("l1", "l2", "sqeuclidean"), strict=True):
+        K = K + share * np.exp(-pairwise_distances(X * scale, metric=metric))
     expected = -multivariate_normal(cov=K + np.diag(noise / weights)).logpdf(y)
-    loss, _ = evidence.Block(X, y, weights, 0).loss_and_slope(LOGS)
+    loss, _ = evidence.Neighbourhood(X, y, weights, 0).loss_and_slope(NUMBER_LOGS)
     assert_allclose(loss + len(y) * np.log(2 * np.pi) / 2, expected, rtol=1e-3)
 
 
@@ -38,7 +40,7 @@ def test_the_loss_of_two_classes_is_laplaces():
     (X, y), logs = classes(), np.where(np.arange(9) == 1, -30, LOGS)
     kernel = 5.0 * Matern(np.exp(-LOGS[6:]), nu=0.5) + ConstantKernel(evidence.BIAS_VARIANCE)
     peer = GaussianProcessClassifier(kernel, optimizer=None).fit(X, y)
-    loss, _ = evidence.Block(X, y, np.ones(len(y)), 2).loss_and_slope(logs)
+    loss, _ = evidence.Neighbourhood(X, y, np.ones(len(y)), 2).loss_and_slope(logs)
     assert_allclose(loss, -peer.log_marginal_likelihood_value_, rtol=1e-4)
 
 
@@ -46,9 +48,10 @@ def test_the_loss_of_two_classes_is_laplaces():
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_the_slope_is_the_losss(n_classes):
     X, y = classes(n_classes) if n_classes else curve()
-    block = evidence.Block(X, y, 1.0 + np.arange(len(y)) % 3, n_classes)
-    ends = [[block.loss_and_slope(LOGS + h * e)[0] for h in (-0.1, 0.1)] for e in np.eye(9)]
-    assert_allclose(block.loss_and_slope(LOGS)[1], np.diff(ends)[:, 0] / 0.2, rtol=0.01, atol=0.02)
+    block = evidence.Neighbourhood(X, y, 1.0 + np.arange(len(y)) % 3, n_classes)
+    logs = LOGS if n_classes else NUMBER_LOGS
+    ends = [[block.loss_and_slope(logs + h * e)[0] for h in (-0.1, 0.1)] for e in np.eye(len(logs))]
+    assert_allclose(block.loss_and_slope(logs)[1], np.diff(ends)[:, 0] / 0.2, rtol=0.01, atol=0.02)
 
 
 def test_the_levels_of_a_category_are_one_column():
