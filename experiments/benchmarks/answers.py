@@ -26,7 +26,7 @@ from experiments.benchmarks.measure import print_table
 from jaxsvm import evaluation
 
 REGRESSIONS = "airfoil colleges computers diamonds fish_toxicity house_8l wage wine_white"
-MOST_ROWS, LEVEL, EXPLAINED_ROWS = 1500, 0.9, 100
+MOST_ROWS, LEVEL, EXPLAINED_ROWS, BACKGROUND_ROWS = 1500, 0.9, 100, 16
 BOOSTERS = (GradientBoostingRegressor, HistGradientBoostingRegressor)
 
 
@@ -109,13 +109,13 @@ def explanations(options: argparse.Namespace) -> None:
 
         # The peer is spared the encoding, and gets the same fast model.
         encoder, shap = model[0], import_module("shap")
-        background = shap.sample(encoder.transform(split.X), 16)
-        peer = shap.KernelExplainer(model[-1].predict, background)
+        background = split.X[:BACKGROUND_ROWS]
+        peer = shap.KernelExplainer(model[-1].predict, encoder.transform(background))
         values, peer_seconds = cpu_seconds(
-            partial(peer.shap_values, encoder.transform(new), silent=True), repeats=1
+            partial(peer.shap_values, encoder.transform(new), l1_reg=False, silent=True), repeats=1
         )
         by_column = pd.DataFrame(values.T).groupby(encoder.sources_).sum().T
-        ours = found.contributions[by_column.columns]
+        ours = explain(background).contributions[by_column.columns]
         likeness = np.corrcoef(ours.to_numpy().ravel(), by_column.to_numpy().ravel())[0, 1]
         return [name, new.shape[1], seconds, f"{missed / scores.std():.0e}", peer_seconds, likeness]
 
