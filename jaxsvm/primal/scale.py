@@ -41,6 +41,8 @@ def scale_of(objective: Array, coef: Array, z: Array, offset: float) -> Scale:
     total, ordered = count * xp.sort(sizes[rows])[SAMPLE // 2], xp.sort(z[rows], axis=0)
     low, high = ordered[TAIL], ordered[-1 - TAIL]
     spread, level = (high - low).max(), xp.maximum(-low, high).max() + offset
+    # With no intercept, empty rows score exactly 0, and the sample may hold no others.
+    level = xp.where(level > 0, level, xp.abs(z).max())
 
     eps, share = (
         float(xp.finfo(z.dtype).eps),

@@ -230,3 +230,13 @@ def test_few_support_vectors_need_no_whole_matrix(name, arguments, monkeypatch):
     ours = getattr(jaxsvm, name)(tol=1e-7, **arguments).fit(X, y)
     method = "predict" if name == "SVR" else "decision_function"
     assert_allclose(getattr(ours, method)(X), getattr(peer, method)(X), atol=2e-3)
+
+
+def test_a_linear_fit_of_mostly_empty_rows_is_solved():
+    X = rng(0).normal(size=(400, 2)) * (np.arange(400) % 50 == 0)[:, None]
+    y = np.arange(400) // 50 % 2
+    ours, peer = (
+        own.LinearSVC(fit_intercept=False, tol=1e-8).fit(X, y) for own in (jaxsvm, sklearn.svm)
+    )
+    assert ours.report_.converged
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-5)
