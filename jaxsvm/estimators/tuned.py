@@ -355,7 +355,8 @@ class _Tuned(Tuner):
     def _params_at(self, best: Stage, aim: Aim, seed: int) -> dict[str, Any]:
         """The estimator's arguments: those that were tuned, and given ones that are no defaults."""
         C, epsilon, _, ratio, quantile = best.found.point
-        params = {"C": float(C)} | ({} if epsilon is None else {"epsilon": float(epsilon)})
+        params: dict[str, Any] = {"C": float(C)}
+        params |= {} if epsilon is None else {"epsilon": float(epsilon)}
         params |= {} if quantile is None else {"quantile": float(quantile)}
         if isinstance(best.found.point, WithSquaredHinge):
             params["loss"] = best.found.point.slack_loss

@@ -192,7 +192,7 @@ class Neighbourhood:
         self.terms = CLASS_TERMS if n_classes else REGRESSION_TERMS
         if self.has_classes:
             counts = np.bincount(y)
-            n_present = np.count_nonzero(counts)
+            n_present = int(np.count_nonzero(counts))
             n_told = min(n_present, MOST_CLASSES) if n_present > 2 else 1
             self.targets = np.argsort(-counts, kind="stable")[:n_told, None] == y
             # The last class is whatever the others are not, so it tells nothing new.
@@ -204,7 +204,8 @@ class Neighbourhood:
     def loss_and_slope(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss and its slope in the logarithms that `_design` lists."""
         noise, term_weights, scales = _unpacked(logs.astype(np.float32), len(self.terms))
-        matrices, rates = [], []
+        matrices: list[np.ndarray] = []
+        rates = []
         for (_, power, exponent), weight, scale in zip(
             self.terms, term_weights, scales, strict=True
         ):
@@ -213,10 +214,12 @@ class Neighbourhood:
             matrices.append(weight * exp2(decay / -math.log(2)))
             # How fast the decay grows with D. Where D is 0, so is every feature's share of it.
             rates.append(1.0 if exponent == 1 else exponent * decay / np.maximum(D, 1e-20))
-        K = sum(matrices[1:], matrices[0] + BIAS_VARIANCE)
+        K = sum(matrices[1:], start=matrices[0] + BIAS_VARIANCE)
         if self.has_classes:
-            parts = [self._of_class(K, k) for k in range(len(self.targets))]
-            (loss, by_K), by_noise = map(sum, zip(*parts, strict=True)), 0.0
+            (loss, by_K), by_noise = self._of_class(K, 0), 0.0
+            for k in range(1, len(self.targets)):
+                own_loss, own_slope = self._of_class(K, k)
+                loss, by_K = loss + own_loss, by_K + own_slope
         else:
             loss, by_K = self._of_numbers(K, noise / self.weights)
             by_noise = noise * (by_K.diagonal() / self.weights).sum()
@@ -302,7 +305,8 @@ class Evidence:
         """Return the start, and the likeliest kernel of about `n_steps` that L-BFGS tries."""
         precision = np.ones(self.design.shape[1])
         precision[: 1 + 2 * len(self.terms)] = (OVERALL_UNIT / OVERALL_SPREAD) ** 2
-        start, tried = self.starts[0], []
+        start, other_start = self.starts
+        tried: list[tuple[float, np.ndarray]] = []
 
         def with_prior(point: np.ndarray) -> tuple[float, np.ndarray]:
             if len(tried) >= n_steps or not deadline.in_time:
@@ -313,7 +317,7 @@ class Evidence:
             return tried[-1][0], slope @ self.design + precision * point
 
         with serial_blas, contextlib.suppress(StopIteration, np.linalg.LinAlgError):
-            if not np.allclose(*self.starts, atol=0.1):
+            if not np.allclose(start, other_start, atol=0.1):
                 start = min(self.starts, key=lambda logs: self.blocks[0].loss_and_slope(logs)[0])
             options = {"ftol": 1e-5, "maxcor": 20}
             optimize.minimize(

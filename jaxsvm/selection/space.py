@@ -27,7 +27,9 @@ class Hyperparameters(NamedTuple):
     class_ratio: Any = None  # the weight of class +1 over that of −1, if it is tuned
     quantile: Any = None  # of a regression, if it is not the median; it is never tuned
 
-    slack_loss = "hinge"  # type: ignore[misc]  # with no annotation, it is not a field
+    @property
+    def slack_loss(self) -> str:
+        return "hinge"
 
     @property
     def formulation(self) -> Formulation:
@@ -51,7 +53,9 @@ class Hyperparameters(NamedTuple):
 class WithSquaredHinge(Hyperparameters):
     """The hyperparameters of a classifier whose slacks are squared."""
 
-    slack_loss = "squared_hinge"
+    @property
+    def slack_loss(self) -> str:
+        return "squared_hinge"
 
 
 class Space(eqx.Module):
