@@ -39,6 +39,9 @@ OVERALL_SPREAD, OVERALL_UNIT = 3.0, 0.5
 REACH = 9.0
 # Where the sum of the weights and the noise start, for log odds and for standardised targets.
 CLASS_START, REGRESSION_START = (8.0, 1.0), (1.0, 0.25)
+# A narrow kernel can mimic noise, and its widths then fit that noise. So a regression must beat a
+# process of this small variance, by Akaike's allowance for each column's width.
+FAINT_VARIANCE, LUCK = 0.05, 1.0
 # Past this skew, a few far targets would set the widths.
 SKEW = 0.7
 # The prior variance of the bias, and the least noise as a share of the kernel's diagonal.
@@ -47,6 +50,8 @@ BIAS_VARIANCE, JITTER = 10.0, 4e-6
 NEWTON_GAIN, NEWTON_STEPS = 0.02, 20
 # A step is cut to so many log odds, since rows of great weight can make it overshoot.
 NEWTON_REACH = 5.0
+# L-BFGS stops at gains that float32 cannot tell, and remembers about all of its steps.
+OPTIONS = {"ftol": 1e-5, "maxcor": 20}
 
 
 class _Term(NamedTuple):
@@ -87,13 +92,13 @@ def columns_of(X: np.ndarray) -> np.ndarray:
     return np.cumsum(begins) - 1
 
 
-def _design(columns: np.ndarray, n_rows: int, count: int) -> sparse.csr_array:
+def _design(columns: np.ndarray, freedom: float, count: int) -> sparse.csr_array:
     """Return the map from coordinates, whose prior is standard normal, to moves of the logarithms.
 
     The logarithms are of the noise, the weight of each of `count` terms, and each term's scale for
-    each feature. The overall coordinates come first.
+    each feature. The overall coordinates come first, and `freedom` scales the others.
     """
-    width, freedom = len(columns), min(n_rows / (ROWS_PER_COLUMN * (columns[-1] + 1)), 1) ** 0.5
+    width = len(columns)
     of_column = sparse.csr_array((np.ones(width), (np.arange(width), columns)))
     is_level = np.bincount(columns)[columns] > 1
     levels = sparse.eye_array(width, format="csc")[:, is_level]
@@ -279,7 +284,10 @@ class Evidence:
         self.unit_target = 1.0 if n_classes or not np.ptp(y) else float(y.std())
         y = y.astype(int) if n_classes else _tamed(y)
         self.terms, is_flag = CLASS_TERMS if n_classes else REGRESSION_TERMS, _are_flags(X)
-        self.design = _design(columns_of(X), min(len(y), BLOCK_ROWS * MOST_BLOCKS), len(self.terms))
+        columns, n_used = columns_of(X), min(len(y), BLOCK_ROWS * MOST_BLOCKS)
+        n_free = min(columns[-1] + 1, n_used / ROWS_PER_COLUMN)
+        self.design = _design(columns, (n_free / (columns[-1] + 1)) ** 0.5, len(self.terms))
+        self.luck = 0.0 if n_classes else LUCK * n_free
         # Standardised features leave float32 room.
         self.spreads = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
         X = (X - np.median(X, axis=0)) / self.spreads
@@ -298,13 +306,17 @@ class Evidence:
         ]
 
     def loss_and_slope(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
-        parts = side_by_side(lambda block: block.loss_and_slope(logs), self.blocks)
+        """Sum those of the blocks. The loss is infinite if one cannot be factorised."""
+        try:
+            parts = side_by_side(lambda block: block.loss_and_slope(logs), self.blocks)
+        except np.linalg.LinAlgError:
+            return math.inf, np.zeros_like(logs)
         return sum(loss for loss, _ in parts), np.sum([slope for _, slope in parts], axis=0)
 
     def climb(self, n_steps: int, deadline: Deadline) -> tuple[Learnt, Learnt]:
-        """Return the start, and the likeliest kernel of about `n_steps` that L-BFGS tries."""
-        precision = np.ones(self.design.shape[1])
-        precision[: 1 + 2 * len(self.terms)] = (OVERALL_UNIT / OVERALL_SPREAD) ** 2
+        """Return the start, and the likeliest kernel of the `n_steps` that L-BFGS tries."""
+        n_terms, precision = len(self.terms), np.ones(self.design.shape[1])
+        precision[: 1 + 2 * n_terms] = (OVERALL_UNIT / OVERALL_SPREAD) ** 2
         start, other_start = self.starts
         tried: list[tuple[float, np.ndarray]] = []
 
@@ -316,13 +328,17 @@ class Evidence:
             tried.append((loss + precision @ point**2 / 2, logs))
             return tried[-1][0], slope @ self.design + precision * point
 
-        with serial_blas, contextlib.suppress(StopIteration, np.linalg.LinAlgError):
+        with serial_blas:
             if not np.allclose(start, other_start, atol=0.1):
-                start = min(self.starts, key=lambda logs: self.blocks[0].loss_and_slope(logs)[0])
-            options = {"ftol": 1e-5, "maxcor": 20}
-            optimize.minimize(
-                with_prior, 0 * precision, jac=True, method="L-BFGS-B", options=options
-            )
+                start = min(self.starts, key=lambda logs: self.loss_and_slope(logs)[0])
+            with contextlib.suppress(StopIteration):
+                optimize.minimize(
+                    with_prior, 0 * precision, jac=True, method="L-BFGS-B", options=OPTIONS
+                )
+            if tried and self.luck:
+                faint = start.copy()
+                faint[0], faint[1 : 1 + n_terms] = 0, math.log(FAINT_VARIANCE / n_terms)
+                tried.append((self.loss_and_slope(faint)[0] - self.luck, faint))
         best = min([(math.inf, start), *tried], key=lambda pair: pair[0])[1]
         return self._learnt(start), self._learnt(best)
 

@@ -75,6 +75,16 @@ def test_auto_fits_a_plane_in_any_units():
     assert not hasattr(tuned, "coef_")
 
 
+def test_auto_does_not_fit_its_widths_to_noise():
+    random = np.random.default_rng(7)
+    rows, y = random.normal(size=(2400, 20)), random.normal(size=2400)
+    tuned = TunedSVR("auto", random_state=7)
+    with warnings.catch_warnings(action="ignore"):  # it may say that a constant is as good
+        tuned.fit(rows[:400], y[:400])
+    assert tuned.score(rows[400:], y[400:]) > -0.03
+    assert tuned.best_score_ < 0.02
+
+
 def test_auto_follows_a_trend_across_folds_in_time():
     rows, noise = curve()[0], np.random.default_rng(1).normal(size=ROWS)
     rows[:, 0] = np.linspace(-2, 2, ROWS)
