@@ -91,7 +91,12 @@ def _test_rows(result: dict[str, Any]) -> str:
 
 
 def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield from ((name, _shown(value)) for name, value in result["params"].items())
+    params = {name: _shown(value) for name, value in result["params"].items()}
+    weights = [params.pop(name) for name in list(params) if name.endswith("_weight")]
+    for name, value in params.items():
+        yield name, value
+        if name == "kernel" and weights:
+            yield "their weights", ", ".join(weights)
     if "points_tried" in result:
         yield "points tried", str(result["points_tried"])
     losses = {

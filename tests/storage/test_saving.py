@@ -96,6 +96,10 @@ def test_files_of_every_version_open(tmp_path):
             assert_allclose(found[-1], expected["scores"], atol=1e-9)
             if "decisions" in expected:
                 assert_allclose(found[1], expected["decisions"], atol=1e-9)
+            if "intervals" in expected:
+                assert_allclose(
+                    model.predict_interval(stored_rows(expected)), expected["intervals"]
+                )
 
 
 def test_a_rename_needs_only_a_migration_for_files_and_pickles(tmp_path, monkeypatch):
@@ -318,6 +322,18 @@ def test_an_older_file_has_the_default_of_each_newer_argument():
             tuned = opened(FIXTURES / f"v{version}-tuned-svr.{suffix}")
             assert (tuned.quantile, tuned.best_estimator_.quantile) == (quantile, quantile)
     assert opened(FIXTURES / "v4-mixed-pipeline.jaxsvm")[0].novelty is False
+
+
+@pytest.mark.parametrize("suffix", ["jaxsvm", "pickle"])
+def test_only_a_newer_file_has_intervals_and_its_test(suffix):
+    old, new = (
+        opened(FIXTURES / f"v{name}-command-line.{suffix}") for name in ("5-mixed", "6-intervals")
+    )
+    assert (old.intervals, old.tested, old.profile) == (None, None, None)
+    assert (new.tested["n_test"], new.profile.n_rows) == (15, 60)
+    assert ("test error" in repr(old), "test error" in repr(new)) == (False, True)
+    with pytest.raises(ValueError, match="an earlier release tuned it"):
+        opened(FIXTURES / f"v5-tuned-svr.{suffix}").predict_interval(X)
 
 
 def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
