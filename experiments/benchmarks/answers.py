@@ -126,7 +126,7 @@ def explanations(options: argparse.Namespace) -> None:
 
 
 def molecules() -> tuple[sparse.csr_array, np.ndarray]:
-    """Morgan fingerprints of RDKit's sample of NCI molecules, and whether each is the oilier half."""
+    """Morgan fingerprints of RDKit's sample molecules, and whether each is in the oilier half."""
     Chem, folder = import_module("rdkit.Chem"), import_module("rdkit.RDConfig").RDDataDir
     import_module("rdkit.RDLogger").DisableLog("rdApp.*")
     lines = Path(folder, "NCI", "first_5K.smi").read_text().splitlines()
