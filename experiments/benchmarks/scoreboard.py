@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from statistics import geometric_mean, median
 from typing import Any
 
+import joblib
 import numpy as np
 import sklearn.svm
 from scipy import sparse
@@ -20,7 +21,6 @@ import jaxsvm
 from experiments.benchmarks.measure import print_table, seconds
 from experiments.benchmarks.scripts import repeated_script, run_python
 from experiments.benchmarks.sets import Sets, Split, clouds
-from jaxsvm.runtime.threads import usable_cores
 
 LINEAR, PROBABILITIES = {"kernel": "linear"}, {"probability": True}
 PERMUTATIONS = """
@@ -210,7 +210,7 @@ def busy_cores(sets: Sets) -> None:
 
     idle = times()
     spinning = [
-        subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(usable_cores())
+        subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(joblib.cpu_count())
     ]
     try:
         busy = times()
