@@ -58,6 +58,8 @@ def evaluated(model, form, X, y, *queries):
     model.fit(*train)
     methods = ("decision_function", "predict_proba", "predict")
     outputs = [getattr(model, name)(test[0]) for name in methods if hasattr(model, name)]
+    outputs.append(evaluation.explain(model, test[0]).contributions.to_numpy())
+    outputs += [model.predict_interval(test[0], 0.8)] if hasattr(model, "predict_interval") else []
     shares = evaluation.importances(model, test[0], NAMES)
     return outputs, evaluation.report(model, train, test), shares
 
@@ -179,7 +181,9 @@ def test_a_saved_model_takes_a_file_and_every_table(seed, tmp_path, monkeypatch)
         report = evaluation.report(model, (rows, y), (rows, y))
         assert report["test_error"] == pytest.approx(1 - model.score(rows, y))
         check = evaluation.check_leaks(model, rows, y, as_frame(X))
-        return model.predict_proba(rows), report, evaluation.importances(model, rows), tuple(check)
+        parts = evaluation.explain(model, rows).contributions.to_numpy()
+        answers = model.predict_proba(rows), parts, evaluation.moved_columns(model, rows)
+        return answers, report, evaluation.importances(model, rows), tuple(check)
 
     expected = results("rows.csv")
     for form in (np.asarray, FORMS["pandas"], FORMS["polars"], FORMS["arrow"]):
@@ -197,7 +201,9 @@ def test_a_model_of_a_sparse_file_takes_it_and_any_matrix(tmp_path, monkeypatch)
     model = jaxsvm.load("model")
 
     def results(rows):
-        return evaluation.report(model, (rows, y), (rows, y)), evaluation.importances(model, rows)
+        report = evaluation.report(model, None, (rows, y))
+        parts = evaluation.explain(model, rows).contributions.to_numpy()
+        return report, parts, evaluation.importances(model, rows)
 
     expected = results("rows.txt")
     for form in (np.asarray, *FORMS.values()):

@@ -7,6 +7,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import geometric_mean, median
 from typing import Any
 
@@ -94,7 +95,8 @@ def _lines(sets: Sets) -> Iterator[tuple[str, str, dict[str, Any], Split]]:
 def _later(work: Callable[[], object], budget: float) -> float:
     """The median seconds after a first call, over as many calls as the budget allows."""
     work()
-    times, end = [], time.perf_counter() + budget
+    times: list[float] = []
+    end = time.perf_counter() + budget
     while len(times) < 3 or time.perf_counter() < end:
         times.append(seconds(work)[1])
     return median(times)
@@ -104,7 +106,7 @@ def _measured(library: Any, kind: str, arguments: dict[str, Any], data: Split) -
     """The seconds to fit, to predict the test rows and to predict one, and the test score."""
     svm, one = getattr(library, kind, getattr(sklearn.svm, kind))(**arguments), data.X_test[:1]
     times = [_later(lambda: svm.fit(data.X, data.y), 0.4)]
-    times += [_later(lambda rows=rows: svm.predict(rows), 0.1) for rows in (data.X_test, one)]
+    times += [_later(partial(svm.predict, rows), 0.1) for rows in (data.X_test, one)]
     is_scored = hasattr(svm, "score")
     return [
         *times,
@@ -180,7 +182,7 @@ def loops(sets: Sets) -> None:
     def rows() -> Iterator[list[Any]]:
         libraries, ratios = (sklearn.svm.SVC, jaxsvm.SVC), []
         for name, script in scripts.items():
-            peer, ours = (seconds(lambda s=script, own=own: s(own))[1] for own in libraries)
+            peer, ours = (seconds(partial(script, own))[1] for own in libraries)
             ratios.append(peer / ours)
             yield [name, peer, ours, peer / ours]
         yield ["mean", "", "", geometric_mean(ratios)]
@@ -204,13 +206,12 @@ def busy_cores(sets: Sets) -> None:
     }
 
     def times() -> list[float]:
-        return [
-            1e3 * _later(lambda s=svm, d=data: s.fit(d.X, d.y), 0.5) for svm, data in fits.values()
-        ]
+        return [1e3 * _later(partial(svm.fit, data.X, data.y), 0.5) for svm, data in fits.values()]
 
     idle = times()
     spinning = [
-        subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(joblib.cpu_count())
+        subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        for _ in range(joblib.cpu_count())
     ]
     try:
         busy = times()
