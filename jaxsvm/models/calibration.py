@@ -43,26 +43,27 @@ def _total(values: Array) -> Array:
     return values.sum(axis=-1, keepdims=True)
 
 
-def _targets(y: Array, weights: Array) -> Array:
+def _targets(y: Array, weights: Array, prior: float) -> Array:
     """They stop short of 0 and 1 by Laplace's rule, so that separable scores have an optimum."""
     xp = namespace(y, weights)
     # Weights are counts of rows, unless they are too small to be.
     counts = weights / xp.minimum(_total(weights) / _total(weights > 0).astype(weights.dtype), 1)
     positives, negatives = _total(xp.where(y > 0, counts, 0)), _total(xp.where(y < 0, counts, 0))
-    return xp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    return xp.where(y > 0, 1 - prior / (positives + 2 * prior), prior / (negatives + 2 * prior))
 
 
-def fit_sigmoid(features: Array, y: Array, weights: Array) -> Array:
+def fit_sigmoid(features: Array, y: Array, weights: Array, prior: float = 1.0) -> Array:
     """The coefficients c for which sigmoid(features @ c) best gives P(y = +1); differentiable.
 
     There are one or two features. Any leading axes of the arguments are a batch of problems.
+    Each class is taken to have `prior` more rows that are wrong.
     """
     xp = namespace(features, y, weights)
     features = xp.moveaxis(features, -1, 0)
     shares, eps = weights / _total(weights), float(xp.finfo(features.dtype).eps)
     sizes = constant(_total(shares[None] * features**2))
     sizes = xp.sqrt(xp.where(sizes > 0, sizes, 1))
-    problem = (features / sizes, _targets(y, weights), shares)
+    problem = (features / sizes, _targets(y, weights, prior), shares)
     fixed = constant(problem)
 
     def newton_step(coef: Array, features: Array, targets: Array, shares: Array) -> Array:
@@ -135,20 +136,24 @@ def fit_pair_sigmoids(scores: Array, labels: Array, weights: Array) -> tuple[Arr
         rows = pairs.order.take(places, mode="clip")
         is_first = labels[rows] == first[some, None]
         score = scores[rows, np.where(is_first, second[some, None] - 1, first[some, None])]
-        sigmoids[:, some] = _rising_sigmoid(score, 2.0 * is_first - 1, weights[rows] * is_real)
+        # A class's pairs share one imagined error. One each would make many classes too unsure.
+        signs, prior = 2.0 * is_first - 1, 1 / scores.shape[1]
+        sigmoids[:, some] = _rising_sigmoid(score, signs, weights[rows] * is_real, prior)
     return sigmoids[0], sigmoids[1]
 
 
-def _rising_sigmoid(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Array, Array]:
+def _rising_sigmoid(
+    score: np.ndarray, y: np.ndarray, weights: np.ndarray, prior: float
+) -> tuple[Array, Array]:
     """A falling sigmoid would reverse the scores' order, and a flat one would erase it."""
 
     def mean(values: Array) -> np.ndarray:
         return (weights * values).sum(axis=1) / weights.sum(axis=1)
 
     slope, offset = fit_sigmoid(
-        np.moveaxis(np.stack([score, np.ones_like(score)]), 0, -1), y, weights
+        np.moveaxis(np.stack([score, np.ones_like(score)]), 0, -1), y, weights, prior
     )
-    share, centre = mean(_targets(y, weights)), mean(score)
+    share, centre = mean(_targets(y, weights, prior)), mean(score)
     spread = np.sqrt(mean((score - centre[:, None]) ** 2))
     least = LEAST_SLOPE / np.maximum(spread, LEAST_SPREAD)
     flattest = np.log(share / (1 - share)) - least * centre

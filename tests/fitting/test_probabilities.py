@@ -36,3 +36,11 @@ def test_weak_scores_keep_their_order():
         order = SVC().fit(X, y).decision_function(new).argsort()
         assert (np.diff(chances[order]) > 0).all()
         assert abs(chances.mean() - 0.5) < 0.1
+
+
+def test_many_separate_classes_are_as_sure_as_two():
+    """By Laplace's rule, 20 rows with no error give 21 / 22, however many the classes are."""
+    y = np.arange(200) % 10
+    X = np.eye(10)[y] + 0.01 * np.random.default_rng(0).normal(size=(200, 10))
+    chances = SVC(probability=True, random_state=0).fit(X, y).predict_proba(X)
+    assert abs(chances[np.arange(200), y].mean() - 21 / 22) < 0.01
