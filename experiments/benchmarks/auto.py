@@ -45,14 +45,15 @@ def auto(sets: Sets) -> None:
                 jaxsvm.TunedSVC(random_state=seed),
                 jaxsvm.TunedSVC("auto", random_state=seed),
             )
-            errors.append([data.error(model.fit(data.X, data.y)) for model in models])
+            found = [data.error(model.fit(data.X, data.y)) for model in models]
+            errors.append([*found, 100 * (1 - models[-1].best_score_)])
         later = fit_once(jaxsvm.TunedSVC("auto", random_state=0), splits[0].X, splits[0].y)[1]
         speeds = script, grid.script_seconds / script, later, grid.seconds / later
         return [name, *speeds, *np.mean(errors, axis=0).tolist()]
 
     speeds = ("Script, s", "Speed-up", "A later fit, s", "Speed-up")
-    header = ("Task", *speeds, "Grid's error", "Boosting's", "RBF's", "auto's")
-    print_table("Choosing the kernel", header, with_means(map(row, TASKS), (2, 4), range(5, 9)))
+    header = ("Task", *speeds, "Grid's error", "Boosting's", "RBF's", "auto's", "Its own estimate")
+    print_table("Choosing the kernel", header, with_means(map(row, TASKS), (2, 4), range(5, 10)))
 
 
 def _metrics(data: Split, seed: int) -> list[float]:
