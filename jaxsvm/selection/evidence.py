@@ -216,7 +216,7 @@ class Neighbourhood:
         ):
             D = np.asarray(pairwise_distances(self.X, self.X, scale, power))
             decay = D**exponent
-            matrices.append(weight * exp2(decay / -math.log(2)))
+            matrices.append(np.multiply(weight, exp2(decay / -math.log(2))))
             # How fast the decay grows with D. Where D is 0, so is every feature's share of it.
             rates.append(1.0 if exponent == 1 else exponent * decay / np.maximum(D, 1e-20))
         K = sum(matrices[1:], start=matrices[0] + BIAS_VARIANCE)
