@@ -194,6 +194,16 @@ class _Tuned(Tuner):
             seed_of(self.random_state),
         )
         aim = self._aim(metric := self._metric(targets, own), targets, own, weights)
+        folds = partial(
+            folds_by_content,
+            rows,
+            targets,
+            weights,
+            seed,
+            is_kernel_matrix=is_precomputed(self.kernel),
+            is_stratified=bool(n_classes),
+        )
+        splits = splits_of(5 if self.cv is None else self.cv, X, y, groups, folds)
         starts = [
             search_start(
                 kernel,
@@ -205,18 +215,8 @@ class _Tuned(Tuner):
                 aim.class_ratio,
                 metric.quantile,
             )
-            for kernel, degree in self._traced(self._choices(rows))
+            for kernel, degree in self._traced(self._choices(rows, splits))
         ]
-        folds = partial(
-            folds_by_content,
-            rows,
-            targets,
-            weights,
-            seed,
-            is_kernel_matrix=is_precomputed(self.kernel),
-            is_stratified=bool(n_classes),
-        )
-        splits = splits_of(5 if self.cv is None else self.cv, X, y, groups, folds)
         search = Search(
             rows,
             targets,
@@ -374,10 +374,10 @@ class _Tuned(Tuner):
         is_named = named and (isinstance(best.start.family, str) or KERNELS[named["kernel"]].libsvm)
         return params | (named if named and is_named else {"kernel": best.kernel}) | given
 
-    def _choices(self, X: Table) -> list[tuple[str | Kernel, int]]:
+    def _choices(self, X: Table, splits: Splits) -> list[tuple[str | Kernel, int]]:
         """The discrete choices: each kernel, and for a polynomial each degree."""
         if self.kernel == "auto":
-            families = auto_families(X, self._has_own_folds)
+            families = auto_families(X, splits if self._has_own_folds else None)
             return [(family, 1) for family in families[: 1 if self.per_feature else None]]
         listed: list[list[Any]] = [
             list(v) if isinstance(v, list | tuple) else [v] for v in (self.kernel, self.degree)

@@ -282,17 +282,21 @@ def allows_widths(X: Table) -> bool:
     return not sparse.issparse(X) or suits_dense(X)
 
 
-def auto_families(X: Table, has_own_folds: bool) -> list[str]:
-    """Return the kernels that kernel="auto" tunes."""
+def auto_families(X: Table, own_splits: Splits | None) -> list[str]:
+    """Return the kernels that kernel="auto" tunes. `own_splits` are the caller's, if any."""
     if not allows_widths(X):
         return ["linear", "rbf"]
+    # Folds in time never hold out the first rows. The evidence would see the later ones, and
+    # favour widths that suit only the past.
+    if own_splits is not None and not own_splits.held.any(axis=0).all():
+        return ["laplacian", "rbf", "exponential", "linear"]
     # On images and genes, where the rows are too few to tell the widths, plain kernels do better.
     n_rows, width = X.shape
     is_wide = n_rows < FEW_PER_COLUMN * width
     if is_wide and n_rows < FEW_PER_COLUMN * (columns_of(tidy(X, dense=True))[-1] + 1):
         return [SUM, "rbf", "linear"]
-    # The evidence knows nothing of groups or of time, across which a plane may do better.
-    return [SUM, "linear"] if has_own_folds else [SUM]
+    # The evidence knows nothing of groups, across which a plane may do better.
+    return [SUM] if own_splits is None else [SUM, "linear"]
 
 
 def _sample_sizes(n_rows: int) -> list[int]:

@@ -90,6 +90,7 @@ def test_auto_follows_a_trend_across_folds_in_time():
     rows[:, 0] = np.linspace(-2, 2, ROWS)
     tuned = TunedSVR("auto", cv=TimeSeriesSplit(3)).fit(rows, rows @ [3, -2, 0.5] + 0.3 * noise)
     assert tuned.best_params_["kernel"] == "linear"
+    assert not any(candidate["per_feature"] for candidate in tuned.candidates_)
     assert_allclose(tuned.coef_[0], [3, -2, 0.5], atol=0.1)
     assert_array_equal(tuned.support_vectors_, rows[tuned.support_])
 
