@@ -12,6 +12,7 @@ import sklearn.svm
 from numpy.testing import assert_array_equal
 
 import jaxsvm
+from jaxsvm import native
 from jaxsvm.kernel_names import COMPUTED
 from jaxsvm.runtime import compiling
 from tests.problems import classes, signs
@@ -26,7 +27,9 @@ def compilations():
         if event.endswith("jaxpr_to_mlir_module_duration"):
             counts[fun_name.removeprefix("jit(").removesuffix(")")] += 1
 
-    compiling._accepted(compiling.TILE_OPTIONS)  # which a process does only once
+    # A process makes these two trials only once.
+    compiling._accepted(compiling.TILE_OPTIONS)
+    native._xla_accepts()
     jax.monitoring.register_event_duration_secs_listener(note)
     yield counts
     jax.monitoring.unregister_event_duration_listener(note)
@@ -55,13 +58,13 @@ def test_a_large_fit_and_its_prediction_share_their_products(compilations):
     assert compilations == {"_chunk_product": 2, "between": 1}, "a product for each precision"
 
 
-def test_26_classes_of_a_user_s_kernel_compile_two_tiles(compilations):
+def test_26_classes_of_a_user_s_kernel_compile_one_tile(compilations):
     class Gaussian(jaxsvm.kernels.RBF):
         pass
 
     X, y = classes(26, n=260, d=11, spread=0.05)
     svm = jaxsvm.SVC(C=10, kernel=Gaussian(2.0), solver="smo").fit(X, y)
-    assert compilations == {"prepare_whole": 1, "between": 2}, "one is for Mercer's condition"
+    assert compilations == {"prepare_whole": 1, "between": 1}
     peer = sklearn.svm.SVC(C=10, gamma=1 / 8, break_ties=True)
     assert_array_equal(svm.predict(X), peer.fit(X, y).predict(X))
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 import shlex
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def test_page(name, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(code, name, "exec"), scope)
         for command in re.findall(r"^jaxsvm (.*)", code * (language == "sh"), re.MULTILINE):
-            assert main(shlex.split(command, comments=True)) == 0, command
+            with pytest.raises(SystemExit) as ended:  # `--version` exits by itself
+                sys.exit(main(shlex.split(command, comments=True)))
+            assert ended.value.code == 0, command
 
 
 @pytest.mark.parametrize("module", ["", ".kernels", ".evaluation", ".io", ".plot"])
