@@ -66,10 +66,10 @@ def _exact_start(
     if not (isinstance(regulariser, L2) and isinstance(loss, TubeLoss)):
         return None
     shorter = features.shorter
-    if isinstance(shorter, RowProducts) and rule.max_iter > 0 and settings.deadline.in_time:
-        beta = shorter.solve(loss, settings)
+    if isinstance(shorter, RowProducts) and settings.deadline.in_time:
+        beta, passes = shorter.solve(loss, int(rule.max_iter), settings)
         multipliers = beta / np.where(loss.prices > 0, loss.prices, 1)
-        return newton.Start(features.transposed_times(beta), multipliers, 1)
+        return newton.Start(features.transposed_times(beta), multipliers, passes)
     if isinstance(shorter, MergedColumns) and loss.is_squared:
         # The weights' error goes as the root of the gap, which a smooth loss lowers at little cost.
         tol = np.clip(rule.tol**2, newton.SETTLED_GAP, rule.tol)

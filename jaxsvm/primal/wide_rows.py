@@ -1,5 +1,6 @@
 """A start for fewer rows than features. Under the L2 penalty, only their inner products matter."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +31,8 @@ class RowProducts(NamedTuple):
 
     matrix: np.ndarray  # Φ Φᵀ, with a last row and column of zeros
 
-    def solve(self, loss: TubeLoss, settings: Settings) -> np.ndarray:
-        """The dual's β, with w = Φᵀβ.
+    def solve(self, loss: TubeLoss, most_passes: int, settings: Settings) -> tuple[np.ndarray, int]:
+        """The dual's β, with w = Φᵀβ, and the passes taken. A pass is a step for each row.
 
         SMO keeps Σβ = 0, which this dual does not ask for. So a last variable, which is free and
         changes no score, takes up the sum.
@@ -47,10 +48,9 @@ class RowProducts(NamedTuple):
         constraints = Constraints(lower, upper, np.ones((1, len(y)), bool), np.zeros(1))
         gram, linear = StoredGram(self.matrix.diagonal(), self.matrix), y - signs * loss.epsilon
         block = Block(gram, ridge, constraints, 0 * y, linear, settings.backend.host)
-        beta, _ = smo_steps.improve(
-            block, loss.unit * TARGET, smo.whole_budget(len(y)), np.array(True)
-        )
-        return beta.reshape(len(sides), -1).sum(axis=0)[:-1]
+        budget = np.int32(min(int(smo.whole_budget(len(y))), most_passes * len(loss.y)))
+        beta, steps = smo_steps.improve(block, loss.unit * TARGET, np.array(budget), np.array(True))
+        return beta.reshape(len(sides), -1).sum(axis=0)[:-1], math.ceil(steps / len(loss.y))
 
 
 class MergedColumns(NamedTuple):
