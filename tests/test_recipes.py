@@ -3,6 +3,9 @@
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
 
 from experiments.recipes import (
     anomalies,
@@ -55,6 +58,8 @@ def test_a_tuned_detector_finds_more():
 
 
 def test_optuna_around_descent():
-    accuracy = optuna_search.main(n_train=128, n_trials=3)
-    # Optuna alone gets as many trials as the clock allows, so its result varies a little.
-    assert accuracy["with descent"] > max(0.85, accuracy["Optuna alone"] - 0.05)
+    # Optuna alone gets as many trials as the clock allows, so the baseline here is a fixed one.
+    images, digits = load_digits(return_X_y=True)
+    X, X_test, y, y_test = train_test_split(images, digits >= 5, train_size=128, random_state=0)
+    linear = LogisticRegression(max_iter=1000).fit(X, y).score(X_test, y_test)
+    assert optuna_search.main(n_train=128, n_trials=3)["with descent"] > max(0.85, linear)

@@ -52,10 +52,13 @@ def solve_primal(
     if namespace(problem) is not np:
         return regulariser, *newton.solve(problem, start or _zero(problem), rule, settings)
     with serial_blas:
-        start = _exact_start(problem, rule, settings) or start
-        return regulariser, *newton.solve(
-            problem, start or _first(problem, rule, settings), rule, settings
-        )
+        if (exact := _exact_start(problem, rule, settings)) is not None:
+            point, report = newton.solve(problem, exact, rule, settings)
+            # So near a kink, the smoothed steps can stall where those from further off do not.
+            if report.status not in ("stalled", "precision limit"):
+                return regulariser, point, report
+        start = start or _first(problem, rule, settings)
+        return regulariser, *newton.solve(problem, start, rule, settings)
 
 
 def _exact_start(

@@ -102,7 +102,8 @@ def test_a_fit_that_is_cut_short_says_so():
         ({"max_time": 1e-9}, "time limit"),
     ):
         with pytest.warns(ConvergenceWarning, match=status):
-            assert not jaxsvm.LinearSVC(loss="hinge", **budget).fit(*classes()).report_.converged
+            svm = jaxsvm.LinearSVC(loss="hinge", C=100, **budget).fit(*classes())
+        assert not svm.report_.converged
 
 
 def test_bad_input_loses_nothing():

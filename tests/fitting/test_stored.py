@@ -240,3 +240,12 @@ def test_a_linear_fit_of_mostly_empty_rows_is_solved():
     )
     assert ours.report_.converged
     assert_allclose(ours.coef_, peer.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [12, 31, 100])
+def test_targets_that_are_exactly_linear_in_repeated_columns(n_rows):
+    y = np.arange(float(n_rows))
+    X = np.column_stack([y, 2 * y, y % 7, np.sin(y)])
+    svm = jaxsvm.LinearSVR().fit(X, y)
+    assert svm.report_.converged
+    assert_allclose(svm.predict(X), y, atol=0.01)
