@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import (
     validate_parameter_constraints,
 )
 
+from jaxsvm.fitting.docstrings import with_entries_of
 from jaxsvm.fitting.kernel_choice import Gamma
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
 
@@ -70,6 +71,7 @@ class Arguments:
         type.__setattr__(
             cls, "__init__", vars(dataclasses.make_dataclass(cls.__name__, in_order))["__init__"]
         )
+        with_entries_of(*(base.__doc__ for base in cls.__bases__))(cls)
 
     @property
     def _parameter_constraints(self) -> dict[str, list[object]]:

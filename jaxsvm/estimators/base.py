@@ -52,7 +52,31 @@ def all_or_nothing(estimator: E) -> Iterator[E]:
 
 
 class Estimator(Arguments, Stored, BaseEstimator):
-    """JAX's devices can be neither copied nor pickled, and scikit-learn does both to arguments."""
+    """The base of every estimator and tuner, which says where it computes and for how long.
+
+    Parameters
+    ----------
+    tol : float, default=1e-3
+        The violation of the KKT conditions at which a fit stops, as in LIBSVM.
+    max_time : float or None, default=None
+        A budget in seconds, compilation included. A fit that it cuts short warns, and keeps the
+        best model so far.
+    verbose : bool or int, default=False
+        Whether to show a progress bar. Long work shows one on a terminal anyway.
+    device : str, jax.Device, jax.sharding.Mesh or None, default=None
+        Where to compute: a device, a name such as "gpu:1", or a mesh to share the work over. By
+        default it is the CPU or the GPU, whichever should end sooner.
+    n_jobs : int or None, default=None
+        The number of threads on a CPU, counted as in joblib. By default it is joblib's setting,
+        or else every core that the process may use.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns of the training rows.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those columns, if the rows came as a frame with names of text.
+    """
 
     tol: float = argument(1e-3, POSITIVE)
     max_time: float | None = argument(None, POSITIVE, None)
