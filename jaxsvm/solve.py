@@ -7,7 +7,7 @@ from jaxsvm.gram.matrices import Gram, in_xla
 from jaxsvm.primal import wide
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array, constant, namespace
+from jaxsvm.runtime.arrays import Array, namespace, stop_gradient
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.engines import Engine
 from jaxsvm.solvers import driver
@@ -60,7 +60,7 @@ def _pose(
     xp = namespace(y)
     qp = formulation.qp(gram, y, weights)
     start = xp.zeros_like(qp.linear) if previous is None else formulation.start(qp, previous)
-    return qp.without_gram(), constant(start.astype(y.dtype))
+    return qp.without_gram(), stop_gradient(start.astype(y.dtype))
 
 
 @compiled_unless_numpy
@@ -69,7 +69,7 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     beta, bias, residual, report = solution
     expansion = formulation.expansion(qp, beta, bias, residual)
     ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
-    degenerate = ended & formulation.degenerate(*constant((qp, beta, bias)))
+    degenerate = ended & formulation.degenerate(*stop_gradient((qp, beta, bias)))
     status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
     # A fit that has no usable solution must give NaN scores.
     spoiled = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
@@ -77,4 +77,4 @@ def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansio
     expansion = Expansion(expansion.coef, spoiled * expansion.bias, unit)
     sums = (qp.linear - residual - qp.ridge * beta)[: qp.n_rows] / formulation.margin(qp, bias)
     report = report._replace(status=Name(status, STATUS_NAMES))
-    return expansion, report, constant(sums + expansion.bias)
+    return expansion, report, stop_gradient(sums + expansion.bias)

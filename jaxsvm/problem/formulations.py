@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jaxsvm.gram.matrices import Gram
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP, dot
-from jaxsvm.runtime.arrays import Array, constant, namespace
+from jaxsvm.runtime.arrays import Array, namespace, stop_gradient
 from jaxsvm.runtime.records import Record, static
 
 LOSSES = ("hinge", "squared_hinge")
@@ -90,7 +90,7 @@ def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
 
 def _qp(gram: Gram, linear: Array, constraints: Constraints, unit: Array | float = 1.0) -> QP:
     xp = namespace(linear)
-    unit = constant(xp.asarray(unit, linear.dtype))
+    unit = stop_gradient(xp.asarray(unit, linear.dtype))
     no_ridge = xp.zeros_like(linear)
     return QP(gram, linear, no_ridge, constraints, unit, xp.zeros_like(constraints.totals))
 
@@ -189,7 +189,7 @@ class _Regression(Formulation):
         """Each variable's sign and limit, and the spread of the targets."""
         xp = namespace(y)
         sign = xp.concatenate([xp.ones_like(y), -xp.ones_like(y)])
-        y, share = constant((y, weights / weights.sum(axis=0)))
+        y, share = stop_gradient((y, weights / weights.sum(axis=0)))
         mean = dot(share, y)
         spread = xp.sqrt(dot(share, (y - mean) ** 2))
         is_flat = spread <= 100 * xp.finfo(y.dtype).eps * xp.abs(mean)
@@ -244,7 +244,7 @@ class OneClass(Formulation):
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         xp = namespace(qp.linear)
         # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
-        beta_, bias_, qp_ = constant((beta, bias[0], qp))
+        beta_, bias_, qp_ = stop_gradient((beta, bias[0], qp))
         floors, _ = qp_.constraints.bias_bounds(beta_, residual)
         rounding = qp_.rounding(beta_) + xp.finfo(beta.dtype).eps * xp.abs(bias_)
         lift = xp.maximum(floors[0].max(axis=0) + 64 * rounding - bias_, 0)

@@ -28,7 +28,7 @@ from jaxsvm.rows.matrix import (
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts, process
 from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
-from jaxsvm.runtime.threads import in_stripes
+from jaxsvm.runtime.threads import map_row_slices
 
 T = TypeVar("T")
 
@@ -185,5 +185,5 @@ def own_copy(tree: T) -> T:
 def _finite(array: Array) -> Array:
     if type(array) is not np.ndarray or array.ndim < 2:
         return namespace(array).isfinite(array).all()
-    stripes = in_stripes(lambda some: np.isfinite(array[some]).all(), len(array), array.nbytes)
+    stripes = map_row_slices(lambda some: np.isfinite(array[some]).all(), len(array), array.nbytes)
     return np.array(all(stripes))

@@ -75,7 +75,7 @@ def in_library_of(arrays: object, tree: T) -> T:
     return in_numpy(tree) if namespace(arrays) is np else tree
 
 
-def constant(tree: T) -> T:
+def stop_gradient(tree: T) -> T:
     """`lax.stop_gradient`."""
     return tree if namespace(tree) is np else lax.stop_gradient(tree)
 
@@ -125,3 +125,6 @@ def top(values: Array, count: Array, capacity: int) -> Array:
     leading = np.sort(np.partition(keys, -capacity)[..., -capacity:])
     least = np.take_along_axis(leading, -np.clip(count, 1, capacity)[..., None], -1)
     return (keys >= least).T & (count > 0)
+
+
+constant = stop_gradient

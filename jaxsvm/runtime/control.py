@@ -22,7 +22,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-def repeat(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T) -> T:
+def while_loop(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T) -> T:
     """Apply `step` while `going(state)`."""
     if is_traced(state):
         return lax.while_loop(going, step, state)
@@ -37,14 +37,14 @@ def repeat_ahead(going: Callable[[T], Array | bool], step: Callable[[T], T], sta
     A card is given each step before the host waits for the last, so it is never idle.
     """
     if is_traced(state) or namespace(state) is np:
-        return repeat(going, step, state)
+        return while_loop(going, step, state)
     following = step(state)
     while going(state):
         state, following = following, step(following)
     return state
 
 
-def choose(index: Array, branches: Sequence[Callable[[], T]]) -> T:
+def switch(index: Array, branches: Sequence[Callable[[], T]]) -> T:
     """Run `branches[index]` and no other."""
     if is_traced(index):
         return lax.switch(index.astype(np.int32), branches)
@@ -124,3 +124,6 @@ def throughout_batch(condition: Array) -> Array:
 @throughout_batch.def_vmap
 def _in_every_member(_: int, __: object, condition: Array) -> tuple[Array, bool]:
     return throughout_batch(condition.all(axis=0)), False
+
+
+repeat, choose = while_loop, switch

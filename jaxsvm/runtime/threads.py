@@ -21,7 +21,7 @@ POOL_SIZE = 1024
 # A core reads so many bytes in about the time that it takes to hand them to a thread.
 STRIPE_BYTES = 2**22
 # Their number does not follow the threads, so neither does the rounding of a sum over them.
-MOST_STRIPES = 16
+MAX_ROW_SLICES = 16
 # The multiplications from which a second thread repays waking it.
 THREADED_WORK = 2**24
 
@@ -51,7 +51,7 @@ def limit(count: int | None) -> Iterator[None]:
         _thread.limit = before
 
 
-def side_by_side(
+def parallel_map(
     function: Callable[[Item], T], items: Sequence[Item], most: int = POOL_SIZE
 ) -> list[T]:
     """`function` of each item, at `most` so many at a time. Spare threads go to nested calls."""
@@ -95,12 +95,12 @@ def side_by_side(
     return [results[number] for number in range(len(items))]
 
 
-def in_stripes(function: Callable[[slice], T], n_rows: int, n_bytes: int) -> list[T]:
+def map_row_slices(function: Callable[[slice], T], n_rows: int, n_bytes: int) -> list[T]:
     """`function` of runs of the rows, for a pass over more bytes than one core soon reads."""
     if n_bytes < 2 * STRIPE_BYTES:
         return [function(slice(None))]
-    step = -(-n_rows // min(n_bytes // STRIPE_BYTES, MOST_STRIPES))
-    return side_by_side(function, [slice(at, at + step) for at in range(0, n_rows, step)])
+    step = -(-n_rows // min(n_bytes // STRIPE_BYTES, MAX_ROW_SLICES))
+    return parallel_map(function, [slice(at, at + step) for at in range(0, n_rows, step)])
 
 
 @functools.cache
@@ -145,3 +145,6 @@ def _blas_libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+side_by_side, in_stripes = parallel_map, map_row_slices

@@ -16,7 +16,7 @@ from jaxsvm.rows.matrix import lengths_of, width_of
 from jaxsvm.runtime import backends, callbacks, meshes, sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, is_known
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.control import choose, one_at_a_time
+from jaxsvm.runtime.control import one_at_a_time, switch
 from jaxsvm.runtime.deadline import OutOfTimeError
 from jaxsvm.solvers import batched, blocks, chunking, few_vectors, first_round, newton, smo, vmapped
 from jaxsvm.solvers.certificate import Proposal, State, certify, uncertified
@@ -155,7 +155,7 @@ def _solve(
     def one_round(qp: QP, start: Proposal, carry: Carry) -> Carry:
         state, plan = carry
         kinds = rounds(on_card or qp, start, state, plan)
-        proposal = in_library_of(start, choose(plan.round.max(), kinds))
+        proposal = in_library_of(start, switch(plan.round.max(), kinds))
         timed = qp._replace(gram=qp.gram.until(deadline))
         try:
             state = certify(timed, rule, state, proposal, for_clearing)

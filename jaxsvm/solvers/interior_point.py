@@ -17,7 +17,7 @@ from scipy.linalg import get_lapack_funcs
 
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.control import repeat
+from jaxsvm.runtime.control import while_loop
 from jaxsvm.solvers.active_set import snap
 from jaxsvm.solvers.bordered import rounding_ridge, solve_small
 
@@ -187,7 +187,7 @@ def minimise(
         new = jax.tree.map(lambda new, old: xp.where(sound, new, old), new, point)
         return new, sound & (error > xp.maximum(0.1 * target, noise)), count + 1
 
-    point, _, steps = repeat(
+    point, _, steps = while_loop(
         lambda carry: carry[1] & (carry[2] < max_steps),
         step,
         (start(), xp.array(True), xp.int32(0)),

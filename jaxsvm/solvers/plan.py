@@ -10,7 +10,7 @@ from jax import named_scope
 
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array, namespace, pick
-from jaxsvm.runtime.control import repeat
+from jaxsvm.runtime.control import while_loop
 from jaxsvm.solvers import blocks, newton
 from jaxsvm.solvers.certificate import Proposal, State, blank_state
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Solution, Status
@@ -57,7 +57,7 @@ def in_rounds(
     if first_violation is not None:
         plan = plan._replace(violation=first_violation)
     with named_scope(scope):
-        state, plan = repeat(lambda carry: carry[1].going.any(), next_round, (state, plan))
+        state, plan = while_loop(lambda carry: carry[1].going.any(), next_round, (state, plan))
     return each(_solution_by(solver), state, plan.newton_rounds)
 
 

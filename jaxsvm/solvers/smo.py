@@ -20,7 +20,7 @@ from jaxsvm.gram.matrices import Gram, KernelGram
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array, in_jax, in_library_of, namespace, pick, put
 from jaxsvm.runtime.compiling import compiled_unless_numpy
-from jaxsvm.runtime.control import choose, repeat_ahead
+from jaxsvm.runtime.control import repeat_ahead, switch
 from jaxsvm.solvers import smo_steps, violators
 from jaxsvm.solvers.certificate import Proposal, State
 from jaxsvm.solvers.settings import StoppingRule
@@ -86,7 +86,7 @@ def propose(
 
     if rounded is None:
         return on(qp.gram)
-    return choose(state.single_suffices, [partial(on, qp.gram), partial(on, rounded)])
+    return switch(state.single_suffices, [partial(on, qp.gram), partial(on, rounded)])
 
 
 def _set_size(qp: QP) -> int:

@@ -18,7 +18,7 @@ from jaxsvm.gram.matrices import Gram, OneOfSeveral, StoredGram, stored
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.control import choose, map_in_batches
+from jaxsvm.runtime.control import map_in_batches, switch
 from jaxsvm.solvers import newton, plan, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.interior_point import step_limit
@@ -108,7 +108,7 @@ def solve(stack: StoredGram, problems: Problems, monitor: Callable[[Array], bool
 
     def one_round(carry: Carry) -> Carry:
         rounds = [partial(kind, stack, problems, *carry) for kind in kinds]
-        proposals, served = choose(_next_kind(carry[1]), rounds)
+        proposals, served = switch(_next_kind(carry[1]), rounds)
         in_time = np.full(served.shape, monitor(carry[0].violation))
         return each(_settle, *carry, proposals, served, in_time)
 

@@ -251,7 +251,7 @@ def test_threads_give_blas_back_as_it_was():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     before = counts()
-    assert threads.side_by_side(counts, [0, 1]) == [{1} if threads.n_threads() > 1 else before] * 2
+    assert threads.parallel_map(counts, [0, 1]) == [{1} if threads.n_threads() > 1 else before] * 2
     assert counts() == before
 
 
