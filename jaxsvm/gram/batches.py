@@ -142,7 +142,8 @@ class GramBatch(Gram):
         assert isinstance(self.source, RowCache)
         return self.source.loaded(self.which)
 
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+    def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
+        columns = coef != 0 if columns is None else columns
         if not columns.any():
             return coef
         return native.products(self._layout(columns), coef.T).T

@@ -14,7 +14,6 @@ import numpy as np
 from jaxsvm.gram import chunks
 from jaxsvm.gram.prepared import gather
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.kernels.standard import Linear
 from jaxsvm.rows.matrix import (
     Matrix,
     count_of,
@@ -148,7 +147,7 @@ class HostMatrix(NamedTuple):
 
     def times(self, coef: Array, columns: Array, rows: Array, quick: bool = False) -> np.ndarray:
         """K @ coef on the mask `rows`, for a coef that is 0 off the mask `columns`."""
-        if type(self.kernel) is not Linear:
+        if not self.kernel.is_linear:
             return self.times_each(np.asarray(coef)[None], columns, rows)[0]
         listed, used = self._listed(rows), np.flatnonzero(columns)
         sums, X, Z = np.zeros_like(rows, coef.dtype), self.rows.values, self.columns.values

@@ -17,7 +17,6 @@ from jaxsvm.gram.operator import KernelMatrix
 from jaxsvm.gram.prepared import PreparedRows, centre_for, in_precision_of, prepare, prepare_whole
 from jaxsvm.gram.scan_tiles import ScannedMatrix, is_dense_linear
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.rows.matrix import (
     Matrix,
     centre_of,
@@ -53,12 +52,15 @@ class Gram(Record, abc.ABC):
         return StoredGram(pick(self.diagonal, indices), self.tile(indices))
 
     @abc.abstractmethod
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        """K @ coef, right at least on the mask `rows`, for a coef that is 0 off `columns`."""
+    def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
+        """Return K @ coef, right at least on the mask `rows`.
+
+        With a mask of `columns`, off which coef is 0, the product has derivatives. Without one it
+        has none, and its cost follows the non-zeros of coef.
+        """
 
     def quick_product(self, coef: Array, rows: Array) -> Array:
-        """`product`, at a cost that follows coef's non-zeros. No derivative."""
-        return self.product(coef, rows, coef != 0)
+        return self.product(coef, rows)
 
     @property
     def is_costly(self) -> bool:
@@ -108,11 +110,10 @@ class KernelGram(Gram):
     def tile(self, indices: Array) -> Array:
         return self.block(indices, indices)
 
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        return self.operator(coef).times(coef.astype(self.diagonal.dtype), columns, rows)
-
-    def quick_product(self, coef: Array, rows: Array) -> Array:
-        return self.operator(coef).times(coef.astype(self.diagonal.dtype), coef != 0, rows, True)
+    def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
+        used = coef != 0 if columns is None else columns
+        own = coef.astype(self.diagonal.dtype)
+        return self.operator(coef).times(own, used, rows, quick=columns is None)
 
     def times_columns(self, indices: Array, coef: Array) -> Array:
         """K[:, indices] @ coef, as one tile."""
@@ -167,16 +168,16 @@ class CardGram(Gram):
     def tile(self, indices: Array) -> Array:
         return self.on_host.block(indices, indices)
 
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+    def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         if namespace(coef) is not np:
-            return self.resident.product(coef, rows, columns)
+            return self.resident.product(coef, rows, coef != 0 if columns is None else columns)
         listed, sums = np.flatnonzero(rows), np.zeros_like(coef)
         work = self.resident.work_of(int(np.count_nonzero(coef))) * len(listed) / len(rows)
         for part in np.array_split(listed, math.ceil(work / CARD_CALL)) if work else ():
             self.deadline.check()
             some = np.zeros_like(rows)
             some[part] = True
-            sums += np.asarray(_quick_product(self.resident, coef, some))
+            sums += np.asarray(quick_product(self.resident, coef, some))
         return sums
 
     @property
@@ -198,7 +199,9 @@ class StoredGram(Gram):
     def row(self, index: Array) -> Array:
         return pick(self.matrix, index)
 
-    def quick_product(self, coef: Array, rows: Array) -> Array:
+    def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
+        if columns is not None:
+            return self.matrix @ coef
         backend = backends.current()
         if isinstance(coef, jax.Array):
             if not backend.xla.is_native:
@@ -208,9 +211,6 @@ class StoredGram(Gram):
             return coef
         product = native.product if backend.host.is_native else _matrix_product
         return np.asarray(product(self.matrix, coef))
-
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
-        return self.matrix @ coef
 
 
 class OneOfSeveral(Gram):
@@ -222,7 +222,7 @@ class OneOfSeveral(Gram):
     def tile(self, indices: Array) -> Array:
         return pick(self.matrices, (self.which, indices[:, None], indices[None, :]))
 
-    def product(self, coef: Array, rows: Array, columns: Array) -> Array:
+    def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         return pick(self.matrices, self.which) @ coef
 
 
@@ -241,15 +241,19 @@ def _first_tile(gram: Gram) -> Array:
     return gram.tile(jnp.zeros(1, jnp.int32))
 
 
-_quick_product = compiled()(KernelGram.quick_product)
+@compiled()
+def quick_product(gram: KernelGram, coef: Array, rows: Array) -> Array:
+    return gram.product(coef, rows)
+
+
 _matrix_product, _all_values = compiled()(jnp.matmul), compiled()(host_tiles.between)
 
 
 def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | None = None) -> Gram:
     """Of all of X or of these rows, for arrays that are `in_one_library`."""
-    if isinstance(kernel, Precomputed):
+    if kernel.is_precomputed:
         whole = StoredGram(dense(X).diagonal(), dense(X))
-        return whole if rows is None else whole.stored_part(rows)
+        return whole if rows is None else stored_part(whole, rows)
     X = X if rows is None else take(X, rows)
     if namespace(X) is np:
         kernel = in_precision_of(X, kernel)
@@ -264,6 +268,11 @@ def card_gram(kernel: Kernel, X: Matrix, centre: Array, mesh: Mesh | None) -> Ca
     kernel = meshes.replicate(in_precision_of(X, kernel), mesh)
     (prepared,) = prepare(kernel, centre, X)
     return CardGram.of(KernelGram(prepared.diagonal, kernel, prepared.rows, mesh))
+
+
+def stored_part(gram: Gram, indices: Array) -> StoredGram:
+    """Return the Gram matrix of some of the rows, held whole."""
+    return StoredGram(pick(gram.diagonal, indices), gram.tile(indices))
 
 
 def in_xla(gram: Gram) -> Gram:

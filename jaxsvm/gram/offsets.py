@@ -6,19 +6,34 @@ changes only the bias, by ⟨w, c⟩. Left in place, an offset would take the in
 
 import numpy as np
 
-from jaxsvm.kernels import Kernel, Linear
+from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import Matrix, dense, offset_of
 from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import Array, namespace
+from jaxsvm.runtime.arrays import Array, namespace, sums_at
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 
 
 def is_movable(kernel: Kernel, X: Matrix) -> bool:
-    return type(kernel) is Linear and not isinstance(X, SparseRows)
+    return kernel.is_linear and not isinstance(X, SparseRows)
 
 
 def without_offset(kernel: Kernel, X: Matrix) -> Matrix:
     return _moved(dense(X)) if is_movable(kernel, X) else X
+
+
+def bias_with_offset(
+    kernel: Kernel, X: Matrix, coef: Array, bias: Array, pairs: Array | None = None
+) -> Array:
+    """Return the bias for the rows X, given that of a fit to `without_offset(kernel, X)`.
+
+    With several pairs of classes, `pairs` has the number of the pair of each entry of `coef`.
+    """
+    if not is_movable(kernel, X):
+        return bias
+    shares = bias_shares(coef, dense(X))
+    if pairs is None:
+        return bias - shares.sum()
+    return bias - sums_at(pairs.ravel(), shares.ravel(), len(bias))
 
 
 @compiled_unless_numpy

@@ -13,8 +13,7 @@ from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.prepared import centre_for, in_precision_of, prepare
 from jaxsvm.gram.scan_tiles import ScannedMatrix
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.kernels.standard import Linear, Precomputed
-from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense, tidy
 from jaxsvm.rows.points import like_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace
@@ -34,6 +33,8 @@ def kernel_matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> KernelMatrix:
 @np.errstate(all="ignore")
 def kernel_values(kernel: Kernel, X: Table, Z: Table) -> np.ndarray:
     """K(X, Z) of a caller's known rows, held whole."""
+    if kernel.is_precomputed:
+        return tidy(X, dense=True)
     kernel.check(np.shape(Z)[1])
     columns = as_matrix(Z, "Z")
     K = kernel_matrix(*in_numpy((kernel, as_matrix(X, "X", like=columns), columns)))
@@ -42,10 +43,10 @@ def kernel_values(kernel: Kernel, X: Table, Z: Table) -> np.ndarray:
 
 def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
     """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
-    if isinstance(kernel, Precomputed):
+    if kernel.is_precomputed:
         return dense(X) @ coef
     xp = namespace(X, Z)
-    if type(kernel) is Linear and isinstance(X, SparseRows) and xp is jnp:
+    if kernel.is_linear and isinstance(X, SparseRows) and xp is jnp:
         return X.inner_times(like_sparse(Z), jnp.where(support, coef, 0))
     return kernel_matrix(kernel, X, Z).times(coef, support, xp.ones(X.shape[0], bool))
 

@@ -11,7 +11,6 @@ from jax import lax
 from jax.sharding import Mesh
 
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.kernels.standard import Linear
 from jaxsvm.rows.matrix import Matrix, centre_of, count_of, lengths_of, take, width_of
 from jaxsvm.runtime import backends, meshes, sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, namespace, pick
@@ -79,7 +78,7 @@ class ScannedMatrix(Record):
     @property
     def _few_bands(self) -> int:
         """The bands of rows in which it is computed whole, or 0 if skipping parts of it pays."""
-        suits = lengths_of(self.columns) is None and not isinstance(self.kernel, Linear)
+        suits = lengths_of(self.columns) is None and not self.kernel.is_linear
         n_values = count_of(self.rows) * count_of(self.columns)
         is_small = suits and self.mesh is None and n_values <= FEW_BANDS * sizes.SMALL_PRODUCT
         return -(-n_values // sizes.SMALL_PRODUCT) if is_small else 0
@@ -117,7 +116,7 @@ class ScannedMatrix(Record):
 
 def is_dense_linear(kernel: Kernel, rows: Prepared) -> bool:
     """Whether a product can go through the normal w, with no kernel values at all."""
-    return isinstance(kernel, Linear) and lengths_of(rows) is None
+    return kernel.is_linear and lengths_of(rows) is None
 
 
 def cut_into_tiles(array: Array, tile_size: int) -> Array:

@@ -16,10 +16,21 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.kernels.pickling import restored_module
 from jaxsvm.kernels.tracing import flat_rows, is_captured, traced
-from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, centre_of, count_of, lengths_of
+from jaxsvm.rows.matrix import (
+    Matrix,
+    MatrixLike,
+    Table,
+    as_matrix,
+    centre_of,
+    count_of,
+    gathered,
+    is_scipy_sparse,
+    lengths_of,
+    stacked_rows,
+)
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process
-from jaxsvm.runtime.arrays import Array, is_traced
+from jaxsvm.runtime.arrays import Array, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled
 
 # What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
@@ -56,6 +67,16 @@ class Kernel(eqx.Module):
     @property
     def has_numpy_form(self) -> bool:
         """Whether `prepare`, `between` and `diagonal` work in NumPy when given its arrays."""
+        return False
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether k(x, z) is ⟨x, z⟩, so that a model has a weight for each feature."""
+        return False
+
+    @property
+    def is_precomputed(self) -> bool:
+        """Whether X holds kernel values against the training rows, in place of features."""
         return False
 
     def evaluate(self, x: Array, z: Array) -> Array:
@@ -125,6 +146,35 @@ class Kernel(eqx.Module):
             return (self.between(rows, columns) @ vectors.T).T
         # This way round, the sums run along memory, which is a fifth faster on a CPU.
         return vectors @ self.between(columns, rows)
+
+    def training_matrix(self, X: MatrixLike) -> Matrix:
+        """Check a caller's training input, and return it in the form that a fit works on."""
+        return as_matrix(X, "X")
+
+    def subset(
+        self,
+        X: Table,
+        rows: np.ndarray,
+        training_rows: np.ndarray,
+        take: Callable[[Table, np.ndarray], Table] = gathered,
+    ) -> Table:
+        """Return the input for some `rows` of X, for a model that is fitted to `training_rows`.
+
+        Both are indices into the training input X. `take(X, rows)` copies rows of features.
+        """
+        return take(X, rows)
+
+    def support_vectors(self, X: Table, support: np.ndarray) -> Table:
+        """Return what a model must keep of the training input X to score new rows."""
+        return gathered(X, support)
+
+    def with_held_out(self, X: MatrixLike, X_new: MatrixLike) -> MatrixLike:
+        """Return the training input X, followed by new rows that will be scored but not fitted."""
+        if is_scipy_sparse(X):
+            return stacked_rows([X, X_new])
+        rows = as_matrix(X, "X")
+        new_rows = as_matrix(X_new, "The validation X", like=rows)
+        return namespace(rows, new_rows).concatenate([rows, new_rows])
 
     def astype(self, dtype: DTypeLike) -> Self:
         """This kernel with its parameters as arrays of `dtype`."""

@@ -5,11 +5,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.kernels.standard import Precomputed
 
 
 def _gram_matrix(kernel: Kernel, X: ArrayLike) -> Array:
-    return jnp.asarray(X) if isinstance(kernel, Precomputed) else kernel(X, X)
+    return jnp.asarray(X) if kernel.is_precomputed else kernel(X, X)
 
 
 def smallest_eigenvalue(kernel: Kernel, X: ArrayLike) -> Array:

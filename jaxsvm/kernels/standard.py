@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxsvm.kernels.base import Kernel, positive
 from jaxsvm.kernels.exp2 import exp2
 from jaxsvm.rows.distances import pairwise_distances
-from jaxsvm.rows.matrix import Matrix
+from jaxsvm.rows.matrix import Matrix, MatrixLike, Table, aligned, as_matrix, dense
 from jaxsvm.rows.points import Guard, Points, capped
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, namespace
@@ -54,6 +54,13 @@ class _InnerProductKernel(_Standard):
 
 class Linear(_InnerProductKernel):
     """⟨x, z⟩."""
+
+    @property
+    def is_linear(self) -> bool:
+        # A subclass that changes the formula is an ordinary kernel.
+        own = type(self)
+        formula = (own.prepare, own.between, own.profile)
+        return formula == (Linear.prepare, Linear.between, Linear.profile)
 
     def profile(self, inner: Array) -> Array:
         return inner
@@ -262,7 +269,37 @@ class Laplacian(DistanceKernel):
 
 
 class Precomputed(Kernel):
-    """Says that X already holds kernel values: X[i, j] is k(row i, training row j)."""
+    """Says that X already holds kernel values: X[i, j] is k(row i, training row j).
+
+    The training input is then the square Gram matrix, and the input of a prediction has a column
+    for each training row.
+    """
+
+    @property
+    def is_precomputed(self) -> bool:
+        return True
 
     def evaluate(self, x: Array, z: Array) -> Array:
         raise TypeError("Precomputed() stands alone as the kernel of a fit; it computes nothing.")
+
+    def training_matrix(self, X: MatrixLike) -> Matrix:
+        K = as_matrix(X, "X")
+        if K.shape[0] != K.shape[1]:
+            raise ValueError(f"A precomputed kernel matrix must be square, got {K.shape}.")
+        # XLA reads the matrix many times, and would copy one that is not aligned each time.
+        return aligned(K) if isinstance(K, np.ndarray) else K
+
+    def subset(
+        self, X: Table, rows: np.ndarray, training_rows: np.ndarray, take: object = None
+    ) -> Table:
+        return X[np.ix_(rows, training_rows)]
+
+    def support_vectors(self, X: Table, support: np.ndarray) -> Table:
+        return np.empty((0, 0))
+
+    def with_held_out(self, X: MatrixLike, X_new: MatrixLike) -> MatrixLike:
+        K = dense(as_matrix(X, "X"))
+        new = dense(as_matrix(X_new, "The validation X", like=K))
+        # The new rows are never fitted, so their kernel values with one another are not used.
+        unused = np.zeros((len(new), len(new)), K.dtype)
+        return namespace(K, new).block([[K, new.T], [new, unused]])

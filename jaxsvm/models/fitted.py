@@ -17,9 +17,9 @@ from jax.typing import ArrayLike
 from scipy import sparse
 
 from jaxsvm.gram.offsets import without_offset
-from jaxsvm.gram.operator import kernel_expansion
+from jaxsvm.gram.operator import kernel_expansion, kernel_values
 from jaxsvm.gram.prepared import mapped_rows
-from jaxsvm.kernels import RBF, Linear, Mapped, Precomputed
+from jaxsvm.kernels import RBF, Mapped
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.models.float32_scorer import MANY_VALUES, Float32Scorer
 from jaxsvm.models.host_scorer import Finish, HostScorer
@@ -71,9 +71,24 @@ class Fitted:
     coef: Table
     bias: np.ndarray | float
 
+    @property
+    def has_normals(self) -> bool:
+        """Whether the scores are linear in the input, as with a linear or a precomputed kernel."""
+        return self.kernel.is_linear or self.kernel.is_precomputed
+
     def normals(self) -> Table:
-        """Of a linear kernel's hyperplanes."""
+        """Return the W for which the scores are X Wᵀ + bias, if the model `has_normals`."""
         return self.coef if self.vectors is None else self.coef @ self.vectors
+
+    def coef_by_score(self) -> Table:
+        """Return the coefficients as a matrix of scores × vectors."""
+        return self.coef
+
+    def basis_values(self, X: Table, indices: np.ndarray) -> np.ndarray:
+        """Return, for each row of X, the values that these columns of `coef` multiply."""
+        if self.vectors is None:
+            return tidy(X[:, indices], dense=True)
+        return kernel_values(self.kernel, X, self.vectors[indices])
 
     @functools.cached_property
     def host_scorer(self) -> HostScorer | None:
@@ -133,7 +148,7 @@ class FittedSVM(Fitted):
     def __post_init__(self) -> None:
         # A record whose parts do not agree fails here, and not at its first prediction.
         n_classes, count = len(self.counts), len(self.support)
-        has_rows = isinstance(self.kernel, Precomputed) or self.vectors.shape[0] == count
+        has_rows = self.kernel.is_precomputed or self.vectors.shape[0] == count
         shapes = ((max(n_classes - 1, 1), count), (max(math.comb(n_classes, 2), 1),))
         if (
             not has_rows
@@ -149,7 +164,7 @@ class FittedSVM(Fitted):
     @property
     def width(self) -> int:
         """The columns of the rows that it scores."""
-        is_matrix = isinstance(self.kernel, Precomputed)
+        is_matrix = self.kernel.is_precomputed
         return self.training_shape[0] if is_matrix else self.vectors.shape[1]
 
     @property
@@ -165,7 +180,7 @@ class FittedSVM(Fitted):
     def model(self) -> Model | MulticlassModel:
         """The pytree in NumPy, padded so that models of about one size share compiled code."""
         count = len(self.support)
-        if isinstance(self.kernel, Precomputed):
+        if self.kernel.is_precomputed:
             # A column for each of the caller's rows, since that is what prediction is given.
             places, size = self.support, self.training_shape[0]
             X: Matrix = np.empty((0, size))
@@ -196,11 +211,21 @@ class FittedSVM(Fitted):
         if not jax.enable_x64.value and len(self.support):
             refuse_rounding("support_vectors_", self.vectors, self.kernel)
         model = self.model
-        if not isinstance(self.kernel, Precomputed):
+        if not self.kernel.is_precomputed:
             model = on_rows(model, np.arange(max(len(self.support), 1)))
         return jax.tree.map(jnp.asarray, model)
 
+    def basis_values(self, X: Table, indices: np.ndarray) -> np.ndarray:
+        if self.kernel.is_precomputed:
+            return tidy(X[:, self.support[indices]], dense=True)
+        return super().basis_values(X, indices)
+
+    def coef_by_score(self) -> Table:
+        return self._coef_by_pair()
+
     def normals(self) -> Table:
+        if self.kernel.is_precomputed:
+            return self._coef_by_pair(self.support, self.width)
         vectors = self.vectors
         if len(self.support) and not self.finds_outliers and not sparse.issparse(vectors):
             vectors = without_offset(self.kernel, vectors)
@@ -240,7 +265,7 @@ class FittedSVM(Fitted):
         width = self.width
         if X.shape[1] <= width:
             # Missing kernel values are not zeros, and the model refuses them.
-            is_whole = X.shape[1] == width or isinstance(self.kernel, Precomputed)
+            is_whole = X.shape[1] == width or self.kernel.is_precomputed
             return self, X if is_whole else widened(X, width)
         vectors, shape = widened(self.vectors, X.shape[1]), (X.shape[1], X.shape[1])
         return dataclasses.replace(self, vectors=vectors, training_shape=shape), X
@@ -281,11 +306,11 @@ class FittedSVM(Fitted):
         kernel, count, n_pairs = self.kernel, len(self.support), len(self.bias)
         if not count:
             return None
-        if type(kernel) is Linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
+        if kernel.is_linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
             return HostScorer(
                 None, None, np.asfortranarray(tidy(self.normals(), dense=True)), self.bias
             )
-        if isinstance(kernel, Precomputed):
+        if kernel.is_precomputed:
             return HostScorer(None, None, self._coef_by_pair(self.support, self.width), self.bias)
         return _host_scorer(kernel, self.vectors, self._coef_by_pair(), self.bias)
 

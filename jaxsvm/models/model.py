@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion
-from jaxsvm.kernels import Kernel, Linear, Precomputed
+from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.models.summaries import model_summary
 from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows, take
@@ -67,7 +67,7 @@ class KernelMachine(eqx.Module):
         return without_offset(self.kernel, Z) if self.IGNORES_OFFSET else Z
 
     def _hyperplane(self, coef: Array) -> Array:
-        if not isinstance(self.kernel, Linear):
+        if not self.kernel.is_linear:
             raise AttributeError("Only a model with kernels.Linear() has weights.")
         return _combine_rows(coef, self._vectors(in_one_library(self.X)))
 
@@ -80,7 +80,7 @@ def rows_for(model: KernelMachine, X: MatrixLike) -> Matrix:
     process.enter()
     rows = as_matrix(flat_rows(model.kernel, X), "X", like=model.X)
     if rows.shape[1] != model.X.shape[-1]:
-        what = "training rows" if isinstance(model.kernel, Precomputed) else "features"
+        what = "training rows" if model.kernel.is_precomputed else "features"
         raise ValueError(
             f"X has {rows.shape[1]} columns, but the model has {model.X.shape[-1]} {what}."
         )
@@ -121,7 +121,7 @@ def on_rows(model: M, rows: np.ndarray) -> M:
 
 def _of_support(model: M) -> M:
     """So that the kernel prepares no other row. Sparse rows would be compiled for each number."""
-    if not isinstance(model.X, np.ndarray) or isinstance(model.kernel, Precomputed):
+    if not isinstance(model.X, np.ndarray) or model.kernel.is_precomputed:
         return model
     if model.X.ndim != 2 or (support := model.support).ndim != 1:  # a batch, which is refused later
         return model

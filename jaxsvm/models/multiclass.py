@@ -8,7 +8,6 @@ import numpy as np
 from jax import lax
 
 from jaxsvm.gram.operator import kernel_matrix
-from jaxsvm.kernels import Precomputed
 from jaxsvm.models.model import Classifier, KernelMachine, rows_for, scoring
 from jaxsvm.models.pairs import Pairs, against_each, class_pairs, signed_sums
 from jaxsvm.problem.inputs import one_of
@@ -141,7 +140,7 @@ def _shares_by_class(model: MulticlassModel, X: Matrix) -> Array:
     X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, model.X))
     coef, labels = model.dual_coef.T.astype(dtype), model.labels
     order, _, counts, _ = Pairs.of(labels, model.support, model.n_classes)
-    if isinstance(model.kernel, Precomputed):
+    if model.kernel.is_precomputed:
         return _by_class_of_matrix(dense(X), coef, labels, n_classes=model.n_classes)
     return kernel_matrix(model.kernel, X, model._vectors(Z)).times_by_class(coef, order, counts)
 
