@@ -1,27 +1,31 @@
-"""Gradient descent on the validation loss."""
+"""Gradient descent on the validation loss.
+
+One loop evaluates the starting points, and then takes steps from the best of them. With known
+values it runs in Python and NumPy. With traced ones the same code becomes one XLA loop, so its
+state has fixed shapes and it branches with `choose` and `where`.
+"""
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from jaxsvm.gram.offsets import without_offset
-from jaxsvm.problem.formulations import Expansion
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.arrays import Array, in_jax, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, full_precision
-from jaxsvm.runtime.control import choose, one_at_a_time, repeat
+from jaxsvm.runtime.control import choose, one_at_a_time, repeat, stacked
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.selection import quasi_newton
 from jaxsvm.selection.objective import Evaluation, Objective
-from jaxsvm.selection.space import Coordinates, Hyperparameters, Space
+from jaxsvm.selection.quasi_newton import flattened
+from jaxsvm.selection.space import Coordinates, Hyperparameters
 from jaxsvm.solvers.settings import Settings
 
 if TYPE_CHECKING:
@@ -29,37 +33,43 @@ if TYPE_CHECKING:
 
 # The default optimiser stops after PATIENCE steps in a row that gain under this share of the loss.
 LEAST_GAIN, PATIENCE = 1e-3, 3
-# It also stops rather than try a point this near the best, in every coordinate.
+# It also stops rather than try a point this near the best in every coordinate.
 LEAST_MOVE = 0.01
-# Losses within this share of each other are tied, and the earlier point wins rather than rounding.
+# Losses within this share of each other are tied, so that the earlier point wins and not rounding.
 TIE = 1e-8
 
 
 class History(NamedTuple):
-    """Each point that was tried, in order. Under `jit`, unused places hold NaN."""
+    """The points that a descent tried, in order. Under `jit`, the unused places hold NaN.
+
+    Attributes
+    ----------
+    params : dict of str to array
+        The values of each tuned parameter, with a row for each point.
+    loss : array of shape (n_points,)
+        The validation losses. One is infinite where a fit did not converge.
+    """
 
     params: dict[str, Array]
-    loss: Array  # infinite where a fit did not converge
+    loss: Array
 
 
 class Descent(NamedTuple):
-    """The best point found."""
+    """The best point that a descent found, with its validation loss."""
 
     point: Hyperparameters
     history: History
     loss: Array
-    value: Array  # the loss with its penalty
-    scores: Array  # held out, in the order of the cross-validation's `y`
+    scores: Array  # of the held-out rows, in the order of the cross-validation's `y`
 
 
-class _Search(NamedTuple):
+class _State(NamedTuple):
+    points: Coordinates  # a row for each point that has been tried or is next, and then NaN
+    losses: Array
     n_tried: Array
-    next: Coordinates
+    n_idle: Array  # the steps since the last real gain
     best: Evaluation
     optimizer_state: Any
-    idle: Array  # steps since the last real gain
-    tried: Coordinates
-    losses: Array
     going: Array
 
 
@@ -72,175 +82,153 @@ def descend(
     optimizer: "optax.GradientTransformation | None" = None,
     visit: Callable[[Descent], None] | None = None,
 ) -> Descent:
-    """From the best of the space's own start and `starts`.
+    """Try the space's own start and each of `starts`, and descend from the best of them.
 
-    With known values, `visit` is shown each point as if it were the best.
+    With known values, `visit` is shown each point as if it were the best. The result has no
+    derivative.
     """
-    points = [objective.space.encode(changes) for changes in ({}, *starts)]
-    objective, X, points = in_one_library(lax.stop_gradient((objective, X, points)))
+    space = objective.space
+    points = [space.clip(space.encode(changes)) for changes in ({}, *starts)]
 
     def run(objective: Objective, X: Matrix, points: list[Coordinates]) -> tuple[Descent, Array]:
-        on_host = namespace(X) is np  # whose compiled parts each ask for their own precision
+        on_host = namespace(X) is np
+        # On the host, each compiled part asks for its own precision.
         precision = contextlib.nullcontext() if on_host else full_precision()
         with settings.running("tuning", len(points) + max_steps, on_host), precision:
             X = without_offset(objective.space.start.kernel, X)
-            search = _descend(objective, X, points, optimizer, max_steps, settings, visit)
-            return _results(objective, search), search.n_tried
+            state = _loop(objective, X, points, max_steps, settings, optimizer, visit)
+            return _result(objective, state), state.n_tried
 
-    found, n_tried = one_at_a_time(run, objective, X, points)
+    found, n_tried = one_at_a_time(run, *in_one_library(lax.stop_gradient((objective, X, points))))
     if is_traced(n_tried):
-        history = jax.tree.map(partial(_blanked_from, n_tried), found.history)
-    else:
-        history = jax.tree.map(lambda leaf: leaf[:n_tried], found.history)
-    return found._replace(history=history)
+        return found
+    return found._replace(history=jax.tree.map(lambda leaf: leaf[:n_tried], found.history))
 
 
-def _descend(
+def _loop(
     objective: Objective,
     X: Matrix,
-    points: list[Coordinates],
-    optimizer: "optax.GradientTransformation | None",
+    starts: list[Coordinates],
     max_steps: int,
     settings: Settings,
+    optimizer: "optax.GradientTransformation | None",
     visit: Callable[[Descent], None] | None,
-) -> _Search:
-    """Try each of `points`, and then take steps from the best of them."""
-    starts, search = _begin(objective, points, length=len(points) + max_steps)
-    if optimizer is not None:
-        search = search._replace(optimizer_state=optimizer.init(in_jax(points[0])))
-    fitter = objective.fitter(X, settings.quiet())
+) -> _State:
+    """Run the descent, on arrays that are all NumPy's or all JAX's."""
+    xp, fitter = namespace(X), objective.fitter(X, settings.quiet())
 
-    def step(search: _Search) -> _Search:
-        point = objective.evaluate(fitter, search.next, search.best.fits)
+    def step(state: _State) -> _State:
+        """Evaluate the next point, and propose another if no start is waiting."""
+        coordinates = jax.tree.map(operator.itemgetter(state.n_tried), state.points)
+        point = objective.evaluate(fitter, coordinates, state.best.fits)
         if visit is not None:
-            visit(_results(objective, search._replace(best=point)))
-        search, point, action = _record(search, point, starts, may_stop=optimizer is None)
-        if settings.progress.bar is not None:
-            settings.progress.advance(note=f"validation loss {search.best.loss:.4g}")
-        if not settings.deadline.in_time:
-            return search._replace(going=np.array(False))
+            visit(_result(objective, state._replace(best=point)))
+        state = _record(state, point, len(starts), settings, may_stall=optimizer is None)
+        # The first step is from the best start, and each later one from the last point.
+        origin = choose(state.n_tried == len(starts), [lambda: point, lambda: state.best])
+        is_due = state.going & (state.n_tried >= len(starts))
+        return choose(is_due, [lambda: state, lambda: propose(state, origin)])
 
-        def move() -> _Search:
-            slope = objective.gradient(fitter, point)
-            xp = namespace(point.value)
-            is_finite = xp.isfinite(quasi_newton.flattened(slope)).all()
-            moved = by_slope(slope)
-            best = moved.best._replace(loss=xp.where(is_finite, moved.best.loss, xp.nan))
-            return moved._replace(best=best, going=moved.going & is_finite)
+    def propose(state: _State, origin: Evaluation) -> _State:
+        """Add the point that the optimiser reaches from `origin`, or else end the descent."""
+        slope, memory = objective.gradient(fitter, origin), state.optimizer_state
+        if optimizer is None:
+            moves, memory = quasi_newton.update(
+                slope, memory, origin.coordinates, value=origin.value
+            )
+        else:
+            # Its own evaluations are compiled, and so have no clock.
+            unhurried = dataclasses.replace(settings.quiet(), deadline=Deadline())
+            found = _optax_update(optimizer, slope, state, origin, objective, X, unhurried)
+            moves, memory = in_library_of(slope, found)
+        following = objective.space.clip(jax.tree.map(xp.add, origin.coordinates, moves))
+        distance = xp.abs(flattened(following) - flattened(state.best.coordinates)).max()
+        # A traced slope that is not finite cannot raise, so it makes the result NaN.
+        is_finite = xp.isfinite(flattened(slope)).all()
+        # A user's optimiser never stops for a short step, since its schedule may begin at zero.
+        going = is_finite & ((distance > LEAST_MOVE) | (optimizer is not None))
+        return state._replace(
+            points=_with_row(state.points, xp.where(going, state.n_tried, -1), following),
+            best=state.best._replace(loss=xp.where(is_finite, state.best.loss, xp.nan)),
+            optimizer_state=memory,
+            going=going,
+        )
 
-        def by_slope(slope: Coordinates) -> _Search:
-            if optimizer is None:
-                return _move(objective.space, search, point, slope)
-            # Its own evaluations are compiled, and have no clock.
-            within = dataclasses.replace(settings.quiet(), deadline=Deadline())
-            moved = _move_by_optax(objective, X, search, point, slope, optimizer, within)
-            return in_library_of(point.value, moved)
-
-        return choose(action, [lambda: search, move])
-
-    return repeat(lambda search: search.going, step, search)
-
-
-def _begin(
-    objective: Objective, points: list[Coordinates], length: int
-) -> tuple[Coordinates, _Search]:
-    xp, first, dtype = namespace(points), points[0], objective.validation.y.dtype
-    worst = xp.asarray(xp.inf, dtype)
-    tasks = objective.validation.tasks
-    zeros = xp.zeros((*tasks.splits.shape, tasks.size), dtype)
-    fits = Expansion(zeros, zeros[..., 0], zeros[..., 0] + 1)
-    scores = xp.zeros(tasks.scored.shape, dtype)
-    search = _Search(
+    first = starts[0]
+    unused = jax.tree.map(lambda leaf: xp.full_like(leaf, xp.nan), first)
+    state = _State(
+        points=stacked(starts + [unused] * max_steps),
+        losses=xp.full(len(starts) + max_steps, xp.nan, X.dtype),
         n_tried=xp.int32(0),
-        next=first,
-        best=Evaluation(first, fits, scores, worst, worst, (first, scores)),
-        optimizer_state=quasi_newton.init(first),
-        idle=xp.int32(0),
-        tried=jax.tree.map(lambda leaf: xp.zeros((length, *leaf.shape), dtype), first),
-        losses=xp.zeros(length, dtype),
+        n_idle=xp.int32(0),
+        best=objective.unevaluated(first),
+        optimizer_state=optimizer.init(in_jax(first)) if optimizer else quasi_newton.init(first),
         going=xp.array(True),
     )
-    clipped = map(objective.space.clip, points)
-    return jax.tree.map(lambda *leaves: xp.stack(leaves), *clipped), search
+    return repeat(lambda state: state.going, step, state)
 
 
 def _record(
-    search: _Search, point: Evaluation, starts: Coordinates, may_stop: bool
-) -> tuple[_Search, Evaluation, Array]:
-    """The search after an evaluation, the point to move on from, and 1 if a move is due."""
-
-    xp = namespace(point.value)
-
-    def either(condition: Array, this: Evaluation, that: Evaluation) -> Evaluation:
-        return choose(condition, [lambda: that, lambda: this])
-
-    def append(record: Array, new: Array) -> Array:
-        is_next = xp.arange(len(record), dtype=xp.int32) == search.n_tried
-        return xp.where(is_next.reshape(-1, *[1] * new.ndim), new[None], record)
-
-    count, n_starts = search.n_tried + 1, len(jax.tree.leaves(starts)[0])
-    best = either(point.value + TIE * xp.abs(point.value) < search.best.value, point, search.best)
-    gained = point.value + LEAST_GAIN * xp.abs(point.value) < search.best.value
-    idle = xp.where(gained | (count <= n_starts), 0, search.idle + 1)
-    hopeless = (count >= n_starts) & xp.isinf(best.value)
-    going = (count < len(search.losses)) & ~hopeless & ~((idle >= PATIENCE) & may_stop)
-    search = search._replace(
-        n_tried=count,
-        next=jax.tree.map(lambda leaf: leaf[xp.minimum(count, n_starts - 1)], starts),
+    state: _State, point: Evaluation, n_starts: int, settings: Settings, may_stall: bool
+) -> _State:
+    """Note an evaluated point, and decide whether to go on."""
+    xp, n_tried = namespace(point.value), state.n_tried + 1
+    is_best = point.value + TIE * xp.abs(point.value) < state.best.value
+    has_gained = point.value + LEAST_GAIN * xp.abs(point.value) < state.best.value
+    best = choose(is_best, [lambda: state.best, lambda: point])
+    if settings.progress.bar is not None:
+        settings.progress.advance(note=f"validation loss {best.loss:.4g}")
+    n_idle = xp.where(has_gained | (n_tried <= n_starts), 0, state.n_idle + 1)
+    has_failed = (n_tried >= n_starts) & xp.isinf(best.value)
+    has_stalled = (n_idle >= PATIENCE) & may_stall
+    has_budget = (n_tried < len(state.losses)) & settings.deadline.in_time
+    return state._replace(
+        losses=_with_row(state.losses, state.n_tried, point.loss),
+        n_tried=n_tried,
+        n_idle=n_idle,
         best=best,
-        idle=idle,
-        tried=jax.tree.map(append, search.tried, point.coordinates),
-        losses=append(search.losses, point.loss),
-        going=going,
+        going=has_budget & ~has_failed & ~has_stalled,
     )
-    action = (going & (count >= n_starts)).astype(xp.int32)
-    return search, either(count == n_starts, best, point), action
 
 
-def _move(space: Space, search: _Search, point: Evaluation, slope: Coordinates) -> _Search:
-    xp = namespace(point.value)
-    updates, state = quasi_newton.update(
-        slope, search.optimizer_state, point.coordinates, value=point.value
-    )
-    following = space.clip(jax.tree.map(xp.add, point.coordinates, updates))
-    move = quasi_newton.flattened(following) - quasi_newton.flattened(search.best.coordinates)
-    going = xp.abs(move).max() > LEAST_MOVE
-    return search._replace(next=following, optimizer_state=state, going=going)
+def _result(objective: Objective, state: _State) -> Descent:
+    space, best = objective.space, state.best
+    tried = space.decode(state.points).by_name()
+    history = History({name: tried[name] for name in state.points}, state.losses)
+    scores = best.scores.ravel()[objective.validation.places]
+    return Descent(space.decode(best.coordinates), history, best.loss, scores)
+
+
+def _with_row(tables: Any, index: Array, rows: Any) -> Any:
+    """Return a pytree of tables with one row of each replaced. An index of −1 replaces none."""
+    xp = namespace(tables)
+
+    def replaced(table: Array, row: Array) -> Array:
+        is_chosen = xp.arange(len(table), dtype=xp.int32) == index
+        return xp.where(is_chosen.reshape(-1, *[1] * row.ndim), row[None], table)
+
+    return jax.tree.map(replaced, tables, rows)
 
 
 @compiled("optimizer", "settings")
-def _move_by_optax(
+def _optax_update(
+    optimizer: "optax.GradientTransformation",
+    slope: Coordinates,
+    state: _State,
+    origin: Evaluation,
     objective: Objective,
     X: Matrix,
-    search: _Search,
-    point: Evaluation,
-    slope: Coordinates,
-    optimizer: "optax.GradientTransformation",
     settings: Settings,
-) -> _Search:
-    """It never stops for a short step, since a schedule may begin with steps of zero."""
-    import optax  # slow to import, and the default optimiser does without it
+) -> tuple[Coordinates, Any]:
+    """Call an optax optimiser with all that one may ask for, such as a line search's function."""
+    import optax  # It is slow to import, and the default optimiser does without it.
 
-    extras = {
-        "value": point.value,
-        "grad": slope,
-        "value_fn": objective.as_function(X, search.best.fits, settings),
-    }
-    updates, state = optax.with_extra_args_support(optimizer).update(
-        slope, search.optimizer_state, point.coordinates, **extras
+    moves, memory = optax.with_extra_args_support(optimizer).update(
+        slope,
+        state.optimizer_state,
+        origin.coordinates,
+        value=origin.value,
+        grad=slope,
+        value_fn=objective.as_function(X, state.best.fits, settings),
     )
-    following = objective.space.clip(optax.apply_updates(point.coordinates, updates))
-    return search._replace(next=following, optimizer_state=state)
-
-
-def _results(objective: Objective, search: _Search) -> Descent:
-    space, best = objective.space, search.best
-    tried = space.decode(search.tried).by_name()
-    history = History({name: tried[name] for name in search.tried}, search.losses)
-    scores = best.scores.ravel()[objective.validation.places]
-    return Descent(space.decode(best.coordinates), history, best.loss, best.value, scores)
-
-
-def _blanked_from(count: Array, record: Array) -> Array:
-    is_used = jnp.arange(len(record), dtype=count.dtype) < count
-    return jnp.where(is_used.reshape(-1, *[1] * (record.ndim - 1)), record, jnp.nan)
+    return jax.tree.map(lambda move: move.astype(X.dtype), moves), memory

@@ -1,4 +1,8 @@
-"""Validation losses: smooth functions of (held-out scores, their y, their weights)."""
+"""Validation losses, which are smooth functions of the held-out scores, their y and their weights.
+
+For classes, y is ±1. The scores first become log odds through a fitted slope, so that a loss
+ignores their scale, as the error rate does.
+"""
 
 import functools
 from collections.abc import Callable
@@ -17,59 +21,47 @@ def _mean(values: Array, weights: Array) -> Array:
     return weights @ values / weights.sum()
 
 
-def _log_odds(scores: Array, y: Array, weights: Array) -> Array:
-    """Of the true class. Fitting a slope makes the loss blind to the scores' scale, as error is.
+def _log_odds(scores: Array, y: Array, weights: Array, has_offset: bool = False) -> Array:
+    """Return the log odds of each row's true class, under the sigmoid that fits the scores best.
 
-    There is no offset, which would forgive a threshold in the wrong place.
+    An offset forgives a threshold in the wrong place, so it suits only one that is tuned later.
     """
-    (slope,) = fit_sigmoid(scores[:, None], y, weights)
-    return jnp.maximum(slope, 0) * y * scores
-
-
-def _shifted_log_odds(scores: Array, y: Array, weights: Array) -> Array:
-    """With an offset too, for a threshold that is chosen afterwards."""
+    if not has_offset:
+        (slope,) = fit_sigmoid(scores[:, None], y, weights)
+        return jnp.maximum(slope, 0) * y * scores
     centred = scores - _mean(scores, weights)
     slope, offset = fit_sigmoid(jnp.stack([centred, jnp.ones_like(scores)], axis=1), y, weights)
     return y * (jnp.maximum(slope, 0) * centred + offset)
 
 
-def shifted_brier(scores: Array, y: Array, weights: Array) -> Array:
-    return _mean(jax.nn.sigmoid(-_shifted_log_odds(scores, y, weights)) ** 2, weights)
+def brier(scores: Array, y: Array, weights: Array, has_offset: bool = False) -> Array:
+    """Return the mean squared probability of the wrong class."""
+    return _mean(jax.nn.sigmoid(-_log_odds(scores, y, weights, has_offset)) ** 2, weights)
 
 
-def shifted_log_loss(scores: Array, y: Array, weights: Array) -> Array:
-    return _mean(jax.nn.softplus(-_shifted_log_odds(scores, y, weights)), weights)
-
-
-def brier(scores: Array, y: Array, weights: Array) -> Array:
-    """The mean squared probability of the wrong class."""
-    return _mean(jax.nn.sigmoid(-_log_odds(scores, y, weights)) ** 2, weights)
-
-
-def log_loss(scores: Array, y: Array, weights: Array) -> Array:
-    """The mean of −log probability of the true class."""
-    return _mean(jax.nn.softplus(-_log_odds(scores, y, weights)), weights)
+def log_loss(scores: Array, y: Array, weights: Array, has_offset: bool = False) -> Array:
+    """Return the mean of −log probability of the true class."""
+    return _mean(jax.nn.softplus(-_log_odds(scores, y, weights, has_offset)), weights)
 
 
 def smooth_error(scores: Array, y: Array, weights: Array) -> Array:
-    """The error rate, with its step widened to about half a unit of log odds."""
-    return _mean(jax.nn.sigmoid(-SHARPNESS * _log_odds(scores, y, weights)), weights)
-
-
-SHARPNESS = 2.0
+    """Return the error rate, with its step widened to about half a unit of log odds."""
+    return _mean(jax.nn.sigmoid(-2.0 * _log_odds(scores, y, weights)), weights)
 
 
 def squared_error(scores: Array, y: Array, weights: Array) -> Array:
+    """Return the mean of (score − y)²."""
     return _mean((scores - y) ** 2, weights)
 
 
 def absolute_error(scores: Array, y: Array, weights: Array) -> Array:
+    """Return the mean of |score − y|."""
     return _mean(jnp.abs(scores - y), weights)
 
 
-@functools.lru_cache(8)  # the same function again finds its compiled code
+@functools.lru_cache(8)  # Compiled code is found by the function's identity.
 def pinball(quantile: float) -> Loss:
-    """The absolute error, weighted by `quantile` above the score and by the rest below it."""
+    """Return the loss that charges q (y − score) above the score, and (1 − q)(score − y) below."""
 
     def loss(scores: Array, y: Array, weights: Array) -> Array:
         return _mean(jnp.maximum(quantile * (y - scores), (1 - quantile) * (scores - y)), weights)
@@ -77,7 +69,7 @@ def pinball(quantile: float) -> Loss:
     return loss
 
 
-# The first of each is the default.
+# The first loss of each table is its default.
 CLASSIFICATION: dict[str, Loss] = {
     "brier": brier,
     "log_loss": log_loss,
@@ -85,13 +77,14 @@ CLASSIFICATION: dict[str, Loss] = {
 }
 REGRESSION: dict[str, Loss] = {"squared_error": squared_error, "absolute_error": absolute_error}
 # What a loss becomes for two classes whose threshold is tuned.
-SHIFTED: dict[Loss, Loss] = {brier: shifted_brier, log_loss: shifted_log_loss}
+SHIFTED: dict[Loss, Loss] = {
+    loss: functools.partial(loss, has_offset=True) for loss in (brier, log_loss)
+}
 
 
-def loss_named(loss: str | Loss | None, is_regression: bool) -> Loss:
-    if callable(loss):
-        return loss
+def loss_named(name: str | None, is_regression: bool) -> Loss:
+    """Return the built-in loss of this name, or the default one for None."""
     losses = REGRESSION if is_regression else CLASSIFICATION
-    name = next(iter(losses)) if loss is None else loss
+    name = next(iter(losses)) if name is None else name
     one_of("loss", name, tuple(losses))
     return losses[name]

@@ -1,7 +1,7 @@
-"""The validation loss over a grid."""
+"""`sweep`: the validation loss at every point of a grid of kernels and values of C."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -19,19 +19,27 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
-from jaxsvm.selection.validation import CrossValidation, cross_validation_of
+from jaxsvm.selection.validation import CrossValidation, cross_validation_of, pooled_loss
 from jaxsvm.solvers.settings import Controls, settings_for
 
 
 class Sweep(NamedTuple):
-    """Kernels × values of C."""
+    """The result of `sweep`.
 
-    loss: Array  # NaN where a fit did not converge
+    Attributes
+    ----------
+    loss : array of shape (n_kernels, n_values_of_C)
+        The validation loss of each point. It is NaN where a fit did not converge.
+    converged : array of shape (n_kernels, n_values_of_C)
+        Whether all the fits of each point converged.
+    """
+
+    loss: Array
     converged: Array
 
     @property
     def best(self) -> tuple[Array, ...]:
-        """The indices of the kernel and the C of least loss."""
+        """The index of the kernel and the index of the C that have the least loss."""
         return jnp.unravel_index(jnp.nanargmin(self.loss), self.loss.shape)
 
 
@@ -53,10 +61,32 @@ def sweep(
     tol: float = 1e-3,
     **controls: Unpack[Controls],
 ) -> Sweep:
-    """The loss that `tune` descends, for each of `kernels` and each value of the vector C.
+    """Compute the loss that `tune` descends, at each of `kernels` and each value of C.
 
-    The kernels must differ only in their leaves. Each one's Gram matrix serves every split and
-    every C, if there is room to keep it, and each fit starts from the last C's.
+    A kernel's Gram matrix serves every split and every C, if there is room to keep it, and each fit
+    starts from that of the next smaller C. It works under `jit` and `vmap`.
+
+    Parameters
+    ----------
+    kernels : sequence of Kernel
+        Kernels of one structure, which differ only in the values of their parameters.
+    X : array or sparse matrix of shape (n_rows, n_features)
+        The rows.
+    y : array of shape (n_rows,)
+        Labels of −1 and +1, classes from 0 to `n_classes` − 1, or the targets of a regression.
+    C : array of shape (n_values_of_C,)
+        Positive values, in any order.
+    epsilon : float, optional
+        The half-width of a regression's tube. Giving it makes the problem a regression.
+    cv, validation, loss, n_classes, sample_weight, groups, seed, solver, tol
+        As for `tune`.
+    **controls
+        `max_iter`, `max_time`, `verbose`, `shrinking`, `cache_size` and `mesh`, as for `fit_svc`.
+
+    Returns
+    -------
+    Sweep
+        The `loss` of each point, whether it `converged`, and the indices of the `best` one.
     """
     kernels = traced(kernels, X)
     if isinstance(kernels, Kernel) or len({jax.tree.structure(k) for k in kernels}) != 1:
@@ -88,7 +118,7 @@ def sweep(
         inputs.positive("tol", tol), inputs.n_rows, inputs.valid, one_of_many=True
     )
 
-    # Rising, since a small C is quick and leads to the next.
+    # The path rises, since a small C is quick to fit and is a good start for the next.
     order = xp.argsort(values)
     path = Hyperparameters(values[order], epsilon, kernels[0]).formulation
     hosts.require_same(settings.mesh, (inputs.X, cross_validation.tasks, kernels, path))
@@ -96,14 +126,19 @@ def sweep(
     n_fits = len(kernels) * len(values) * tasks.splits.size
     with settings.running("sweeping", n_fits, is_known((tasks, X, kernels, path, rule))):
         runner = Runner(without_offset(kernels[0], X), tasks, settings)
-        fits = runner.fit(kernels, path, rule, keeps_models=False)
-    assert fits.scores is not None
-    result = _judge(cross_validation, fits.scores, fits.report.usable)
+        fits: Any = runner.fit(kernels, path, rule, keeps_models=False)
+    result = _losses(cross_validation, fits.scores, fits.report.usable)
     return jax.tree.map(lambda table: table[:, xp.argsort(order)], result)
 
 
 @compiled()
-def _judge(cross_validation: CrossValidation, scores: Array, converged: Array) -> Sweep:
+def _losses(validation: CrossValidation, scores: Array, converged: Array) -> Sweep:
+    """Reduce the fits of kernels × tasks × splits × values of C to the losses of the points."""
+
+    def loss_of(scores: Array) -> Array:
+        held = scores.ravel()[validation.places]
+        return pooled_loss(held, validation.y, validation.weights, validation.loss)
+
     converged = converged.all(axis=(1, 2))
-    losses = lax.map(lambda path: lax.map(cross_validation.judge, path), jnp.moveaxis(scores, 3, 1))
+    losses = lax.map(lambda path: lax.map(loss_of, path), jnp.moveaxis(scores, 3, 1))
     return Sweep(jnp.where(converged, losses, jnp.nan), converged)

@@ -27,7 +27,23 @@ if TYPE_CHECKING:
 
 
 class Tuned(NamedTuple):
-    """The best point found, with its validation loss and the model refitted there."""
+    """The result of `tune`: the best point that it tried.
+
+    Attributes
+    ----------
+    kernel : Kernel
+        The kernel, with its tuned parameters.
+    C : array of shape ()
+        The tuned C.
+    model : fitted model or None
+        The fit of all of X at this point, or None with `refit=False`.
+    history : History
+        The `params` and the `loss` of every point that was tried.
+    loss : array of shape ()
+        The validation loss. It is infinite if no point's fits converged.
+    epsilon : array of shape () or None
+        The tuned ε of a regression.
+    """
 
     kernel: Kernel
     C: Array
@@ -64,11 +80,63 @@ def tune(
     cache_size: float = 200.0,
     verbose: bool | None = None,
 ) -> Tuned:
-    """Descend on C and the kernel's leaves from the given values, and refit at the best point.
+    """Tune C and a kernel's parameters by gradient descent on a cross-validated loss.
 
-    y is in {−1, +1}; or in 0 … `n_classes` − 1; or, given a starting `epsilon`, any numbers.
-    `cv` is a number of folds, a scikit-learn splitter or pairs of indices, and `validation`, which
-    is (X, y), takes its place. `bounds`, `fixed` and `starts` name parameters as `history` does.
+    The result is the best point that was tried, so its loss is never above the start's. A
+    parameter's name is "C", "epsilon" or its path in the kernel, such as "left.sigma". Positive
+    parameters move in logarithms.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel at which to start. Every one of its parameters is tuned.
+    X : array or sparse matrix of shape (n_rows, n_features)
+        The rows.
+    y : array of shape (n_rows,)
+        Labels of −1 and +1, classes from 0 to `n_classes` − 1, or the targets of a regression.
+    C : float, default=1.0
+        The C at which to start.
+    cv : int, splitter or iterable of index pairs, default=5
+        The number of folds, a scikit-learn splitter, or pairs of training and held-out indices.
+    validation : tuple, optional
+        A validation set (X, y) or (X, y, sample_weight), which takes the place of `cv`.
+    loss : str or callable, optional
+        For classes "brier" (the default), "log_loss" or "smooth_error". For regression
+        "squared_error" (the default) or "absolute_error". A JAX function of the held-out
+        (scores, y, weights) must return a scalar.
+    optimizer : optax.GradientTransformation, optional
+        The default is L-BFGS in a trust region, which stops early once it gains nothing.
+    epsilon : float, optional
+        The ε at which to start. Giving it makes the problem a regression.
+    n_classes : int, optional
+        The number of classes, if y numbers them from 0.
+    sample_weight : array of shape (n_rows,), optional
+        The weight of each row, in the fits and in the loss.
+    groups : array of shape (n_rows,), optional
+        The group of each row, for a splitter that uses them.
+    bounds : dict of str to (low, high), optional
+        The range of some parameters. A positive one may otherwise move by a factor of 10⁶.
+    fixed : sequence of str, default=()
+        The parameters to leave as they are.
+    starts : sequence of dict, default=()
+        Further points to try before the first step, each as changes to the start.
+    pooling : float, default=0.0
+        The strength of a prior that holds the entries of each vector parameter together.
+    max_steps : int, default=20
+        The most steps that follow the starts.
+    max_time : float, optional
+        The seconds that the search may take. The final fit comes on top.
+    seed : int, default=0
+        The seed of the folds, if `cv` is a number.
+    refit : bool, default=True
+        Whether to fit a model on all of X at the best point.
+    solver, tol, cache_size, verbose
+        As for `fit_svc`.
+
+    Returns
+    -------
+    Tuned
+        The best point's `kernel`, `C`, `epsilon`, `loss` and `model`, and the `history`.
     """
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number, got {max_steps!r}.")

@@ -1,5 +1,6 @@
-"""What `tune` and `sweep` are asked: the rows, how they are split, and how scores are judged."""
+"""The cross-validation that `tune`, `sweep` and the tuners share: its fits, and its loss."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,12 +9,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxsvm.batch.tasks import Tasks
+from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.fitting.multiclass import class_labels
-from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.programs import Fingerprinted
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.problem.inputs import Inputs
-from jaxsvm.rows.matrix import MatrixLike, as_matrix, is_scipy_sparse
+from jaxsvm.rows.matrix import MatrixLike, as_matrix, is_scipy_sparse, stacked_rows
 from jaxsvm.rows.sampling import assign_folds
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
@@ -24,29 +26,31 @@ from jaxsvm.selection.losses import Loss, loss_named
 
 
 class CrossValidation(Record):
-    """The rows themselves are kept apart, so that what uses this is compiled for any width."""
+    """The problems to fit, and how to judge their held-out scores.
+
+    A row has a held-out score for each split that holds it out, and with many classes one for each
+    pair of its own class. The four vectors have an entry for each such score, and then padding of
+    weight zero. X is kept apart, so that code which takes this record serves any width.
+    """
 
     tasks: Tasks
-    # The held-out scores: their places in a flat tasks × splits × held, rows, y and weights.
-    places: Array
+    places: Array  # in the fits' flattened tasks × splits × held
     rows: Array
     y: Array
     weights: Array
     loss: Loss = static()
 
     def on_all_rows(self, held: Array) -> Array:
-        """From tasks × splits × held to tasks × splits × rows, with zeros for the other rows."""
-        tasks, xp = self.tasks, namespace(held)
-        numbers = xp.arange(tasks.splits.size, dtype=np.int32).reshape(*tasks.splits.shape, 1)
-        places = (numbers * tasks.size + tasks.scored).ravel()
-        return sums_at(places, held.ravel(), numbers.size * tasks.size).reshape(*held.shape[:2], -1)
-
-    def judge(self, scores: Array) -> Array:
-        """The loss of all the held-out scores together."""
-        return _scalar(scores.ravel()[self.places], self.y, self.weights, self.loss)
+        """Spread a value for each held-out score over tasks × splits × rows, among zeros."""
+        tasks = self.tasks
+        problems = self.places // tasks.scored.shape[-1]
+        places = problems * tasks.size + tasks.scored.ravel()[self.places]
+        spread = sums_at(places, held, tasks.splits.size * tasks.size)
+        return spread.reshape(*tasks.splits.shape, tasks.size)
 
 
-def _scalar(scores: Array, y: Array, weights: Array, loss: Loss) -> Array:
+def pooled_loss(scores: Array, y: Array, weights: Array, loss: Loss) -> Array:
+    """Return the loss of all the held-out scores together, in their own precision."""
     value = loss(scores, y, weights)
     if jnp.shape(value) != ():
         raise ValueError(f"loss must return a scalar, got shape {jnp.shape(value)}.")
@@ -55,8 +59,8 @@ def _scalar(scores: Array, y: Array, weights: Array, loss: Loss) -> Array:
 
 @compiled("loss")
 def loss_and_slope(scores: Array, y: Array, weights: Array, loss: Loss) -> tuple[Array, Array]:
-    """It knows nothing of kernels or splits, so one compilation serves a whole search."""
-    return jax.value_and_grad(_scalar)(scores, y, weights, loss)
+    """Return `pooled_loss` and its slope in the scores. One compilation serves a whole search."""
+    return jax.value_and_grad(pooled_loss)(scores, y, weights, loss)
 
 
 def cross_validation_of(
@@ -73,12 +77,17 @@ def cross_validation_of(
     groups: ArrayLike | None = None,
     seed: int = 0,
 ) -> tuple[CrossValidation, Inputs]:
+    """Check `tune`'s arguments about the data, and return the cross-validation with its rows.
+
+    The rows of a `validation` set follow the training rows, and are held out by a single split.
+    """
     if is_regression and n_classes is not None:
         raise ValueError("epsilon is for regression and n_classes for classes; give one of them.")
     inputs = Inputs(kernel, X, sample_weight)
-    n_train = inputs.n_rows
     if validation is not None:
+        n_train = inputs.n_rows
         inputs, y = _with_validation(inputs, X, y, validation)
+        cv = [(np.arange(n_train), np.arange(n_train, inputs.n_rows))]
     if is_regression:
         targets = inputs.targets(y)
     elif n_classes is None:
@@ -86,71 +95,73 @@ def cross_validation_of(
     elif is_traced(targets := class_labels(inputs, y, n_classes)[0]):
         raise ValueError("With n_classes, y must be known, not traced: it sets the pairs' sizes.")
 
-    included = (
-        np.ones(inputs.n_rows, bool)
-        if is_traced(inputs.weights)
-        else np.asarray(inputs.weights) > 0
-    )
-    known = np.zeros(inputs.n_rows) if is_traced(targets) else np.asarray(targets)
-
-    def assigned(n_folds: int) -> np.ndarray:
-        keys = np.random.default_rng(seed).permutation(inputs.n_rows)
-        return assign_folds(
-            keys, np.zeros_like(known) if is_regression else known, included, n_folds
-        )
-
-    if validation is None:
-        splits = splits_of(cv, np.zeros((n_train, 1)), known, groups, assigned)
-    else:
-        splits = Splits.of_folds(np.where(np.arange(inputs.n_rows) < n_train, -1, 0))
-    split, row = np.nonzero(splits.held * included)
-    if not len(row):
+    # The splits are made on the host, so traced targets and weights cannot shape them.
+    zeros = np.zeros(inputs.n_rows)
+    known = zeros if is_traced(targets) else np.asarray(targets)
+    included = zeros == 0 if is_traced(inputs.weights) else np.asarray(inputs.weights) > 0
+    keys = np.random.default_rng(seed).permutation(inputs.n_rows)
+    folds = partial(assign_folds, keys, zeros if is_regression else known, included)
+    splits = splits_of(cv, zeros[:, None], known, groups, folds)
+    splits = splits._replace(held=splits.held * included)
+    if not splits.held.any():
         raise ValueError("Every held-out row has a sample_weight of zero.")
-    weights, held_out = inputs.weights, np.isin(np.arange(inputs.n_rows), row)
-    train = splits.train.astype(weights.dtype) * weights[None]
-    tasks, places, source = Tasks.of(targets, train, n_classes, held_out).holding_out(split, row)
+    return _posed(splits, targets, inputs.weights, n_classes, loss, is_regression), inputs
 
-    # Padded with weight zero so that sizes share a compilation, unless a user's loss would see it.
-    is_real = np.arange(len(places) if callable(loss) else sizes.bucket(len(places))) < len(places)
-    places, source = np.resize(places, len(is_real)), np.resize(source, len(is_real))
-    split, row = split[source], row[source]
+
+def _posed(
+    splits: Splits,
+    targets: Array,
+    weights: Array,
+    n_classes: int | None,
+    loss: str | Loss | None,
+    is_regression: bool,
+) -> CrossValidation:
+    """Pose the splits' problems, and list their held-out scores."""
+    split, row = np.nonzero(splits.held)
+    train = splits.train.astype(weights.dtype) * weights[None]
+    tasks = Tasks.of(targets, train, n_classes, splits.held.any(axis=0))
+    tasks, places, source = tasks.holding_out(split, row)
+
+    # Padding lets nearby sizes share the loss's compilation, but a user's loss might count it.
+    size = len(places) if callable(loss) else sizes.bucket(len(places))
+    is_real = np.arange(size) < len(places)
+    places, split, row = (np.resize(part, size) for part in (places, split[source], row[source]))
     y = tasks.y[row]
     if tasks.pairs is not None:
-        firsts = tasks.pairs.classes.min(axis=1)[places // tasks.scored[0].size]
-        y = np.where(y == firsts, 1, -1).astype(weights.dtype)
+        first_classes = tasks.pairs.classes.min(axis=1)[places // tasks.scored[0].size]
+        y = np.where(y == first_classes, 1, -1).astype(weights.dtype)
     weights = weights[row] * (splits.held[split, row] * is_real).astype(weights.dtype)
-    function = loss_named(loss, is_regression)
-    if callable(loss):
-        function = Fingerprinted.of(function, weights, y, weights)
-    return CrossValidation(tasks, places, row, y, weights, function), inputs
+    function = (
+        Fingerprinted.of(loss, weights, y, weights)
+        if callable(loss)
+        else loss_named(loss, is_regression)
+    )
+    return CrossValidation(tasks, places, row, y, weights, function)
 
 
 def _with_validation(
-    inputs: Inputs, X: MatrixLike, y: ArrayLike, validation: tuple[Any, ...]
+    inputs: Inputs, X: Any, y: ArrayLike, validation: tuple[Any, ...]
 ) -> tuple[Inputs, Array]:
-    """The training rows followed by the validation rows."""
+    """Return the inputs and the y of the training rows followed by the validation rows."""
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
-    X_new, y_new, *given = validation
-    X_new = flat_rows(inputs.kernel, X_new)
-    n_new, width = np.shape(X_new) if np.ndim(X_new) == 2 else (0, 0)
-    if width != inputs.X.shape[1]:
+    X_new, y_new = flat_rows(inputs.kernel, validation[0]), validation[1]
+    if np.shape(X_new)[1:] != (inputs.X.shape[1],):
         raise ValueError(f"The validation X must be a matrix of {inputs.X.shape[1]} columns.")
-    weights = given[0] if given else np.ones(n_new)
+    n_new = np.shape(X_new)[0]
+    weights = validation[2] if len(validation) == 3 else np.ones(n_new)
     if np.shape(y_new) != (n_new,) or np.shape(weights) != (n_new,):
         raise ValueError(f"The validation y and weights must have {n_new} entries, as its X has.")
 
     def joined(*parts: Any) -> Any:
         return namespace(parts).concatenate(parts)
 
-    if isinstance(inputs.kernel, Precomputed):
+    if is_precomputed(inputs.kernel):
         # The validation rows are never trained on, so their kernel values together are not used.
-        below = joined(X_new.T, np.zeros((n_new, n_new), inputs.X.dtype))
-        X = joined(joined(inputs.X, X_new).T, below.T)
+        unused = np.zeros((n_new, n_new), inputs.X.dtype)
+        X = namespace(inputs.X, X_new).block([[inputs.X.T, X_new.T], [X_new, unused]])
     elif is_scipy_sparse(X):
-        from scipy import sparse
-
-        X = sparse.vstack([X, sparse.csr_array(X_new)])
+        X = stacked_rows([X, X_new])
     else:
         X = joined(inputs.X, as_matrix(X_new, "The validation X", like=inputs.X))
     y = joined(inputs.per_row("y", y), y_new)
