@@ -1,1 +1,1 @@
-"""Many related fits: tasks, paths, and the runner that takes them."""
+"""Many related fits, such as the pairs of classes, the folds and the points of a grid."""

@@ -1,15 +1,19 @@
-"""Problems in one XLA program: in a loop, together on a GPU, or shared out over a mesh."""
+"""Problems solved in one XLA program: in a loop, together on a GPU, or shared out over a mesh.
+
+The unit here is a bundle, which is some splits of one kernel and task. They share a Gram matrix.
+"""
 
 import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsvm.batch.job import Job, Part, for_reuse
+from jaxsvm.batch.job import Job, new_gram
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.runtime import meshes
 from jaxsvm.runtime.arrays import Array, in_library_of, namespace
@@ -17,84 +21,100 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_in_batches, map_over
 from jaxsvm.solvers.settings import Settings
 
-# Problems that a device of a mesh takes, one after another, before all wait for the slowest.
+# The problems that a device of a mesh takes in turn before it waits for the slowest device.
 PROBLEMS_PER_DEVICE = 8
 
 
 def shards_problems(job: Job, settings: Settings) -> bool:
-    """A mesh shares out whole problems, unless it has only one model to fit or a clock to obey."""
+    """Return whether a mesh shares out whole problems, and not the rows of each.
+
+    It does unless it has only one model to fit, or a clock to obey.
+    """
     is_many = job.reuses_gram or len(job.kernels) > 1
     return settings.mesh is not None and settings.deadline.max_time is None and is_many
 
 
-class InXla:
-    """The whole job is one group, which XLA cuts into bundles that share a Gram matrix."""
+def run_in_xla(job: Job, settings: Settings) -> Any:
+    """Return the job's results, from compiled code that needs no help from the host."""
+    mesh = settings.mesh if shards_problems(job, settings) else None
+    of_each = dataclasses.replace(settings.for_xla(), mesh=None if mesh else settings.mesh)
+    # The number of Gram matrices whose problems are solved together, or 0 if they go in turn.
+    n_matrices = 0 if of_each.mesh else settings.batch_size(job.tasks.size, job.X.dtype)
 
-    n_workers = 1
+    def solve(bundles: Array, kernels: Kernel, job: Job) -> object:
+        results = _solve(bundles, (kernels, job), of_each, mesh, n_matrices > 0)
+        settings.progress.advance(math.prod(bundles.shape[:2]) * job.n_solves)
+        return in_library_of(bundles, results)
 
-    def __init__(self, job: Job, settings: Settings) -> None:
-        self.job, self.settings, self.groups = job, settings, [job.numbers.ravel()]
-        self.mesh = settings.mesh if shards_problems(job, settings) else None
-        # The Gram matrices whose problems are solved together, or 0 if they go in turn.
-        shares_rows = settings.mesh is not None and self.mesh is None
-        self.together = 0 if shares_rows else settings.batch_size(job.tasks.size, job.X.dtype)
-        self.most_problems = settings.backend.xla.batch_rows // (job.tasks.size * job.n_solves)
+    if n_matrices:
+        n_problems = settings.backend.xla.batch_rows // (job.tasks.size * job.n_solves)
+    elif mesh:
+        return run_bundles(job, settings, solve, 1, PROBLEMS_PER_DEVICE, mesh)
+    else:
+        n_matrices = n_problems = math.prod(job.shape)
+    return run_bundles(job, settings, solve, *bundle_sizes(job, n_matrices, n_problems), mesh)
 
-    def take(self, group: np.ndarray) -> list[Part]:
-        job, settings, mesh, together = self.job, self.settings, self.mesh, self.together
-        xp, n_splits, room = namespace(job), job.shape[2], max(self.most_problems, 1)
-        n_bundles = math.ceil(n_splits / room) if together else n_splits if mesh else 1
-        # The last bundle of a task may repeat a few of its splits.
-        width = math.ceil(n_splits / n_bundles)
-        numbers = group.reshape(-1, n_splits)[:, np.arange(n_bundles * width) % n_splits]
-        bundles = np.moveaxis(job.indices(numbers.reshape(-1, width)), 0, -1)
-        most = min(together, max(room // width, 1)) or (
-            PROBLEMS_PER_DEVICE if mesh else len(bundles)
-        )
 
-        kernels = jax.tree.map(lambda *leaves: xp.asarray(leaves, job.X.dtype), *job.kernels)
-        rest = dataclasses.replace(job, kernels=[], X=settings.on_device(job.X), if_late=None)
-        of_bundles = partial(self.solve, everything=meshes.replicate((kernels, rest), mesh))
+def bundle_sizes(job: Job, most_matrices: int, most_problems: int) -> tuple[int, int]:
+    """Return the problems in a bundle, and the bundles in a call, that keep to these limits."""
+    n_splits, most_problems = job.shape[2], max(most_problems, 1)
+    width = math.ceil(n_splits / math.ceil(n_splits / most_problems))
+    return width, min(most_matrices, most_problems // width)
 
-        def by_problem(leaf: Array) -> Array:
-            own = leaf.reshape(len(numbers), -1, *leaf.shape[2:])[:, :n_splits]
-            return own.reshape(-1, *leaf.shape[2:])
 
-        results = map_in_batches(of_bundles, xp.asarray(bundles), most, mesh.size if mesh else 1)
-        return [(group, jax.tree.map(by_problem, results))]
+def run_bundles(
+    job: Job,
+    settings: Settings,
+    solve: Callable[[Array, Kernel, Job], object],
+    width: int,
+    most_bundles: int,
+    mesh: Mesh | None = None,
+) -> Any:
+    """Cut a job into bundles of `width` problems, and return its results.
 
-    def solve(self, bundles: Array, everything: tuple[Kernel, Job]) -> object:
-        """The results of bundles × problems. `everything` is the stacked kernels, and the job."""
-        settings, mesh = self.settings, self.mesh
-        within = dataclasses.replace(settings.for_xla(), mesh=None if mesh else settings.mesh)
-        results = in_library_of(
-            bundles, _solve(bundles, everything, within, mesh, self.together > 0)
-        )
-        settings.progress.advance(math.prod(bundles.shape[:2]) * self.job.n_solves)
-        return results
+    `solve` takes up to `most_bundles` for each device, as bundles × problems × their three
+    indices. It also takes the kernels, stacked, and the rest of the job.
+    """
+    xp, (n_kernels, n_tasks, n_splits) = namespace(job), job.shape
+    # The last bundle of a task may repeat a few of its splits.
+    splits = np.arange(math.ceil(n_splits / width) * width) % n_splits
+    bundles = np.moveaxis(job.indices(job.numbers[..., splits].reshape(-1, width)), 0, -1)
+
+    kernels = jax.tree.map(lambda *leaves: xp.asarray(leaves, job.X.dtype), *job.kernels)
+    rest = dataclasses.replace(job, kernels=[], X=settings.on_device(job.X), if_late=None)
+    kernels, rest = meshes.replicate((kernels, rest), mesh)
+    results = map_in_batches(
+        lambda some: solve(some, kernels, rest),
+        xp.asarray(bundles),
+        most_bundles,
+        mesh.size if mesh else 1,
+    )
+    return jax.tree.map(
+        lambda leaf: leaf.reshape(n_kernels, n_tasks, -1, *leaf.shape[2:])[:, :, :n_splits], results
+    )
 
 
 @compiled("settings", "mesh", "together")
 def _solve(
     bundles: Array,
-    everything: tuple[Kernel, Job],
+    stacked_job: tuple[Kernel, Job],
     settings: Settings,
     mesh: Mesh | None,
     together: bool,
 ) -> object:
-    """`bundles` is bundles × problems × their indices, and the kernels are stacked."""
+    """Return the results of bundles × problems, which go through `vmap` if they are `together`."""
 
     def each(function: Callable[[Array], object], items: Array) -> object:
         return jax.vmap(function)(items) if together else map_over(function, items)
 
     def of_bundle(kernels: Kernel, job: Job, bundle: Array) -> object:
-        k, task, _ = bundle[0]
-        kernel = jax.tree.map(lambda leaf: leaf[k], kernels)
-        gram = settings.gram_of(kernel, job.X, job.tasks.rows_of(task))
-        gram = for_reuse(gram, settings) if job.reuses_gram or together else gram
+        number, task, _ = bundle[0]
+        kernel = jax.tree.map(lambda leaf: leaf[number], kernels)
+        rows = job.tasks.rows_of(task)
+        gram = new_gram(kernel, job.X, rows, job.reuses_gram or together, settings)
         return each(lambda split: job.do(gram, task, split, settings), bundle[:, 2])
 
-    def on_device(bundles: Array, everything: tuple[Kernel, Job]) -> object:
-        return each(partial(of_bundle, *everything), bundles)
+    def on_device(bundles: Array, stacked_job: tuple[Kernel, Job]) -> object:
+        return each(partial(of_bundle, *stacked_job), bundles)
 
-    return meshes.shard(on_device, mesh, bundles, everything)
+    return meshes.shard(on_device, mesh, bundles, stacked_job)

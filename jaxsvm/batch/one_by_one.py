@@ -1,38 +1,36 @@
-"""Problems one by one, from Python, and on threads if their values are known."""
+"""Problems solved one by one from Python, and on several threads if their values are known."""
+
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsvm.batch.job import Job, Part, WholeGram, for_reuse
+from jaxsvm.batch.job import GramCache, Job, Part, run_groups
 from jaxsvm.runtime import threads
 from jaxsvm.runtime.arrays import namespace
 from jaxsvm.solvers.settings import Settings
 
 
-class OneByOne:
-    """A group is the splits of one kernel and task."""
+def run_one_by_one(job: Job, settings: Settings, grams: GramCache) -> Any:
+    """Return the job's results. The splits of one kernel and task share their Gram matrix."""
+    # Solves that share devices must take them in one order.
+    most_threads = threads.POOL_SIZE if settings.mesh is None and namespace(job) is np else 1
 
-    def __init__(self, job: Job, settings: Settings, whole_gram: WholeGram) -> None:
-        self.job, self.settings, self.whole_gram = job, settings, whole_gram
-        self.groups = list(job.numbers.reshape(-1, job.shape[2]))
-        # Solves that share devices must take them in one order.
-        self.most = threads.POOL_SIZE if settings.mesh is None and namespace(job) is np else 1
-        that_fit = settings.room(job.X.dtype) // job.tasks.size**2 if job.reuses_gram else 0
-        self.n_workers = min(self.most, that_fit or self.most)
+    def solve_splits(numbers: np.ndarray) -> list[Part]:
+        kernel, task, _ = job.indices(numbers[0])
+        gram = grams.gram_of(job.kernels[kernel], job.X, job.reuses_gram, job.tasks.rows_of(task))
 
-    def take(self, group: np.ndarray) -> list[Part]:
-        job, settings = self.job, self.settings
-        k, task, _ = job.indices(group[0])
-        if job.tasks.pairs is None:
-            gram = self.whole_gram(job.kernels[k], job.X, job.reuses_gram)
-        else:
-            gram = settings.gram_of(job.kernels[k], job.X, job.tasks.rows_of(task))
-            gram = for_reuse(gram, settings) if job.reuses_gram else gram
-
-        def of_split(split: int) -> Part:
-            if skipped := job.skipped(numbers := group[split : split + 1], settings):
-                return skipped
+        def solve(split: int) -> Part:
+            if skipped := job.skipped(numbers[[split]], settings):
+                return skipped[0]
             result = job.do(gram, task, np.asarray(split, np.int32), settings)
-            return numbers, jax.tree.map(lambda leaf: leaf[None], result)
+            return numbers[[split]], jax.tree.map(lambda leaf: leaf[None], result)
 
-        return threads.side_by_side(of_split, range(len(group)), self.most)
+        return threads.parallel_map(solve, range(len(numbers)), most_threads)
+
+    # Each thread holds a matrix of its own, unless there is no room to store even one.
+    n_stored = settings.room(job.X.dtype) // job.tasks.size**2 if job.reuses_gram else 0
+    groups = list(job.numbers.reshape(-1, job.shape[2]))
+    return run_groups(
+        job, settings, solve_splits, groups, min(n_stored or most_threads, most_threads)
+    )

@@ -1,5 +1,6 @@
-"""The fits of all the pairs of classes, in the layout of a `MulticlassModel`."""
+"""The fits of all the pairs of classes, gathered into the layout of a `MulticlassModel`."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -22,47 +23,51 @@ def fit_pairs(
     rule: StoppingRule,
     previous: Expansion | None = None,
 ) -> tuple[Expansion, Report]:
-    """The fields and the reports of a model for each of kernels × splits × path."""
-    tasks = runner.tasks
+    """Return the fields and the reports of a model for each of kernels × splits × path.
+
+    Every fit starts from the model `previous`, if there is one.
+    """
+    X, tasks, settings = runner.X, runner.tasks, runner.settings
     shape = (1 if tasks.pairs is None else len(tasks.pairs.counts) - 1, len(tasks.y))
     parts, per_pair = [(np.arange(len(tasks.splits)), tasks)], []
-    coef: Array = np.zeros((), runner.X.dtype)
-    if is_known((runner.X, tasks, kernels, path, rule, previous)):
+    coef: Array = np.zeros((), X.dtype)
+    if is_known((X, tasks, kernels, path, rule, previous)):
         previous = in_numpy(previous)
-        if runner.settings.backend.host.is_native:  # elsewhere each size would be compiled
-            parts = tasks.by_size(is_compiled=not runner.settings.backend.is_cpu)
+        if settings.backend.host.is_native:  # Otherwise each size would be compiled.
+            parts = tasks.by_size(is_compiled=not settings.backend.is_cpu)
     for numbers, part in parts:
         places = part.places()
         starts = previous and _starts(previous, places, numbers)
-        own = Runner(runner.X, part, runner.settings)
-        expansion, _, reports = own.fit(kernels, path, rule, starts)
+        expansion, _, reports = Runner(X, part, settings).fit(kernels, path, rule, starts)
         assert expansion is not None
-        coef = _in_model_layout(places, expansion.coef, shape=shape) + coef
+        coef = in_model_layout(places, expansion.coef, axis=1, shape=shape) + coef
         per_pair.append((expansion.bias, expansion.coef_unit, reports))
-    order = np.argsort(np.concatenate([part[0] for part in parts])) if len(parts) > 1 else None
+    order = np.argsort(np.concatenate([numbers for numbers, _ in parts]))
 
-    def joined(*leaves: Array) -> Array:
-        whole = leaves[0] if order is None else np.concatenate(leaves, axis=1)[:, order]
+    def with_pairs_last(*leaves: Array) -> Array:
+        whole = leaves[0] if len(leaves) == 1 else np.concatenate(leaves, axis=1)[:, order]
         return namespace(whole).moveaxis(whole, 1, -1)
 
-    bias, unit, reports = jax.tree.map(joined, *per_pair)
+    bias, unit, reports = jax.tree.map(with_pairs_last, *per_pair)
     return Expansion(coef, bias, unit), reports
 
 
 def _starts(model: Expansion, places: Array, pairs: Array) -> Expansion:
+    """Return a model's fits of these pairs, with the axes pairs × one split."""
     coef = pick(model.coef.ravel(), places)
     return Expansion(coef[:, None], model.bias[pairs, None], model.coef_unit[pairs, None])
 
 
-@partial(compiled_unless_numpy, static="shape")
-def _in_model_layout(places: Array, coef: Array, shape: tuple[int, int]) -> Array:
-    """From kernels × pairs × splits × path × size to kernels × splits × path × `shape`."""
-    xp = namespace(coef)
-    coef, size = xp.moveaxis(coef, 1, -2), shape[0] * shape[1]
-    models = coef.reshape(-1, places.size)
-    if len(models) == 1:
-        return sums_at(places.ravel(), models[0], size).reshape(*coef.shape[:3], *shape)
-    every = xp.arange(len(models))[:, None] * size + places.ravel()[None]
-    return sums_at(every.ravel(), models.ravel(), len(models) * size).reshape(
-        *coef.shape[:3], *shape
-    )
+@partial(compiled_unless_numpy, static="axis shape")
+def in_model_layout(places: Array, values: Array, axis: int, shape: tuple[int, int]) -> Array:
+    """Lay out the pairs' values as a model's `dual_coef` is, in `shape` = (classes − 1, rows).
+
+    `values` has the pairs along `axis` and their variables along the last axis, and is zero for
+    padding. Its other axes stay in front. `places` is as `coefficient_places` gives it.
+    """
+    xp = namespace(values)
+    values = xp.moveaxis(values, axis, -2)
+    n_models, size = math.prod(values.shape[:-2]), math.prod(shape)
+    targets = xp.arange(n_models, dtype=places.dtype)[:, None] * size + places.ravel()[None]
+    flat = sums_at(targets.ravel(), values.ravel(), n_models * size)
+    return flat.reshape(*values.shape[:-2], *shape)

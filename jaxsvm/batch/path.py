@@ -20,21 +20,21 @@ from jaxsvm.solvers.settings import Settings, StoppingRule
 
 
 class Problem(NamedTuple):
-    """One, or a batch of them along the last axis."""
+    """The data of one binary or regression problem, or of a batch along the last axis."""
 
     gram: Gram
     y: Array
     weights: Array
-    held: Array | None  # the positions to be scored
+    held: Array | None  # the positions of the rows whose scores are wanted
 
     def cold_start(self) -> Expansion:
-        """For a loop whose every turn must have a fit to start from."""
+        """Return the fit with no support vectors, for a loop that always needs a start."""
         xp = namespace(self.y)
         return Expansion(xp.zeros_like(self.y), xp.zeros_like(self.y[0]), xp.ones_like(self.y[0]))
 
 
 class Fits(NamedTuple):
-    """Arrays begin with the path's axis. `Runner` puts kernels × tasks × splits before that."""
+    """The fits along a path. `Runner` puts the axes kernels × tasks × splits before the path's."""
 
     expansion: Expansion | None  # unless only scores were asked for
     scores: Array | None  # at `Tasks.held`, if there are any
@@ -43,10 +43,10 @@ class Fits(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FollowPath:
-    """A job's work: each problem's fits, each from the one before it."""
+    """The work of a job that fits each formulation of a path, starting from the fit before it."""
 
-    of_classes: bool
-    keeps_models: bool
+    of_classes: bool  # whether y holds the signs of two classes
+    keeps_models: bool  # whether the coefficients are returned
 
     def __call__(
         self,
@@ -55,7 +55,7 @@ class FollowPath:
         shared: tuple[Formulation, StoppingRule],
         settings: Settings,
     ) -> Fits:
-        """Under `jit`, a GPU makes a small problem's fits together instead."""
+        """Return one problem's fits. `shared` is the path and the stopping rule."""
         (gram, y, weights, _), (path, rule) = problem, shared
         sign, in_xla = self.sign_of(problem), namespace(problem, start, shared) is not np
 
@@ -68,13 +68,17 @@ class FollowPath:
 
         start, length = start and signed(start, sign), len(jax.tree.leaves(path)[0])
         if in_xla and length > 1:
+            # A GPU ends sooner if it makes a small problem's fits all together.
             if settings.batch_size(len(y), y.dtype):
                 return jax.vmap(partial(step, start))(path)[1]
             start = start or problem.cold_start()
         return scan_over(step, start, path)
 
     def sign_of(self, problem: Problem) -> Array:
-        """Solving with the earliest row's class as +1 makes the classes' names irrelevant."""
+        """Return the factor of y that makes the earliest training row's class +1.
+
+        A solve that stops at `tol` then gives the same model whatever the classes are called.
+        """
         xp, y = namespace(problem.y, problem.weights), problem.y
         if not self.of_classes:
             return xp.ones_like(y[0])
@@ -89,7 +93,7 @@ class FollowPath:
         scores: Array,
         needs_slope: bool = False,
     ) -> Fits:
-        """What is kept of a solve for y times `sign`."""
+        """Return what is kept of a solve for y times `sign`, in the signs of y itself."""
         kept = signed(expansion, sign) if self.keeps_models else None
         if problem.held is None:
             return Fits(kept, None, report)
@@ -97,14 +101,15 @@ class FollowPath:
         return Fits(kept, sign * held, report)
 
 
-def signed(expansion: Expansion, sign: Array) -> Expansion:
+def signed(expansion: Expansion, sign: Array | float) -> Expansion:
+    """Return the fit whose scores are `sign` times those of `expansion`."""
     return expansion._replace(coef=sign * expansion.coef, bias=sign * expansion.bias)
 
 
 def unstarted(
     tasks: Tasks, shape: tuple[int, ...], starts: Expansion | None, keeps_models: bool
 ) -> Fits:
-    """Kernels × tasks × splits × path of fits that time ran out before, each still at its start."""
+    """Return `shape` of fits that are still at their starts, with the status "time limit"."""
 
     def filled(value: ArrayLike, *axes: int, dtype: DTypeLike = tasks.weights.dtype) -> Array:
         return np.broadcast_to(np.asarray(value, dtype), (*shape, *axes))
@@ -123,11 +128,13 @@ def unstarted(
     )
 
 
-def _held_scores(gram: Gram, fit: Expansion, known: Array, held: Array, in_xla: bool) -> Array:
-    """The solve's own scores are `known` for all of a stored matrix, but have no derivative."""
+def _held_scores(gram: Gram, fit: Expansion, known: Array, held: Array, needs_slope: bool) -> Array:
+    """Return a fit's scores at the positions `held`.
+
+    The solve's own scores are `known` for every row of a stored matrix, but have no derivative.
+    """
     xp = namespace(known)
-    if in_xla or not isinstance(gram, StoredGram | GramBatch):
+    if needs_slope or not isinstance(gram, StoredGram | GramBatch):
         rows = put(xp.zeros(len(known), bool), held, True)
-        product = partial(gram.product, columns=fit.coef != 0) if in_xla else gram.quick_product
-        known = product(fit.coef, rows) + fit.bias
+        known = gram.product(fit.coef, rows, fit.coef != 0 if needs_slope else None) + fit.bias
     return xp.take_along_axis(known, held, axis=0)

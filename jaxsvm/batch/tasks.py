@@ -1,4 +1,8 @@
-"""The problems that some rows pose: a task for each pair of classes, or just one, in splits."""
+"""The problems that some rows pose.
+
+A task is a pair of classes, or all the rows if there are not more than two classes. A problem is a
+task in one split of the rows into training and held-out ones.
+"""
 
 import dataclasses
 
@@ -11,7 +15,7 @@ from jaxsvm.runtime.records import Record, static
 
 
 class Tasks(Record):
-    """A problem is a task in one of its splits. Nothing here grows as tasks × splits × rows.
+    """All the tasks and their splits, in memory that does not grow as tasks × splits × rows.
 
     The methods take the numbers of one problem, or vectors of them for a batch.
     """
@@ -21,14 +25,14 @@ class Tasks(Record):
     splits: Array  # tasks × splits: the numbers of each task's own splits, in `weights`
     held: Array | None  # tasks × splits × some: the positions in a task to be scored, if any
     pairs: Pairs | None
-    size: int = static()  # of every task, with its padding
-    of_classes: bool = static()
+    size: int = static()  # the rows of every task, with its padding
+    of_classes: bool = static()  # false for a regression, and for one class
 
     @staticmethod
     def of(
         y: Array, weights: Array, n_classes: int | None, held_out: Array | bool = False
     ) -> "Tasks":
-        """Every split of every task, with a pair's first class as +1.
+        """Return every task with every split, and with a pair's first class as +1.
 
         `held_out` is a mask of the rows that tasks must have even if no split trains on them.
         """
@@ -36,9 +40,9 @@ class Tasks(Record):
         if n_classes == 2:
             y = namespace(y).where(y == 0, 1, -1).astype(weights.dtype)
         elif n_classes is not None:
-            # Known classes then set the pairs' sizes, and a weight of 0 keeps its slope.
-            is_unknown = is_traced(weights)
-            pairs = Pairs.of(y, is_unknown or included | held_out, n_classes)
+            # Traced weights include every row. The pairs' sizes then follow from known classes,
+            # and a weight of 0 keeps its slope.
+            pairs = Pairs.of(y, is_traced(weights) or included | held_out, n_classes)
             if not is_traced(pairs):
                 size = min(sizes.rounded_up(int(pairs.lengths.max())), size)
         shape = (1 if pairs is None else len(pairs.classes), len(weights))
@@ -47,12 +51,15 @@ class Tasks(Record):
 
     @property
     def scored(self) -> Array:
-        """`held`, where there are known to be some."""
+        """`held`, for tasks that are known to hold rows out."""
         assert self.held is not None
         return self.held
 
     def by_size(self, is_compiled: bool) -> list[tuple[np.ndarray, "Tasks"]]:
-        """Known pairs, with their numbers, in sets that one large class does not pad needlessly."""
+        """Split known pairs into sets of similar size, so that one large class does not pad all.
+
+        Each set comes with the numbers of its pairs.
+        """
         if self.pairs is None:
             return [(np.arange(1), self)]
         lengths, parts = self.pairs.lengths, []
@@ -68,47 +75,44 @@ class Tasks(Record):
         return parts
 
     def _compiled_size(self, size: int) -> int:
-        """For pairs of this size: one of fewer sizes, since each is compiled."""
+        """Round a size up to one of a few, since each is compiled."""
         return min(sizes.bucket(size) if size > 128 else size + -size % 32, len(self.y))
 
     def rows(self, task: Array) -> tuple[Array, Array]:
-        """A pair's rows, and which of them are not padding."""
+        """Return a pair's rows, and the mask of those that are not padding."""
         assert self.pairs is not None
         order, (place, is_real) = self.pairs.order, self.pairs.places(task, self.size)
         return order[namespace(place).minimum(place, len(order) - 1)].T, is_real.T
 
     def problem(self, task: Array, own_split: Array) -> tuple[Array, Array]:
-        """Its y and its weights."""
+        """Return a problem's y and weights. `own_split` counts among the task's own splits."""
         xp, split = namespace(self.weights, task), self.splits[task, own_split]
         if self.pairs is None:
             weights = self.weights[split]
-            return (self.y.reshape(*[1] * xp.ndim(split), -1) + 0 * weights).T, weights.T
+            return (xp.broadcast_to(self.y, weights.shape) + 0 * weights).T, weights.T
         rows, is_real = self.rows(task)
         weights = xp.where(is_real, self.weights[split, rows], 0)
         is_first = self.y[rows] == self.pairs.classes[task].min(axis=-1)
         return (2 * is_first.astype(weights.dtype) - 1), weights
 
     def rows_of(self, task: Array) -> Array | None:
-        """The rows of a task's Gram matrix, or None if it has them all."""
+        """Return the rows of a task's Gram matrix, or None if it has them all."""
         return None if self.pairs is None else self.rows(task)[0]
 
     def places(self) -> Array:
-        """Tasks × size: where each coefficient is in a flat (classes − 1) × rows `dual_coef`."""
+        """Return the `coefficient_places` of every task, as tasks × size."""
         xp = namespace(self)
         if self.pairs is None:
             return xp.arange(self.size, dtype=xp.int32)[None]
-        classes = self.pairs.classes
-        rows = self.rows(xp.arange(len(classes), dtype=xp.int32))[0].T
-        own = self.y[rows]
-        other = classes.sum(axis=1, keepdims=True, dtype=own.dtype) - own
-        other = xp.clip(other - (other > own).astype(own.dtype), 0, len(self.pairs.counts) - 2)
-        is_short = len(self.pairs.counts) * len(self.y) < 2**31
-        return other.astype(xp.int32 if is_short else xp.int64) * len(self.y) + rows
+        rows, _ = self.rows(xp.arange(len(self.splits), dtype=xp.int32))
+        return coefficient_places(self.pairs, self.y, rows.T)
 
     def holding_out(self, split: np.ndarray, row: np.ndarray) -> tuple["Tasks", Array, Array]:
-        """With only the problems that hold out any of these rows of these splits.
+        """Return the tasks that score `row[i]` in the split `split[i]`, for each i.
 
-        Also each held-out score's place in a flat tasks × splits × held, and its index in `row`.
+        They have only the problems that hold out some row. A row gets a score from each pair that
+        its class is in. The other two results give each score's place in a flat array of tasks ×
+        splits × held, and its i.
         """
         task, position, source = np.zeros_like(row), row, np.arange(len(row))
         size, n_splits = self.size, len(self.weights)
@@ -119,7 +123,8 @@ class Tasks(Record):
             task = pair_numbers(len(counts))[own, other].astype(int)
             position = np.argsort(order)[row[source]] - starts[own]
             position += counts[other] * (classes[task, 0] == other)
-            size = self._compiled_size(size)  # for the gradient
+            size = self._compiled_size(size)  # The gradient is compiled.
+        # Sort the scores by their problem, and number them within it.
         keys = task * n_splits + split[source]
         ordered = np.lexsort((position, keys))
         task, position, source, keys = (a[ordered] for a in (task, position, source, keys))
@@ -137,6 +142,21 @@ class Tasks(Record):
         return tasks, np.ravel_multi_index((task, own_split, rank), held.shape), source
 
 
+def coefficient_places(pairs: Pairs, labels: Array, rows: Array) -> Array:
+    """Return where the coefficient of each of pairs × `rows` is in a flattened `dual_coef`.
+
+    In LIBSVM's layout, `dual_coef[j, i]` is row i's coefficient against the j-th of the classes
+    other than its own.
+    """
+    xp, own, n_classes = namespace(pairs, labels, rows), labels[rows], len(pairs.counts)
+    other = pairs.classes.sum(axis=1, keepdims=True, dtype=own.dtype) - own
+    # The padding of a pair with no rows may belong to any class.
+    slot = xp.minimum(xp.maximum(other - (other > own).astype(own.dtype), 0), n_classes - 2)
+    return (
+        slot.astype(xp.int32 if n_classes * len(labels) < 2**31 else xp.int64) * len(labels) + rows
+    )
+
+
 def _ranks(groups: np.ndarray) -> np.ndarray:
-    """Each entry's rank in its group, for sorted groups."""
+    """Return each entry's rank in its group, for sorted groups."""
     return np.arange(len(groups)) - np.searchsorted(groups, groups)

@@ -1,1 +1,1 @@
-"""From a caller's arrays to a fitted model: the functional API, and the estimators' fits."""
+"""From a caller's arrays to a fitted model: the fitting functions, and the estimators' fits."""

@@ -1,38 +1,32 @@
-"""The same problem with the copies of each row merged, which is quicker to solve."""
+"""The same problem with the copies of each row merged into one, which is quicker to solve."""
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm import kernels
-from jaxsvm.fitting.functions import Machine
 from jaxsvm.fitting.training import Training
-from jaxsvm.models.model import KernelMachine
+from jaxsvm.models.pairs import pair_of_each
+from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import Table, gathered
 from jaxsvm.rows.sampling import fingerprints
 from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.arrays import Array
 
-# Fewer copies than this share of the rows are not worth a copy of the other rows.
+# With fewer copies than this share of the rows, merging does not repay copying the other rows.
 FEWEST_COPIES = 0.03
 
 
 class Merged(NamedTuple):
-    """Equal rows with equal targets as one row of their total weight."""
+    """Equal rows with equal targets, as one row of their total weight."""
 
     whole: Training
     training: Training
-    groups: np.ndarray  # each real row's index in `training`
+    groups: np.ndarray  # the index in `training` of each row of `whole`, but for its padding
 
     @staticmethod
     def of(whole: Training, is_padded: bool) -> "Merged | None":
-        """None if merging would gain little."""
+        """Merge the copies among these rows, or return None if that would gain little."""
         kernel, X, y, weights, rows = whole
-        if (
-            isinstance(kernel, kernels.Precomputed)
-            or len(rows) <= backends.current().host.stored_rows
-        ):
+        if kernel.is_precomputed or len(rows) <= backends.current().host.stored_rows:
             return None
         keys = fingerprints(X[: len(rows)]) + y[: len(rows)]
         # Most tables have few copies, which one sort shows.
@@ -43,61 +37,66 @@ class Merged(NamedTuple):
             return None
         padded = sizes.padded(kept) if is_padded else kept
         totals = np.bincount(groups, weights[: len(rows)], len(padded))
-        return Merged(
-            whole, Training(kernel, gathered(X, padded), y[padded], totals, rows[kept]), groups
-        )
+        training = Training(kernel, gathered(X, padded), y[padded], totals, rows[kept])
+        return Merged(whole, training, groups)
 
-    def gather(self, model: KernelMachine) -> KernelMachine:
-        """A model of the whole as a start for the merged problem."""
-        coef = np.zeros((*model.dual_coef.shape[:-1], len(self.training.y)))
-        np.add.at(coef.T, self.groups, np.asarray(model.dual_coef).T[: len(self.groups)])
-        return _with_rows(model, coef, self.training)
+    def gather(self, fit: Expansion) -> Expansion:
+        """Turn a fit of all the rows into a start for the merged problem."""
+        coef = np.zeros((*fit.coef.shape[:-1], len(self.training.y)))
+        np.add.at(coef.T, self.groups, fit.coef.T[: len(self.groups)])
+        return fit._replace(coef=coef)
 
-    def spread(self, model: Machine, limits: Array) -> Machine:
-        """The merged solution on the whole. Copies fill up in turn, so that few support it.
+    def spread(self, fit: Expansion, formulation: Formulation) -> Expansion:
+        """Turn a fit of the merged problem into one of all the rows.
 
-        `limits` is the largest coefficient for a weight of 1, with the shape of `dual_coef`.
+        The copies of a row fill up to their bounds in turn, so that few are support vectors.
         """
         groups, weights = self.groups, self.whole.weights[: len(self.groups)]
-        totals, before = self.training.weights, _weights_before(weights, groups)
-        merged, limits = model.dual_coef[..., groups], limits[..., groups]
+        merged, limits = fit.coef[..., groups], self._limits(fit, formulation)[..., groups]
+        before = _weights_before(weights, groups)
         is_first = before == 0
-        with np.errstate(invalid="ignore"):  # a hard margin has no limit, and the first takes all
+        with np.errstate(invalid="ignore"):  # A hard margin has no limit, so the first takes all.
             left = np.abs(merged) - np.where(is_first, 0, limits * before)
-            rounding = np.where(np.isinf(limits), 0, 1e-10 * limits * totals[groups])
+            rounding = np.where(np.isinf(limits), 0, 1e-10 * limits * self.training.weights[groups])
             share = np.where(left >= limits * weights - rounding, limits * weights, left)
         share = np.where((weights > 0) & (is_first | (left > rounding)), share, 0)
         coef = np.zeros((*merged.shape[:-1], len(self.whole.y)))
         coef[..., : len(groups)] = np.sign(merged) * share
-        return _with_rows(model, coef, self.whole)
+        return fit._replace(coef=coef)
+
+    def _limits(self, fit: Expansion, formulation: Formulation) -> np.ndarray:
+        """Return the bound on each of a merged fit's coefficients, for a weight of 1."""
+        _, _, y, weights, _ = self.training
+        if getattr(formulation, "C", None) == np.inf:
+            return np.full(fit.coef.shape, np.inf)
+        if getattr(formulation, "loss", None) == "squared_hinge":
+            # There is no bound, and copies share a coefficient in proportion to their weights.
+            return np.abs(fit.coef) / np.where(weights > 0, weights, 1)
+        if fit.coef.ndim == 2:
+            return fit.coef_unit[pair_of_each(y, len(fit.coef) + 1)]
+        return np.broadcast_to(fit.coef_unit, fit.coef.shape)
 
 
 def _weights_before(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The weight of the earlier members of each row's group."""
+    """Return the total weight of the earlier members of each row's group."""
     order = np.argsort(groups, kind="stable")
-    # In shares of each group, so that a light one is not lost in the rounding of heavy ones.
+    # The running sum is of shares of each group, so that a light group is not lost in rounding.
     totals = np.bincount(groups, weights)[groups]
     running = np.cumsum((weights / np.where(totals > 0, totals, 1))[order], dtype=np.longdouble)
     running = np.concatenate([[0], running[:-1]])
+    starts: np.ndarray = np.searchsorted(groups[order], groups[order])
     before = np.empty_like(weights)
-    in_order: np.ndarray = groups[order]
-    starts: np.ndarray = in_order.searchsorted(in_order)
     before[order] = running - running[starts]
     return before * totals
 
 
-def _with_rows(model: Machine, coef: np.ndarray, training: Training) -> Machine:
-    labels: dict[str, Any] = {"labels": training.y} if "labels" in model.PER_ROW else {}
-    return dataclasses.replace(model, dual_coef=coef, **labels)
-
-
 def _first_copies(X: Table, y: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """For each of the rows that have `keys`, the earliest that equals it, or else itself."""
+    """Return the earliest row that equals each of the rows that have `keys`. It may be itself."""
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     firsts = firsts[groups]
     copies = np.flatnonzero(firsts != np.arange(len(keys)))
     # Equal keys only suggest equal rows.
     differences = np.asarray((X[copies] != X[firsts[copies]]).sum(axis=1)).ravel()
-    false = copies[(differences > 0) | (y[copies] != y[firsts[copies]])]
-    firsts[false] = false
+    mistaken = copies[(differences > 0) | (y[copies] != y[firsts[copies]])]
+    firsts[mistaken] = mistaken
     return firsts

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.batch import path
-from jaxsvm.fitting import exact, stored
+from jaxsvm.fitting import exact, problems, stored
 from jaxsvm.gram.matrices import gram_of
 from jaxsvm.runtime import backends
 from jaxsvm.runtime.arrays import in_numpy
@@ -83,7 +83,7 @@ def test_no_pair_is_begun_once_time_is_up(charge, solver):
     rows, y = classes(5)
     earlier = jaxsvm.fit_multiclass(RBF, rows, y)
     spent = charge(path, "solve_formulation", lambda *_: 1.0)
-    charge(jaxsvm.fitting.multiclass, "without_offset", lambda *_: 10.0)
+    charge(problems, "without_offset", lambda *_: 10.0)
     model = jaxsvm.fit_multiclass(RBF, rows, y, 2.0, init=earlier, solver=solver, max_time=5)
     assert spent == [10]
     assert (model.pair_reports.status == "time limit").all()
