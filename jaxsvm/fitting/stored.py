@@ -12,7 +12,7 @@ import numpy as np
 from jaxsvm.batch.one_vs_one import in_model_layout
 from jaxsvm.batch.tasks import coefficient_places
 from jaxsvm.fitting.training import Training
-from jaxsvm.gram.batches import GramBatch, PairsOfClasses
+from jaxsvm.gram.batches import GramBatch, PairsOfClasses, Stack
 from jaxsvm.gram.matrices import gram_of, stored
 from jaxsvm.gram.offsets import bias_with_offset, without_offset
 from jaxsvm.models.pairs import Pairs, pair_of_each
@@ -61,6 +61,8 @@ class StoredPairs:
     As in the runner, a pair is solved with the class of its earliest row as +1.
     """
 
+    source: Stack | PairsOfClasses
+
     @np.errstate(all="ignore")  # An overflow becomes the status of the solve.
     def __init__(
         self, training: Training, n_classes: int, rule: StoppingRule, settings: Settings
@@ -68,19 +70,21 @@ class StoredPairs:
         self.training, self.rule, self.settings = training, rule, settings
         kernel, labels, self.X = training.kernel, training.y, training.matrix(settings)
         order, starts, counts, classes = pairs = Pairs.of(labels, True, n_classes)
-        in_order, self.is_real = pairs.places(np.arange(len(classes)), int(pairs.lengths.max()))
-        # These are pairs × variables.
-        self.rows = order[in_order]
+        self.moved = without_offset(kernel, self.X)
+        gram = stored(gram_of(kernel, self.moved, rows=order if n_classes > 2 else None))
+        # `rows`, and the arrays that follow from it, are pairs × variables.
+        if n_classes == 2:
+            self.rows, self.is_real = np.arange(len(labels))[None], True
+            self.diagonals, self.source = gram.diagonal[None], Stack(gram.matrix)
+        else:
+            in_order, self.is_real = pairs.places(np.arange(len(classes)), int(pairs.lengths.max()))
+            self.rows, self.diagonals = order[in_order], gram.diagonal[in_order]
+            self.source = PairsOfClasses(gram.matrix, in_order, starts[classes], counts[classes])
+        self.shape = (n_classes - 1, len(labels))
         self.places = coefficient_places(pairs, labels, self.rows)
         self.y = np.where(labels[self.rows] == classes[:, :1], 1.0, -1.0)
         # A model's score is positive for the first class of a pair, which need not be the earliest.
         self.sign = np.where(classes[:, :1] < classes[:, 1:], 1.0, -1.0)
-        self.shape = (n_classes - 1, len(labels))
-
-        self.moved = without_offset(kernel, self.X)
-        gram = stored(gram_of(kernel, self.moved, rows=order))
-        self.diagonals = gram.diagonal[in_order]
-        self.source = PairsOfClasses(gram.matrix, in_order, starts[classes], counts[classes])
 
     def fit(self, formulation: Formulation, start: Expansion | None) -> tuple[Expansion, Report]:
         """Return the model of all the rows, and each pair's report."""
