@@ -20,6 +20,8 @@ BATCHED_ROWS = 4096
 # Up to this many rows, computing all of a pair's kernel values costs less than choosing some. The
 # first figure is for narrow rows, and the second for wide ones.
 WHOLE_NARROW, WHOLE_WIDE = 1024, 256
+# Up to this many rows in all, the pairs share so many kernel values that all are computed.
+WHOLE_ROWS = 2048
 # Pairs that compute kernel rows on demand share enough of them only if there are this many.
 FEWEST_PARTIAL = 10
 # The rows of all a batch's problems together, whose vectors should stay near a core's cache.
@@ -33,7 +35,7 @@ def suits_numpy(job: Job, settings: Settings) -> bool:
     is_native = settings.backend.host.is_native and not settings.mesh and settings.solver != "osqp"
     most_rows = sizes.FEW_LINEAR_ROWS if job.kernels[0].is_linear else BATCHED_ROWS
     is_small = job.tasks.size <= most_rows and _matrices_that_fit(job, settings) > 0
-    fewest_tasks = FEWEST_PARTIAL if _is_partial(job, settings) else 0
+    fewest_tasks = FEWEST_PARTIAL if _is_partial(job) else 0
     return is_native and is_small and math.prod(job.shape) > 1 and job.shape[1] >= fewest_tasks
 
 
@@ -55,7 +57,7 @@ def run_in_numpy(job: Job, settings: Settings, grams: GramCache) -> Any:
         if not hasattr(memory, "values"):
             memory.values = shareable((cache_size,), job.X.dtype)
         whole = grams.gram_of(job.kernels[kernel[0]], job.X, is_reused=False)
-        return _grams_of_pairs(job, whole, pairs, task, memory.values, _is_partial(job, settings))
+        return _grams_of_pairs(job, whole, pairs, task, memory.values, _is_partial(job))
 
     def solve(numbers: np.ndarray) -> list[Part]:
         parts, size = [], len(numbers)
@@ -84,11 +86,11 @@ def _matrices_that_fit(job: Job, settings: Settings) -> int:
     return settings.room(job.X.dtype) // (size * (size + 2 * STRIPE_ROWS * has_stripes))
 
 
-def _is_partial(job: Job, settings: Settings) -> bool:
+def _is_partial(job: Job) -> bool:
     """Return whether pairs of classes compute only the kernel rows that they come to need."""
     (n_rows, width), tasks = job.X.shape, job.tasks
     is_large = tasks.size > (WHOLE_NARROW if width < sizes.WIDE_ROW else WHOLE_WIDE)
-    return tasks.pairs is not None and is_large and n_rows > settings.backend.host.stored_rows
+    return tasks.pairs is not None and is_large and n_rows > WHOLE_ROWS
 
 
 def _batches(job: Job, settings: Settings) -> list[np.ndarray]:
@@ -109,7 +111,7 @@ def _batches(job: Job, settings: Settings) -> list[np.ndarray]:
         classes_per_stripe = max(2 * STRIPE_ROWS // tasks.size, 1)
         stripes = np.sort(tasks.pairs.classes)[job.indices(by_kernel[0])[1]] // classes_per_stripe
         sets = list(by_kernel[:, np.lexsort((stripes[:, 1], stripes[:, 0]))])
-        if not _is_partial(job, settings):
+        if not _is_partial(job):
             # Sharing each class's own block leaves about 0.6 of a pair's matrix to compute.
             needed = min(0.6 * len(tasks.splits) * tasks.size**2, job.X.shape[0] ** 2)
             n_parts = max(n_parts, math.ceil(needed * n_threads / settings.room(job.X.dtype)))

@@ -48,11 +48,10 @@ def run_in_xla(job: Job, settings: Settings) -> Any:
 
     if n_matrices:
         n_problems = settings.backend.xla.batch_rows // (job.tasks.size * job.n_solves)
-    elif mesh:
-        return run_bundles(job, settings, solve, 1, PROBLEMS_PER_DEVICE, mesh)
+        width, most_bundles = bundle_sizes(job, n_matrices, n_problems)
     else:
-        n_matrices = n_problems = math.prod(job.shape)
-    return run_bundles(job, settings, solve, *bundle_sizes(job, n_matrices, n_problems), mesh)
+        width, most_bundles = (1, PROBLEMS_PER_DEVICE) if mesh else (job.shape[2], job.numbers.size)
+    return run_bundles(job, settings, solve, width, most_bundles, mesh)
 
 
 def bundle_sizes(job: Job, most_matrices: int, most_problems: int) -> tuple[int, int]:

@@ -33,12 +33,12 @@ def solve_single(
 ) -> tuple[Expansion, Report]:
     """Solve one problem on all the rows.
 
-    With `stores_matrix`, the whole Gram matrix is computed first. Otherwise the solver decides.
+    The solver stores a small Gram matrix once it needs it. `stores_matrix` stores a larger one too.
     """
     # The coefficients of one class do not sum to 0, so its solution depends on the origin.
     moved = X if isinstance(formulation, OneClass) else without_offset(kernel, X)
     gram = settings.gram_of(kernel, moved)
-    gram = stored(gram) if stores_matrix else gram
+    gram = stored(gram) if stores_matrix and not settings.stores(gram) else gram
     found, report, _ = solve_formulation(formulation, gram, y, weights, start, rule, settings)
     if moved is not X:
         found = found._replace(bias=bias_with_offset(kernel, X, found.coef, found.bias))

@@ -9,6 +9,7 @@ import math
 import jax
 import numpy as np
 
+from jaxsvm.batch.in_numpy import WHOLE_ROWS
 from jaxsvm.batch.one_vs_one import in_model_layout
 from jaxsvm.batch.tasks import coefficient_places
 from jaxsvm.fitting.training import Training
@@ -38,9 +39,7 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
     kernel, X, y, _, _ = training
     n_rows, width = X.shape
     is_costly = is_scipy_sparse(X) and not suits_dense(X)
-    is_shared = n_classes > 2 and (
-        n_rows <= settings.backend.host.stored_rows or kernel.is_precomputed
-    )
+    is_shared = n_classes > 2 and (n_rows <= WHOLE_ROWS or kernel.is_precomputed)
     if not (is_reused or is_costly or is_shared) or settings.compiles_solves:
         return False
     # The native solvers index the matrix with 32 bits.
