@@ -1,7 +1,12 @@
-"""The Gram matrices of a batch of problems in NumPy, which the native solvers read in place."""
+"""The Gram matrices of a batch of problems in NumPy, which the native solvers read in place.
+
+A `GramBatch` takes its values from one of three sources: `Stack`, `PairsOfClasses` or `RowCache`.
+A source's `layout(which, wanted)` tells the native code where the values of the problems `which`
+lie. `wanted` is a mask, rows × problems, of the rows that will be read.
+"""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import ClassVar, TypeVar, cast
 
 import jax
 import numpy as np
@@ -15,7 +20,7 @@ from jaxsvm.runtime.records import static
 
 # Small classes share a stripe of up to this many rows, so that a kernel call has enough to do.
 STRIPE_ROWS = 512
-# The kernel values of a batch from which the native solvers repay starting threads.
+# From this many kernel values in a batch, the native solvers repay starting their threads.
 THREADED_VALUES = 2**18
 
 T = TypeVar("T")
@@ -26,28 +31,26 @@ class CacheFullError(Exception):
 
 
 class Stack:
-    """Whole matrices, each of which serves some of the problems."""
-
-    is_partial = False
+    """A stack of whole matrices. A problem's number is that of its matrix, which it may share."""
 
     def __init__(self, matrices: Array) -> None:
         self.matrices = matrices
 
-    def layout(self, which: np.ndarray, _: Array) -> native.KernelLayout:
+    def layout(self, which: np.ndarray, wanted: Array) -> native.KernelLayout:
         return native.KernelLayout(self.matrices, which)
 
 
 class PairsOfClasses:
-    """The pairs' blocks of one matrix, whose rows come class by class."""
+    """One matrix whose rows come class by class. Each pair of classes reads its own blocks.
 
-    is_partial = False
+    `rows` is pairs × variables. `starts` and `counts` are pairs × 2, and locate the two classes.
+    """
 
     def __init__(self, matrix: Array, rows: Array, starts: Array, counts: Array) -> None:
-        """`rows` is pairs × variables. `starts` and `counts` are pairs × 2, for its two classes."""
         self.values, self.counts = matrix.ravel(), counts
         self.starts = (len(matrix) * rows[:, None] + starts[:, :, None]).astype(np.int32)
 
-    def layout(self, which: np.ndarray, _: Array) -> native.KernelLayout:
+    def layout(self, which: np.ndarray, wanted: Array) -> native.KernelLayout:
         return native.KernelLayout(self.values, self.starts[which], self.counts[which])
 
 
@@ -56,6 +59,21 @@ class RowCache:
 
     The columns are cut into stripes of whole classes, and a row is kept stripe by stripe. So its
     values against a class are computed once, for all the pairs that the class is in.
+
+    Parameters
+    ----------
+    gram : Gram
+        The matrix of all the rows.
+    members : dict
+        The indices of the rows of each class.
+    pairs : array of shape (n_problems, 2)
+        The two classes of each problem.
+    rows : array of shape (n_variables, n_problems)
+        The members of each problem's first class, and then those of its second.
+    values : array
+        The memory for the kernel values. It must be shorter than 2³¹.
+    is_partial : bool
+        Whether a solver should ask for few rows, rather than for all at once.
     """
 
     def __init__(
@@ -67,27 +85,26 @@ class RowCache:
         values: np.ndarray,
         is_partial: bool,
     ) -> None:
-        """A problem's `rows` are the `members` of its first class and then those of its second.
-
-        Kernel values are written into `values`, which must be shorter than 2³¹.
-        """
-        self.gram, self.rows, self.is_partial = gram, rows.T, is_partial
+        self.gram, self.rows, self.values, self.is_partial = gram, rows.T, values, is_partial
+        # Each class has a stripe, a place within that stripe, and a count of rows.
         stripe_of, place, count = np.zeros((3, max(members) + 1), np.int32)
         self.stripes = [np.zeros(0, np.int32)]
         for label, own in members.items():
-            if 0 < len(self.stripes[-1]) > STRIPE_ROWS - len(own):
+            if len(self.stripes[-1]) and len(self.stripes[-1]) + len(own) > STRIPE_ROWS:
                 self.stripes.append(own[:0])
             stripe_of[label], place[label] = len(self.stripes) - 1, len(self.stripes[-1])
             count[label], self.stripes[-1] = len(own), np.append(self.stripes[-1], own)
         self.stripe_of, self.place, self.widths = stripe_of[pairs], place[pairs], count[pairs]
         self.columns: dict[int, host_tiles.Columns] = {}
 
-        self.values = values
-        self.used = 1  # so that a start of 0 can mean "missing"
+        # The first place in `values` stays unused, so that a start of 0 can mean "missing".
+        self.used = 1
         self.start_in_stripe = np.zeros((len(self.stripes), len(gram.diagonal)), np.int32)
+        # The native code reads this: problems × 2 classes × variables, with −1 for "missing".
         self.starts = np.full((len(pairs), 2, len(rows)), -1, np.int32)
 
     def loaded(self, which: np.ndarray) -> np.ndarray:
+        """Return the mask, rows × problems, of the rows that these problems can read already."""
         return (self.starts[which, 0] >= 0).T
 
     def layout(self, which: np.ndarray, wanted: Array) -> native.KernelLayout:
@@ -95,26 +112,26 @@ class RowCache:
         if len(problems):
             problems = which[problems]
             stripes, rows = self.stripe_of[problems], self.rows[problems, positions][:, None]
-            is_missing = self.start_in_stripe[stripes, rows] == 0
-            self._load((stripes.astype(np.int64) << 32 | rows)[is_missing])
+            is_asked = np.zeros(self.start_in_stripe.shape, bool)
+            is_asked[stripes, rows] = True
+            self._load(is_asked & (self.start_in_stripe == 0))
             starts = self.start_in_stripe[stripes, rows] + self.place[problems]
             self.starts[problems, :, positions] = starts
         return native.KernelLayout(self.values, self.starts[which], self.widths[which])
 
-    def _load(self, keys: np.ndarray) -> None:
-        """A key is a stripe and a row, in 32 bits each."""
-        keys = np.sort(keys)
-        keys = keys[np.diff(keys, prepend=-1) > 0]
+    def _load(self, is_missing: np.ndarray) -> None:
+        """Find room for the values of a mask, stripes × rows, and compute them."""
         jobs = []
-        for part in np.split(keys, np.flatnonzero(np.diff(keys >> 32)) + 1) if len(keys) else ():
-            stripe, rows = int(part[0] >> 32), part.astype(np.int32)
+        for stripe in np.flatnonzero(is_missing.any(axis=1)).tolist():
+            rows = np.flatnonzero(is_missing[stripe])
             start, width = self.used, len(self.stripes[stripe])
             self.used += len(rows) * width
             if self.used > len(self.values):
                 raise CacheFullError
             self.start_in_stripe[stripe, rows] = np.arange(start, self.used, width)
             jobs.append((stripe, rows, self.values[start : self.used].reshape(-1, width)))
-        threads.side_by_side(self._compute, sorted(jobs, key=lambda job: -job[2].size))
+        # The largest jobs go first, so that the threads finish at about the same time.
+        threads.parallel_map(self._compute, sorted(jobs, key=lambda job: -job[2].size))
 
     def _compute(self, job: tuple[int, np.ndarray, np.ndarray]) -> None:
         (stripe, rows, out), gram = job, self.gram
@@ -127,20 +144,27 @@ class RowCache:
 
 
 class GramBatch(Gram):
-    """`diagonal` is rows × problems, and `which` has each problem's number in the `source`."""
+    """The Gram matrices of several problems, whose vectors are all rows × problems.
+
+    `which` has each problem's number in the `source`.
+    """
+
+    is_stored: ClassVar[bool] = True
 
     which: np.ndarray
     source: Stack | PairsOfClasses | RowCache = static()
 
     @property
     def is_partial(self) -> bool:
-        """Whether a solver should ask for few rows, rather than for all at once."""
-        return bool(self.source.is_partial)
+        return isinstance(self.source, RowCache) and self.source.is_partial
 
     @property
     def loaded(self) -> Array:
-        assert isinstance(self.source, RowCache)
-        return self.source.loaded(self.which)
+        """The mask of the rows that a partial batch has computed so far."""
+        return cast(RowCache, self.source).loaded(self.which)
+
+    def tile(self, indices: Array) -> Array:
+        raise TypeError("A batch is read in place.")
 
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         columns = coef != 0 if columns is None else columns
@@ -151,7 +175,7 @@ class GramBatch(Gram):
     def solve(
         self, method: str, movable: Array, vectors: Sequence[Array], limits: Sequence[Array]
     ) -> tuple[Array, Array]:
-        """`native.solve` for each problem."""
+        """Run `native.solve` on each problem, and return β and the number of steps."""
         per_problem: list[np.ndarray] = [np.full(self.which.shape, limit) for limit in limits]
         arguments = [*(vector.T for vector in vectors), *per_problem]
         beta, steps = native.solve(method, self._layout(movable), *arguments)
@@ -162,16 +186,15 @@ class GramBatch(Gram):
         counts = np.array([len(self.which), threads.n_threads() if is_large else 1], np.int32)
         return self.source.layout(self.which, wanted)._replace(counts=counts)
 
-    def tile(self, indices: Array) -> Array:
-        raise TypeError("A batch is read in place.")
-
 
 def select(batch: T, among: Array) -> T:
-    """Some problems' parts of a pytree. A scalar is shared by all."""
+    """Return some problems of a pytree whose last axis runs over them. They all share a scalar."""
     return jax.tree.map(lambda leaf: leaf.T[among].T if np.ndim(leaf) else leaf, batch)
 
 
 def with_part(batch: T, among: Array, part: T) -> T:
+    """Return a copy of a pytree in which `part` replaces the problems that `select` would take."""
+
     def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
         whole = whole.copy(order="K")
         whole[..., among] = new

@@ -1,9 +1,10 @@
 """Large kernel products of known rows, in which XLA fuses each tile's values with their sums.
 
-The rows go in chunks of one shape, so a kernel, width and precision is compiled once.
+The host cuts both sides of the matrix into chunks of one shape, and XLA loops over the tiles that
+a pair of chunks fills. So each kernel, number of features and precision is compiled only once.
 """
 
-import functools
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -12,16 +13,17 @@ from jax import lax
 
 from jaxsvm.gram.prepared import gather
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import has_many_sparse_columns, map_rows, shareable, width_of
+from jaxsvm.rows.matrix import even_size, has_many_sparse_columns, map_rows, shareable, width_of
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.threads import n_threads, side_by_side
+from jaxsvm.runtime.threads import n_threads, parallel_map
 
-# The most rows of a chunk, and numbers in it. Only the part that is used costs time or memory.
+# The most rows and numbers in a chunk, which keep a call short enough for Ctrl-C to be heard.
+# Only the part that is filled costs time or memory.
 CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
-# A chunk's tiles fit a core's L2 cache, and are too small for XLA to share among its own threads.
-# Wide and sparse rows do work for each tile's columns, which more rows repay.
+# Rows × columns of a tile, which fits a core's L2 cache. Wide and sparse rows do some work for
+# each tile's columns, which more rows repay.
 TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
 
 
@@ -34,36 +36,32 @@ def products(
     coefs: np.ndarray,
     check_time: Callable[[], None],
 ) -> np.ndarray:
-    """K[rows, columns] times each of one or two `coefs`, which have an entry for each column."""
-    tile_rows, tile_columns = _tile_shape(X)
-    most_rows = min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X))
-    capacity = tile_rows * max(most_rows // tile_rows, 1)
+    """Return K(X[rows], Z[columns]) times each of one or two rows of `coefs`."""
+    height, width = _tile_shape(X)
+    most_tiles = max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // height, 1)
+    capacity = height * most_tiles
 
-    def chunk_of(rows: Prepared, indices: Array, tile: int) -> tuple[Prepared, np.int32]:
-        n_tiles = -(-len(indices) // tile)
-        return gather(rows, indices, capacity, n_tiles * tile), np.int32(n_tiles)
+    def chunk_of(side: Prepared, indices: Array, tile_size: int) -> tuple[Prepared, np.int32]:
+        n_tiles = math.ceil(len(indices) / tile_size)
+        return gather(side, indices, capacity, n_tiles * tile_size), np.int32(n_tiles)
 
     column_chunks = []
     for start in range(0, len(columns), capacity):
         some = slice(start, start + capacity)
-        # XLA multiplies a tile by two vectors sooner than by one.
+        # There are always two vectors, since XLA multiplies a tile by two sooner than by one.
         pair = shareable((2, capacity), coefs.dtype, np.zeros)
         pair[: len(coefs), : len(columns[some])] = coefs[:, some]
-        column_chunks.append((*chunk_of(Z, columns[some], tile_columns), pair))
+        column_chunks.append((*chunk_of(Z, columns[some], width), pair))
 
     def of_rows(indices: np.ndarray) -> np.ndarray:
-        x = chunk_of(X, indices, tile_rows)
-
-        def of_columns(z: tuple[Prepared, np.int32, np.ndarray]) -> np.ndarray:
+        x, sums = chunk_of(X, indices, height), np.zeros((len(coefs), len(indices)), coefs.dtype)
+        for z in column_chunks:
             check_time()
-            return np.asarray(_chunk_product(kernel, *x, *z))[: len(coefs), : len(indices)]
+            sums += np.asarray(_chunk_product(kernel, *x, *z))[: len(coefs), : len(indices)]
+        return sums
 
-        return functools.reduce(np.add, map(of_columns, column_chunks))
-
-    # Each thread takes as many chunks, of whole tiles.
-    n_chunks = n_threads() * -(-len(rows) // (capacity * n_threads()))
-    step = tile_rows * -(-len(rows) // (n_chunks * tile_rows))
-    parts = side_by_side(of_rows, [rows[at : at + step] for at in range(0, len(rows), step)])
+    step = height * even_size(math.ceil(len(rows) / height), most_tiles, n_threads())
+    parts = parallel_map(of_rows, [rows[at : at + step] for at in range(0, len(rows), step)])
     return np.concatenate(parts, axis=1)
 
 
@@ -73,30 +71,29 @@ def _tile_shape(rows: Prepared) -> tuple[int, int]:
     return TILE if width_of(rows) < sizes.WIDE_ROW else WIDE_TILE
 
 
+def _slice(array: Array, number: Array, size: int, axis: int = 0) -> Array:
+    """Return the part with this `number`, of an array that is cut into parts of `size`."""
+    return lax.dynamic_slice_in_dim(array, number * size, size, axis, allow_negative_indices=False)
+
+
 @compiled(is_tile=True)
 def _chunk_product(
     kernel: Kernel, X: Prepared, row_tiles: Array, Z: Prepared, column_tiles: Array, pair: Array
 ) -> Array:
-    tile_rows, tile_columns = _tile_shape(X)
+    """Return K(X, Z) times each row of `pair`, over the first so many tiles of each chunk."""
+    height, width = _tile_shape(X)
 
-    def tile_of(rows: Prepared, k: Array, size: int) -> Prepared:
-        def cut(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, k * size, size, allow_negative_indices=False)
+    def add_band(r: Array, sums: Array) -> Array:
+        x = map_rows(lambda array: _slice(array, r, height), X)
 
-        return map_rows(cut, rows)
+        def add_tile(c: Array, total: Array) -> Array:
+            z = map_rows(lambda array: _slice(array, c, width), Z)
+            return total + kernel.apply_each(x, z, _slice(pair, c, width, axis=1))
 
-    def add_row_tile(r: Array, sums: Array) -> Array:
-        x = tile_of(X, r, tile_rows)
+        band = lax.fori_loop(
+            jnp.int32(0), column_tiles, add_tile, jnp.zeros((2, height), pair.dtype)
+        )
+        top = r * height
+        return lax.dynamic_update_slice_in_dim(sums, band, top, 1, allow_negative_indices=False)
 
-        def add_column_tile(c: Array, total: Array) -> Array:
-            own = lax.dynamic_slice_in_dim(
-                pair, c * tile_columns, tile_columns, 1, allow_negative_indices=False
-            )
-            return total + kernel.apply_each(x, tile_of(Z, c, tile_columns), own)
-
-        zeros = jnp.zeros((2, tile_rows), pair.dtype)
-        total = lax.fori_loop(jnp.int32(0), column_tiles, add_column_tile, zeros)
-        at = r * tile_rows
-        return lax.dynamic_update_slice_in_dim(sums, total, at, 1, allow_negative_indices=False)
-
-    return lax.fori_loop(jnp.int32(0), row_tiles, add_row_tile, jnp.zeros_like(pair))
+    return lax.fori_loop(jnp.int32(0), row_tiles, add_band, jnp.zeros_like(pair))

@@ -1,9 +1,9 @@
-"""The Gram matrix K, behind the one interface through which solvers see it."""
+"""The Gram matrix K(X, X), behind the one interface through which solvers see it."""
 
 import abc
 import dataclasses
 import math
-from typing import cast
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +11,17 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsvm import native
-from jaxsvm.gram import host_tiles
-from jaxsvm.gram.host_tiles import HostMatrix
-from jaxsvm.gram.operator import KernelMatrix
+from jaxsvm.gram.host_tiles import HostMatrix, large_tile
+from jaxsvm.gram.linear import linear_product
 from jaxsvm.gram.prepared import PreparedRows, centre_for, in_precision_of, prepare, prepare_whole
-from jaxsvm.gram.scan_tiles import ScannedMatrix, is_dense_linear
+from jaxsvm.gram.scan_tiles import ScannedMatrix
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.rows.matrix import (
     Matrix,
     centre_of,
     dense,
     has_many_sparse_columns,
+    lengths_of,
     shared_copy,
     take,
     width_of,
@@ -32,24 +32,26 @@ from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record, static
 
-# The most multiplications of one call to a card, between which Ctrl-C and the clock are heard.
+# The most multiplications in one call to a GPU. Ctrl-C and the deadline act between calls.
 CARD_CALL = 2**43
-# On a card, writing a kernel value and reading it back takes as long as this many multiplications.
+# On a GPU, writing a kernel value and reading it back takes as long as this many multiplications.
 CARD_VALUE_COST = 128
 
 
 class Gram(Record, abc.ABC):
-    """A symmetric matrix, read in pieces."""
+    """A symmetric matrix K. A solver reads it through `diagonal`, `tile` and `product`.
+
+    The other members only help the driver to choose a quick route. Their defaults are always right.
+    """
+
+    # Whether its values are kept in memory once they have been computed.
+    is_stored: ClassVar[bool] = False
 
     diagonal: Array
 
     @abc.abstractmethod
     def tile(self, indices: Array) -> Array:
-        """K[indices][:, indices]."""
-
-    def stored_part(self, indices: Array) -> "StoredGram":
-        """The Gram matrix of some of the rows, held whole."""
-        return StoredGram(pick(self.diagonal, indices), self.tile(indices))
+        """Return K[indices][:, indices]."""
 
     @abc.abstractmethod
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
@@ -59,8 +61,16 @@ class Gram(Record, abc.ABC):
         has none, and its cost follows the non-zeros of coef.
         """
 
+    def stored_part(self, indices: Array) -> "StoredGram":
+        return stored_part(self, indices)
+
     def quick_product(self, coef: Array, rows: Array) -> Array:
         return self.product(coef, rows)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether its rows are stored on demand, so that a solver should ask for few of them."""
+        return False
 
     @property
     def is_costly(self) -> bool:
@@ -68,63 +78,66 @@ class Gram(Record, abc.ABC):
         return False
 
     def single_precision(self) -> "Gram | None":
-        """A faster, rounded view of the same matrix, where there is one."""
+        """Return a faster form of the same matrix in float32, if there is one."""
         return None
 
     def until(self, deadline: Deadline) -> "Gram":
-        """The same matrix, whose long products raise `OutOfTimeError` once time is up."""
+        """Return the same matrix, with long products that raise `OutOfTimeError` at a deadline."""
         return self
 
     def features(self) -> Array | None:
-        """A narrow Φ with K = ΦΦᵀ, where there is one."""
+        """Return a narrow matrix Φ with K = ΦΦᵀ, if there is one."""
         return None
 
 
 class KernelGram(Gram):
-    """Computed from the data, a tile at a time."""
+    """A Gram matrix that is computed from prepared rows, a tile at a time.
+
+    A `mesh` shares out the rows of a product among its devices.
+    """
 
     kernel: Kernel
     rows: Prepared
-    mesh: Mesh | None = static(default=None)  # shares out the rows of a product
-
+    mesh: Mesh | None = static(default=None)
     deadline: Deadline | None = static(default=None)
 
     @property
     def on_host(self) -> HostMatrix:
+        """The matrix as an operator whose tiles the host walks."""
         return HostMatrix(self.kernel, self.rows, self.rows, self.deadline)
 
-    def operator(self, vector: Array) -> KernelMatrix:
-        """For a product with this vector. Only XLA can share one over a mesh."""
-        if namespace(self.diagonal, vector) is np and self.mesh is None:
-            return self.on_host
+    @property
+    def _scanned(self) -> ScannedMatrix:
         return ScannedMatrix(self.kernel, self.rows, self.rows, self.mesh)
 
     def block(self, rows: Array, columns: Array) -> Array:
-        return (self.on_host if namespace(self.diagonal) is np else self.operator(rows)).block(
-            rows, columns
-        )
-
-    def until(self, deadline: Deadline) -> "KernelGram":
-        return self if deadline.max_time is None else dataclasses.replace(self, deadline=deadline)
+        """Return K[rows][:, columns]."""
+        K = self.on_host if namespace(self.diagonal) is np else self._scanned
+        return K.block(rows, columns)
 
     def tile(self, indices: Array) -> Array:
         return self.block(indices, indices)
 
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
-        used = coef != 0 if columns is None else columns
-        own = coef.astype(self.diagonal.dtype)
-        return self.operator(coef).times(own, used, rows, quick=columns is None)
+        used, coef = coef != 0 if columns is None else columns, coef.astype(self.diagonal.dtype)
+        # Only XLA can share a product over a mesh.
+        on_host = namespace(self.diagonal, coef) is np and self.mesh is None
+        if self.kernel.is_linear and (on_host or lengths_of(self.rows) is None):
+            return linear_product(self.rows.values, self.rows.values, coef, used, rows)
+        K = self.on_host if on_host else self._scanned
+        return K.times(coef, used, rows, quick=columns is None)
 
     def times_columns(self, indices: Array, coef: Array) -> Array:
-        """K[:, indices] @ coef, as one tile."""
+        """Return K[:, indices] @ coef, computed as one tile."""
         own = coef.astype(self.diagonal.dtype)
         return self.kernel.apply(self.rows, take(self.rows, indices), own)
 
     def work_of(self, n_columns: int) -> int:
-        """A card's, in multiplications, for so many of its columns."""
+        """Return a GPU's time for this many of the columns, in multiplications."""
         return len(self.diagonal) * n_columns * (width_of(self.rows) + CARD_VALUE_COST)
 
     def take(self, indices: Array) -> "KernelGram":
+        """Return the Gram matrix of some of the rows."""
         rows = take(self.rows, indices)
         return dataclasses.replace(self, diagonal=self.diagonal[indices], rows=rows)
 
@@ -141,39 +154,44 @@ class KernelGram(Gram):
             return rounded
         return None
 
+    def until(self, deadline: Deadline) -> "KernelGram":
+        return self if deadline.max_time is None else dataclasses.replace(self, deadline=deadline)
+
     def features(self) -> Array | None:
-        if not is_dense_linear(self.kernel, self.rows):
+        if not self.kernel.is_linear or lengths_of(self.rows) is not None:
             return None
         n_rows, n_features = self.rows.values.shape
         return self.rows.values if n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2) else None
 
 
 class CardGram(Gram):
-    """A `KernelGram` whose rows stay on a card, for code in NumPy. Only vectors go up and down."""
+    """A `KernelGram` that is `resident` on a GPU, for use by code in NumPy.
+
+    Its rows stay on the GPU, so a product sends only vectors there and back.
+    """
 
     resident: KernelGram = static()
     deadline: Deadline = static(default_factory=Deadline)
 
     @staticmethod
     def of(resident: KernelGram) -> "CardGram":
+        """Wrap a matrix that is on a GPU, with a copy of its diagonal on the host."""
         return CardGram(np.asarray(resident.diagonal), resident)
 
     @property
     def on_host(self) -> HostMatrix:
+        """The matrix as an operator whose tiles the host walks."""
         return self.resident.on_host._replace(deadline=self.deadline)
-
-    def until(self, deadline: Deadline) -> "CardGram":
-        return dataclasses.replace(self, deadline=deadline)
 
     def tile(self, indices: Array) -> Array:
         return self.on_host.block(indices, indices)
 
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         if namespace(coef) is not np:
-            return self.resident.product(coef, rows, coef != 0 if columns is None else columns)
-        listed, sums = np.flatnonzero(rows), np.zeros_like(coef)
-        work = self.resident.work_of(int(np.count_nonzero(coef))) * len(listed) / len(rows)
-        for part in np.array_split(listed, math.ceil(work / CARD_CALL)) if work else ():
+            return self.resident.product(coef, rows, columns)
+        wanted, sums = np.flatnonzero(rows), np.zeros_like(coef)
+        work = self.resident.work_of(int(np.count_nonzero(coef))) * len(wanted) / len(rows)
+        for part in np.array_split(wanted, math.ceil(work / CARD_CALL)) if work else ():
             self.deadline.check()
             some = np.zeros_like(rows)
             some[part] = True
@@ -184,12 +202,17 @@ class CardGram(Gram):
     def is_costly(self) -> bool:
         return self.resident.is_costly
 
+    def until(self, deadline: Deadline) -> "CardGram":
+        return dataclasses.replace(self, deadline=deadline)
+
     def features(self) -> Array | None:
         return self.resident.features()
 
 
 class StoredGram(Gram):
-    """Held whole in memory."""
+    """A Gram matrix that is held whole in memory."""
+
+    is_stored: ClassVar[bool] = True
 
     matrix: Array
 
@@ -202,6 +225,7 @@ class StoredGram(Gram):
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         if columns is not None:
             return self.matrix @ coef
+        # The native product reads only the rows of the matrix at which coef is not zero.
         backend = backends.current()
         if isinstance(coef, jax.Array):
             if not backend.xla.is_native:
@@ -214,7 +238,9 @@ class StoredGram(Gram):
 
 
 class OneOfSeveral(Gram):
-    """A stored matrix in a stack, which `vmap` can leave unbatched."""
+    """The stored matrix `matrices[which]`. Under `vmap`, the problems share the stack uncopied."""
+
+    is_stored: ClassVar[bool] = True
 
     matrices: Array
     which: Array
@@ -226,31 +252,33 @@ class OneOfSeveral(Gram):
         return pick(self.matrices, self.which) @ coef
 
 
+_matrix_product = compiled()(jnp.matmul)
+
+
+@compiled()
+def quick_product(gram: KernelGram, coef: Array, rows: Array) -> Array:
+    """Return `gram.product(coef, rows)` by one compiled call."""
+    return gram.product(coef, rows)
+
+
 @compiled_unless_numpy
 def _in_float32(gram: KernelGram) -> KernelGram:
-    return jax.tree.map(_rounded, gram)
+    def rounded(leaf: Array) -> Array:
+        if leaf.dtype.kind != "f":
+            return leaf
+        if isinstance(leaf, jax.Array):
+            return leaf.astype(np.float32)
+        return shared_copy(leaf, np.float32)
 
-
-def _rounded(leaf: Array) -> Array:
-    if leaf.dtype.kind != "f":
-        return leaf
-    return leaf.astype(np.float32) if isinstance(leaf, jax.Array) else shared_copy(leaf, np.float32)
+    return jax.tree.map(rounded, gram)
 
 
 def _first_tile(gram: Gram) -> Array:
     return gram.tile(jnp.zeros(1, jnp.int32))
 
 
-@compiled()
-def quick_product(gram: KernelGram, coef: Array, rows: Array) -> Array:
-    return gram.product(coef, rows)
-
-
-_matrix_product, _all_values = compiled()(jnp.matmul), compiled()(host_tiles.between)
-
-
 def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | None = None) -> Gram:
-    """Of all of X or of these rows, for arrays that are `in_one_library`."""
+    """Return the Gram matrix of X, or of some `rows` of it, for arrays `in_one_library`."""
     if kernel.is_precomputed:
         whole = StoredGram(dense(X).diagonal(), dense(X))
         return whole if rows is None else stored_part(whole, rows)
@@ -263,35 +291,35 @@ def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | N
     return KernelGram(prepared.diagonal, kernel, prepared.rows, mesh)
 
 
+@compiled()
+def _prepared_in_xla(kernel: Kernel, X: Matrix) -> tuple[Kernel, PreparedRows]:
+    kernel = kernel.astype(X.dtype)
+    return kernel, prepare_whole(kernel, X, centre_of(X))
+
+
 def card_gram(kernel: Kernel, X: Matrix, centre: Array, mesh: Mesh | None) -> CardGram:
-    """For rows that are on a card, and a kernel and a centre in NumPy."""
+    """Return the Gram matrix of rows that are on a GPU, given a kernel and a centre in NumPy."""
     kernel = meshes.replicate(in_precision_of(X, kernel), mesh)
     (prepared,) = prepare(kernel, centre, X)
     return CardGram.of(KernelGram(prepared.diagonal, kernel, prepared.rows, mesh))
 
 
-def stored_part(gram: Gram, indices: Array) -> StoredGram:
-    """Return the Gram matrix of some of the rows, held whole."""
-    return StoredGram(pick(gram.diagonal, indices), gram.tile(indices))
-
-
 def in_xla(gram: Gram) -> Gram:
-    """The same matrix, in a form that compiled code can take."""
+    """Return the same matrix, in a form that compiled code can take."""
     return gram.resident if isinstance(gram, CardGram) else gram
 
 
-@compiled()
-def _prepared_in_xla(kernel: Kernel, X: Matrix) -> tuple[Kernel, PreparedRows]:
-    kernel = kernel.astype(X.dtype)
-    return kernel, prepare_whole(kernel, X, centre_of(X), keeps_given=True)
-
-
 def stored(gram: Gram, needed: Array | None = None) -> StoredGram:
-    """The same matrix, held whole. Past the last `needed` row it may hold anything."""
+    """Return the same matrix, held whole. Past the last `needed` row it may hold anything."""
     if not isinstance(gram, KernelGram | CardGram):
-        return cast(StoredGram, gram)  # or a batch of them
+        return cast(StoredGram, gram)  # A batch of stored matrices also stays as it is.
     if isinstance(gram, KernelGram) and isinstance(gram.diagonal, jax.Array):
-        return StoredGram(gram.diagonal, _all_values(gram.kernel, gram.rows, gram.rows))
+        return StoredGram(gram.diagonal, large_tile(gram.kernel, gram.rows, gram.rows))
     size = len(gram.diagonal)
     count = size if needed is None else int(np.flatnonzero(needed).max(initial=0)) + 1
     return StoredGram(gram.diagonal, gram.on_host.square(np.arange(count), size))
+
+
+def stored_part(gram: Gram, indices: Array) -> StoredGram:
+    """Return the Gram matrix of some of the rows, held whole."""
+    return StoredGram(pick(gram.diagonal, indices), gram.tile(indices))

@@ -1,7 +1,7 @@
-"""A linear kernel's rows, moved to the origin.
+"""Moving the rows of a linear kernel to the origin, and correcting the bias for it.
 
-Where the coefficients sum to 0, which is in every formulation but one class, moving the rows by c
-changes only the bias, by ⟨w, c⟩. Left in place, an offset would take the inner products' digits.
+A large offset in a feature would take the digits of the inner products. In every formulation but
+one class the coefficients sum to 0, so moving the rows by c changes only the bias, by ⟨w, c⟩.
 """
 
 import numpy as np
@@ -14,10 +14,12 @@ from jaxsvm.runtime.compiling import compiled_unless_numpy
 
 
 def is_movable(kernel: Kernel, X: Matrix) -> bool:
+    """Return whether the rows can be moved. Moving sparse rows would fill in their zeros."""
     return kernel.is_linear and not isinstance(X, SparseRows)
 
 
 def without_offset(kernel: Kernel, X: Matrix) -> Matrix:
+    """Return a linear kernel's rows less any large offset, and other rows as they are."""
     return _moved(dense(X)) if is_movable(kernel, X) else X
 
 
@@ -44,7 +46,7 @@ def _moved(X: Array) -> Array:
 
 @compiled_unless_numpy
 def bias_shares(coef: Array, X: Array) -> Array:
-    """Each coefficient's share of ⟨w, c⟩, which a fit `without_offset` has too much in its bias."""
+    """Return each coefficient's share of ⟨w, c⟩, by which the moved fit's bias is too high."""
     xp, offset = namespace(X), offset_of(X)
     if xp is np and not offset.any():
         return xp.zeros_like(coef)

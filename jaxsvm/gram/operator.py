@@ -1,27 +1,54 @@
-"""K(X, Z) as an operator. All kernel work is a block, a product or a product's slope.
+"""The kernel matrix K(X, Z) as an operator, which need never be held whole.
 
-There are two schedulers, which have the same methods. For NumPy's arrays the host walks the tiles,
-and nothing is compiled for a number of rows. For JAX's, which are traced or on a card, XLA walks
-them.
+`kernel_matrix` returns one of three implementations. Each has the methods `block`, `times` and
+`times_by_class`, which `ScannedMatrix` describes.
+
+- `HostMatrix` is for NumPy's arrays. Python walks the tiles, so no size needs compiling.
+- `ScannedMatrix` is for JAX's arrays, which are traced or on a GPU. XLA walks the tiles.
+- `PrecomputedMatrix` is for values that the caller has computed already.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsvm.gram import host_slopes, scan_tiles
 from jaxsvm.gram.host_tiles import HostMatrix
+from jaxsvm.gram.linear import linear_product
 from jaxsvm.gram.prepared import centre_for, in_precision_of, prepare
 from jaxsvm.gram.scan_tiles import ScannedMatrix
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense, tidy
-from jaxsvm.rows.points import like_sparse
-from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.rows.matrix import Matrix, Table, as_matrix, centre_of, dense
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace
 
-KernelMatrix = HostMatrix | ScannedMatrix
+
+class PrecomputedMatrix(NamedTuple):
+    """The operator of a precomputed kernel, whose input is the matrix itself."""
+
+    values: Array
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return self.values[rows[:, None], columns[None, :]]
+
+    def times(self, coef: Array, columns: Array, rows: Array) -> Array:
+        return self.values @ coef
+
+    def times_by_class(self, coef: Array, labels: Array, n_classes: int) -> Array:
+        K = self.values
+        if isinstance(K, np.ndarray):
+            return np.stack([K[:, labels == c] @ coef[labels == c] for c in range(n_classes)])
+        classes = jnp.arange(n_classes, dtype=labels.dtype)
+        return lax.map(lambda c: K @ jnp.where((labels == c)[:, None], coef, 0), classes)
 
 
-def kernel_matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> KernelMatrix:
+def kernel_matrix(
+    kernel: Kernel, X: Matrix, Z: Matrix
+) -> HostMatrix | ScannedMatrix | PrecomputedMatrix:
+    """Return the operator K(X, Z), which works in the library and the precision of the rows."""
+    if kernel.is_precomputed:
+        return PrecomputedMatrix(dense(X))
     if namespace(X, Z) is np:
         kernel = in_precision_of(X, kernel)
         (rows, _), (columns, _) = prepare(kernel, centre_for(kernel, Z), X, Z)
@@ -32,9 +59,7 @@ def kernel_matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> KernelMatrix:
 
 @np.errstate(all="ignore")
 def kernel_values(kernel: Kernel, X: Table, Z: Table) -> np.ndarray:
-    """K(X, Z) of a caller's known rows, held whole."""
-    if kernel.is_precomputed:
-        return tidy(X, dense=True)
+    """Return the whole of K(X, Z) for NumPy or SciPy matrices. An overflow is left in it."""
     kernel.check(np.shape(Z)[1])
     columns = as_matrix(Z, "Z")
     K = kernel_matrix(*in_numpy((kernel, as_matrix(X, "X", like=columns), columns)))
@@ -42,20 +67,19 @@ def kernel_values(kernel: Kernel, X: Table, Z: Table) -> np.ndarray:
 
 
 def kernel_expansion(kernel: Kernel, X: Matrix, Z: Matrix, coef: Array, support: Array) -> Array:
-    """Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
-    if kernel.is_precomputed:
-        return dense(X) @ coef
-    xp = namespace(X, Z)
-    if kernel.is_linear and isinstance(X, SparseRows) and xp is jnp:
-        return X.inner_times(like_sparse(Z), jnp.where(support, coef, 0))
-    return kernel_matrix(kernel, X, Z).times(coef, support, xp.ones(X.shape[0], bool))
+    """Return Σⱼ coef[j] k(x, Z[j]) over the mask `support`, for every row x of X."""
+    every_row = namespace(X, Z).ones(X.shape[0], bool)
+    if kernel.is_linear:
+        return linear_product(X, Z, coef, support, every_row)
+    return kernel_matrix(kernel, X, Z).times(coef, support, every_row)
 
 
 def kernel_slope(kernel: Kernel, X: Matrix, rows: Array, left: Array, right: Array) -> Kernel:
-    """The gradient in the kernel's parameters of Σ left · K right, over tasks × splits × rows.
+    """Return the gradient of Σ leftᵀ K right in the kernel's parameters.
 
-    Each task's K is the Gram matrix of its `rows` of X. Its splits take the same tiles, so that
-    each kernel value is differentiated once.
+    The sum is over tasks and splits. `rows` is tasks × rows, and a task's K is the Gram matrix of
+    those rows of X. `left` and `right` are tasks × splits × rows. The splits of a task share its
+    tiles, so that each kernel value is differentiated only once.
     """
-    scheduler = host_slopes if namespace(X, left) is np else scan_tiles
-    return in_library_of(left, scheduler.slope(kernel, X, rows, left, right))
+    slope = host_slopes.slope if namespace(X, left) is np else scan_tiles.slope
+    return in_library_of(left, slope(kernel, X, rows, left, right))

@@ -1,7 +1,7 @@
-"""The work that a kernel does on each row by itself.
+"""Running `Kernel.prepare`, the work that a kernel does on each row by itself.
 
-A built-in kernel does it in NumPy on known rows. For a user's kernel they go in pieces of one
-size, so nothing is compiled for their number.
+A built-in kernel prepares known rows in NumPy. A user's kernel runs in XLA, and is given the rows
+in pieces of one size, so that a new number of rows needs no new compilation.
 """
 
 from collections.abc import Callable
@@ -14,65 +14,66 @@ import numpy as np
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.kernels.mapped import Mapped, features
 from jaxsvm.rows.matrix import Matrix, centre_of, is_near_origin, map_rows, shareable
-from jaxsvm.rows.points import guards_of, map_guards, may_cancel
-from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.rows.points import may_cancel, unguarded
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace, pick
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.threads import side_by_side
+from jaxsvm.runtime.threads import parallel_map
 
-# A piece has about so many numbers, with the fewest and the most rows.
-PIECE_NUMBERS, PIECE_ROWS = 2**16, (256, 4096)
+# A piece of about this many numbers stays in a core's cache.
+PIECE_NUMBERS = 2**16
+# Its fewest rows repay a call to XLA, and its most keep a small table from being padded far.
+PIECE_ROWS = (256, 4096)
+
 T = TypeVar("T")
 
 
 class PreparedRows(NamedTuple):
+    """The result of `Kernel.prepare`, and k(x, x) for each of its rows."""
+
     rows: Prepared
     diagonal: Array
 
 
 def centre_for(kernel: Kernel, X: Matrix) -> Array:
-    """The point for `prepare` to subtract. A built-in kernel takes a scalar for none."""
+    """Return the point for `prepare` to subtract. A scalar tells a built-in kernel not to."""
     return np.zeros((), X.dtype) if kernel.has_numpy_form and is_near_origin(X) else centre_of(X)
-
-
-def prepare(kernel: Kernel, centre: Array, *matrices: Matrix) -> list[PreparedRows]:
-    """One or two sets of rows. They keep a guard against cancellation only if they need it."""
-    lean = [prepare_in_pieces(kernel, X, centre, keeps_given=False) for X in matrices]
-    if not guards_of(lean[0].rows):
-        return lean
-    if may_cancel(lean[0].rows, lean[-1].rows):
-        return [prepare_in_pieces(kernel, X, centre, keeps_given=True) for X in matrices]
-    return [PreparedRows(unguarded(rows), diagonal) for rows, diagonal in lean]
-
-
-def unguarded(rows: Prepared) -> Prepared:
-    return map_guards(lambda _: None, rows)
-
-
-def prepare_in_pieces(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
-    if kernel.has_numpy_form and namespace(X) is np:
-        rows = kernel.prepare(np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X, centre)
-        return PreparedRows(rows, kernel.diagonal(rows))
-    return _in_pieces(partial(prepare_whole, kernel, centre=centre, keeps_given=keeps_given), X)
-
-
-@compiled("keeps_given")
-def prepare_whole(kernel: Kernel, X: Matrix, centre: Array, keeps_given: bool) -> PreparedRows:
-    rows = kernel.prepare(X, centre)
-    kept = rows if keeps_given else map_guards(lambda guard: guard._replace(given=None), rows)
-    return PreparedRows(kept, kernel.diagonal(rows))
 
 
 @np.errstate(over="ignore")
 def in_precision_of(X: Matrix, kernel: Kernel) -> Kernel:
-    """`kernel.astype` in NumPy, which compiles nothing."""
+    """Return `kernel.astype(X.dtype)` with NumPy's arrays, which needs no compilation."""
     return jax.tree.map(lambda leaf: np.asarray(leaf, X.dtype), kernel)
 
 
+def prepare(kernel: Kernel, centre: Array, *matrices: Matrix) -> list[PreparedRows]:
+    """Prepare the known rows of K(X, X) or K(X, Z).
+
+    They keep their guards against cancellation only if they need them, since a guard slows every
+    tile.
+    """
+    sides = [prepare_guarded(kernel, X, centre) for X in matrices]
+    return sides if may_cancel(sides[0].rows, sides[-1].rows) else unguarded(sides)
+
+
+def prepare_guarded(kernel: Kernel, X: Matrix, centre: Array) -> PreparedRows:
+    """Prepare known rows, and leave them any guards that the kernel gives them."""
+    if kernel.has_numpy_form and namespace(X) is np:
+        rows = kernel.prepare(np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X, centre)
+        return PreparedRows(rows, kernel.diagonal(rows))
+    return _in_pieces(partial(prepare_whole, kernel, centre=centre), X)
+
+
+@compiled()
+def prepare_whole(kernel: Kernel, X: Matrix, centre: Array, _: object = None) -> PreparedRows:
+    """Prepare all the rows in one compiled call."""
+    rows = kernel.prepare(X, centre)
+    return PreparedRows(rows, kernel.diagonal(rows))
+
+
 def mapped_rows(kernel: Mapped, X: Matrix) -> Array:
-    """What its inner kernel sees of X."""
-    # A prediction pads a few rows to this size, which a piece would make many times larger.
+    """Return the features that the inner kernel of a `Mapped` one sees for the known rows X."""
+    # A prediction pads a few rows to this number, and a whole piece would be many times larger.
     if X.shape[0] == sizes.FEWEST_PREDICTED:
         return in_library_of(X, _features(kernel, X))
     return _in_pieces(partial(_features, kernel), X)
@@ -84,31 +85,24 @@ def _features(kernel: Mapped, X: Matrix) -> Array:
 
 
 def _in_pieces(function: Callable[[Matrix], T], X: Matrix) -> T:
-    """`function(X)` in X's library. Each array of its result has an entry for each row."""
-    if namespace(X) is not np:
-        return function(X)
-    if isinstance(X, SparseRows):
-        return in_numpy(function(X))
+    """Return `function(X)` in X's library. Each array of the result has an entry for each row."""
+    if not isinstance(X, np.ndarray):
+        return in_library_of(X, function(X))
     size = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS))
 
-    def piece(start: int) -> T:
-        if (count := len(part := X[start : start + size])) < size:
-            part = gather(part, np.arange(count), size)
-        return function(part)
+    def of_piece(start: int) -> T:
+        return in_numpy(function(gather(X, np.arange(start, min(start + size, len(X))), size)))
 
-    def write(start: int, found: T) -> None:
-        for whole, leaf in zip(wholes, jax.tree.leaves(found), strict=True):
-            whole[start : start + size] = np.asarray(leaf)[: len(X) - start]
+    def write(start: int, piece: T) -> None:
+        for array, part in zip(jax.tree.leaves(whole), jax.tree.leaves(piece), strict=True):
+            array[start : start + size] = part[: len(X) - start]
 
-    first = in_numpy(piece(0))
-    leaves, structure = jax.tree.flatten(first)
-    if len(X) <= size:
-        wholes = [leaf[: len(X)] for leaf in leaves]
-    else:
-        wholes = [shareable((len(X), *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
-        write(0, first)
-        side_by_side(lambda start: write(start, piece(start)), range(size, len(X), size))
-    return jax.tree.unflatten(structure, wholes)
+    # The first piece compiles the function, and shows the shapes of the result.
+    first = of_piece(0)
+    whole = jax.tree.map(lambda leaf: shareable((len(X), *leaf.shape[1:]), leaf.dtype), first)
+    write(0, first)
+    parallel_map(lambda start: write(start, of_piece(start)), range(size, len(X), size))
+    return whole
 
 
 @compiled()
@@ -117,7 +111,11 @@ def _picked(array: Array, indices: Array) -> Array:
 
 
 def gather(rows: Prepared, indices: Array, capacity: int, used: int | None = None) -> Prepared:
-    """These rows, repeated to fill the `used` places of `capacity`. The rest are never read."""
+    """Copy some rows into arrays of the fixed length `capacity`, for compiled code to read.
+
+    The rows are repeated to fill the first `used` places, or by default all of them. Any further
+    places hold arbitrary values.
+    """
     count = used or capacity
     indices = indices if len(indices) == count else indices.take(np.arange(count), mode="wrap")
     if namespace(rows) is not np:

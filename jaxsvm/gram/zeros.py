@@ -1,39 +1,37 @@
-"""Dense rows of mostly zeros, whose kernel values come sooner from their sparse form."""
+"""Rows of mostly zeros, such as one-hot codes, whose kernel values are quicker in sparse form.
+
+`suits_dense` makes narrow sparse rows dense, since BLAS is then the quicker way. That stops being
+true in a large fit, whose products XLA fuses, so such a fit makes them sparse again.
+"""
+
+import math
 
 import numpy as np
 
 from jaxsvm import kernels
-from jaxsvm.rows.matrix import Table, csr_of, is_scipy_sparse, suits_dense
+from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, csr_of, is_wide_sparse, tidy
 from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
 from jaxsvm.runtime import backends
 
-# A segment of non-zeros costs as much as this many dense features.
+# A segment of non-zeros costs as much as this many dense features, so narrower rows gain nothing.
 FEATURES_PER_SEGMENT = 80
-# Longer rows are better dense.
-MOST_SEGMENTS = 3
-# Rows that are looked at to judge the rest.
+# Each segment takes a pass over the tile, so rows with more non-zeros than this are better dense.
+MOST_NON_ZEROS = 5 * SEGMENT_LENGTH // 2
+# This many rows are enough to judge the rest.
 SAMPLE = 256
-# Uncentred rows may be this many times their spread from the origin, in squares.
+# Sparse rows cannot be centred. A mean square of this many variances costs about one digit.
 MOST_OFFSET = 16
 
 
 def without_zeros(kernel: kernels.Kernel, X: Table) -> "Table | SparseRows":
-    """X as `SparseRows` where that pays; else X."""
-    return SparseRows.from_scipy(csr_of(X)) if pays_to_skip_zeros(kernel, X) else X
-
-
-def pays_to_skip_zeros(kernel: kernels.Kernel, X: Table) -> bool:
-    """Whether X has many rows of mostly zeros, such as one-hot codes."""
+    """Return X as `SparseRows` if that makes its fit quicker, and otherwise X itself."""
     backend, (n_rows, width) = backends.current(), X.shape
-    suits = type(kernel) in (kernels.RBF, kernels.Polynomial, kernels.Sigmoid)
-    if not (suits and backend.is_cpu and n_rows > backend.host.stored_rows):
-        return False
-    if not FEATURES_PER_SEGMENT <= width <= FEW_COLUMNS or (
-        is_scipy_sparse(X) and not suits_dense(X)
-    ):
-        return False
-    sample = X[:: -(-n_rows // SAMPLE)]
-    sample = sample.toarray() if is_scipy_sparse(sample) else sample
-    segments = np.ceil(np.count_nonzero(sample, axis=1) / SEGMENT_LENGTH).mean()
-    near_origin = (sample**2).mean(axis=0).sum() <= MOST_OFFSET * sample.var(axis=0).sum()
-    return bool(near_origin and segments <= min(width / FEATURES_PER_SEGMENT, MOST_SEGMENTS))
+    uses_inner_products = type(kernel) in (kernels.RBF, kernels.Polynomial, kernels.Sigmoid)
+    is_large = backend.is_cpu and n_rows > backend.host.stored_rows
+    is_narrow = FEATURES_PER_SEGMENT <= width <= FEW_COLUMNS
+    if not (uses_inner_products and is_large and is_narrow) or is_wide_sparse(X):
+        return X
+    sample = tidy(X[:: math.ceil(n_rows / SAMPLE)], dense=True)
+    is_sparse = np.count_nonzero(sample) / len(sample) <= min(DENSE_ENOUGH * width, MOST_NON_ZEROS)
+    is_centred = (sample**2).mean(axis=0).sum() <= MOST_OFFSET * sample.var(axis=0).sum()
+    return SparseRows.from_scipy(csr_of(X)) if is_sparse and is_centred else X

@@ -9,9 +9,9 @@ import numpy as np
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import Pairs, against_each, class_pairs, pair_of_each
 from jaxsvm.rows.matrix import MatrixLike
-from jaxsvm.runtime.arrays import Array, constant, namespace
+from jaxsvm.runtime.arrays import Array, namespace, stop_gradient
 from jaxsvm.runtime.compiling import compiled_unless_numpy
-from jaxsvm.runtime.control import repeat
+from jaxsvm.runtime.control import while_loop
 from jaxsvm.solvers.bordered import solve_small
 
 MAX_NEWTON_STEPS = 50
@@ -61,10 +61,10 @@ def fit_sigmoid(features: Array, y: Array, weights: Array, prior: float = 1.0) -
     xp = namespace(features, y, weights)
     features = xp.moveaxis(features, -1, 0)
     shares, eps = weights / _total(weights), float(xp.finfo(features.dtype).eps)
-    sizes = constant(_total(shares[None] * features**2))
+    sizes = stop_gradient(_total(shares[None] * features**2))
     sizes = xp.sqrt(xp.where(sizes > 0, sizes, 1))
     problem = (features / sizes, _targets(y, weights, prior), shares)
-    fixed = constant(problem)
+    fixed = stop_gradient(problem)
 
     def newton_step(coef: Array, features: Array, targets: Array, shares: Array) -> Array:
         p = _sigmoid((coef * features).sum(axis=0))
@@ -86,12 +86,12 @@ def fit_sigmoid(features: Array, y: Array, weights: Array, prior: float = 1.0) -
         return coef + length * step, is_moving, count + 1
 
     start: tuple[Array, ...] = (xp.zeros_like(sizes), xp.array(True), xp.int32(0))
-    coef = repeat(lambda carry: carry[1] & (carry[2] < MAX_NEWTON_STEPS), improve, start)[0]
+    coef = while_loop(lambda carry: carry[1] & (carry[2] < MAX_NEWTON_STEPS), improve, start)[0]
     # At the optimum a Newton step is zero, and its derivative is the optimum's.
     step = newton_step(coef, *problem)
     # The line search sees only half of a float's digits, so a last step that small is taken too.
     is_small = xp.abs(step).max(axis=0, keepdims=True) < 100 * eps**0.5
-    return ((coef + step - constant(xp.where(is_small, 0, step))) / sizes)[..., 0]
+    return ((coef + step - stop_gradient(xp.where(is_small, 0, step))) / sizes)[..., 0]
 
 
 class Calibrated(eqx.Module):

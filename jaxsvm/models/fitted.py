@@ -1,6 +1,7 @@
 """The record of a fitted estimator. Prediction, model files, LIBSVM's format and ONNX all read it.
 
-Its arrays are NumPy's and SciPy's, so that they stay in float64. Predict with float64 enabled.
+Its arrays are NumPy's and SciPy's, so that they stay in float64. On a CPU, a built-in kernel is
+scored by `host_scorer`. Everything else goes through `prediction`, and needs float64 enabled.
 """
 
 import dataclasses
@@ -8,7 +9,7 @@ import functools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +20,13 @@ from scipy import sparse
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.gram.operator import kernel_expansion, kernel_values
 from jaxsvm.gram.prepared import mapped_rows
-from jaxsvm.kernels import RBF, Mapped
-from jaxsvm.kernels.base import Kernel
+from jaxsvm.kernels import RBF, Kernel, Mapped
 from jaxsvm.models.float32_scorer import MANY_VALUES, Float32Scorer
-from jaxsvm.models.host_scorer import Finish, HostScorer
+from jaxsvm.models.host_scorer import Finish, HostScorer, KernelScorer, weighted_sums
 from jaxsvm.models.model import Model, OutlierDetector, on_rows
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
-from jaxsvm.models.prediction import finished, finite, in_tiles
+from jaxsvm.models.prediction import checked_scores, finite, in_tiles
 from jaxsvm.models.votes import Votes
 from jaxsvm.problem.rounding import refuse_rounding
 from jaxsvm.rows.matrix import Matrix, Table, as_matrix, count_rows, gathered, tidy, widened
@@ -37,9 +37,9 @@ from jaxsvm.runtime.control import map_over
 from jaxsvm.runtime.threads import THREADED_WORK, serial_blas
 from jaxsvm.solvers.report import Report
 
-# Up to so many pairs of classes, one dense product gives their scores sooner than a sparse one.
+# Up to this many pairs of classes, a dense product gives their scores sooner than a sparse one.
 FEW_PAIRS = 10
-# The most numbers in the dense weights that a linear model predicts from.
+# A linear model predicts from dense weights if they hold at most this many numbers, or 128 MB.
 MOST_WEIGHTS = 2**24
 
 
@@ -50,6 +50,7 @@ class MatrixFunction(NamedTuple):
     training_rows: object
 
     def __call__(self, rows: object) -> np.ndarray:
+        """Return the checked kernel values of these rows against the training rows."""
         K = np.asarray(tidy(self.function(rows, self.training_rows), dense=True), np.float64)
         shape = (count_rows(rows), count_rows(self.training_rows))
         if K.shape != shape:
@@ -61,7 +62,7 @@ class MatrixFunction(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fitted:
-    """A score for each row of `coef`: Σⱼ coef[j] k(vectors[j], x) + bias.
+    """A model with the score Σⱼ coef[j] k(vectors[j], x) + bias for each row of `coef`.
 
     A linear model from the primal has no `vectors`, and its `coef` weighs the features themselves.
     """
@@ -70,6 +71,10 @@ class Fitted:
     vectors: "Table | None"
     coef: Table
     bias: np.ndarray | float
+
+    def __getstate__(self) -> dict[str, object]:
+        """Return the fields to pickle, which leaves out what prediction has prepared."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def has_normals(self) -> bool:
@@ -90,34 +95,41 @@ class Fitted:
             return tidy(X[:, indices], dense=True)
         return kernel_values(self.kernel, X, self.vectors[indices])
 
+    def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
+        """Return the rows × scores of X, or what `then` makes of them a tile at a time."""
+        if self.vectors is None:
+            return np.asarray(then(weighted_sums(X, self.coef) + self.bias))
+        if backends.current().is_cpu and self.host_scorer is not None:
+            return self.host_scorer.scores(X, lambda scores: then(finite(scores)))
+        vectors, scores_of = self._compiled_scorer()
+
+        def of_tile(rows: Table, indices: np.ndarray) -> Array:
+            return then(checked_scores(scores_of(rows), len(indices)))
+
+        return in_tiles(vectors, np.size(self.bias), X, of_tile)
+
     @functools.cached_property
     def host_scorer(self) -> HostScorer | None:
-        """What scores it in NumPy, or None if its kernel needs compiled code."""
-        biases = np.broadcast_to(self.bias, self.coef.shape[:1])
-        return _host_scorer(self.kernel, self.vectors, self.coef, biases)
+        """The scorer in NumPy, or None if the kernel needs compiled code."""
+        if not self.kernel.has_numpy_form:
+            return None
+        with np.errstate(all="ignore"), jax.enable_x64(True):
+            vectors = as_matrix(self.vectors, "the support vectors")
+            scorer = KernelScorer(self.kernel, vectors, self.coef_by_score(), self.bias)
+        return scorer if scorer.tiling.is_numpy else None
 
-    def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
-        """Rows × scores, or what `then` makes of them."""
-        if self.vectors is None:
-            # SciPy multiplies by a vector several times sooner than by a matrix of one column.
-            is_one = type(self.coef) is np.ndarray and len(self.coef) == 1
-            sums = (X @ self.coef[0])[:, None] if is_one else tidy(X @ self.coef.T, dense=True)
-            return np.asarray(then(sums + self.bias))
-        is_cpu = backends.current().is_cpu
-        if is_cpu and self.host_scorer is not None:
-            return self.host_scorer.scores(X, lambda scores: then(finite(scores)))
-        place: Callable = in_numpy if is_cpu else jax.device_put
+    def _compiled_scorer(self) -> tuple[Matrix, Callable[[Table], Array]]:
+        """Return the vectors on the default device, and a function that scores a tile there."""
+        place: Callable = in_numpy if backends.current().is_cpu else jax.device_put
+        vectors = as_matrix(self.vectors, "landmarks_")
         biases = np.broadcast_to(self.bias, len(self.coef))
-        kernel, Z, coefs, biases = place(
-            (self.kernel, as_matrix(self.vectors, "landmarks_"), self.coef, biases)
-        )
+        kernel, Z, coefs, biases = place((self.kernel, vectors, self.coef, biases))
 
         @np.errstate(all="ignore")
-        def of_tile(rows: Table, indices: np.ndarray) -> Array:
-            scores = _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
-            return finished(scores, then, len(indices))
+        def scores_of(rows: Table) -> Array:
+            return _expansions(kernel, place(as_matrix(rows, "X", like=Z)), Z, coefs, biases)
 
-        return in_tiles(Z, len(biases), X, of_tile)
+        return Z, scores_of
 
 
 @compiled_unless_numpy
@@ -130,17 +142,38 @@ def _expansions(kernel: Kernel, X: Matrix, Z: Matrix, coefs: Array, biases: Arra
 class FittedSVM(Fitted):
     """An exact fit, over its support vectors.
 
-    A classifier has a score for each pair of classes, positive for the first, and LIBSVM's layout
-    of `coef`, with its support vectors class by class.
+    A classifier has a score for each pair of classes, which is positive for the first. Its `coef`
+    has LIBSVM's layout, as in `MulticlassModel`, and its support vectors come class by class.
+
+    Attributes
+    ----------
+    vectors : matrix
+        The support vectors. It is empty for a precomputed kernel.
+    support : array
+        Their indices among the training rows.
+    counts : array
+        The number of them in each class.
+    training_shape : tuple
+        The shape of the training input.
+    coef_unit : array
+        The scale of the coefficients, which lets a warm start follow a change of C.
+    reports : Report
+        How the solve ended. A classifier has an entry for each pair.
+    votes : Votes or None
+        How a classifier turns its scores into answers.
+    finds_outliers : bool
+        Whether it is a one-class model.
+    function : MatrixFunction or None
+        The function that computes a precomputed kernel's input, if the user gave one.
     """
 
-    vectors: Table  # empty for a precomputed kernel
+    vectors: Table
     bias: np.ndarray
-    support: np.ndarray  # their indices among the training rows
-    counts: np.ndarray  # in each class
+    support: np.ndarray
+    counts: np.ndarray
     training_shape: tuple[int, ...]
     coef_unit: Array
-    reports: Report  # of each pair, for a classifier
+    reports: Report
     votes: Votes | None = None
     finds_outliers: bool = False
     function: MatrixFunction | None = None
@@ -148,50 +181,81 @@ class FittedSVM(Fitted):
     def __post_init__(self) -> None:
         # A record whose parts do not agree fails here, and not at its first prediction.
         n_classes, count = len(self.counts), len(self.support)
-        has_rows = self.kernel.is_precomputed or self.vectors.shape[0] == count
-        shapes = ((max(n_classes - 1, 1), count), (max(math.comb(n_classes, 2), 1),))
-        if (
-            not has_rows
-            or (self.coef.shape, self.bias.shape) != shapes
-            or self.counts.sum() != count
-        ):
+        has_vectors = self.kernel.is_precomputed or self.vectors.shape[0] == count
+        has_coef = self.coef.shape == (max(n_classes - 1, 1), count)
+        has_biases = self.bias.shape == (max(math.comb(n_classes, 2), 1),)
+        if not (has_vectors and has_coef and has_biases and self.counts.sum() == count):
             raise ValueError("The support vectors, coefficients and biases do not agree in number.")
-
-    def __getstate__(self) -> dict[str, object]:
-        """Its fields, without what prediction has prepared."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def width(self) -> int:
-        """The columns of the rows that it scores."""
-        is_matrix = self.kernel.is_precomputed
-        return self.training_shape[0] if is_matrix else self.vectors.shape[1]
+        """The number of columns in the rows that it scores."""
+        return self.training_shape[0] if self.kernel.is_precomputed else self.vectors.shape[1]
 
     @property
     def sign(self) -> int:
-        """What turns its scores into scikit-learn's, which are positive for the second of two."""
+        """The factor that gives scikit-learn's scores, which favour the second of two classes."""
         return -1 if self.votes is not None and len(self.counts) == 2 else 1
 
     @property
     def report(self) -> Report:
+        """One report for the whole fit."""
         return self.reports if self.votes is None else self.reports.worst()
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The number of each support vector's class."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def coef_by_score(self) -> Table:
+        count = len(self.support)
+        return self.coef if len(self.bias) == 1 else self._spread_by_pair(np.arange(count), count)
+
+    _coef_by_pair = coef_by_score
+
+    def _spread_by_pair(self, columns: np.ndarray, width: int) -> Table:
+        """Return pairs × `width`, with each support vector's coefficients in one of `columns`."""
+        slots, vectors = self.coef.nonzero()
+        pairs = pair_of_each(self.labels, len(self.coef) + 1)[slots, vectors]
+        where, shape = (pairs, columns[vectors]), (len(self.bias), width)
+        if len(self.bias) > FEW_PAIRS:
+            return sparse.csr_array((self.coef[slots, vectors], where), shape)
+        coef = np.zeros(shape)
+        coef[where] = self.coef[slots, vectors]
+        return coef
+
+    def normals(self) -> Table:
+        if self.kernel.is_precomputed:
+            return self._spread_by_pair(self.support, self.width)
+        coef, vectors = self.coef_by_score(), self.vectors
+        if sparse.issparse(vectors):
+            return type(vectors)(sparse.csr_array(coef) @ vectors)
+        if len(self.support) and not self.finds_outliers:
+            vectors = without_offset(self.kernel, vectors)
+        with serial_blas:
+            return coef @ vectors
+
+    def basis_values(self, X: Table, indices: np.ndarray) -> np.ndarray:
+        if self.kernel.is_precomputed:
+            return tidy(X[:, self.support[indices]], dense=True)
+        return super().basis_values(X, indices)
 
     @functools.cached_property
     def model(self) -> Model | MulticlassModel:
-        """The pytree in NumPy, padded so that models of about one size share compiled code."""
+        """The fit as a pytree in NumPy, padded so that nearby sizes share compiled code."""
         count = len(self.support)
         if self.kernel.is_precomputed:
-            # A column for each of the caller's rows, since that is what prediction is given.
-            places, size = self.support, self.training_shape[0]
+            # It has a column for each training row, since that is what a prediction is given.
+            places, size = self.support, self.width
             X: Matrix = np.empty((0, size))
         else:
             places, size = np.arange(count), sizes.bucket(count)
-            blank = sparse.csr_array((size, self.vectors.shape[1])) if not count else None
+            shape = (size, self.width)
+            rows = (
+                gathered(self.vectors, sizes.padded(places)) if count else sparse.csr_array(shape)
+            )
             with jax.enable_x64(True):
-                X = as_matrix(
-                    gathered(self.vectors, sizes.padded(places)) if count else blank,
-                    "support_vectors_",
-                )
+                X = as_matrix(rows, "support_vectors_")
         coef, labels = np.zeros((len(self.coef), size)), np.zeros(size, np.int32)
         coef[:, places], labels[places] = self.coef, self.labels
         if self.votes is not None:
@@ -201,13 +265,8 @@ class FittedSVM(Fitted):
         kind = OutlierDetector if self.finds_outliers else Model
         return kind(self.kernel, X, coef[0], self.bias[0], self.coef_unit, self.reports)
 
-    @property
-    def labels(self) -> np.ndarray:
-        """The number of each support vector's class."""
-        return np.repeat(np.arange(len(self.counts)), self.counts)
-
     def unpadded_model(self) -> Model | MulticlassModel:
-        """In JAX's arrays, and in its current precision."""
+        """Return the fit as a pytree of JAX's arrays, in JAX's current precision."""
         if not jax.enable_x64.value and len(self.support):
             refuse_rounding("support_vectors_", self.vectors, self.kernel)
         model = self.model
@@ -215,45 +274,11 @@ class FittedSVM(Fitted):
             model = on_rows(model, np.arange(max(len(self.support), 1)))
         return jax.tree.map(jnp.asarray, model)
 
-    def basis_values(self, X: Table, indices: np.ndarray) -> np.ndarray:
-        if self.kernel.is_precomputed:
-            return tidy(X[:, self.support[indices]], dense=True)
-        return super().basis_values(X, indices)
-
-    def coef_by_score(self) -> Table:
-        return self._coef_by_pair()
-
-    def normals(self) -> Table:
-        if self.kernel.is_precomputed:
-            return self._coef_by_pair(self.support, self.width)
-        vectors = self.vectors
-        if len(self.support) and not self.finds_outliers and not sparse.issparse(vectors):
-            vectors = without_offset(self.kernel, vectors)
-        coef = self._coef_by_pair()
-        if not sparse.issparse(vectors):
-            with serial_blas:
-                return coef @ vectors
-        return type(vectors)(sparse.csr_array(coef) @ vectors)
-
-    def _coef_by_pair(self, columns: np.ndarray | None = None, width: int = 0) -> Table:
-        """Pairs × support vectors, or with those in these `columns` of so many.
-
-        It is sparse if there are many pairs.
-        """
-        if columns is None and len(self.bias) == 1:
-            return self.coef
-        slots, vectors = self.coef.nonzero()
-        pairs = pair_of_each(self.labels, len(self.coef) + 1)[slots, vectors]
-        where = (pairs, vectors if columns is None else columns[vectors])
-        shape = (len(self.bias), width or len(self.support))
-        if len(self.bias) > FEW_PAIRS:
-            return sparse.csr_array((self.coef[slots, vectors], where), shape)
-        coef = np.zeros(shape)
-        coef[where] = self.coef[slots, vectors]
-        return coef
-
     def with_threshold(self, threshold: float) -> "FittedSVM":
-        """Of one class or two, with its boundary at this uncalibrated score. Probabilities stay."""
+        """Return a fit of one class or two with its boundary moved to this uncalibrated score.
+
+        Any probabilities stay as they are.
+        """
         votes = self.votes
         if votes is not None and votes.is_calibrated:
             B = votes.B - votes.A * threshold
@@ -261,118 +286,67 @@ class FittedSVM(Fitted):
         return dataclasses.replace(self, bias=self.bias - self.sign * threshold, votes=votes)
 
     def as_wide_as(self, X: Table) -> tuple["FittedSVM", Table]:
-        """A LIBSVM file does not say how wide its data is, so either side may lack zero columns."""
+        """Return the fit and the rows, with columns of zeros added to the narrower of them.
+
+        A LIBSVM file does not say how wide its data is, so either side may lack such columns.
+        """
         width = self.width
         if X.shape[1] <= width:
-            # Missing kernel values are not zeros, and the model refuses them.
+            # Missing kernel values are not zeros, so they are left for the model to refuse.
             is_whole = X.shape[1] == width or self.kernel.is_precomputed
             return self, X if is_whole else widened(X, width)
         vectors, shape = widened(self.vectors, X.shape[1]), (X.shape[1], X.shape[1])
         return dataclasses.replace(self, vectors=vectors, training_shape=shape), X
 
-    def behind(self, kernel: Mapped, X: Table) -> "FittedSVM":
-        """This fit of X's mapped rows, as a fit of X."""
+    def with_feature_map(self, kernel: Mapped, X: Table) -> "FittedSVM":
+        """Turn this fit to the features that `kernel` makes of X into a fit to X itself."""
         vectors = X[self.support]
         whole = dataclasses.replace(self, kernel=kernel, vectors=vectors, training_shape=X.shape)
-        object.__setattr__(whole, "_inner", self)
+        vars(whole)["_inner"] = self
         return whole
 
+    behind = with_feature_map
+
     @functools.cached_property
-    def _inner(self) -> "FittedSVM":
-        """A `Mapped` kernel's fit on the mapped support vectors, so that they are mapped once."""
-        assert isinstance(self.kernel, Mapped)
+    def _inner(self) -> "FittedSVM | None":
+        """The fit that scores the output of a user's function, if the rows go through one.
+
+        For a `Mapped` kernel it holds the mapped support vectors, so that they are mapped once.
+        """
+        if self.function is not None:
+            return dataclasses.replace(self, function=None)
+        if type(self.kernel) is not Mapped:
+            return None
         rows = tidy(self.vectors, dense=True)
-        # With no support vector, a blank row still shows the features' width.
-        vectors = mapped_rows(self.kernel, rows if len(rows) else np.zeros((1, rows.shape[1])))
-        vectors = vectors[: len(rows)]
-        return dataclasses.replace(self, kernel=self.kernel.kernel, vectors=vectors)
+        # With no support vector, a blank row still shows the width of the features.
+        features = mapped_rows(self.kernel, rows if len(rows) else np.zeros((1, self.width)))
+        return dataclasses.replace(self, kernel=self.kernel.kernel, vectors=features[: len(rows)])
 
-    def _after_mapping(self, X: Table, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
+    def _after_function(self, X: Table, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
+        """Give X to the user's function a tile at a time, and its output to `predict`."""
+
         def of_tile(rows: Table, indices: np.ndarray) -> np.ndarray:
-            assert isinstance(self.kernel, Mapped)
+            if self.function is not None:
+                return predict(self.function(rows)[: len(indices)])
             rows = tidy(rows, dense=True)
-            if backends.current().is_cpu:
-                return predict(mapped_rows(self.kernel, rows))
-            return predict(mapped_rows(self.kernel, jax.device_put(rows))[: len(indices)])
+            placed = rows if backends.current().is_cpu else jax.device_put(rows)
+            return predict(mapped_rows(cast(Mapped, self.kernel), placed)[: len(indices)])
 
-        return self._in_tiles(X, of_tile)
-
-    def _in_tiles(self, X: Table, function: Callable[[Table, np.ndarray], Array]) -> np.ndarray:
-        return in_tiles(self.model.X, len(self.bias), X, function)
-
-    @functools.cached_property
-    def host_scorer(self) -> HostScorer | None:
-        """What scores it in NumPy, or None if its kernel needs compiled code."""
-        kernel, count, n_pairs = self.kernel, len(self.support), len(self.bias)
-        if not count:
-            return None
-        if kernel.is_linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
-            return HostScorer(
-                None, None, np.asfortranarray(tidy(self.normals(), dense=True)), self.bias
-            )
-        if kernel.is_precomputed:
-            return HostScorer(None, None, self._coef_by_pair(self.support, self.width), self.bias)
-        return _host_scorer(kernel, self.vectors, self._coef_by_pair(), self.bias)
-
-    def is_light_work(self, X: Table) -> bool:
-        """Whether NumPy scores these dense rows on the caller's thread, with no part for JAX."""
-        if type(X) is not np.ndarray or not backends.current().is_cpu or not self.host_scorer:
-            return False
-        return self.host_scorer.work_of(len(X)) < THREADED_WORK
-
-    @functools.cached_property
-    def _float32_scorer(self) -> Float32Scorer | None:
-        if type(self.kernel) is not RBF or len(self.bias) > 1 or self.host_scorer is None:
-            return None
-        if not isinstance(vectors := self.host_scorer.vectors, np.ndarray):
-            return None
-        return Float32Scorer(self.kernel, vectors, self.coef[0], self.bias)
-
-    @functools.cached_property
-    def _on_devices(self) -> dict[object, Model | MulticlassModel]:
-        return {}
-
-    def _on_device(self) -> Model | MulticlassModel:
-        """The default device's copy of `model`. Calls that overlap may both make one."""
-        key = (jax.default_device.value, backends.imposed())
-        if key not in self._on_devices:
-            self._on_devices[key] = jax.device_put(self.model)
-        return self._on_devices[key]
+        return in_tiles(self.model.X, len(self.bias), X, of_tile)
 
     def scores(self, X: Table, then: Finish = lambda scores: scores) -> np.ndarray:
-        """Rows × scores, or what `then` makes of them, a tile at a time."""
-        if type(self.kernel) is Mapped:
-            return self._after_mapping(X, partial(self._inner.scores, then=then))
-        if (function := self.function) is not None:
-            inner = self._on_matrix
-            return self._in_tiles(
-                X, lambda rows, indices: inner.scores(function(rows)[: len(indices)], then)
-            )
-        if backends.current().is_cpu and self.host_scorer is not None:
-            return self.host_scorer.scores(X, lambda scores: then(finite(scores)))
-        model = self._on_device()
-
-        def of_tile(rows: Table, indices: np.ndarray) -> Array:
-            if isinstance(model, MulticlassModel):
-                return finished(model.decision_function(rows, "ovo"), then, len(indices))
-            return finished(model.decision_function(rows), then, len(indices))
-
-        return self._in_tiles(X, of_tile)
-
-    @functools.cached_property
-    def _on_matrix(self) -> "FittedSVM":
-        """This fit, for the matrix that its `function` gives."""
-        shape = (self.training_shape[0],) * 2
-        return dataclasses.replace(self, function=None, training_shape=shape)
+        if self._inner is not None:
+            return self._after_function(X, partial(self._inner.scores, then=then))
+        return super().scores(X, then)
 
     def classify(self, X: Table, votes: Votes, break_ties: bool) -> np.ndarray:
-        """The class of each row."""
-        if type(self.kernel) is Mapped:
+        """Return the class of each row, as `votes.predictions` decides it."""
+        if self._inner is not None:
             inner = partial(self._inner.classify, votes=votes, break_ties=break_ties)
-            return self._after_mapping(X, inner)
+            return self._after_function(X, inner)
         decide = partial(votes.predictions, break_ties=break_ties)
-        is_plain = break_ties and self.function is None and not votes.is_calibrated
-        is_many = is_plain and X.shape[0] * len(self.support) >= MANY_VALUES
+        needs_only_signs = break_ties and not votes.is_calibrated
+        is_many = needs_only_signs and X.shape[0] * len(self.support) >= MANY_VALUES
         if not (is_many and backends.current().is_cpu and self._float32_scorer):
             return self.scores(X, decide)
         # Only the rows that float32 leaves undecided need float64.
@@ -382,12 +356,40 @@ class FittedSVM(Fitted):
             classes[undecided] = self.scores(X[undecided], decide)
         return classes
 
+    def is_light_work(self, X: Table) -> bool:
+        """Return whether NumPy scores these rows on the caller's thread, with no part for JAX."""
+        if type(X) is not np.ndarray or not backends.current().is_cpu or not self.host_scorer:
+            return False
+        return len(X) * self.host_scorer.row_work < THREADED_WORK
 
-def _host_scorer(
-    kernel: Kernel, vectors: Table, coef: Table, bias: np.ndarray
-) -> HostScorer | None:
-    if not kernel.has_numpy_form:
-        return None
-    with np.errstate(all="ignore"), jax.enable_x64(True):
-        scorer = HostScorer(kernel, as_matrix(vectors, "the support vectors"), coef, bias)
-    return scorer if scorer.tiling.is_numpy else None
+    @functools.cached_property
+    def host_scorer(self) -> HostScorer | None:
+        """The scorer in NumPy, or None if the kernel needs compiled code."""
+        count, n_pairs = len(self.support), len(self.bias)
+        if not count:
+            return None
+        if self.kernel.is_precomputed:
+            return HostScorer(self.normals(), self.bias)
+        if self.kernel.is_linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
+            return HostScorer(np.asfortranarray(tidy(self.normals(), dense=True)), self.bias)
+        return super().host_scorer
+
+    @functools.cached_property
+    def _float32_scorer(self) -> Float32Scorer | None:
+        """The quicker scorer of two classes, if the kernel is RBF and the vectors are dense."""
+        if type(self.kernel) is not RBF or len(self.bias) > 1:
+            return None
+        vectors = getattr(self.host_scorer, "vectors", None)
+        is_dense = isinstance(vectors, np.ndarray)
+        return Float32Scorer(self.kernel, vectors, self.coef[0], self.bias) if is_dense else None
+
+    def _compiled_scorer(self) -> tuple[Matrix, Callable[[Table], Array]]:
+        # Each device keeps its copy of the model. Calls that overlap may both make one.
+        copies = vars(self).setdefault("_on_devices", {})
+        key = (jax.default_device.value, backends.imposed())
+        if key not in copies:
+            copies[key] = jax.device_put(self.model)
+        model = copies[key]
+        if isinstance(model, MulticlassModel):
+            return model.X, partial(model.decision_function, shape="ovo")
+        return model.X, model.decision_function

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxsvm.models.model import signs_of
 from jaxsvm.models.summaries import model_summary
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.rows.sparse import SparseRows
@@ -13,7 +14,19 @@ from jaxsvm.solvers.report import Report
 
 
 class LinearModel(eqx.Module):
-    """f(x) = ⟨weights, x⟩ + bias."""
+    """A fitted linear model, with the score f(x) = ⟨weights, x⟩ + bias.
+
+    Attributes
+    ----------
+    weights : array of shape (n_features,)
+        The weight of each feature.
+    bias : scalar
+        The constant term of f.
+    report : Report
+        How the solve ended.
+    is_classifier : bool
+        Whether it was fitted with a loss for two classes.
+    """
 
     weights: Array
     bias: Array
@@ -24,7 +37,18 @@ class LinearModel(eqx.Module):
         return model_summary(self)
 
     def decision_function(self, X: ArrayLike) -> Array:
-        """f(x) for each row of X."""
+        """Compute the score f(x) of each row.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features)
+            New rows, dense or sparse.
+
+        Returns
+        -------
+        array of shape (n_new,)
+            The scores.
+        """
         rows = as_matrix(X, "X")
         if self.weights.ndim != 1:
             raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
@@ -37,6 +61,17 @@ class LinearModel(eqx.Module):
             return self.bias + (rows.times(w) if isinstance(rows, SparseRows) else jnp.dot(rows, w))
 
     def predict(self, X: ArrayLike) -> Array:
-        """A classifier's +1 where f > 0 and −1 elsewhere; f itself for a regression."""
+        """Predict the class or the target of each row.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features)
+            New rows, dense or sparse.
+
+        Returns
+        -------
+        array of shape (n_new,)
+            For a classifier, +1 where f > 0 and −1 elsewhere. For a regression, f itself.
+        """
         scores = self.decision_function(X)
-        return jnp.where(scores == 0, -1, jnp.sign(scores)) if self.is_classifier else scores
+        return signs_of(scores, at_zero=-1) if self.is_classifier else scores

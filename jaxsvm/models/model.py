@@ -1,4 +1,4 @@
-"""Fitted models: immutable pytrees that pass through `jit`, `vmap` and `grad`."""
+"""The models that the fitting functions return: pytrees that pass through `jit`, `vmap`, `grad`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.models.summaries import model_summary
-from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, combine_rows, take
+from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, gathered, take
+from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process, sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
 from jaxsvm.runtime.compiling import compiled
@@ -24,18 +25,32 @@ FEWEST_SPARED = 0.5
 
 
 class KernelMachine(eqx.Module):
-    """What every fitted model holds."""
+    """The base of every fitted model that has a kernel.
+
+    Attributes
+    ----------
+    kernel : Kernel
+        The kernel of the fit.
+    X : matrix of shape (n_rows, n_features)
+        All the training rows, since a shape cannot depend on which are support vectors.
+    dual_coef : array
+        The coefficient of each training row, along the last axis.
+    bias : array
+        The constant term of each score.
+    coef_unit : array
+        The scale of the coefficients, which lets a warm start follow a change of C.
+    """
 
     # The fields, besides X, whose last axis has an entry for each row.
     PER_ROW: ClassVar[tuple[str, ...]] = ("dual_coef",)
-    # Whether its coefficients sum to 0, so that `offsets` applies.
+    # Whether the coefficients sum to 0, so that `gram.offsets` may move the rows.
     IGNORES_OFFSET: ClassVar[bool] = True
 
     kernel: Kernel
     X: Matrix
     dual_coef: Array
     bias: Array
-    coef_unit: Array  # lets a warm start follow a change of C
+    coef_unit: Array
 
     def __repr__(self) -> str:
         return model_summary(self)
@@ -51,32 +66,50 @@ class KernelMachine(eqx.Module):
         return self.dual_coef != 0
 
     def without_rows(self) -> Self:
-        """For work on its other arrays, since the rows may be large."""
+        """Return a copy with an empty X, for work on its other arrays. It cannot predict."""
         return dataclasses.replace(self, X=np.empty((0, 0)))
 
-    def _expand(self, X: Matrix, coef: Array, columns: Array) -> Array:
-        """Σᵢ coef[i] k(self.X[i], x) over the mask `columns`."""
-        if len(self.X.shape) != 2 or columns.ndim != 1:
+    def _operands(self, X: Matrix, support: Array) -> tuple[Matrix, Matrix]:
+        """Return new rows and the training rows, in one precision and ready for the kernel."""
+        if len(self.X.shape) != 2 or support.ndim != 1:
             raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
         dtype = jnp.result_type(X.dtype, self.X.dtype)
         X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, self.X))
-        return kernel_expansion(self.kernel, X, self._vectors(Z), coef.astype(dtype), columns)
+        return X, self._without_offset(Z)
 
-    def _vectors(self, Z: Matrix) -> Matrix:
-        """The training rows in the form that gives w the most digits."""
+    def _without_offset(self, Z: Matrix) -> Matrix:
+        """Return the training rows in the form that gives a linear model's w the most digits."""
         return without_offset(self.kernel, Z) if self.IGNORES_OFFSET else Z
 
+    def _expand(self, X: Matrix, coef: Array, support: Array) -> Array:
+        """Return Σᵢ coef[i] k(self.X[i], x) over the mask `support`, for each row x of X."""
+        X, Z = self._operands(X, support)
+        return kernel_expansion(self.kernel, X, Z, coef.astype(X.dtype), support)
+
     def _hyperplane(self, coef: Array) -> Array:
+        """Return w = Σᵢ coef[i] X[i]."""
         if not self.kernel.is_linear:
             raise AttributeError("Only a model with kernels.Linear() has weights.")
-        return _combine_rows(coef, self._vectors(in_one_library(self.X)))
+        return _combine_rows(coef, self._without_offset(in_one_library(self.X)))
 
 
 M = TypeVar("M", bound=KernelMachine)
 
 
+@compiled()
+def _combine_rows(coef: Array, X: Matrix) -> Array:
+    return X.combine_rows(coef) if isinstance(X, SparseRows) else coef @ X
+
+
+@compiled()
+def margin_of(model: KernelMachine, coef: Array) -> Array:
+    """Return 1 / ‖w‖ for these coefficients of the model's rows, where ‖w‖² = coefᵀ K coef."""
+    squared_norm = coef @ model._expand(model.X, coef, coef != 0)
+    return jnp.maximum(squared_norm, 0) ** -0.5
+
+
 def rows_for(model: KernelMachine, X: MatrixLike) -> Matrix:
-    """New rows, in the form of the training rows."""
+    """Check a caller's new rows, and return them in the form of the model's training rows."""
     process.enter()
     rows = as_matrix(flat_rows(model.kernel, X), "X", like=model.X)
     if rows.shape[1] != model.X.shape[-1]:
@@ -88,95 +121,112 @@ def rows_for(model: KernelMachine, X: MatrixLike) -> Matrix:
 
 
 def scoring(function: Callable[[M, Matrix], Array]) -> Callable[[M, Matrix], Array]:
-    """A function of a model and rows. The host walks the tiles of many known rows.
+    """Decorate a function of a model and rows, so that it runs where it is quickest.
 
-    A few rows, as a service gets them, take one compiled call: it is several times quicker. So does
-    any number of rows on a card, where the model then stays.
+    Many known rows on a CPU go to NumPy, which compiles nothing for their number. A few rows, as a
+    service gets them, take one compiled call, and so does any number of rows on a GPU.
     """
     whole = compiled()(function)
 
     def scores(model: M, X: Matrix) -> Array:
-        if X.shape[0] <= sizes.FEWEST_PREDICTED or not is_known((model, X)):
+        n_rows = X.shape[0]
+        if n_rows <= sizes.FEWEST_PREDICTED or not is_known((model, X)):
             return whole(model, X)
         if not backends.current().is_cpu:
-            rows = _in_bucket(X) if isinstance(X, np.ndarray) else X
-            return whole(model, rows)[: X.shape[0]]
+            # Padding lets nearby numbers of rows share one compilation.
+            if isinstance(X, np.ndarray) and sizes.bucket(n_rows) > n_rows:
+                X = gathered(X, sizes.padded(np.arange(n_rows)))
+            return whole(model, X)[:n_rows]
         with np.errstate(all="ignore"):
-            return in_jax(function(_of_support(in_numpy(model)), in_numpy(X)))
+            return in_jax(function(_on_support(in_numpy(model)), in_numpy(X)))
 
     return scores
 
 
-def _in_bucket(X: np.ndarray) -> np.ndarray:
-    """So that nearby numbers of rows share one compilation."""
-    rows = sizes.padded(np.arange(len(X)))
-    return X if len(rows) == len(X) else X[rows]
-
-
 def on_rows(model: M, rows: np.ndarray) -> M:
-    """The model of these training rows alone."""
+    """Return the model with only these of its training rows."""
     per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
     return dataclasses.replace(model, X=take(model.X, rows), **per_row)
 
 
-def _of_support(model: M) -> M:
-    """So that the kernel prepares no other row. Sparse rows would be compiled for each number."""
-    if not isinstance(model.X, np.ndarray) or model.kernel.is_precomputed:
-        return model
-    if model.X.ndim != 2 or (support := model.support).ndim != 1:  # a batch, which is refused later
+def _on_support(model: M) -> M:
+    """Drop the rows that are no support vectors if they are many, to spare preparing them."""
+    # Sparse rows would be compiled for each number of them, and a batch is refused later.
+    has_dense_rows = isinstance(model.X, np.ndarray) and not model.kernel.is_precomputed
+    if not has_dense_rows or len(model.X.shape) != 2 or (support := model.support).ndim != 1:
         return model
     spares_many = FEWEST_SPARED <= 1 - support.mean() < 1
     return on_rows(model, np.flatnonzero(support)) if spares_many else model
 
 
+def signs_of(scores: Array, at_zero: int) -> Array:
+    """Return the sign of each score, with `at_zero` for a score of 0. NaN stays NaN."""
+    scores = in_one_library(scores)
+    xp = namespace(scores)
+    return in_jax(xp.where(scores == 0, at_zero, xp.sign(scores)))
+
+
 class Model(KernelMachine):
-    """f(x) = Σᵢ dual_coef[i] k(X[i], x) + bias. For regression, f is the prediction."""
+    """A fitted model with the score f(x) = Σᵢ dual_coef[i] k(X[i], x) + bias.
+
+    The regression functions return this class, and f is then the prediction.
+
+    Attributes
+    ----------
+    kernel : Kernel
+        The kernel of the fit.
+    X : matrix of shape (n_rows, n_features)
+        The training rows.
+    dual_coef : array of shape (n_rows,)
+        The coefficient of each training row, which is 0 except at the support vectors.
+    bias : scalar
+        The constant term of f.
+    report : Report
+        How the solve ended.
+    """
 
     report: Report
 
     @property
     def weights(self) -> Array:
-        """w, the normal of a linear kernel's hyperplane."""
+        """The normal w of a linear kernel's hyperplane. Other kernels raise `AttributeError`."""
         return self._hyperplane(self.dual_coef)
 
     @property
     def margin(self) -> Array:
-        """1 / ‖w‖, the distance in feature space from the hyperplane to where f = ±1."""
-        return _margin(self)
+        """The distance 1 / ‖w‖, in feature space, from the hyperplane to where f = ±1."""
+        return margin_of(self, self.dual_coef)
 
     def decision_function(self, X: MatrixLike) -> Array:
-        """f(x) for each row of X."""
+        """Compute the score f(x) of each row.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features)
+            New rows, dense or sparse. For a precomputed kernel, they hold the kernel's values
+            against the training rows.
+
+        Returns
+        -------
+        array of shape (n_new,)
+            The scores.
+        """
         return _scores(self, rows_for(self, X))
 
     def predict(self, X: MatrixLike) -> Array:
-        """f(x) for each row of X."""
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features)
+            New rows, as for `decision_function`.
+
+        Returns
+        -------
+        array of shape (n_new,)
+            The scores f(x).
+        """
         return self.decision_function(X)
-
-
-class Classifier(Model):
-    """A model of two classes."""
-
-    def predict(self, X: MatrixLike) -> Array:
-        """+1 where f > 0, and −1 elsewhere; NaN where f is."""
-        return in_jax(_signs(in_one_library(self.decision_function(X)), -1))
-
-
-class OutlierDetector(Model):
-    """A model of where one class lies."""
-
-    IGNORES_OFFSET: ClassVar[bool] = False
-
-    def predict(self, X: MatrixLike) -> Array:
-        """+1 for an inlier, where f ≥ 0, and −1 for an outlier; NaN where f is."""
-        return in_jax(_signs(in_one_library(self.decision_function(X)), 1))
-
-
-def _signs(scores: Array, at_zero: int) -> Array:
-    xp = namespace(scores)
-    return xp.where(scores == 0, at_zero, xp.sign(scores))
-
-
-_combine_rows = compiled()(combine_rows)
 
 
 @scoring
@@ -184,7 +234,41 @@ def _scores(model: Model, X: Matrix) -> Array:
     return model._expand(X, model.dual_coef, model.support) + model.bias
 
 
-@compiled()
-def _margin(model: Model) -> Array:
-    squared_norm = model.dual_coef @ model._expand(model.X, model.dual_coef, model.support)
-    return jnp.maximum(squared_norm, 0) ** -0.5
+class Classifier(Model):
+    """A fitted `Model` of two classes, whose labels are −1 and +1."""
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features)
+            New rows, as for `decision_function`.
+
+        Returns
+        -------
+        array of shape (n_new,)
+            +1 where f > 0, NaN where f is NaN, and −1 elsewhere.
+        """
+        return signs_of(self.decision_function(X), at_zero=-1)
+
+
+class OutlierDetector(Model):
+    """A fitted `Model` of the region in which one class lies."""
+
+    IGNORES_OFFSET: ClassVar[bool] = False
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Predict whether each row is an inlier.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_new, n_features)
+            New rows, as for `decision_function`.
+
+        Returns
+        -------
+        array of shape (n_new,)
+            +1 for an inlier, where f ≥ 0, and −1 for an outlier. It is NaN where f is NaN.
+        """
+        return signs_of(self.decision_function(X), at_zero=1)

@@ -1,1 +1,1 @@
-"""Data rows, dense or sparse: taking some, and the products and distances between two sets."""
+"""Rows of data, dense or sparse: selecting and sampling them, and their products and distances."""

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from jaxsvm import native
 from jaxsvm.rows.matrix import Matrix, dense, take
-from jaxsvm.rows.points import capped, like_sparse, square
+from jaxsvm.rows.points import capped, like_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends
 from jaxsvm.runtime.arrays import Array, namespace
@@ -33,7 +33,7 @@ UNROLL = 8
 @jax.custom_jvp
 def squared_size(difference: Array) -> Array:
     """A square whose derivative is finite."""
-    return square(difference)
+    return difference * difference
 
 
 @jax.custom_jvp

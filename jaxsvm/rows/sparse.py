@@ -97,9 +97,14 @@ class SparseRows(eqx.Module):
         return self.segments.values.dtype
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether so few columns are in use that one side of a product can be made dense."""
+        return len(self.segments.vocabulary) <= FEW_COLUMNS
+
+    @property
     def tile_width(self) -> int:
         """Narrow rows sum into a whole tile once a segment, so theirs must stay in cache."""
-        return 512 if len(self.segments.vocabulary) <= FEW_COLUMNS else SEGMENT_LENGTH
+        return 512 if self.is_narrow else SEGMENT_LENGTH
 
     def astype(self, dtype: DTypeLike) -> "SparseRows":
         if dtype == self.dtype:
@@ -187,13 +192,11 @@ class SparseRows(eqx.Module):
 
     def inner_times(self, other: "SparseRows", coef: Array) -> Array:
         """X Zᵀ coef of whole matrices, through the normal Zᵀ coef."""
-        if coef.ndim == 2:
-            return lax.map(lambda column: self.inner_times(other, column), coef.T).T
         return self._times_in_use(other._combine_in_use(coef))
 
     def sums(self, other: "SparseRows", term: Callable[[Array, Array], Array]) -> Array:
         """Σₖ term(X[i, k], Z[j, k]), for a term that is 0 where X[i, k] is."""
-        if len(self.segments.vocabulary) <= FEW_COLUMNS:
+        if self.is_narrow:
             return self._narrow_sums(other, term)
 
         def add_chunk(total: Array, owners: Array, values: Array, columns: Array) -> Array:

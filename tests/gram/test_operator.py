@@ -9,6 +9,7 @@ from scipy import sparse
 
 from jaxsvm import kernels
 from jaxsvm.gram import host_tiles, matrices
+from jaxsvm.gram.linear import linear_product
 from jaxsvm.gram.operator import kernel_matrix, kernel_slope
 from jaxsvm.rows.matrix import as_matrix
 from jaxsvm.runtime import backends, sizes
@@ -48,24 +49,23 @@ def work(kernel, X, coef, rows, labels):
     K, columns = kernel_matrix(kernel, X, X), coef[:, 0] != 0
     xp = np if isinstance(coef, np.ndarray) else jnp
     some, every = xp.arange(7, 600, 4), xp.arange(650)
-    order, counts = xp.argsort(labels), (labels == xp.arange(3)[:, None]).sum(axis=1)
     gram = type(K)(K.kernel, K.rows, K.rows)
     return {
         "block": K.block(some, every),
         "square": gram.block(every, every),
         "product": rows * K.times(coef[:, 0], columns, rows),
-        "by class": K.times_by_class(coef, order, counts),
+        "by class": K.times_by_class(coef, labels, 3),
     }
 
 
 @pytest.mark.parametrize("name", ["rbf", "mirrored", "far rows", "sparse", "own", "linear"])
 def test_blocks_and_products(name, monkeypatch):
-    monkeypatch.setattr(sizes, "SMALL_PRODUCT", 0)
+    monkeypatch.setattr(sizes, "SMALL_PRODUCT", 1)
     for seed in range(2):
         monkeypatch.setattr(host_tiles, "SMALL_PRODUCT", (0, 2**22)[seed])
         kernel, X, K, generator = problem(name, seed)
         coef = generator.normal(size=(650, 2)) * (generator.random((650, 1)) < 0.9)
-        rows, labels = generator.random(650) < 0.8, generator.choice([0, 2], 650)
+        rows, labels = generator.random(650) < 0.8, generator.choice([0, 2, 3], 650)
         expected = {
             "block": K[7:600:4],
             "square": K,
@@ -75,6 +75,30 @@ def test_blocks_and_products(name, monkeypatch):
         for found in by_both(work, kernel, X, coef, rows, labels):
             for key, values in expected.items():
                 assert_allclose(found[key], values, atol=1e-11, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["linear", "sparse"])
+def test_a_linear_product_goes_through_the_normal(name):
+    _, X, _, generator = problem(name, seed=0)
+    K, rows = np.asarray(kernels.Linear()(X, X)), generator.random(650) < 0.8
+    coef = generator.normal(size=650) * (generator.random(650) < 0.5)
+    for found in by_both(linear_product, X, X, coef, coef != 0, rows):
+        assert_allclose(found[rows], (K @ coef)[rows], atol=1e-11)
+
+
+def test_a_precomputed_matrix_is_the_same_operator():
+    kernel, X, K, generator = problem("rbf", seed=0)
+    coef, labels = generator.normal(size=(650, 2)), generator.integers(4, size=650)
+    some, every = np.arange(7, 600, 4), np.ones(650, bool)
+
+    def results(kernel, X):
+        own = kernel_matrix(kernel, X, X)
+        product = own.times(coef[:, 0], every, every)
+        return own.block(some, some[:9]), product, own.times_by_class(coef, labels, 3)
+
+    for found in by_both(results, kernels.Precomputed(), K):
+        for values, expected in zip(found, results(kernel, X), strict=True):
+            assert_allclose(values, expected, atol=1e-11)
 
 
 @pytest.mark.parametrize("name", ["rbf", "far rows", "sparse", "own", "widths"])
@@ -104,6 +128,6 @@ def test_rows_on_a_card(monkeypatch):
     rows = np.isin(np.arange(650), some)
     with backends.impose(backends.GPU), watching() as traffic:
         gram = Settings("auto").gram_of(in_numpy(kernel), X)
-        assert_allclose(gram.quick_product(coef, rows)[rows], (K @ coef)[rows], atol=1e-11)
+        assert_allclose(gram.product(coef, rows)[rows], (K @ coef)[rows], atol=1e-11)
         assert_allclose(gram.tile(some), K[np.ix_(some, some)], atol=1e-11)
     assert traffic.calls["quick_product"] > 1
