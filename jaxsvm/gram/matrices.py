@@ -160,8 +160,7 @@ class KernelGram(Gram):
     def features(self) -> Array | None:
         if not self.kernel.is_linear or lengths_of(self.rows) is not None:
             return None
-        n_rows, n_features = self.rows.values.shape
-        return self.rows.values if n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2) else None
+        return self.rows.values if is_low_rank(*self.rows.values.shape) else None
 
 
 class CardGram(Gram):
@@ -275,6 +274,11 @@ def _in_float32(gram: KernelGram) -> KernelGram:
 
 def _first_tile(gram: Gram) -> Array:
     return gram.tile(jnp.zeros(1, jnp.int32))
+
+
+def is_low_rank(n_rows: int, n_features: int) -> bool:
+    """Return whether a linear kernel's problem is solved sooner from its features than from K."""
+    return n_features <= min(sizes.LOW_RANK_LIMIT, n_rows / 2)
 
 
 def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | None = None) -> Gram:
