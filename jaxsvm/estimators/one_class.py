@@ -1,7 +1,7 @@
-"""Novelty and outlier detection."""
+"""`OneClassSVM` and its tuner, which detect novelties and outliers."""
 
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -9,25 +9,39 @@ from sklearn.base import OutlierMixin, clone
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from jaxsvm.estimators.arguments import FINITE, FRACTION, among, argument
-from jaxsvm.estimators.base import of_best
 from jaxsvm.estimators.inputs import check_weights
 from jaxsvm.estimators.placement import Work
 from jaxsvm.estimators.svm import BaseSVM, from_record
-from jaxsvm.estimators.tuner import Tuner
+from jaxsvm.estimators.tuner import Tuner, of_best
 from jaxsvm.fitting.folds import folds_by_content
-from jaxsvm.fitting.kernel_choice import gamma_value
 from jaxsvm.kernel_names import WITH_WIDTHS
 from jaxsvm.problem.formulations import OneClass
 from jaxsvm.rows.matrix import MatrixLike, Table, tidy
-from jaxsvm.rows.moments import moments_of
-from jaxsvm.rows.sampling import Seed, seed_of
-from jaxsvm.selection.folds import CV, splits_of
-from jaxsvm.selection.one_class import Pairs, search_width, threshold_for_new_rows
+from jaxsvm.rows.sampling import Seed
+from jaxsvm.selection.folds import CV, Pairs, splits_of
+from jaxsvm.selection.one_class import fitted_for_new_rows, search_width
 from jaxsvm.solvers.settings import SOLVERS, Settings
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):
-    """The one-class SVM, in place of scikit-learn's `OneClassSVM`."""
+    """The one-class SVM, in place of scikit-learn's `OneClassSVM`.
+
+    It finds a region that holds all but about a share ν of the training rows. A row's score is
+    Σᵢ αᵢ k(xᵢ, x) − ρ, which is negative outside the region.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        An upper bound on the share of training rows that are outliers, and a lower bound on the
+        share that are support vectors.
+    threshold : float or None, default=None
+        The score at which to put the boundary, in place of 0. It is taken off every score.
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        What `decision_function` takes off `score_samples`: ρ, plus any threshold.
+    """
 
     nu: float = argument(0.5, FRACTION)
     threshold: float | None = argument(None, FINITE, None)
@@ -37,7 +51,20 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     offset_ = from_record(lambda fitted: -fitted.bias)
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the region that holds most of X. `y` is ignored."""
+        """Find the region that holds most of the rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_rows, n_features)
+            The rows. For a precomputed kernel, their kernel matrix.
+        y : ignored
+        sample_weight : array of shape (n_rows,), optional
+            A weight of k counts a row k times, and a weight of 0 leaves it out.
+
+        Returns
+        -------
+        self
+        """
         return super().fit(X, None, sample_weight)
 
     def _targets(self, y: object, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,20 +77,41 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return np.where(scores[:, 0] >= 0, 1, -1)
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """A score that is negative for an outlier."""
+        """Return a score for each row of X, which is negative for an outlier."""
         return self._evaluate(X, self._decisions)
 
     def score_samples(self, X: MatrixLike) -> np.ndarray:
-        """`decision_function` without its offset."""
+        """Return `decision_function(X) + offset_`, which is the kernel sum at each row of X."""
         return self.decision_function(X) + self.offset_
 
     def predict(self, X: MatrixLike) -> np.ndarray:
-        """+1 for an inlier, which includes the boundary, and −1 for an outlier."""
+        """Return −1 for each row of X that is an outlier, and +1 inside or on the boundary."""
         return self._evaluate(X, self._predictions)
 
 
 class TunedOneClassSVM(OutlierMixin, Tuner):
-    """A `OneClassSVM` that chooses its kernel's width with no labels, and flags ν of new rows."""
+    """A `OneClassSVM` that chooses its kernel's width with no labels, and flags ν of new rows.
+
+    It makes decoys, which are held-out rows with each column shuffled on its own, and takes the
+    width that best tells real rows from them. It then lowers the threshold until a share ν of the
+    held-out rows fall under it.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        The share of normal rows that it may flag.
+    kernel : {"rbf", "laplacian", "exponential"}, default="rbf"
+        The kernel whose width is chosen.
+    solver : str, default="auto"
+        The solver of every fit, as for `OneClassSVM`.
+
+    Attributes
+    ----------
+    best_score_ : float
+        The AUC with which the chosen width tells held-out rows from decoys. It is 1 − `best_loss_`.
+    offset_, support_ : ndarray
+        Those of `best_estimator_`.
+    """
 
     nu: float = argument(0.5, FRACTION, kw_only=False)
     kernel: str = argument("rbf", among(*WITH_WIDTHS))
@@ -80,20 +128,33 @@ class TunedOneClassSVM(OutlierMixin, Tuner):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Choose the width, and fit all the rows. `y` is ignored, and `groups` goes to `cv`."""
+        """Choose the width and the threshold, and fit all the rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_rows, n_features)
+            Rows that are mostly normal.
+        y : ignored
+        sample_weight : array of shape (n_rows,), optional
+            A weight of k counts a row k times, and a weight of 0 leaves it out.
+        groups : array of shape (n_rows,), optional
+            The group of each row, for a splitter that is given as `cv`.
+
+        Returns
+        -------
+        self
+        """
         with self._fitting(Work.of_fit(X, self.kernel).times(2)) as draft:
             settings = Settings.of(self.solver, self._controls() | {"mesh": None})
-            X = tidy(validate_data(draft, X, dtype=np.float64, accept_sparse="csr"))
-            weights = check_weights(sample_weight, X.shape[0])
-            splits, moments = self._splits(X, weights, groups), partial(moments_of, X, weights)
-            usual = float(gamma_value(self.kernel, "scale", X.shape[1], moments))
-            svm = OneClassSVM(**self._given(), **self._placement())
-            fit, seed = partial(_fit_rows, svm, X, weights), seed_of(self.random_state)
-            draft.history_, best = search_width(fit, X, splits, self.nu, usual, seed, settings)
-            draft.best_loss_, gamma = (draft.history_[best][key] for key in ("loss", "gamma"))
-            draft.best_score_ = 1 - draft.best_loss_
-            draft.best_estimator_ = _with_threshold(svm.set_params(gamma=gamma), X, weights, splits)
-            draft.best_params_ = self._given() | {"gamma": gamma, "threshold": svm.threshold}
+            data = self._read(X, sample_weight, groups)
+            validate_data(draft, X, skip_check_array=True)
+            given = {name: getattr(self, name) for name in ("nu", "kernel", "solver", "tol")}
+            svm = OneClassSVM(**given, **self._placement())
+            draft.history_, best = search_width(svm, *data, self.random_state, settings)
+            draft.best_loss_, draft.best_score_ = best["loss"], 1 - best["loss"]
+            svm = fitted_for_new_rows(svm.set_params(gamma=best["gamma"]), *data)
+            draft.best_params_ = given | {"gamma": svm.gamma, "threshold": svm.threshold}
+            draft.best_estimator_ = svm
         return self
 
     def refitted(
@@ -104,48 +165,39 @@ class TunedOneClassSVM(OutlierMixin, Tuner):
         groups: ArrayLike | None = None,
         **params: Any,
     ) -> OneClassSVM:
-        """A `best_estimator_` of other rows, with the same width and a threshold of its own.
+        """Fit the chosen width on other rows, with a threshold of their own.
 
-        `params` replace some of its arguments, as `gamma` must if the rows have other features.
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As for `fit`.
+        **params
+            Arguments of `best_estimator_` to replace. Rows of other features need a `gamma`.
+
+        Returns
+        -------
+        OneClassSVM
+            A new fitted estimator. The tuner does not change.
         """
         check_is_fitted(self)
         if not params:
             validate_data(self, X, reset=False, skip_check_array=True)
-        X = tidy(check_array(X, dtype=np.float64, accept_sparse="csr"))
-        weights = check_weights(sample_weight, X.shape[0])
-        splits = self._splits(X, weights, groups)
         svm = clone(self.best_estimator_).set_params(threshold=None, **params)
-        return _with_threshold(svm, X, weights, splits)
+        return fitted_for_new_rows(svm, *self._read(X, sample_weight, groups))
 
-    def _given(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("nu", "kernel", "solver", "tol")}
-
-    def _splits(self, X: Table, weights: np.ndarray, groups: ArrayLike | None) -> Pairs:
-        y, counted = np.zeros(len(weights)), weights > 0
-        folds = partial(folds_by_content, X, y, weights, None)
-        pairs = splits_of(self.cv or 5, X, y, groups, folds).pairs()
-        pairs = [(train[counted[train]], held[counted[held]]) for train, held in pairs]
-        return [(train, held) for train, held in pairs if len(train) and len(held)]
+    def _read(
+        self, X: MatrixLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> tuple[Table, np.ndarray, Pairs]:
+        """Return the checked rows, their weights, and the splits of those that have weight."""
+        rows = tidy(check_array(X, "csr", dtype=np.float64, estimator=self, input_name="X"))
+        weights, y = check_weights(sample_weight, rows.shape[0]), np.zeros(rows.shape[0])
+        folds = partial(folds_by_content, rows, y, weights, None)
+        return rows, weights, splits_of(self.cv or 5, rows, y, groups, folds).pairs(weights > 0)
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """A score that is negative for an outlier."""
+        """Return `best_estimator_`'s score for each row of X, which is negative for an outlier."""
         return self._ask("decision_function", X)
 
     def score_samples(self, X: MatrixLike) -> np.ndarray:
-        """`decision_function` without its offset."""
+        """Return `decision_function(X) + offset_`, which is the kernel sum at each row of X."""
         return self._ask("score_samples", X)
-
-
-def _fit_rows(
-    svm: OneClassSVM, X: Table, weights: np.ndarray, gamma: float, rows: np.ndarray
-) -> OneClassSVM:
-    return clone(svm).set_params(gamma=gamma, verbose=False).fit(X[rows], None, weights[rows])
-
-
-def _with_threshold(svm: OneClassSVM, X: Table, weights: np.ndarray, splits: Pairs) -> OneClassSVM:
-    """`svm` fitted on all the rows, with the threshold that flags ν of new ones."""
-    fit = partial(_fit_rows, svm, X, weights)
-    share = threshold_for_new_rows(fit, cast(float, svm.gamma), X, weights, splits, svm.nu)
-    svm.threshold = share * float(svm.fit(X, None, weights).offset_[0])
-    svm._fitted = svm._fitted.with_threshold(svm.threshold)
-    return svm

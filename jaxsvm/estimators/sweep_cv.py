@@ -218,7 +218,7 @@ class SweepCV(Stored, GridSearchCV):
                     runs_at_once(job[0].svm._settings(), n_rows, len(job[0].gammas)) for job in jobs
                 )
             with whole.running("sweeping", n_fits * n_classes * (n_classes - 1) // 2):
-                threads.side_by_side(attempt, jobs, most)
+                threads.parallel_map(attempt, jobs, most)
         if any(unconverged):
             message = f"{sum(unconverged)} of the {n_fits} fits did not converge."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)

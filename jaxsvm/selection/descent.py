@@ -20,7 +20,7 @@ from jaxsvm.gram.offsets import without_offset
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.runtime.arrays import Array, in_jax, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, full_precision
-from jaxsvm.runtime.control import choose, one_at_a_time, repeat, stacked
+from jaxsvm.runtime.control import one_at_a_time, stacked, switch, while_loop
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.selection import quasi_newton
 from jaxsvm.selection.objective import Evaluation, Objective
@@ -125,9 +125,9 @@ def _loop(
             visit(_result(objective, state._replace(best=point)))
         state = _record(state, point, len(starts), settings, may_stall=optimizer is None)
         # The first step is from the best start, and each later one from the last point.
-        origin = choose(state.n_tried == len(starts), [lambda: point, lambda: state.best])
+        origin = switch(state.n_tried == len(starts), [lambda: point, lambda: state.best])
         is_due = state.going & (state.n_tried >= len(starts))
-        return choose(is_due, [lambda: state, lambda: propose(state, origin)])
+        return switch(is_due, [lambda: state, lambda: propose(state, origin)])
 
     def propose(state: _State, origin: Evaluation) -> _State:
         """Add the point that the optimiser reaches from `origin`, or else end the descent."""
@@ -165,7 +165,7 @@ def _loop(
         optimizer_state=optimizer.init(in_jax(first)) if optimizer else quasi_newton.init(first),
         going=xp.array(True),
     )
-    return repeat(lambda state: state.going, step, state)
+    return while_loop(lambda state: state.going, step, state)
 
 
 def _record(
@@ -175,7 +175,7 @@ def _record(
     xp, n_tried = namespace(point.value), state.n_tried + 1
     is_best = point.value + TIE * xp.abs(point.value) < state.best.value
     has_gained = point.value + LEAST_GAIN * xp.abs(point.value) < state.best.value
-    best = choose(is_best, [lambda: state.best, lambda: point])
+    best = switch(is_best, [lambda: state.best, lambda: point])
     if settings.progress.bar is not None:
         settings.progress.advance(note=f"validation loss {best.loss:.4g}")
     n_idle = xp.where(has_gained | (n_tried <= n_starts), 0, state.n_idle + 1)

@@ -1,8 +1,14 @@
-"""What a search's points score on the rows that their fits did not see."""
+"""The tuner's metric, at a search's points, on the rows that their fits did not see.
+
+The search itself keeps the held-out scores of a regression or of two classes. Two cases need real
+estimators, fitted again on each split: a function that reads the model, and more than two classes,
+where the search scores a row only in the pairs of its own class.
+"""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +17,17 @@ from sklearn.utils import _safe_indexing
 
 from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.models.calibration import couple, fit_pair_sigmoids
-from jaxsvm.selection.folds import merged
+from jaxsvm.selection.folds import Pairs, merged
 from jaxsvm.selection.metrics import Metric, as_judged
-from jaxsvm.selection.scorers import THRESHOLDS_TRIED, threshold_for
 from jaxsvm.selection.search import Search, Stage
-from jaxsvm.selection.shifted import Shifted
+from jaxsvm.selection.thresholds import N_THRESHOLDS, threshold_for, with_threshold
 
 # A function is called for each split and threshold, so it gets few while points are compared.
 FEW_THRESHOLDS = 12
 
 
 class Verdict(NamedTuple):
-    """How a point does by the metric. NaN is for what the held-out rows do not define."""
+    """How a point does by the metric. A value that the held-out rows do not define is NaN."""
 
     score: float = math.nan
     constant: float = math.nan  # the score of a model that ignores X
@@ -31,136 +36,130 @@ class Verdict(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """A fitted estimator, and rows that it did not see."""
+    """A fitted estimator, with rows that it did not see."""
 
     model: Any
     rows: np.ndarray
     X: Any
+    scale: float = 1.0  # brings two classes' scores to the unit of the other folds'
 
 
 @dataclasses.dataclass
 class Judge:
-    """It scores the stages of searches by the tuner's metric."""
+    """Scores the stages of a search, or of a search on part of its rows, by the tuner's metric."""
 
+    search: Search
     metric: Metric
     weights: np.ndarray  # of the rows in the metric
-    own_weights: np.ndarray  # the caller's, without any class weights
     X: Any  # with the caller's column names, which a function may use
+    labels: np.ndarray  # the caller's y
     classes: np.ndarray | None
     estimator_at: Callable[[Stage], BaseEstimator]
 
-    def preference(self, search: Search, stage: Stage) -> float:
-        """The score by which a search chooses among its points."""
-        count = FEW_THRESHOLDS if self.metric.reads == "model" else THRESHOLDS_TRIED
-        return self.verdict(search, stage, count).score
+    def preference(self, _: Search, stage: Stage) -> float:
+        """Return the score by which a search chooses among its points."""
+        count = FEW_THRESHOLDS if self.metric.reads == "model" else N_THRESHOLDS
+        return self.verdict(stage, count).score
 
-    def verdict(
-        self, search: Search, stage: Stage, n_thresholds: int = THRESHOLDS_TRIED
-    ) -> Verdict:
-        """The stage's best point, on all its held-out rows together."""
+    def verdict(self, stage: Stage, n_thresholds: int = N_THRESHOLDS) -> Verdict:
+        """Judge the stage's best point on all its held-out rows, at the best threshold."""
+        search, metric, validation = self.search, self.metric, stage.validation
         if math.isinf(stage.loss):
             return Verdict()
-        metric, validation, threshold = self.metric, stage.validation, 0.0
-        # The search scores a row only in its own class's pairs, and a prediction needs them all.
-        has_many_classes = (search.n_classes or 0) > 2
-        needs_models = has_many_classes or metric.reads == "model"
-        folds = list(self.folds(search, stage, stage.row_splits())) if needs_models else []
-        if has_many_classes:
-            return self.of_folds(search, folds)
-
-        # Padding has no weight, and a row that is held out twice has double.
+        if (search.n_classes or 0) > 2:
+            return self.of_folds(self.folds(stage, stage.row_splits()))
         rows, output = stage.rows[validation.rows], np.asarray(stage.found.scores)
-        truth = search.y[rows]
+        # The validation's weights are zero for padding, and double for a row held out twice.
         weights = self.weights[rows] * validation.weights / search.loss_weights[rows]
+        truth, score_at, threshold = search.y[rows], None, 0.0
         if not np.ptp(truth[weights > 0]):
             return Verdict()
-
-        def with_models_cut_at(cut: float) -> Verdict:
-            shifted = [fold._replace(model=Shifted(fold.model, cut)) for fold in folds]
-            return self.of_folds(search, shifted if search.is_shifted else folds)
-
-        if search.n_classes == 2 and metric.reads == "probabilities":
+        if metric.reads == "model":
+            score_at = partial(self._of_models, self.folds(stage, stage.row_splits()))
+        if metric.reads == "probabilities":
             sigmoid = fit_pair_sigmoids(output[:, None], truth, weights)
             output = np.exp(couple(output[:, None], *sigmoid, 2))
-        elif search.n_classes == 2:
-            output = -output  # a fit scores the first class
-            if search.is_shifted:
-                score_at = (lambda cut: with_models_cut_at(cut).score) if needs_models else None
-                threshold = threshold_for(metric, output, truth, weights, score_at, n_thresholds)
-        if needs_models:
-            return with_models_cut_at(threshold)._replace(threshold=threshold)
-        return self._of_outputs(search, truth, output, weights, threshold)
+        elif search.n_classes:
+            output = -output  # A fit scores the first class, and an estimator the second.
+        if search.is_shifted:
+            threshold = threshold_for(metric, output, truth, weights, score_at, n_thresholds)
+        if score_at is not None:
+            return Verdict(score_at(threshold), threshold=threshold)
+        return self._of_outputs(truth, output, weights, threshold)
 
-    def folds(
-        self, search: Search, stage: Stage, splits: list[tuple[np.ndarray, np.ndarray]]
-    ) -> Iterator[Fold]:
-        """The estimator of the stage's best point, fitted on each split that has two classes."""
-        y = search.y if self.classes is None else self.classes[search.y]
-        for train, held in merged(splits, len(y)):
-            svm = self.estimator_at(stage).set_params(verbose=False)
-            if not len(train) or (self.classes is not None and not np.ptp(search.y[train])):
+    def folds(self, stage: Stage, splits: Pairs) -> list[Fold]:
+        """Fit the estimator of the stage's best point on each split that it can be fitted on."""
+        search, folds = self.search, []
+        for train, held in merged(splits, len(search.y)):
+            if not len(train) or (search.n_classes and not np.ptp(search.y[train])):
                 continue
-            if self.classes is not None:
-                svm.set_params(class_weight=self._class_weights(search, stage, train))
-                if self.metric.reads != "model":  # calibration would only cost time
-                    svm.set_params(probability=self.metric.reads == "probabilities")
+            svm = self.estimator_at(stage).set_params(verbose=False, **self._class_arguments(stage))
             known, new = (_safe_indexing(self.X, side) for side in (train, held))
             if is_precomputed(svm.kernel):
                 known, new = known[:, train], new[:, train]
-            yield Fold(svm.fit(known, y[train], self.own_weights[train]), held, new)
+            svm.fit(known, self.labels[train], search.own_weights[train])
+            folds.append(Fold(svm, held, new))
+        return folds
 
-    def _class_weights(self, search: Search, stage: Stage, train: np.ndarray) -> dict[Any, float]:
-        """Those of the search's own fits, where "balanced" was worked out from all the rows."""
-        assert self.classes is not None
-        codes, firsts = np.unique(search.y[train], return_index=True)
-        factors = search.weights[train[firsts]] / self.own_weights[train[firsts]]
-        factors *= float(stage.found.point.class_ratio or 1) ** (0.5 - codes)
-        return dict(zip(self.classes[codes].tolist(), factors, strict=True))
+    def _class_arguments(self, stage: Stage) -> dict[str, Any]:
+        """Return the arguments that make a fold's classifier like the search's own fits."""
+        if self.classes is None:
+            return {}
+        # The search worked out "balanced" weights from all the rows, and not from one split's.
+        y, ratio = self.search.y, float(stage.found.point.class_ratio or 1)
+        factors = np.bincount(y, self.search.weights) / np.bincount(y, self.search.own_weights)
+        factors *= ratio ** (0.5 - np.arange(len(factors)))
+        arguments: dict[str, Any] = {
+            "class_weight": dict(zip(self.classes.tolist(), factors, strict=True))
+        }
+        if self.metric.reads in ("predictions", "scores"):  # Calibration would only cost time.
+            arguments["probability"] = False
+        return arguments
 
-    def of_folds(self, search: Search, folds: list[Fold]) -> Verdict:
-        """A metric takes all the folds' outputs together, and a function one fold at a time."""
-        if not folds:
+    def of_folds(self, folds: list[Fold]) -> Verdict:
+        """Judge fitted folds. A metric takes all their outputs together."""
+        if self.metric.reads == "model" and folds:
+            return Verdict(self._of_models(folds))
+        rows = np.array([row for fold in folds for row in fold.rows], int)
+        if len(np.unique(self.search.y[rows])) < 2:
             return Verdict()
-        if self.metric.reads == "model":
-            y = search.y if self.classes is None else self.classes[search.y]
-            weights = [self.weights[fold.rows] for fold in folds]
-            values = [
-                self.metric.of_model(model, X, y[rows], own)
-                for (model, rows, X), own in zip(folds, weights, strict=True)
-            ]
-            return Verdict(float(np.average(values, weights=[own.sum() for own in weights])))
-        rows = np.concatenate([fold.rows for fold in folds])
-        if not np.ptp(search.y[rows]):
-            return Verdict()
-        output = np.concatenate([self._output(fold.model, fold.X) for fold in folds])
-        return self._of_outputs(search, search.y[rows], output, self.weights[rows])
+        output = np.concatenate([self._output(fold) for fold in folds])
+        return self._of_outputs(self.search.y[rows], output, self.weights[rows])
 
-    def _output(self, model: Any, X: Any) -> np.ndarray:
-        """Predicted numbers, probabilities, the scores of two classes, or the indices of more."""
+    def _of_models(self, folds: list[Fold], threshold: float = 0.0) -> float:
+        """Average the values of a function that reads one fold's model at a time."""
+        values, totals = [], []
+        for model, rows, X, _ in folds:
+            moved = with_threshold(model, threshold) if threshold else model
+            values.append(self.metric.of_model(moved, X, self.labels[rows], self.weights[rows]))
+            totals.append(self.weights[rows].sum())
+        return float(np.average(values, weights=totals)) if folds else math.nan
+
+    def _output(self, fold: Fold) -> np.ndarray:
+        """Return predicted numbers, probabilities, two classes' scores, or class indices."""
+        model, _, X, scale = fold
         if self.classes is None:
             return model.predict(X)
         if self.metric.reads == "probabilities":
             # A class that the fold's training rows lack has no chance.
             return model.predict_proba(X) @ (model.classes_[:, None] == self.classes)
         if len(self.classes) == 2:
-            return model.decision_function(X)
+            return scale * model.decision_function(X)
         return np.searchsorted(self.classes, model.predict(X))
 
     def _of_outputs(
-        self,
-        search: Search,
-        truth: np.ndarray,
-        output: np.ndarray,
-        weights: np.ndarray,
-        threshold: float = 0.0,
+        self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray, threshold: float = 0.0
     ) -> Verdict:
-        metric, called = self.metric, output
+        """Judge outputs of any of the kinds that `_output` lists."""
+        metric, n_classes, called = self.metric, self.search.n_classes or 0, output
         if output.ndim == 2:
             called = output.argmax(axis=1)
-        elif search.n_classes == 2:
+        elif n_classes == 2:
             called = 1 * (output > threshold)
             truth, output = as_judged(metric, truth, output, called)
-        constant = metric.of_a_constant(truth, weights, search.n_classes or 0)
-        is_one_class = search.n_classes is not None and not np.ptp(called[weights > 0])
-        score = metric.score_if_defined(truth, output, weights)
-        return Verdict(score, constant, threshold + 0.0, is_one_class)
+        return Verdict(
+            score=metric.score_if_defined(truth, output, weights),
+            constant=metric.of_a_constant(truth, weights, n_classes),
+            threshold=threshold + 0.0,  # which is never −0
+            predicts_one_class=n_classes > 0 and not np.ptp(called[weights > 0]),
+        )

@@ -1,83 +1,61 @@
-"""The metrics that a tuner can aim at, and the threshold that suits each."""
+"""The metrics that a tuner can aim at, and what it knows about each.
 
-import functools
+The common ones are listed here. `scorers.py` makes a `Metric` of any other scorer.
+"""
+
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
-from scipy.special import expit
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import unique_labels
 
-# The best threshold of a metric as it stands is noise, so its steps are widened by this share of
-# the scores' spread within a class.
-SMOOTHING = 0.15
-THRESHOLDS_TRIED = 200
 # A model beats a constant if it closes this share of the constant's gap to a perfect score.
 LEAST_SKILL = 0.01
 
 
-class Confusion(NamedTuple):
-    """Weights of rows, for each of some thresholds."""
-
-    true_positives: np.ndarray
-    false_positives: np.ndarray
-    false_negatives: np.ndarray
-    true_negatives: np.ndarray
-
-    def accuracy(self) -> np.ndarray:
-        return (self.true_positives + self.true_negatives) / sum(self)
-
-    def recall(self) -> np.ndarray:
-        return self.true_positives / (self.true_positives + self.false_negatives)
-
-    def balanced_accuracy(self) -> np.ndarray:
-        return (self.recall() + Confusion(*self[::-1]).recall()) / 2
-
-    def f1(self) -> np.ndarray:
-        errors = self.false_positives + self.false_negatives
-        return self.true_positives / (self.true_positives + errors / 2)
-
-    def f1_macro(self) -> np.ndarray:
-        return (self.f1() + Confusion(*self[::-1]).f1()) / 2
-
-
 class Metric(NamedTuple):
-    function: Callable[..., float]  # with the arguments of scikit-learn's
-    loss: str  # the smooth stand-in
+    """A measure of a model, with the smooth loss that a descent follows in its place.
+
+    Classes are given to it by their indices, and not by their labels.
+    """
+
+    function: Callable[..., float]  # of (truth, output, sample_weight), or (model, X, y)
+    loss: str  # the name of the smooth loss
     reads: str = "predictions"  # or "scores", "probabilities", or the "model" itself
-    is_error: bool = False
-    of_threshold: Callable[[Confusion], np.ndarray] | None = None  # what the threshold maximises
-    weighs_classes: bool = False  # whether the fit needs class weights
-    is_balanced: bool = False  # whether the stand-in weighs the classes equally
-    is_binary: bool = False
+    is_error: bool = False  # whether lower values of `function` are better
+    # What a threshold should maximise, from thresholds × true class × predicted class of weights.
+    of_confusion: Callable[[np.ndarray], np.ndarray] | None = None
+    weighs_classes: bool = True  # whether a classifier's fits need class weights
+    is_balanced: bool = False  # whether the smooth loss weighs the classes equally
+    is_binary: bool = False  # whether it is about one positive class of two
     name: str = ""
-    positive: int = 1  # the index of the positive one of two classes
+    positive: int = 1  # the index of that class
     is_scorer: bool = False  # whether it is a scorer's, of which nothing else is known
-    quantile: float = 0.5  # of the target, which the predictions of a regression should be
-    refusals: list[str] | None = None  # where a scorer's last ValueError is kept
+    quantile: float = 0.5  # of the target, which a regression should predict
+    refusals: list[str] | None = None  # the messages of the ValueErrors that a scorer has raised
 
     def score(self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None) -> float:
-        """Higher is better."""
+        """Return the metric of a model's output, with the sign that makes higher better."""
         value = float(self.function(truth, output, sample_weight=weights))
         return -value if self.is_error else value
 
     def score_if_defined(
         self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None
     ) -> float:
-        """NaN where the metric refuses these outputs, as a logarithm does negative ones."""
+        """Return `score`, or NaN if the metric refuses the output, as a logarithm may."""
         try:
             return self.score(truth, output, weights)
         except ValueError as error:
             return self._undefined(error)
 
     def of_model(self, model: object, X: object, y: np.ndarray, weights: np.ndarray) -> float:
-        """The value of a function that reads the model, or NaN if it refuses this one."""
-        weighted = {"sample_weight": weights} if np.ptp(weights) else {}  # some take none
+        """Return the value of a function that reads the model, or NaN if it refuses this one."""
         try:
-            return float(self.function(model, X, y, **weighted))
+            return float(self.function(model, X, y, **weights_if_unequal(weights)))
         except ValueError as error:
             return self._undefined(error)
         except AttributeError as error:
@@ -87,11 +65,11 @@ class Metric(NamedTuple):
 
     def _undefined(self, error: ValueError) -> float:
         if self.refusals is not None:
-            self.refusals[:] = [str(error)]
+            self.refusals.append(str(error))
         return math.nan
 
     def of_a_constant(self, truth: np.ndarray, weights: np.ndarray, n_classes: int = 0) -> float:
-        """The score of the best model that ignores X."""
+        """Return the score of the best model that ignores X."""
         constants: Any
         if self.loss == "absolute_error":
             constants = np.quantile(truth, [self.quantile], method="inverted_cdf", weights=weights)
@@ -99,115 +77,131 @@ class Metric(NamedTuple):
             constants = [np.average(truth, weights=weights)]
         else:
             shares = np.bincount(truth, weights, n_classes) / weights.sum()
-            is_chance = self.reads == "probabilities"
-            present = np.flatnonzero(shares)
-            rarest = present[shares[present].argmin()]
-            constants = [shares] if is_chance else {shares.argmax(), rarest, truth.max()}
+            rarest = np.where(shares > 0, shares, np.inf).argmin()
+            classes = {shares.argmax(), rarest, truth.max()}
+            constants = [shares] if self.reads == "probabilities" else classes
         outputs = (np.repeat([constant], len(truth), axis=0) for constant in constants)
         return max(self.score(truth, output, weights) for output in outputs)
 
     def beats(self, score: float, constant: float) -> bool:
-        if self.is_scorer:
+        """Say whether a score is clearly better than a constant's."""
+        if self.is_scorer:  # Its perfect score is not known.
             return score > constant
         perfect = 0 if self.is_error else 1
-        return math.isclose(score, perfect) or score - constant >= LEAST_SKILL * (
-            perfect - constant
-        )
+        least_gain = LEAST_SKILL * (perfect - constant)
+        return math.isclose(score, perfect) or score - constant >= least_gain
 
 
-def _from_sklearn(name: str, *arguments: object, **keywords: object) -> float:
-    from sklearn import metrics  # with scipy.stats, a sixth of a first run
-
-    return getattr(metrics, name)(*arguments, **keywords)
-
-
-def _named(name: str, **keywords: object) -> Callable[..., float]:
-    return functools.partial(_from_sklearn, name, **keywords)
+def weights_if_unequal(weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the keywords that weigh a scorer's rows. Some scorers take no weights at all."""
+    return {"sample_weight": weights} if np.ptp(weights) else {}
 
 
 def accuracy(
     truth: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> float:
-    """`sklearn.metrics.accuracy_score`, so that the default tuning never imports that."""
+    """Return what `sklearn.metrics.accuracy_score` does, without the time to import that."""
     truth = column_or_1d(truth)
     check_consistent_length(truth, predicted, sample_weight)
-    unique_labels(truth, predicted)  # refuses text beside numbers, and continuous targets
+    unique_labels(truth, predicted)  # It refuses text beside numbers, and continuous targets.
     return float(np.average(truth == predicted, weights=sample_weight))
+
+
+def _sklearn(name: str, *arguments: object, **keywords: object) -> float:
+    from sklearn import metrics  # With scipy.stats, it takes a sixth of a first run.
+
+    return getattr(metrics, name)(*arguments, **keywords)
 
 
 def _log_loss(truth: np.ndarray, chances: np.ndarray, sample_weight: np.ndarray | None) -> float:
     labels = np.arange(chances.shape[1])
-    return _from_sklearn("log_loss", truth, chances, sample_weight=sample_weight, labels=labels)
+    return _sklearn("log_loss", truth, chances, sample_weight=sample_weight, labels=labels)
 
 
-_f1 = _named("f1_score", zero_division=0)
-_WEIGHED: Any = {"loss": "brier", "weighs_classes": True}
-_BALANCED: Any = {**_WEIGHED, "is_balanced": True, "of_threshold": Confusion.balanced_accuracy}
-_OF_POSITIVES: Any = {**_WEIGHED, "is_binary": True, "of_threshold": Confusion.f1}
-# The first of each is the default.
+def _share_right(confusion: np.ndarray) -> np.ndarray:
+    return confusion.trace(axis1=1, axis2=2) / confusion.sum(axis=(1, 2))
+
+
+def _mean_recall(confusion: np.ndarray) -> np.ndarray:
+    return (confusion.diagonal(axis1=1, axis2=2) / confusion.sum(axis=2)).mean(axis=1)
+
+
+def _f1(confusion: np.ndarray) -> np.ndarray:
+    hits, errors = confusion[:, 1, 1], confusion[:, 0, 1] + confusion[:, 1, 0]
+    return hits / (hits + errors / 2)
+
+
+def _mean_f1(confusion: np.ndarray) -> np.ndarray:
+    return (_f1(confusion) + _f1(confusion[:, ::-1, ::-1])) / 2
+
+
+# The first metric of each table is its default.
 CLASSIFICATION = {
-    "accuracy": Metric(accuracy, "brier", of_threshold=Confusion.accuracy),
+    "accuracy": Metric(accuracy, "brier", of_confusion=_share_right, weighs_classes=False),
     "balanced_accuracy": Metric(
-        _named("recall_score", average="macro", zero_division=np.nan), **_BALANCED
+        partial(_sklearn, "recall_score", average="macro", zero_division=np.nan),
+        "brier",
+        of_confusion=_mean_recall,
+        is_balanced=True,
     ),
-    "roc_auc": Metric(_named("roc_auc_score"), reads="scores", is_binary=True, **_BALANCED),
-    "average_precision": Metric(_named("average_precision_score"), reads="scores", **_OF_POSITIVES),
-    "f1": Metric(_f1, **_OF_POSITIVES),
+    "roc_auc": Metric(
+        partial(_sklearn, "roc_auc_score"),
+        "brier",
+        "scores",
+        of_confusion=_mean_recall,
+        is_balanced=True,
+        is_binary=True,
+    ),
+    "average_precision": Metric(
+        partial(_sklearn, "average_precision_score"),
+        "brier",
+        "scores",
+        of_confusion=_f1,
+        is_binary=True,
+    ),
+    "f1": Metric(
+        partial(_sklearn, "f1_score", zero_division=0), "brier", of_confusion=_f1, is_binary=True
+    ),
     "f1_macro": Metric(
-        functools.partial(_f1, average="macro"), of_threshold=Confusion.f1_macro, **_WEIGHED
+        partial(_sklearn, "f1_score", average="macro", zero_division=0),
+        "brier",
+        of_confusion=_mean_f1,
     ),
-    "neg_log_loss": Metric(_log_loss, "log_loss", "probabilities", True, weighs_classes=True),
+    "neg_log_loss": Metric(_log_loss, "log_loss", "probabilities", is_error=True),
 }
 REGRESSION = {
-    "r2": Metric(_named("r2_score"), "squared_error"),
-    "neg_mean_squared_error": Metric(_named("mean_squared_error"), "squared_error", is_error=True),
+    "r2": Metric(partial(_sklearn, "r2_score"), "squared_error"),
+    "neg_mean_squared_error": Metric(
+        partial(_sklearn, "mean_squared_error"), "squared_error", is_error=True
+    ),
     "neg_root_mean_squared_error": Metric(
-        _named("root_mean_squared_error"), "squared_error", is_error=True
+        partial(_sklearn, "root_mean_squared_error"), "squared_error", is_error=True
     ),
     "neg_mean_absolute_error": Metric(
-        _named("mean_absolute_error"), "absolute_error", is_error=True
+        partial(_sklearn, "mean_absolute_error"), "absolute_error", is_error=True
     ),
 }
 
 
 def pinball_metric(quantile: float) -> Metric:
-    """What a regression on this quantile is judged by, unless it is given a metric."""
-    function, name = _named("mean_pinball_loss", alpha=quantile), "neg_mean_pinball_loss"
-    return Metric(function, "absolute_error", is_error=True, name=name, quantile=quantile)
+    """Return the metric of a regression on this quantile that is given no other."""
+    return Metric(
+        partial(_sklearn, "mean_pinball_loss", alpha=quantile),
+        "absolute_error",
+        is_error=True,
+        name="neg_mean_pinball_loss",
+        quantile=quantile,
+    )
 
 
 def as_judged(
     metric: Metric, truth: np.ndarray, scores: np.ndarray, called: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What a metric of two classes takes, from the second's scores and the classes predicted."""
-    sign = 2 * metric.positive - 1 if metric.is_binary else 1
-    truth, called = (codes if sign > 0 else 1 - codes for codes in (truth, called))
-    return truth, sign * scores if metric.reads == "scores" else called
+    """Return the truth and the output that a metric of two classes takes.
 
-
-def positive_class(classes: np.ndarray, totals: np.ndarray) -> int:
-    """The index of the label 1, as in scikit-learn, or else of the rarer class."""
-    labels = classes.tolist()
-    return labels.index(1) if 1 in labels else int(totals[1] <= totals[0])
-
-
-def best_threshold(
-    objective: Callable[[Confusion], np.ndarray],
-    scores: np.ndarray,
-    is_positive: np.ndarray,
-    weights: np.ndarray,
-) -> float:
-    """The score above which to predict the positive class."""
-    positives, negatives = weights * is_positive, weights * ~is_positive
-    means = [np.average(scores, weights=side) for side in (positives, negatives)]
-    spread = np.average((scores - np.where(is_positive, *means)) ** 2, weights=weights) ** 0.5
-    # Quantiles are dense where rows are, and an even spacing covers a gap between the classes.
-    shares = np.linspace(0, 1, THRESHOLDS_TRIED // 2)
-    thresholds = np.r_[np.quantile(scores, shares), scores.min() + shares * np.ptp(scores)]
-    width = SMOOTHING * max(spread, 0.1 * np.ptp(means)) or 1.0
-    called = expit((scores[None] - thresholds[:, None]) / width)
-    hits, false_alarms = called @ positives, called @ negatives
-    confusion = Confusion(
-        hits, false_alarms, positives.sum() - hits, negatives.sum() - false_alarms
-    )
-    return float(thresholds[objective(confusion).argmax()])
+    `scores` are those of the second class, and `called` are the predicted classes. A binary metric
+    takes its positive class as 1.
+    """
+    if metric.is_binary and metric.positive == 0:
+        truth, scores, called = 1 - truth, -scores, 1 - called
+    return truth, scores if metric.reads == "scores" else called

@@ -1,40 +1,38 @@
 """A one-class model's width, chosen with no labels, and the threshold that new rows call for.
 
-A good model scores held-out rows above decoys: the same rows with each column shuffled on its own,
-which keeps every column's values and breaks what ties the columns together.
+A good model scores held-out rows above decoys. Those are the same rows with each column shuffled on
+its own, which keeps every column's values and breaks what ties the columns together.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
+from jaxsvm.fitting.kernel_choice import gamma_value
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, stacked_rows
-from jaxsvm.runtime.threads import side_by_side
+from jaxsvm.rows.moments import moments_of
+from jaxsvm.rows.sampling import Seed, seed_of
+from jaxsvm.runtime.threads import parallel_map
+from jaxsvm.selection.folds import Pairs
 from jaxsvm.selection.grid import Point, try_points
+from jaxsvm.selection.thresholds import with_threshold
 from jaxsvm.solvers.settings import Settings
 
-# Multiples of gamma="scale", from wide to narrow.
-GAMMAS = 2.0 ** np.arange(-2, 8)
-# The width is chosen on so many splits, each cut to so many rows on its two sides.
-N_SPLITS, TRAINING_ROWS = 3, 2000
-# The threshold too needs no more held-out rows than these.
-HELD_ROWS = 1000
-# The widest kernel wins if its AUC is this near the best. Under the second, decoys tell nothing.
+# The multiples of gamma="scale" that are tried. The usual width is first, in case time runs out.
+GAMMAS = (1, 0.5, 2, 0.25, 4, 8, 16, 32, 64, 128)
+# A width is judged on so many splits, cut to so many rows, which give an AUC to about 0.005.
+N_SPLITS, TRAINING_ROWS, HELD_ROWS = 3, 2000, 1000
+# The widest kernel wins if its AUC is within TIE of the best. Under LEAST_AUC, decoys tell nothing.
 TIE, LEAST_AUC = 0.002, 0.55
 # Under this share of the offset, rounding hides which of two scores is lower.
 LEAST_SCORE = 1e-12
 
-# From γ and the indices of some rows to their model.
-Fit = Callable[[float, np.ndarray], BaseEstimator]
-Pairs = list[tuple[np.ndarray, np.ndarray]]
-
 
 def decoys_of(X: Table, generator: np.random.Generator) -> Table:
-    """Rows in a random order, with each column rolled by its own amount, which keeps it sparse."""
+    """Roll each column of some shuffled rows by its own amount, which keeps sparse rows sparse."""
     entries = sparse.coo_array(X, copy=True)
     entries.eliminate_zeros()
     used, column = np.unique(entries.col, return_inverse=True)
@@ -44,57 +42,63 @@ def decoys_of(X: Table, generator: np.random.Generator) -> Table:
 
 
 def search_width(
-    fit: Fit, X: Table, splits: Pairs, nu: float, usual: float, seed: int, settings: Settings
-) -> tuple[list[dict[str, float]], int]:
-    """A record of each γ that was tried, and the index of the chosen one. `usual` is "scale"."""
-    generator = np.random.default_rng(seed)
+    svm: BaseEstimator, X: Table, weights: np.ndarray, splits: Pairs, seed: Seed, settings: Settings
+) -> tuple[list[Point], Point]:
+    """Return a record of each γ that was tried, whose loss is 1 − AUC, and the chosen record.
+
+    `svm` is a `OneClassSVM` with the other arguments.
+    """
+    generator, unusable = np.random.default_rng(seed_of(seed)), []
     splits = [
         (generator.permutation(train)[:TRAINING_ROWS], generator.permutation(held)[:HELD_ROWS])
         for train, held in splits[:N_SPLITS]
     ]
-    decoys = [decoys_of(X[held], generator) for _, held in splits]
+    trials = [(train, X[held], decoys_of(X[held], generator)) for train, held in splits]
 
-    def auc(gamma: float, split: int) -> tuple[float, float]:
-        """With the share of held-out rows that are too far from all others to be ranked."""
-        train, held = splits[split]
-        model = fit(gamma, train)
-        scores = model.score_samples(stacked_rows([X[held], decoys[split]]))
-        area = (rankdata(scores)[: len(held)].mean() - (len(held) + 1) / 2) / len(held)
-        return area, (scores[: len(held)] < LEAST_SCORE * model.offset_[0]).mean()
+    def judge(gamma: float, trial: tuple[np.ndarray, Table, Table]) -> tuple[float, float]:
+        """Return the AUC, and the share of real rows that are too far from all others to rank."""
+        (train, real, decoys), count = trial, trial[1].shape[0]
+        model = clone(svm).set_params(gamma=gamma, verbose=False)
+        scores = model.fit(X[train], None, weights[train]).score_samples(
+            stacked_rows([real, decoys])
+        )
+        area = (rankdata(scores)[:count].mean() - (count + 1) / 2) / count
+        return area, (scores[:count] < LEAST_SCORE * model.offset_[0]).mean()
 
     def loss_of(point: Point) -> float:
-        found = side_by_side(partial(auc, point["gamma"]), range(len(splits)))
-        area, unranked = np.array(found).mean(axis=0)
-        usable.append(unranked < nu)
+        area, unranked = np.mean(parallel_map(partial(judge, point["gamma"]), trials), axis=0)
+        if unranked >= svm.nu:
+            unusable.append(point["gamma"])
         return 1 - float(area)
 
-    usable: list[bool] = []
-    # The usual width comes first, in case time runs out.
-    gammas = usual * GAMMAS[np.argsort(abs(np.log(GAMMAS)), kind="stable")]
-    history = try_points([{"gamma": g, "stage": 0} for g in gammas.tolist()], loss_of, settings)
-    losses = {k: record["loss"] for k, record in enumerate(history) if usable[k] or not any(usable)}
-    least = min(losses.values())
-    near = [k for k, loss in losses.items() if loss <= least + TIE]
-    return history, min(near, key=lambda k: history[k]["gamma"]) if least < 1 - LEAST_AUC else 0
+    usual = float(gamma_value(svm.kernel, "scale", X.shape[1], partial(moments_of, X, weights)))
+    history = try_points([{"gamma": usual * m, "stage": 0} for m in GAMMAS], loss_of, settings)
+    usable = [record for record in history if record["gamma"] not in unusable] or history
+    least = min(record["loss"] for record in usable)
+    tied = [record for record in usable if record["loss"] <= least + TIE]
+    widest = min(tied, key=lambda record: record["gamma"])
+    return history, widest if least < 1 - LEAST_AUC else history[0]
 
 
-def threshold_for_new_rows(
-    fit: Fit, gamma: float, X: Table, weights: np.ndarray, splits: Pairs, nu: float
-) -> float:
-    """The score under which a share ν of held-out rows fall, if that is under 0.
+def fitted_for_new_rows(
+    svm: BaseEstimator, X: Table, weights: np.ndarray, splits: Pairs
+) -> BaseEstimator:
+    """Fit `svm` on all the rows, and lower its threshold until ν of held-out rows fall under it.
 
-    Its unit is the offset ρ, so that it carries over from a fold to all the rows.
     A training row's score holds its own term, α k(x, x), which a new row lacks. Under a narrow
     kernel, far more than ν of new rows would therefore be outliers.
     """
-    counts = np.cumsum([len(held) for _, held in splits])
-    splits = splits[: np.searchsorted(counts, HELD_ROWS) + 1]
+    n_held = np.cumsum([len(held) for _, held in splits])
+    splits = splits[: np.searchsorted(n_held, HELD_ROWS) + 1]
 
-    def shares(split: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        model = fit(gamma, split[0])
-        return model.decision_function(X[split[1]]) / max(model.offset_[0], np.finfo(float).eps)
+    def relative_scores(split: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """Their unit is the offset ρ, so that they carry over from a fold to all the rows."""
+        train, held = split
+        model = clone(svm).set_params(verbose=False).fit(X[train], None, weights[train])
+        return model.decision_function(X[held]) / max(model.offset_[0], np.finfo(float).eps)
 
-    own = np.concatenate([weights[held] for _, held in splits])
-    scores = np.concatenate(side_by_side(shares, splits))
-    cut = float(np.quantile(scores, nu, weights=own, method="inverted_cdf"))
-    return min(max(cut, LEAST_SCORE - 1), 0.0)
+    scores = np.concatenate(parallel_map(relative_scores, splits))
+    held_weights = np.concatenate([weights[held] for _, held in splits])
+    cut = np.quantile(scores, svm.nu, weights=held_weights, method="inverted_cdf")
+    svm.fit(X, None, weights)
+    return with_threshold(svm, float(np.clip(cut, LEAST_SCORE - 1, 0) * svm.offset_[0]))

@@ -1,7 +1,8 @@
 """A search's score, less what it owes to having chosen its point on the same held-out rows.
 
-Where that could be much, the search is nested: it is repeated without each part of the held-out
-rows, and that part scores what it finds. Elsewhere Akaike's rule gives the allowance for nothing.
+Where that luck could be large, the search is nested: it is repeated without each part of the
+held-out rows, and that part scores what it finds. Elsewhere Akaike's rule gives an allowance at no
+cost, since luck lowers a loss in proportion to (parameters chosen) / (rows).
 """
 
 import dataclasses
@@ -12,33 +13,34 @@ import numpy as np
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.held_out import Judge
 from jaxsvm.selection.search import Search, SearchRequest, Stage
-from jaxsvm.selection.shifted import Shifted
+from jaxsvm.selection.thresholds import with_threshold
 from jaxsvm.selection.validation import loss_and_slope
 
-# A search chooses about so many numbers for a kernel, besides any widths of single features.
-FREE_PARAMETERS = 2
 # The search is nested if luck could have gained this share of a constant prediction's loss, or if
 # it went by the metric itself, whose standard error is this share of its range above a constant.
-# The bar rises beyond so many rows, since another five searches then take long.
+# The bar rises beyond FEW_ROWS, where further searches take long.
 MUCH_LUCK, FEW_ROWS = 0.05, 300
+# As in five-fold cross-validation, each nested search has four fifths of the rows.
 N_PARTS = 5
-# An allowance of a smaller share than this is not worth the fits that more classes need for it.
+# A smaller allowance is not worth the fits that it takes with many classes.
 LEAST_ALLOWANCE = 0.002
 
 
 def honest_score(
     judge: Judge, search: Search, request: SearchRequest, best: Stage, score: float, n_groups: float
 ) -> float:
-    """What the search's choice would score on new rows, given its `score` on the held-out ones."""
-    if not math.isfinite(score + search.first.loss):
+    """Estimate what the search's choice scores on new rows, from its `score` on held-out ones."""
+    first = search.first  # the one point that no held-out row chose
+    if not math.isfinite(score + first.loss):
         return score
-    # Losses are shares of a constant's. A user's loss may have any sign and offset.
+    # Losses are taken as shares of a constant's, since a user's loss may have any unit.
     unit = abs(_loss_of_a_constant(search, best)) or 1.0
-    gain = (search.first.loss - best.loss) / unit
-    unexplained = min(math.sqrt(abs(search.first.loss * best.loss)) / unit, 1)
+    gain = (first.loss - best.loss) / unit
+    unexplained = min(math.sqrt(abs(first.loss * best.loss)) / unit, 1)
     n_rows = _effective_rows(search, best, n_groups)
-    n_chosen = FREE_PARAMETERS + len(request.starts) - 1 + best.per_feature * search.X.shape[1]
-    # In trials, a regression's parameters gained half as much by luck as a classifier's.
+    # It chose C, a width, one of its kernels, and perhaps a width for each feature.
+    n_chosen = 2 + (len(request.starts) - 1) + best.per_feature * search.X.shape[1]
+    # On tables of noise, a classifier's parameters gain twice as much as a regression's.
     luck = (2 if search.n_classes else 1) * n_chosen * unexplained / n_rows
 
     follows_metric = judge.metric.is_scorer or search.is_shifted
@@ -50,7 +52,7 @@ def honest_score(
     if luck < LEAST_ALLOWANCE:
         return score
     # Luck has the same share in the metric's gain on the first point as in the loss's.
-    lucky_gain = (score - judge.verdict(search, search.first).score) * luck / max(gain, luck)
+    lucky_gain = (score - judge.verdict(first).score) * luck / max(gain, luck)
     return score - lucky_gain if math.isfinite(lucky_gain) else score
 
 
@@ -61,45 +63,41 @@ def _loss_of_a_constant(search: Search, stage: Stage) -> float:
 
 
 def _effective_rows(search: Search, stage: Stage, n_groups: float) -> float:
-    """As many independent rows of equal weight would tell as much as the held-out ones."""
+    """Return how many independent rows of equal weight would tell as much as the held-out ones."""
     rows = stage.rows[np.unique(stage.validation.rows)]
     weights = search.loss_weights[rows]
     count = weights.sum() ** 2 / (weights**2).sum()
-    if search.is_shifted:  # a metric of a rare class rests on that class's rows
+    if search.is_shifted:  # A metric of a rare class rests on that class's rows.
         count = min(count, 2 * np.bincount(search.y[rows], minlength=2).min().clip(1))
-    # The rows of a group tell more than one row, and less than independent ones.
+    # The rows of a group tell more than one row does, and less than independent rows do.
     return math.sqrt(count * min(count, n_groups))
 
 
 def _nested_score(judge: Judge, search: Search, request: SearchRequest, best: Stage) -> float:
-    """NaN if time runs out, or if the rows are too few to do without a part."""
-    folds, parts, included = [], _parts(search.splits), search.weights > 0
+    """Return the nested score, or NaN if time runs out or the rows are too few to spare a part."""
+    (train, held), included, folds = search.splits, search.weights > 0, []
+    # A part is made of whole splits, which keep to any groups. But without one of only two splits,
+    # the other would have nothing to train on.
+    parts = (held.argmax(axis=0) if len(held) > 2 else np.arange(len(included))) % N_PARTS
+    parts[~held.any(axis=0)] = -1
     for part in np.unique(parts[included & (parts >= 0)]):
-        weights = search.weights * (parts != part)
-        left = search.splits.take(weights > 0)
-        has_classes = not search.n_classes or len(set(search.y[weights > 0])) == search.n_classes
-        if not (has_classes and (left.train.any(axis=1) & left.held.any(axis=1)).any()):
+        is_left = included & (parts != part)
+        lacks_class = search.n_classes and len(set(search.y[is_left])) < search.n_classes
+        if lacks_class or not search.splits.pairs(is_left):
             return math.nan
-        inner = dataclasses.replace(search, weights=weights, settings=search.settings.quiet())
+        inner = dataclasses.replace(
+            search, weights=search.weights * is_left, settings=search.settings.quiet()
+        )
         found = inner.run(request)
         if math.isinf(found.loss) or not search.settings.deadline.in_time:
             return math.nan
-        outer = Splits(
-            search.splits.train * included, search.splits.held * included * (parts == part)
-        )
-        new = list(judge.folds(search, found, [pair for pair in outer.pairs() if len(pair[1])]))
+        new = judge.folds(found, Splits(train, held * (parts == part)).pairs(included))
         if search.is_shifted and judge.metric.reads != "probabilities":
-            # The parts' scores are ranked together, so they need a common unit.
-            spreads = [np.std(stage.found.scores) or 1.0 for stage in (best, found)]
-            cut = judge.verdict(inner, found).threshold
-            new = [f._replace(model=Shifted(f.model, cut, spreads[0] / spreads[1])) for f in new]
+            # The parts' scores are ranked together, so they need a common zero and unit.
+            cut = judge.verdict(found).threshold
+            scale = (np.std(best.found.scores) or 1.0) / (np.std(found.found.scores) or 1.0)
+            new = [
+                fold._replace(model=with_threshold(fold.model, cut), scale=scale) for fold in new
+            ]
         folds += new
-    return judge.of_folds(search, folds).score
-
-
-def _parts(splits: Splits) -> np.ndarray:
-    """Each held-out row's part, and −1 for the others. Whole splits keep to any groups."""
-    n_splits, n_rows = splits.held.shape
-    # Without one of two splits, the other has nothing to train on.
-    keys = splits.held.argmax(axis=0) if n_splits > 2 else np.arange(n_rows)
-    return np.where(splits.held.any(axis=0), keys % N_PARTS, -1)
+    return judge.of_folds(folds).score

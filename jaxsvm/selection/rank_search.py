@@ -83,5 +83,5 @@ def _accuracy(
         train, held = folds != fold, folds == fold
         scores[held] = clone(svm).fit(X[train], y[train], queries[train]).predict(X[held])
 
-    threads.side_by_side(score, np.unique(folds).tolist())
+    threads.parallel_map(score, np.unique(folds).tolist())
     return pairwise_accuracy(y, scores, queries)

@@ -9,13 +9,12 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxsvm.batch.tasks import Tasks
-from jaxsvm.fitting.kernel_choice import is_precomputed
 from jaxsvm.fitting.multiclass import class_labels
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.programs import Fingerprinted
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.problem.inputs import Inputs
-from jaxsvm.rows.matrix import MatrixLike, as_matrix, is_scipy_sparse, stacked_rows
+from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.rows.sampling import assign_folds
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, is_traced, namespace, sums_at
@@ -152,17 +151,7 @@ def _with_validation(
     weights = validation[2] if len(validation) == 3 else np.ones(n_new)
     if np.shape(y_new) != (n_new,) or np.shape(weights) != (n_new,):
         raise ValueError(f"The validation y and weights must have {n_new} entries, as its X has.")
-
-    def joined(*parts: Any) -> Any:
-        return namespace(parts).concatenate(parts)
-
-    if is_precomputed(inputs.kernel):
-        # The validation rows are never trained on, so their kernel values together are not used.
-        unused = np.zeros((n_new, n_new), inputs.X.dtype)
-        X = namespace(inputs.X, X_new).block([[inputs.X.T, X_new.T], [X_new, unused]])
-    elif is_scipy_sparse(X):
-        X = stacked_rows([X, X_new])
-    else:
-        X = joined(inputs.X, as_matrix(X_new, "The validation X", like=inputs.X))
-    y = joined(inputs.per_row("y", y), y_new)
-    return Inputs(inputs.kernel, X, joined(inputs.weights, weights)), y
+    X = inputs.kernel.with_held_out(flat_rows(inputs.kernel, X), X_new)
+    xp = namespace(y, y_new, inputs.weights, weights)
+    y = xp.concatenate([inputs.per_row("y", y), xp.asarray(y_new)])
+    return Inputs(inputs.kernel, X, xp.concatenate([inputs.weights, xp.asarray(weights)])), y

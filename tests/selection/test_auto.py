@@ -22,7 +22,8 @@ from sklearn.model_selection import (
 
 import jaxsvm
 from jaxsvm import SVC, TunedSVC, TunedSVR, kernels
-from jaxsvm.selection.metrics import Confusion, best_threshold
+from jaxsvm.selection.metrics import CLASSIFICATION
+from jaxsvm.selection.thresholds import threshold_for
 from tests.problems import ROWS, classes, curve
 from tests.selection.test_search import TEST, X, Y
 
@@ -230,8 +231,8 @@ def test_the_best_threshold_of_two_normal_classes():
     is_positive = np.arange(20_000) % 5 == 0
     scores = np.random.default_rng(0).normal(size=20_000) + 2 * is_positive
     found = [
-        best_threshold(metric, scores, is_positive, np.ones(20_000))
-        for metric in (Confusion.accuracy, Confusion.balanced_accuracy)
+        threshold_for(CLASSIFICATION[name], scores, 1 * is_positive, np.ones(20_000))
+        for name in ("accuracy", "balanced_accuracy")
     ]
     assert_allclose(found, [1 + np.log(4) / 2, 1], atol=0.08)
 

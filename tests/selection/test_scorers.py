@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.metrics import (
+    average_precision_score,
     fbeta_score,
     get_scorer,
     get_scorer_names,
@@ -16,7 +17,7 @@ from sklearn.metrics import (
 )
 from sklearn.model_selection import cross_val_predict, cross_val_score
 
-from jaxsvm import TunedSVC, TunedSVR
+from jaxsvm import SVC, TunedSVC, TunedSVR
 from jaxsvm.selection.scorers import is_for_regression, metric_for
 from tests.problems import classes, curve
 from tests.selection.test_auto import FOLDS, rare
@@ -101,6 +102,35 @@ def test_a_function_gets_real_models_and_rows(function):
     by_hand = cross_val_score(clone(tuned.best_estimator_), X, y, cv=FOLDS, scoring=function)
     sizes = [len(held) for _, held in FOLDS.split(X, y)]
     assert_allclose(tuned.best_score_, np.average(by_hand, weights=sizes), atol=1e-3)
+
+
+def test_probabilities_leave_a_functions_threshold_alone():
+    X, y = rare(128)
+    plain, calibrated = (
+        TunedSVC(scoring=f2, cv=FOLDS, max_steps=0, probability=probability).fit(
+            X, np.array(["usual", "fraud"])[y]
+        )
+        for probability in (False, True)
+    )
+    assert_allclose(calibrated.threshold_, plain.threshold_)
+    assert_allclose(calibrated.best_score_, plain.best_score_)
+
+
+@pytest.mark.parametrize("method", ["decision_function", "predict_proba"])
+@pytest.mark.parametrize("pos_label", ["fraud", "usual"])
+def test_a_scorer_of_outputs_is_scikit_learns_scorer_of_the_model(method, pos_label):
+    X, y = rare(128)
+    labels = np.array(["fraud", "usual"])
+    svm = SVC(probability=True).fit(X, labels[y])
+    options = {"response_method": method, "pos_label": pos_label, "average": "macro"}
+    scorer = make_scorer(average_precision_score, **options)
+    found = metric_for(scorer, labels, np.bincount(y)).score(y, getattr(svm, method)(X), None)
+    assert found == scorer(svm, X, labels[y])
+
+
+def test_a_scorer_that_asks_for_what_the_model_lacks_is_refused():
+    with pytest.raises(ValueError, match="calls predict_proba"):
+        TunedSVR(scoring=make_scorer(log_loss, response_method="predict_proba")).fit(*curve())
 
 
 def test_a_function_of_probabilities_needs_them():
