@@ -104,10 +104,11 @@ def test_a_function_gets_real_models_and_rows(function):
     assert_allclose(tuned.best_score_, np.average(by_hand, weights=sizes), atol=1e-3)
 
 
+@pytest.mark.usefixtures("no_allowance")
 def test_probabilities_leave_a_functions_threshold_alone():
     X, y = rare(128)
     plain, calibrated = (
-        TunedSVC(scoring=f2, cv=FOLDS, max_steps=0, probability=probability).fit(
+        TunedSVC(scoring=f2, cv=2, max_steps=0, probability=probability).fit(
             X, np.array(["usual", "fraud"])[y]
         )
         for probability in (False, True)
