@@ -1,10 +1,12 @@
-"""Check that a ZIP archive, such as a model file or an .npz file, is as it was written."""
+"""Open a ZIP archive, such as a model file or an .npz file, if it is whole and not too large."""
 
 import os
 import zipfile
 from typing import BinaryIO
 
-from jaxsvm.io.compression import check_archive
+import numpy as np
+
+from jaxsvm.io.compression import TooLargeError, check_unpacked_size
 
 # An archive ends in a record with this signature and size, and its count of members at this offset.
 END_SIGNATURE, END_BYTES, COUNT_OFFSET = b"PK\x05\x06", 22, 10
@@ -14,8 +16,19 @@ MAX_FIELD = 2**16 - 1
 METHOD_OFFSET = 8
 
 
-def verify_archive(file: BinaryIO) -> None:
-    """Raise one of `zipfile`'s errors if the archive is damaged, or else `TooLargeError`.
+def check_archive(archive: zipfile.ZipFile) -> None:
+    """Raise `TooLargeError` if a ZIP archive may unpack to too much.
+
+    `zipfile` stops at a member's stated size only if the member was packed by deflate.
+    """
+    packed = [member for member in archive.infolist() if member.compress_type]
+    if any(member.compress_type != zipfile.ZIP_DEFLATED for member in packed):
+        raise TooLargeError("the limit on its size can be checked only if it is packed by deflate")
+    check_unpacked_size(sum(member.file_size for member in packed))
+
+
+def open_arrays(file: BinaryIO) -> np.lib.npyio.NpzFile:
+    """Open an archive of arrays. Raise one of `zipfile`'s errors if it is not as it was written.
 
     NumPy trusts an array's header and stops at the end that it states, so it may never reach the
     member's checksum. No checksum covers the directory, so that is compared with its other copies.
@@ -32,6 +45,7 @@ def verify_archive(file: BinaryIO) -> None:
             with archive.open(member) as content:
                 while content.read(2**20):
                     pass
+    return np.lib.npyio.NpzFile(file, allow_pickle=False)
 
 
 def _stated_count(file: BinaryIO) -> int:

@@ -6,32 +6,31 @@ SciPy's parser drops surplus cells in silence, and reads no strings, sparse rows
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any
 
 import pandas as pd
 
-from jaxsvm.io.columns import MAX_COLUMNS, choose_roles, to_dataset
+from jaxsvm.io.columns import to_dataset
 from jaxsvm.io.dataset import Dataset, FileSchema, Options
 from jaxsvm.io.lines import Lines
+from jaxsvm.io.roles import choose_roles
 from jaxsvm.preprocessing.date import Date
 from jaxsvm.preprocessing.number import is_number
-from jaxsvm.preprocessing.remarks import counted, quote
-
-# An attribute is a name, and either a type or the list of nominal values.
-_Attribute: TypeAlias = tuple[str, str | list[str | None]]
+from jaxsvm.preprocessing.remarks import Remarks, counted, quote
 
 # Sparse rows are filled with their zeros, and this many cells take about 2 GiB on the way.
 MAX_FILLED_CELLS = 50_000_000
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+('.*?(?<!\\)'|".*?"|[^\s{]+)\s*(.*)""", re.IGNORECASE)
-# The parser would cut the fraction off an "integer", which Weka keeps, and it knows no dates.
-_TYPES = {"integer": "real", "numeric": "real", "real": "real", "date": "string"}
-_WHOLE_NUMBER = re.compile(r"0|[-+]?[1-9][0-9]{0,18}")
+# This matches a line up to its first per cent sign outside quotes.
 _BEFORE_COMMENT = re.compile(r"""(?:[^%'"]++|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|['"])*+""")
 # These translate Java's SimpleDateFormat for `strptime`. A longer run means what its start does.
-_DATE_FIELDS = {"y": "%Y", "yy": "%y", "yyy": "%Y", "M": "%m", "MMM": "%b", "MMMM": "%B", "d": "%d"}
-_DATE_FIELDS |= {"D": "%j", "E": "%a", "EEEE": "%A", "H": "%H", "h": "%I", "m": "%M", "s": "%S"}
-_DATE_FIELDS |= {"S": "%f", "a": "%p", "Z": "%z", "X": "%z", "z": "%Z"}
+_DATE_FIELDS = {
+    **{"y": "%Y", "yy": "%y", "yyy": "%Y", "M": "%m", "MMM": "%b", "MMMM": "%B"},
+    **{"d": "%d", "D": "%j", "E": "%a", "EEEE": "%A"},
+    **{"H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p"},
+    **{"Z": "%z", "X": "%z", "z": "%Z"},
+}
 
 
 def is_arff(lines: Lines) -> bool:
@@ -41,26 +40,26 @@ def is_arff(lines: Lines) -> bool:
     return bool(re.match(r"@relation\s", first, re.IGNORECASE))
 
 
-def read_arff(lines: Lines, options: Options, like: FileSchema | None) -> Dataset:
+def read_arff(lines: Lines, options: Options, like: FileSchema | None, remarks: Remarks) -> Dataset:
     """Return the rows of an ARFF file, with each column of the kind that its header declares."""
-    attributes, formats, frame = _parse(lines)
-    roles = choose_roles([name for name, _ in attributes], len(attributes), options, like)
+    kinds, date_formats, frame = _parse(lines)
+    roles = choose_roles(list(kinds), len(kinds), options, like, remarks)
     declared = {}
-    for position, (_, kind) in enumerate(attributes):
+    for position, kind in enumerate(kinds.values()):
         name, values = roles.names[position], frame[position]
         if kind == "REAL":
             frame[position] = values.astype(float)
-        elif formats[position]:
-            declared[name] = Date(name, pattern=_date_pattern(formats[position]))
+        elif date_formats[position]:
+            declared[name] = Date(name, pattern=_date_pattern(date_formats[position]))
         elif isinstance(kind, list):
-            if position == roles.label and all(_WHOLE_NUMBER.fullmatch(str(v)) for v in kind):
-                continue
-            frame[position] = values.astype("category")
+            is_whole = all(re.fullmatch(r"0|[-+]?[1-9][0-9]{0,18}", str(value)) for value in kind)
+            if not (position == roles.label and is_whole):
+                frame[position] = values.astype("category")
         elif values.dropna().map(is_number).mean() >= 0.5:  # A string is never a number.
             roles.categorical.add(position)
     # The file lists its values, so two spellings are two values.
     options = replace(options, exact_text=True, decimal=".")
-    return to_dataset(frame, roles, options, like, declared=declared)
+    return to_dataset(frame, roles, options, like, remarks, declared=declared)
 
 
 def _date_pattern(declared: str) -> str:
@@ -81,59 +80,58 @@ def _date_pattern(declared: str) -> str:
     return re.sub(r"'([^']*)'|([A-Za-z])\2*", field, declared)
 
 
-def _parse(lines: Lines) -> tuple[list[_Attribute], list[str], pd.DataFrame]:
-    """Return the attributes, the date format of each or "", and the rows by line number."""
+def _parse(lines: Lines) -> tuple[dict[str, Any], list[str], pd.DataFrame]:
+    """Return each attribute's kind by its name, its date format or "", and the rows by line number.
+
+    A kind is the name of a type, or the list of a nominal attribute's values.
+    """
     from sklearn.externals import _arff
 
-    number, line, formats = 0, "", []
+    # The parser takes one line at a time, so these always say where it is.
+    number, line = 0, ""
+    date_formats: list[str] = []
 
-    def numbered_lines() -> Iterator[str]:
+    def tracked_lines() -> Iterator[str]:
         nonlocal number, line
         for text in lines:
-            number, line = number + 1, text.strip()
-            if "%" in line and (match := _BEFORE_COMMENT.match(line)):
-                line = match[0].strip()
-            if line[:10].lower() == "@attribute":
-                kind = match[2] if (match := _ATTRIBUTE.fullmatch(line)) else ""
-                formats.append(kind[4:].strip() if kind.lower().startswith("date") else "")
-            yield _declaration(line) if line.startswith("@") else line
+            match = _BEFORE_COMMENT.match(text) if "%" in text else None
+            number, line = number + 1, (match[0] if match else text).strip()
+            yield _declaration(line, date_formats) if line.startswith("@") else line
 
-    attributes: list[_Attribute] = []
-    rows, filled = {}, 0
+    kinds, rows = {}, {}
     try:
-        content = _arff.load(numbered_lines(), return_type=_arff.DENSE_GEN)
-        attributes = content["attributes"]
-        for row in content["data"] if len(attributes) <= MAX_COLUMNS else ():
+        content = _arff.load(tracked_lines(), return_type=_arff.DENSE_GEN)
+        kinds = dict(content["attributes"])
+        n_filled = len(kinds) * len(re.findall(rb"\n[^\S\n]*\{", lines.content))
+        for row in content["data"] if n_filled <= MAX_FILLED_CELLS else ():
             rows[number] = row
-            filled += len(row) * line.startswith("{")
-            if filled > MAX_FILLED_CELLS:
-                break
     except (_arff.ArffException, ValueError, IndexError) as error:
-        cause = _cause(type(error).__name__, line, len(attributes))
+        cause = _cause(type(error).__name__, line, len(kinds))
         raise ValueError(f"line {number}, {quote(line)}: {cause}") from error
-    if len(attributes) > MAX_COLUMNS or filled > MAX_FILLED_CELLS:
+    if n_filled > MAX_FILLED_CELLS:
         raise ValueError(
-            f"the limits are {MAX_COLUMNS:,} attributes and {MAX_FILLED_CELLS:,} cells in sparse "
-            "rows, zeros included; wider data belongs in a LIBSVM file"
+            f"the limit is {MAX_FILLED_CELLS:,} cells in sparse rows, zeros included; "
+            "wider data belongs in a LIBSVM file"
         )
     index = pd.Index(list(rows), name="line")
-    return (
-        attributes,
-        formats,
-        pd.DataFrame(list(rows.values()), index, range(len(attributes)), object),
-    )
+    return kinds, date_formats, pd.DataFrame(list(rows.values()), index, range(len(kinds)), object)
 
 
-def _declaration(line: str) -> str:
-    """Rewrite a line of the header for the parser, with single spaces and no range after a type."""
+def _declaration(line: str, date_formats: list[str]) -> str:
+    """Rewrite a line of the header for the parser, and append an attribute's date format or "".
+
+    The parser wants single spaces and no range after a type. It would cut the fraction off an
+    "integer", which Weka keeps, and it knows no dates.
+    """
     if line.lower().startswith("@relation"):
         return "@relation unused"
     if not (match := _ATTRIBUTE.fullmatch(line)):
         return line
     name, kind = match.groups()
+    word = re.split(r"\W", kind.lower())[0]
+    date_formats.append(kind[len(word) :].strip() if word == "date" else "")
     if not kind.startswith("{"):
-        word = re.split(r"\W", kind.lower())[0]
-        kind = _TYPES.get(word, word)
+        kind = {"integer": "real", "numeric": "real", "date": "string"}.get(word, word)
     return f"@attribute {name} {kind}"
 
 

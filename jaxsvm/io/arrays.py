@@ -10,19 +10,21 @@ from scipy import sparse
 from scipy.io import loadmat
 from scipy.io.matlab import MatlabOpaque
 
-from jaxsvm.io.archives import verify_archive
-from jaxsvm.io.columns import check_width, choose_roles, to_dataset
+from jaxsvm.io.archives import open_arrays
+from jaxsvm.io.columns import to_dataset
 from jaxsvm.io.compression import reading
 from jaxsvm.io.dataset import Dataset, FileSchema, Options, Schema
 from jaxsvm.io.labels import as_labels
 from jaxsvm.io.libsvm_data import MAX_INDEX
 from jaxsvm.io.matlab import verify_mat
+from jaxsvm.io.roles import check_width, choose_roles
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
 from jaxsvm.preprocessing.matrix import MatrixSchema
-from jaxsvm.preprocessing.remarks import listing, quote
+from jaxsvm.preprocessing.remarks import Remarks, listing, quote
 
 Array: TypeAlias = np.ndarray | sparse.spmatrix | sparse.sparray
 
+# An array of one of these names, in any letter case, is taken before any other.
 FEATURE_NAMES = ("x", "data", "features")
 LABEL_NAMES = ("y", "label", "labels", "target")
 
@@ -56,24 +58,27 @@ def _from_cell_array(array: Array) -> Array:
 
 def load_npz(content: bytes) -> dict[str, Array]:
     """Return the arrays of an .npz file by name. SciPy's file of a sparse matrix gives "X"."""
-    with reading(".npz"):
-        verify_archive(file := io.BytesIO(content))
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if "format" in archive and "shape" in archive:
-                return {"X": sparse.load_npz(io.BytesIO(content))}
-            return {name: np.asarray(archive[name]) for name in archive}
+    with reading(".npz"), open_arrays(io.BytesIO(content)) as archive:
+        if "format" in archive and "shape" in archive:
+            return {"X": sparse.load_npz(io.BytesIO(content))}
+        return {name: np.asarray(archive[name]) for name in archive}
 
 
-def read_arrays(arrays: dict[str, Array], options: Options, like: Schema | None) -> Dataset:
-    """Return the features and labels among named arrays, with a note of which were taken."""
+ARRAY_LOADERS = {".mat": load_mat, ".npz": load_npz}
+
+
+def read_arrays(
+    arrays: dict[str, Array], options: Options, like: Schema | None, remarks: Remarks
+) -> Dataset:
+    """Return the features and labels among named arrays, and note which were taken."""
     others = {name: array for name, array in arrays.items() if array.dtype.kind not in "biufUS"}
     arrays = {name: array for name, array in arrays.items() if name not in others}
     y: np.ndarray | None
     if "classA" in arrays and "classB" in arrays:
         X, y = _stack_classes(arrays["classA"], arrays["classB"])
-        note = "Read 'classA' as class 1 and 'classB' as class -1."
+        remarks.notes.append("Read 'classA' as class 1 and 'classB' as class -1.")
     else:
-        X, y, note = _find_arrays(arrays, options.label)
+        X, y = _find_arrays(arrays, options.label, remarks)
         if y is None and options.label is None and like is None:
             _refuse_unread_labels(others, X.shape[0])
         if options.label in arrays:
@@ -81,13 +86,8 @@ def read_arrays(arrays: dict[str, Array], options: Options, like: Schema | None)
     if 0 in X.shape:
         raise ValueError("there are no data rows")
     if isinstance(like, FileSchema) or (like is None and not sparse.issparse(X)):
-        dataset = _from_dense(X, y, options, like)
-    else:
-        dataset = _from_sparse(X, y, options, like)
-    notes = dataset.notes
-    if y is not None and options.label is None and not like:
-        notes = notes[1:]  # The first names a column that the user would not recognise.
-    return replace(dataset, notes=(note, *notes))
+        return _from_dense(X, y, options, like, remarks)
+    return _from_sparse(X, y, options, like)
 
 
 def _refuse_unread_labels(others: dict[str, Array], height: int) -> None:
@@ -116,11 +116,12 @@ def _stack_classes(positive: Array, negative: Array) -> tuple[np.ndarray, np.nda
 
 
 def _find_arrays(
-    arrays: dict[str, Array], label: str | int | None
-) -> tuple[Array, np.ndarray | None, str]:
-    """Return the features, any labels, and a note of the arrays that they came from."""
+    arrays: dict[str, Array], label: str | int | None, remarks: Remarks
+) -> tuple[Array, np.ndarray | None]:
+    """Return the features as rows, and any labels. `label` may name the array of labels."""
 
     def pick(usual: tuple[str, ...], candidates: list[str]) -> str | None:
+        """Return the only array with a usual name, or else the only candidate."""
         named = [name for name in arrays if name.lower() in usual] or candidates
         return named[0] if len(named) == 1 else None
 
@@ -141,44 +142,44 @@ def _find_arrays(
     if y_name is None and vectors and label is None:
         raise ValueError(f"the labels could be any of {listing(vectors)}; choose with --label")
     if y_name is None:
-        return X, None, f"Read the array {quote(x_name)} as a table."
-    y = arrays[y_name]
+        remarks.notes.append(f"Read the array {quote(x_name)} as a table.")
+        return X, None
     if y_name not in vectors:
         raise ValueError(
-            f"{quote(y_name)} has shape {y.shape}, but {quote(x_name)} of shape {X.shape} "
-            "needs one label a row"
+            f"{quote(y_name)} has shape {arrays[y_name].shape}, but {quote(x_name)} of shape "
+            f"{X.shape} needs one label a row"
         )
-    y = _dense(y).ravel()
-    note = f"Read features from {quote(x_name)} and labels from {quote(y_name)}."
-    return (X if X.shape[0] == len(y) else X.T), y, note
+    y = _as_cells(arrays[y_name]).ravel()
+    remarks.notes.append(f"Read features from {quote(x_name)} and labels from {quote(y_name)}.")
+    return (X if X.shape[0] == len(y) else X.T), y
 
 
-def _dense(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.toarray()
-
-
-def _as_cells(array: np.ndarray) -> np.ndarray:
-    """Convert an array to text or floats. Long integers stay, since they may be codes."""
-    is_long = array.dtype.kind in "iu" and array.dtype.itemsize == 8
-    numbers = array.dtype.name if is_long else float
-    return array.astype(str if array.dtype.kind in "US" else numbers)
+def _as_cells(array: Array) -> np.ndarray:
+    """Return an array as dense text or floats. Long integers stay, since they may be codes."""
+    dense = array if isinstance(array, np.ndarray) else array.toarray()
+    is_long = dense.dtype.kind in "iu" and dense.dtype.itemsize == 8
+    numbers = dense.dtype.name if is_long else float
+    return dense.astype(str if dense.dtype.kind in "US" else numbers)
 
 
 def _from_dense(
-    X: Array, y: np.ndarray | None, options: Options, like: FileSchema | None
+    X: Array, y: np.ndarray | None, options: Options, like: FileSchema | None, remarks: Remarks
 ) -> Dataset:
     """Read a matrix as a table without a header, with any labels as one more column."""
     check_width(X.shape[1])
-    values = list(_as_cells(_dense(X)).T)
+    values = list(_as_cells(X).T)
     if y is not None and options.label is not False:
         if not like:
-            values.append(_as_cells(y))
+            values.append(y)
         elif like.label:
             if len(values) != (width := len(like.file_names) - 1):
                 raise ValueError(f"found {len(values)} features, but training had {width}")
-            values.insert(like.file_names.index(like.label.column.name), _as_cells(y))
+            values.insert(like.file_names.index(like.label.column.name), y)
+    roles = choose_roles(None, len(values), options, like, remarks)
+    if y is not None and options.label is None:  # The user would not know the label by its column.
+        remarks.notes[:] = [note for note in remarks.notes if not note.startswith("The label is")]
     frame = pd.DataFrame(dict(enumerate(values)), pd.RangeIndex(1, X.shape[0] + 1, name="row"))
-    return to_dataset(frame, choose_roles(None, len(values), options, like), options, like)
+    return to_dataset(frame, roles, options, like, remarks)
 
 
 def _from_sparse(
@@ -200,7 +201,6 @@ def _from_sparse(
         row = entries.row[wrong].min() + 1
         raise ValueError(f"row {row}: a value is missing or {OUT_OF_RANGE}")
     if y is not None:
-        y = _as_cells(y)
         if (wrong := ~(np.abs(y) <= MAX_MAGNITUDE)).any():
             raise ValueError(f"row {wrong.argmax() + 1}: the label is missing or {OUT_OF_RANGE}")
         y = as_labels(y)

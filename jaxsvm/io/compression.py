@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import io
-import zipfile
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,30 +33,14 @@ def inner_suffix(path: Path) -> str:
     return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
-def check_unpacked_size(size: int) -> None:
-    """Raise `TooLargeError` if `size` bytes are over the limit."""
+def check_unpacked_size(size: int, packed_size: float = math.inf) -> None:
+    """Raise `TooLargeError` if `size` bytes are too many, or too many for `packed_size` bytes."""
     if size > MAX_UNPACKED_BYTES:
         raise TooLargeError(
             f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB"
         )
-
-
-def check_stream(size: int, packed_size: int) -> None:
-    """Raise `TooLargeError` if `size` bytes are too many to have come from `packed_size`."""
-    check_unpacked_size(size)
     if size > max(RATIO_FREE_BYTES, MAX_RATIO * packed_size):
         raise TooLargeError(f"it unpacks to more than the limit of {MAX_RATIO} times its size")
-
-
-def check_archive(archive: zipfile.ZipFile) -> None:
-    """Raise `TooLargeError` if a ZIP archive may unpack to too much.
-
-    `zipfile` stops at a member's stated size only if the member was packed by deflate.
-    """
-    packed = [member for member in archive.infolist() if member.compress_type]
-    if any(member.compress_type != zipfile.ZIP_DEFLATED for member in packed):
-        raise TooLargeError("the limit on its size can be checked only if it is packed by deflate")
-    check_unpacked_size(sum(member.file_size for member in packed))
 
 
 @contextlib.contextmanager
@@ -82,7 +66,7 @@ def read_bytes(path: Path) -> bytes:
             return start
         del start
         while file.read(2**20):
-            check_stream(file.tell(), packed.tell())
+            check_unpacked_size(file.tell(), packed.tell())
         size = file.tell()
         file.seek(0)
         return file.read(size)

@@ -7,20 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxsvm.io.arff import is_arff, read_arff
-from jaxsvm.io.arrays import load_mat, load_npz, read_arrays
+from jaxsvm.io.arrays import ARRAY_LOADERS, read_arrays
+from jaxsvm.io.arrow import ARROW_FORMATS, read_arrow
 from jaxsvm.io.compression import inner_suffix, read_bytes
-from jaxsvm.io.dataset import FLAGS, Dataset, Options, Schema
+from jaxsvm.io.dataset import Dataset, Options, Schema
 from jaxsvm.io.libsvm_data import is_libsvm, read_libsvm
 from jaxsvm.io.lines import read_lines, to_lines
 from jaxsvm.io.table import read_table
 from jaxsvm.io.tokeniser import WHITESPACE
-from jaxsvm.io.typed_tables import ARROW_FORMATS, WORKBOOKS, read_arrow, sheet_as_text
+from jaxsvm.io.workbook import WORKBOOKS, sheet_as_text
 from jaxsvm.preprocessing.duration import Duration
 from jaxsvm.preprocessing.matrix import MatrixSchema
-from jaxsvm.preprocessing.remarks import TableError
+from jaxsvm.preprocessing.remarks import Remarks, Remedy, TableError
 
-_ARRAY_LOADERS = {".mat": load_mat, ".npz": load_npz}
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
+# A file's messages name the command line's flags, which are also the keywords of `read_data`.
+FLAGS = {
+    Remedy.CATEGORICAL: "read the column as categories with --text",
+    Remedy.DATE_ORDER: "give --day-first or --no-day-first",
+    Remedy.DECIMAL_MARK: "give --decimal ',' or --decimal '.'",
+    Remedy.DROP_COLUMN: "leave it out with --drop",
+    Remedy.DROP_ROW: "use --skip-lines",
+    Remedy.EXACT_TEXT: "--exact-text keeps them apart",
+    Remedy.NEW_DATE_ORDER: "give --day-first or --no-day-first",
+}
 
 
 def read_data(
@@ -46,34 +55,55 @@ def read_data(
     A column is given by name or by number, from 1 (or from -1 at the end). Messages call each
     option by its command-line flag.
 
-    Args:
-        path: the file, which may be compressed as .gz, .bz2 or .xz.
-        label: the label column; by default the last that is not dropped, and False for none.
-        drop: columns to leave out of the features. They are copied into `kept`.
-        encoding: the encoding of a text file.
-        text: columns to read as categories even if they hold numbers.
-        header: whether a row names the columns; found from the file by default.
-        separator: one character, "tab" or "space"; found from the file by default.
-        decimal: "." or ","; found from the file by default.
-        skip_lines: numbers of lines to leave out, from 1.
-        exact_text: keep apart text values that differ only in letter case or a final full stop.
-        like: the training file's schema. It takes the place of `label`, `drop`, `text` and
-            `exact_text`, and lets the label column be absent. With `label=False` the rows
-            are to be predicted: the label is not read, and every row is kept.
-        query: the column of queries, for ranking; True for one with a name such as "qid".
-        day_first: how to read 03/04/2021; found from the column by default.
-        group: a column that is no feature, and names groups of rows. It is read into `queries`.
-        keep: columns of new rows to copy into `kept`, whether or not the model uses them.
+    Parameters
+    ----------
+    path : str or path-like
+        The file, which may be compressed as .gz, .bz2 or .xz.
+    label : str, int or False, optional
+        The label column, or False for none. By default it is the last that is not dropped.
+    drop : sequence of str or int, default=()
+        Columns to leave out of the features. They are copied into `kept`.
+    encoding : str, default="utf-8"
+        The encoding of a text file.
+    text : sequence of str or int, default=()
+        Columns to read as categories even if they hold numbers.
+    header : bool, optional
+        Whether a row names the columns. By default that is found from the file.
+    separator : str, optional
+        One character, "tab" or "space". By default it is found from the file.
+    decimal : {".", ","}, optional
+        The decimal mark. By default it is found from the file.
+    skip_lines : sequence of int, default=()
+        The numbers of lines to leave out, from 1.
+    exact_text : bool, default=False
+        Whether to keep apart text values that differ only in letter case or a final full stop.
+    like : schema, optional
+        The `schema` of the training file or of its model. It takes the place of `label`, `drop`,
+        `text` and `exact_text`, and lets the label column be absent. With `label=False` the rows
+        are to be predicted, so the label is not read and every row is kept.
+    query : str, int or True, optional
+        The column of queries, for ranking. True finds one with a name such as "qid".
+    day_first : bool, optional
+        How to read 03/04/2021. By default that is found from the column.
+    group : str or int, optional
+        A column that is no feature, and names groups of rows. It is read into `queries`.
+    keep : sequence of str or int, default=()
+        Columns of new rows to copy into `kept`, whether or not the model uses them.
 
-    Returns:
-        A `Dataset` of the `features`, `labels` and `schema`, with any `notes` and `warnings`.
+    Returns
+    -------
+    Dataset
+        The `features`, `labels` and `schema`, with any `queries`, `kept`, `notes` and `warnings`.
 
-    Raises:
-        OSError: the file cannot be opened.
-        ValueError: its content is wrong or ambiguous. The message is one line.
+    Raises
+    ------
+    OSError
+        If the file cannot be opened.
+    ValueError
+        If its content is wrong or ambiguous. The message is one line.
     """
     with errors_naming(path):
-        separator = _SEPARATOR_NAMES.get(separator or "", separator)
+        separator = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}.get(separator or "", separator)
         if separator is not None and not (
             len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
         ):
@@ -84,7 +114,10 @@ def read_data(
         options = Options(
             label, drop, text, header, separator, decimal, exact_text, query, day_first, group, keep
         )
-        return _read(Path(path), encoding, skip_lines, options, like)
+        remarks = Remarks()
+        dataset = _read(Path(path), encoding, skip_lines, options, like, remarks)
+    warnings = tuple(f"{warning.worded(FLAGS)}." for warning in remarks.warnings)
+    return replace(dataset, notes=tuple(remarks.notes), warnings=warnings)
 
 
 @contextlib.contextmanager
@@ -98,41 +131,44 @@ def errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _read(
-    path: Path, encoding: str, skip_lines: Sequence[int], options: Options, like: Schema | None
+    path: Path,
+    encoding: str,
+    skip_lines: Sequence[int],
+    options: Options,
+    like: Schema | None,
+    remarks: Remarks,
 ) -> Dataset:
     """Choose a reader by the file's suffix, or else by its opening lines, and run it."""
     suffix = inner_suffix(path)
-    if skip_lines and suffix in {*_ARRAY_LOADERS, *ARROW_FORMATS}:
+    if skip_lines and suffix in {*ARRAY_LOADERS, *ARROW_FORMATS}:
         raise ValueError("--skip-lines applies only to text files and workbooks")
-    if options.keep and (suffix in _ARRAY_LOADERS or isinstance(like, MatrixSchema)):
+    if options.keep and (suffix in ARRAY_LOADERS or isinstance(like, MatrixSchema)):
         raise ValueError("--keep applies only to tables")
-    if suffix in _ARRAY_LOADERS:
-        return read_arrays(_ARRAY_LOADERS[suffix](read_bytes(path)), options, like)
+    if suffix in ARRAY_LOADERS:
+        return read_arrays(ARRAY_LOADERS[suffix](read_bytes(path)), options, like, remarks)
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{suffix} files are not supported; save the sheet as .xlsx or CSV")
     if isinstance(like, MatrixSchema):
         if suffix in {*ARROW_FORMATS, *WORKBOOKS}:
             raise ValueError("this is a table, but the training file was sparse")
-        return read_libsvm(read_lines(path, encoding, skip_lines), like)
+        return read_libsvm(read_lines(path, encoding, skip_lines), like, remarks)
     if suffix in ARROW_FORMATS:
-        return read_arrow(read_bytes(path), ARROW_FORMATS[suffix], options, like)
+        return read_arrow(read_bytes(path), ARROW_FORMATS[suffix], options, like, remarks)
     if suffix in WORKBOOKS:
-        text, warnings = sheet_as_text(read_bytes(path))
-        lines = to_lines(text, "utf-8", skip_lines)
-        dataset = read_table(lines, replace(options, separator="\t"), like)
-        return replace(dataset, warnings=warnings + dataset.warnings)
+        lines = to_lines(sheet_as_text(read_bytes(path), remarks), "utf-8", skip_lines)
+        return read_table(lines, replace(options, separator="\t"), like, remarks)
 
     lines = read_lines(path, encoding, skip_lines)
     if is_arff(lines):
-        return read_arff(lines, options, like)
+        return read_arff(lines, options, like, remarks)
     # A time such as 10:30 looks like one of LIBSVM's pairs.
     has_times = like and any(isinstance(column, Duration) for column in like.columns)
     if options.separator or has_times or not is_libsvm(lines):
-        return read_table(lines, options, like)
+        return read_table(lines, options, like, remarks)
     if like:
         raise ValueError("this is a LIBSVM file, but the training file was a table")
     if options.names_columns:
         raise ValueError(
             "--label, --query, --group, --drop and --text apply to tables, not to a LIBSVM file"
         )
-    return read_libsvm(lines, None)
+    return read_libsvm(lines, None, remarks)

@@ -11,19 +11,7 @@ from scipy import sparse
 from jaxsvm.io.labels import Label
 from jaxsvm.preprocessing.category import Category
 from jaxsvm.preprocessing.matrix import MatrixSchema
-from jaxsvm.preprocessing.remarks import Remedy
 from jaxsvm.preprocessing.schema import TableSchema
-
-# A file's messages name the command line's flags, which are also the keywords of `read_data`.
-FLAGS = {
-    Remedy.CATEGORICAL: "read the column as categories with --text",
-    Remedy.DATE_ORDER: "give --day-first or --no-day-first",
-    Remedy.DECIMAL_MARK: "give --decimal ',' or --decimal '.'",
-    Remedy.DROP_COLUMN: "leave it out with --drop",
-    Remedy.DROP_ROW: "use --skip-lines",
-    Remedy.EXACT_TEXT: "--exact-text keeps them apart",
-    Remedy.NEW_DATE_ORDER: "give --day-first or --no-day-first",
-}
 
 
 @dataclass(frozen=True)
@@ -57,7 +45,7 @@ Schema = FileSchema | MatrixSchema
 
 @dataclass(frozen=True)
 class Options:
-    """The user's choices; `read_data` describes them."""
+    """The user's choices, which `read_data` describes."""
 
     label: str | int | None
     drop: Sequence[str | int]
@@ -68,12 +56,17 @@ class Options:
     exact_text: bool
     query: str | int | None
     day_first: bool | None
-    group: str | int | None = None
-    keep: Sequence[str | int] = ()
+    group: str | int | None
+    keep: Sequence[str | int]
+
+    @property
+    def query_noun(self) -> str:
+        """What the user calls a value of the column that is read into `queries`."""
+        return "query" if self.group is None else "group"
 
     @property
     def names_columns(self) -> bool:
-        """Whether any option names a column, as only those of a table can be."""
+        """Whether any option names a column, which only a table has."""
         single = (self.label, self.query, self.group)
         names_one = any(not isinstance(column, bool | None) for column in single)
         return names_one or bool(self.drop or self.text or self.keep)
@@ -81,16 +74,25 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The rows of a data file.
+    """The rows of a data file, as `read_data` returns them.
 
-    Attributes:
-        features: a CSR matrix, or a frame of floats, categories, dates, durations and free text.
-        labels: each row's label, or None if the file has none.
-        schema: how the file was read. Give it as `like` to read another file in the same way.
-        notes: what was decided, such as which column is the label.
-        warnings: what may have been read otherwise than the file's author meant.
-        queries: each row's `qid`, or its cell of the column `query` or `group`.
-        kept: the columns that `keep` or `drop` names, as text.
+    Attributes
+    ----------
+    features : DataFrame or csr_matrix
+        A table gives a frame of floats, categories, dates, durations and free text. A LIBSVM file
+        or a sparse array gives a matrix.
+    labels : ndarray or None
+        Each row's label, if the file has labels.
+    schema : FileSchema or MatrixSchema
+        How the file was read. Give it as `like` to read another file in the same way.
+    notes : tuple of str
+        What was decided, such as which column is the label.
+    warnings : tuple of str
+        What may have been read otherwise than the file's author meant.
+    queries : ndarray or None
+        Each row's `qid`, or its cell of the column `query` or `group`.
+    kept : DataFrame or None
+        The columns that `keep` or `drop` names, as text.
     """
 
     features: pd.DataFrame | sparse.csr_matrix
@@ -102,12 +104,24 @@ class Dataset:
     kept: pd.DataFrame | None = None
 
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
-        """Return a dataset of the rows at these positions, or under this mask."""
+        """Return a dataset of some of the rows.
+
+        Parameters
+        ----------
+        rows : array-like or slice
+            The positions of the rows, or a mask of them.
+
+        Returns
+        -------
+        Dataset
+            Those rows, with the same schema, notes and warnings.
+        """
         positions = np.arange(self.features.shape[0])[rows]
-        if sparse.issparse(self.features):
-            features = self.features[positions]
-        else:
-            features = self.features.iloc[positions].reset_index(drop=True)
-        labels, queries = (None if a is None else a[positions] for a in (self.labels, self.queries))
-        kept = None if self.kept is None else self.kept.iloc[positions].reset_index(drop=True)
-        return replace(self, features=features, labels=labels, queries=queries, kept=kept)
+        parts = {}
+        for name in ("features", "labels", "queries", "kept"):
+            part = getattr(self, name)
+            if isinstance(part, pd.DataFrame):
+                parts[name] = part.iloc[positions].reset_index(drop=True)
+            elif part is not None:
+                parts[name] = part[positions]
+        return replace(self, **parts)

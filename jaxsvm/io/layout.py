@@ -1,22 +1,22 @@
-"""Find a table's separator, header and first row from its opening lines."""
+"""Find a table's separator, header and first row of data from its opening lines."""
 
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from jaxsvm.io.columns import MAX_COLUMNS, check_width
 from jaxsvm.io.dataset import FileSchema, Options
-from jaxsvm.io.header import find_start, has_trained_columns, row_of_trained_names
+from jaxsvm.io.header import find_start
+from jaxsvm.io.known_header import find_known_start, has_trained_columns, row_of_trained_names
 from jaxsvm.io.lines import Lines
-from jaxsvm.io.sample import Sample, sample_of, take_sample
+from jaxsvm.io.roles import MAX_COLUMNS, check_width
+from jaxsvm.io.sample import Sample, take_sample
 from jaxsvm.io.tokeniser import WHITESPACE, Row
 from jaxsvm.preprocessing.number import is_number, is_word
+from jaxsvm.preprocessing.remarks import Remarks, counted, quote
 
 # These are in order of preference, since a comma or a space is the likeliest to be part of a value.
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
-
-_CLEAN_NAME = re.compile(r"[^\W\d][^,;|\t]*")
 
 
 class Layout(NamedTuple):
@@ -26,27 +26,37 @@ class Layout(NamedTuple):
     fields: int  # the usual number of cells in a row
     width: int  # the number of columns: `fields`, less those that trailing separators make
     names: list[str] | None  # None if there is no header
-    title: list[Row]  # the rows above the table
     start: int  # the number of lines before the data
     sample: list[Row]  # the first rows of data
-    warnings: tuple[str, ...]
 
 
-def find_layout(lines: Lines, options: Options, like: FileSchema | None) -> Layout:
+def find_layout(
+    lines: Lines, options: Options, like: FileSchema | None, remarks: Remarks
+) -> Layout:
     """Return the layout of a table. `like` is the training file's schema, if these are new rows."""
-    separator = options.separator or _find_separator(lines, options.header, like)
+    separator = (
+        options.separator
+        or (like and _trained_separator(lines, options.header, like))
+        or _likeliest_separator(lines)
+    )
     sample = take_sample(lines, separator, like)
     check_width(sample.fields)
-    first, is_header, warnings = find_start(sample, options.header, like)
-    position = sample.rows.index(first)
-    title, rows = sample.rows[:position], sample.rows[position:]
+    if like:
+        first, is_header = find_known_start(sample, options.header, like, remarks)
+    else:
+        first, is_header = find_start(sample, options.header)
+    n_titles = sample.rows.index(first)
+    if n_titles:
+        title = quote(lines[sample.rows[0].line - 1].strip())
+        remarks.notes.append(f"Skipped {counted(n_titles, 'line')} above the table, from {title}.")
+    rows = sample.rows[n_titles:]
     if not is_header:
-        return Layout(separator, sample.fields, sample.width, None, title, first.line - 1, rows, ())
-    table = sample_of(rows, separator)  # A long title may have swayed the first measurement.
+        return Layout(separator, sample.fields, sample.width, None, first.line - 1, rows)
+    table = Sample(rows, separator)  # A long title may have swayed the first measurement.
     names = table.names_in(first)
     width = max(table.width, first._replace(cells=names).extent)
-    fields, names = max(table.fields, width), (names + [""] * width)[:width]
-    return Layout(separator, fields, width, names, title, first.last_line, rows[1:], warnings)
+    names = (names + [""] * width)[:width]
+    return Layout(separator, max(table.fields, width), width, names, first.last_line, rows[1:])
 
 
 def _samples(lines: Lines, separators: Iterable[str], like: FileSchema | None) -> Iterator[Sample]:
@@ -56,20 +66,24 @@ def _samples(lines: Lines, separators: Iterable[str], like: FileSchema | None) -
             yield take_sample(lines, separator, like)
 
 
-def _find_separator(lines: Lines, has_header: bool | None, like: FileSchema | None) -> str:
-    """Return the first separator that gives the training file's columns, or else the likeliest.
+def _trained_separator(lines: Lines, has_header: bool | None, like: FileSchema) -> str | None:
+    """Return the first separator that gives the training file's names, or else its columns."""
+    # In a lone column, a space is as likely to be part of a value or a name.
+    others = [other for other in SEPARATORS if other != WHITESPACE or len(like.columns) > 1]
+    separators = dict.fromkeys([like.separator or ",", *others])
+    by_name = [row_of_trained_names] if like.has_header and has_header is not False else []
+    for matches in [*by_name, has_trained_columns]:
+        for sample in _samples(lines, separators, like):
+            if matches(sample, like):
+                return sample.separator
+    return None
+
+
+def _likeliest_separator(lines: Lines) -> str:
+    """Return the separator with the best score, or refuse a tie of commas and spaces.
 
     `csv.Sniffer` goes by counts of characters alone, which titles and decimal commas defeat.
     """
-    if like:
-        # In a lone column, a space is as likely to be part of a value or a name.
-        others = [other for other in SEPARATORS if other != WHITESPACE or len(like.columns) > 1]
-        separators = dict.fromkeys([like.separator or ",", *others])
-        tests = [row_of_trained_names] if like.has_header and has_header is not False else []
-        for matches in [*tests, has_trained_columns]:
-            for sample in _samples(lines, separators, like):
-                if matches(sample, like):
-                    return sample.separator
     scores = dict.fromkeys(SEPARATORS, 0.0)
     scores |= {own.separator: _score(own, lines) for own in _samples(lines, SEPARATORS, None)}
     best = max(SEPARATORS, key=lambda separator: scores[separator])
@@ -91,7 +105,7 @@ def _score(sample: Sample, lines: Lines) -> float:
         return 0
     regular = [row for row in sample.rows if len(row.cells) == sample.fields]
     share_of_numbers = sum(not is_word(cell) for cell in sample.body[-1].cells) / sample.fields
-    has_names = all(map(_CLEAN_NAME.fullmatch, regular[0].cells))
+    has_names = all(re.fullmatch(r"[^\W\d][^,;|\t]*", cell) for cell in regular[0].cells)
     # A header outweighs the few numbers that spaces would split off values such as "5 kg".
     return len(regular) / len(sample.rows) + share_of_numbers + has_names / 2
 

@@ -17,17 +17,17 @@ from jaxsvm.io.lines import Lines
 from jaxsvm.io.sample import SAMPLE_ROWS
 from jaxsvm.preprocessing.column import MAX_MAGNITUDE, OUT_OF_RANGE
 from jaxsvm.preprocessing.matrix import MatrixSchema
-from jaxsvm.preprocessing.remarks import counted, quote
+from jaxsvm.preprocessing.remarks import Remarks, counted, quote
 
 # The widest of LIBSVM's public sets, kdd2012, has about 55 million features.
 MAX_INDEX = 100_000_000
-# This much of each opening line decides whether a file is in this format.
-SAMPLE_CHARACTERS = 2_000
 
 _NUMBER = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
 _PAIR = rf"[0-9]++:{_NUMBER}"
 _QID = r"(?i:qid):(\S++)"
+# The groups of a line are its label, its query and all its pairs.
 _LINE = re.compile(rf"(?:({_NUMBER})(?: |$))?+(?:{_QID}(?: |$))?+((?:{_PAIR}(?: |$))*+)")
+# This also matches a faulty pair, so that its file is refused as a LIBSVM file.
 _PAIR_LIKE = re.compile(r"((?i:qid)|-?[0-9]+):[^:,;]*(,[0-9]*)?")
 
 
@@ -48,12 +48,13 @@ def take_columns(matrix: sparse.csr_matrix, first: int, width: int) -> sparse.cs
 
 
 def _tokens(line: str) -> list[str]:
+    """Return the words of a line, up to any comment."""
     return line.partition("#")[0].split()
 
 
 def is_libsvm(lines: Lines) -> bool:
     """Return whether most tokens, labels aside, are pairs. A table may hold times such as 10:30."""
-    rows = filter(None, (_tokens(line[:SAMPLE_CHARACTERS]) for line in lines))
+    rows = filter(None, (_tokens(line[:2000]) for line in lines))  # A long line's start will do.
     votes = 0
     for first, *rest in islice(rows, SAMPLE_ROWS):
         # "2024-05-01 10:30,7" is a row of a table.
@@ -63,34 +64,31 @@ def is_libsvm(lines: Lines) -> bool:
     return votes > 0
 
 
-def read_libsvm(lines: Lines, like: MatrixSchema | None) -> Dataset:
+def read_libsvm(lines: Lines, like: MatrixSchema | None, remarks: Remarks) -> Dataset:
     """Return the rows of a LIBSVM file, with the columns of the schema `like` if there is one."""
     rows = parse_rows(enumerate(lines, 1), needs_labels=not like)
     indices, values, height = rows.matrix.indices, rows.matrix.data, rows.matrix.shape[0]
-    schema, warnings, queries = like or _infer_schema(indices), [], None
-    features = take_columns(rows.matrix, schema.first_index, schema.width)
+    if not (like or indices.size):
+        raise ValueError("no line has an index:value pair")
+    first = like.first_index if like else min(int(indices.min()), 1)
+    schema = like or MatrixSchema(first_index=first, width=rows.matrix.shape[1] - first)
+    features = take_columns(rows.matrix, first, schema.width)
     features.eliminate_zeros()
-    is_outside = (indices < schema.first_index) | (indices >= schema.first_index + schema.width)
+    is_outside = (indices < first) | (indices >= first + schema.width)
     if (ignored := indices[is_outside & (values != 0)]).size:
-        warnings.append(
+        remarks.warn(
             f"Ignored {counted(ignored.size, 'value')} at indices that the training file lacks, "
-            f"such as {ignored[0]}."
+            f"such as {ignored[0]}"
         )
     if not like and height > 1 and np.array_equal(values[indices == 0], np.arange(height) + 1):
-        warnings.append(
+        remarks.warn(
             "Index 0 numbers the rows, as it does with a precomputed kernel, and is read as a "
-            "feature. For SVC(kernel='precomputed') in Python, take features[:, 1:]."
+            "feature. For SVC(kernel='precomputed') in Python, take features[:, 1:]"
         )
+    queries = None
     if any(rows.queries):
         queries = np.array([(qid.lstrip("0") or "0") if qid else "" for qid in rows.queries])
-    return Dataset(features, rows.labels, schema, warnings=tuple(warnings), queries=queries)
-
-
-def _infer_schema(indices: np.ndarray) -> MatrixSchema:
-    if not indices.size:
-        raise ValueError("no line has an index:value pair")
-    first = min(int(indices.min()), 1)
-    return MatrixSchema(first_index=first, width=int(indices.max()) + 1 - first)
+    return Dataset(features, rows.labels, schema, queries=queries)
 
 
 def parse_rows(
@@ -130,6 +128,7 @@ def _to_matrix(
     indices, values = numbers[0::2], numbers[1::2]
 
     def refuse(is_wrong: np.ndarray, indices: np.ndarray, cause: str) -> None:
+        """Raise an error that names the line and the index of the first wrong pair."""
         if is_wrong.any():
             line = line_numbers[np.searchsorted(starts, is_wrong.argmax(), side="right") - 1]
             raise ValueError(f"line {line}: index {indices[is_wrong.argmax()]:.15g} {cause}")
@@ -146,6 +145,7 @@ def _to_matrix(
 
 
 def _describe_bad_token(tokens: list[str]) -> str:
+    """Say what is wrong with the first token of a line that does not belong where it is."""
     if ":" not in tokens[0]:
         label, *tokens = tokens
         if not re.fullmatch(_NUMBER, label):

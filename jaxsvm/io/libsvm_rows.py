@@ -55,6 +55,7 @@ def read_rows(
 
 
 def _check_kernel_rows(rows: LibsvmRows, width: int) -> None:
+    """Refuse a row of a precomputed kernel that leaves out a value, which would count as 0."""
     if (is_short := np.diff(take_columns(rows.matrix, 0, width + 1).indptr) <= width).any():
         raise ValueError(
             f"line {rows.line_numbers[is_short.argmax()]}: the model has a precomputed kernel, so "

@@ -1,4 +1,4 @@
-"""Decode a text file, and find its lines."""
+"""Decode a text file, and find where each of its lines starts."""
 
 import codecs
 import io
@@ -10,34 +10,24 @@ import numpy as np
 
 from jaxsvm.io.compression import is_compressed, read_bytes
 
-# Scanning in blocks that fit the cache avoids a mask as large as the file.
+# A block of this size fits the processor's cache, and avoids a mask as large as the file.
 SCAN_BYTES = 2**18
-
 # Lines without a value cost time and memory, and a small compressed file can hold billions.
 MAX_EMPTY_LINES = 2_000_000
-
-
-def scan_blocks(content: bytes) -> Iterator[bytes]:
-    """Yield the content in blocks that fit the processor's cache."""
-    return (content[start : start + SCAN_BYTES] for start in range(0, len(content), SCAN_BYTES))
 
 
 class Lines:
     """UTF-8 text as a sequence of lines, without their line ends.
 
-    A line is decoded only when it is asked for, since a million strings would cost more than
-    parsing them does. `path` is a file that holds exactly these lines, if there is one.
+    A line is decoded only when it is asked for, since making a million strings would cost more
+    than parsing them does. `path` is a file that holds exactly these lines, if there is one.
     """
 
     def __init__(self, content: bytes, path: Path | None = None) -> None:
         self.path = path
         self.content = content if content.endswith(b"\n") else content + b"\n"
-        codes = np.frombuffer(self.content, np.uint8)
-        starts = [
-            np.flatnonzero(codes[at : at + SCAN_BYTES] == ord("\n")) + at + 1
-            for at in range(0, len(codes), SCAN_BYTES)
-        ]
-        self.starts = np.concatenate([[0], *starts])
+        self.codes = np.frombuffer(self.content, np.uint8)
+        self.starts = np.concatenate([[0], *_line_ends(self.content)])
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -50,26 +40,37 @@ class Lines:
 
     def count(self, character: str) -> np.ndarray:
         """Return the number of times that an ASCII character occurs in each line."""
-        codes, counts = np.frombuffer(self.content, np.uint8), []
-        step = max(SCAN_BYTES * len(self) // len(codes), 1)
-        for first in range(0, len(self), step):
-            starts = self.starts[first : first + step + 1]
-            found = (codes[starts[0] : starts[-1]] == ord(character)).view(np.uint8)
+        counts = []
+        lines_per_block = max(SCAN_BYTES * len(self) // len(self.codes), 1)
+        for first in range(0, len(self), lines_per_block):
+            starts = self.starts[first : first + lines_per_block + 1]
+            found = (self.codes[starts[0] : starts[-1]] == ord(character)).view(np.uint8)
             counts.append(np.add.reduceat(found, starts[:-1] - starts[0], dtype=np.int32))
         return np.concatenate(counts)
 
-    def is_blank(self) -> np.ndarray:
-        """Return a mask of the lines that are only a line end."""
-        return np.isin(np.frombuffer(self.content, np.uint8)[self.starts[:-1]], list(b"\r\n"))
-
     def edited(self, replacements: dict[int, bytes], start: int = 0) -> bytes:
-        """Return the content from index `start` on, with some lines and their ends replaced."""
-        view = memoryview(self.content)
-        pieces: list[bytes | memoryview] = []
+        """Return the content from line `start` on, with some lines and their ends replaced."""
+        pieces: list[np.ndarray | bytes] = []
         for index in sorted(replacements):
-            pieces += [view[self.starts[start] : self.starts[index]], replacements[index]]
+            pieces += [self.codes[self.starts[start] : self.starts[index]], replacements[index]]
             start = index + 1
-        return b"".join([*pieces, view[self.starts[start] :]])
+        return b"".join([*pieces, self.codes[self.starts[start] :]])
+
+
+def _line_ends(content: bytes) -> Iterator[np.ndarray]:
+    """Yield the offset past each line end, a block at a time, and refuse too many empty lines.
+
+    If a block has more lines than characters of values, at least the surplus are empty.
+    """
+    n_empty = 0
+    for start in range(0, len(content), SCAN_BYTES):
+        block = content[start : start + SCAN_BYTES]
+        ends = start + 1 + np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        if len(ends) > SCAN_BYTES / 64:  # Longer lines are too few to be worth the test.
+            n_empty += max(len(ends) - len(block.translate(None, b' \t\r\n,;|#%"')), 0)
+        if n_empty > MAX_EMPTY_LINES:
+            raise ValueError(f"it has more empty lines than the limit of {MAX_EMPTY_LINES:,}")
+        yield ends
 
 
 def read_lines(path: Path, encoding: str, skip: Sequence[int]) -> Lines:
@@ -86,15 +87,14 @@ def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None =
     content = _to_utf8(raw, encoding).removeprefix(codecs.BOM_UTF8)
     if b"\r" in content and re.search(rb"\r(?!\n)", content):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if (at := content.find(b"\0")) >= 0:
-        line = content.count(b"\n", 0, at) + 1
+    if b"\0" in content:
+        line = content.count(b"\n", 0, content.index(b"\0")) + 1
         raise ValueError(
             f"line {line} has a NUL character, so the file is binary or needs --encoding, "
             "such as utf-16-le"
         )
     if not content or content.isspace():
         raise ValueError("the file is empty")
-    _refuse_emptiness(content)
     lines = Lines(content, path if raw == content else None)
     for number in skip:
         if not 1 <= number <= len(lines):
@@ -102,22 +102,9 @@ def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None =
     return Lines(lines.edited({number - 1: b"\n" for number in skip})) if skip else lines
 
 
-def _refuse_emptiness(content: bytes) -> None:
-    """Refuse a file with too many lines that hold no value.
-
-    If a block has more lines than characters of values, at least the surplus are empty.
-    """
-    empty = 0
-    for block in scan_blocks(content):
-        n_lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-        if n_lines > SCAN_BYTES / 64:  # Long lines cost little.
-            empty += max(n_lines - len(block.translate(None, b' \t\r\n,;|#%"')), 0)
-        if empty > MAX_EMPTY_LINES:
-            raise ValueError(f"it has more empty lines than the limit of {MAX_EMPTY_LINES:,}")
-
-
 def _to_utf8(content: bytes, encoding: str) -> bytes:
-    if encoding == "utf-8" and content.isascii():  # This saves two copies of a large file.
+    """Return text in UTF-8, or raise a ValueError that names the first line that is not text."""
+    if encoding == "utf-8" and content.isascii():  # Two copies would add a tenth to a read.
         return content
     try:
         return content.decode(encoding).encode()

@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from jaxsvm.io.compression import check_stream, check_unpacked_size
+from jaxsvm.io.compression import check_unpacked_size
 
 HEADER_BYTES, TAG_BYTES = 128, 8
 # These are types of element.
@@ -71,17 +71,14 @@ def _check_matrices(elements: list[tuple[int, memoryview]], order: str) -> None:
 def _measure(elements: list[memoryview], order: str) -> None:
     """Refuse compressed elements that are damaged or too large, since SciPy has no limit.
 
-    The stated sizes are quick to check, but may be false, so the elements are unpacked as well.
+    The sizes that they state may be false, so they are unpacked a chunk at a time.
     """
-    starts = (element[:PACKED_CHUNK_BYTES] for element in elements)
-    tags = (zlib.decompressobj().decompress(start, TAG_BYTES) for start in starts)
-    check_unpacked_size(sum(struct.unpack(f"{order}2I", tag)[1] for tag in tags))
     packed = unpacked = 0
     for element in elements:
         stream = zlib.decompressobj()
         for at in range(0, len(element), PACKED_CHUNK_BYTES):
             chunk = element[at : at + PACKED_CHUNK_BYTES]
             packed, unpacked = packed + len(chunk), unpacked + len(stream.decompress(chunk))
-            check_stream(unpacked, packed)
+            check_unpacked_size(unpacked, packed)
         if not stream.eof:  # SciPy would read it, and so skip the checksum.
             raise ValueError("a compressed matrix is truncated or damaged")

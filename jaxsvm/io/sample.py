@@ -1,40 +1,80 @@
 """The opening rows of a table, from which its layout is found."""
 
+import functools
+import statistics
 from collections import Counter
 from itertools import islice
-from typing import NamedTuple
 
-from jaxsvm.io.columns import MAX_COLUMNS
 from jaxsvm.io.dataset import FileSchema
 from jaxsvm.io.lines import Lines
+from jaxsvm.io.roles import MAX_COLUMNS
 from jaxsvm.io.tokeniser import WHITESPACE, Row, split_rows
+from jaxsvm.preprocessing.bands import are_bands
 from jaxsvm.preprocessing.cells import tidy
-from jaxsvm.preprocessing.number import is_number
+from jaxsvm.preprocessing.number import is_number, is_word
 
 # These leave room for a long preamble, and bound the cost of a very wide or very empty file.
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_LINES = 300, 200_000, 20_000
 
 
-class Sample(NamedTuple):
-    """The opening rows of a table, as one separator splits them."""
+class Sample:
+    """The opening rows of a table, as one separator splits them.
 
-    separator: str
-    rows: list[Row]
-    body: list[Row]  # the rows that are well below any title and have the usual number of cells
-    fields: int  # the usual number of cells
-    width: int  # the number of columns: `fields`, less those that trailing separators make
+    `like` is the training file's schema, which tells an empty last column from a trailing
+    separator.
+
+    Attributes
+    ----------
+    fields : int
+        The usual number of cells in a row.
+    width : int
+        The number of columns, which is `fields` less those that trailing separators make.
+    body : list of Row
+        The rows that are well below any title, and have the usual number of cells.
+    """
+
+    def __init__(self, rows: list[Row], separator: str, like: FileSchema | None = None) -> None:
+        self.rows, self.separator = rows, separator
+        content = [row for row in rows if not row.is_comment] or rows
+        lower = content[len(content) // 3 :]
+        self.fields = statistics.mode(len(row.cells) for row in lower)
+        self.body = [row for row in lower if len(row.cells) == self.fields]
+        extent = max(row.extent for row in rows if len(row.cells) == self.fields)
+        trained = like.layouts if like else ()
+        self.width = max((own for own in trained if extent <= own <= self.fields), default=extent)
+
+    @functools.cached_property
+    def numeric(self) -> list[int]:
+        """The positions of the columns that mostly hold numbers in the lowest rows."""
+        columns = zip(*(row.cells for row in self.body[len(self.body) // 2 :]), strict=True)
+        return [at for at, cells in enumerate(columns) if self._holds_numbers(at, cells)]
+
+    def _holds_numbers(self, position: int, lowest: tuple[str, ...]) -> bool:
+        """Return whether a column, whose lowest cells are given, holds numbers and not bands."""
+        others = [cell for cell in lowest if not is_number(cell)]
+        if len(lowest) - len(others) < max(1, sum(map(is_word, others))):
+            return False
+        return not are_bands(Counter(row.cells[position] for row in self.body), is_number)
+
+    def above_numbers(self, row: Row) -> list[str]:
+        """Return the cells that a row has in the columns of numbers."""
+        return [row.cells[position] for position in self.numeric if position < len(row.cells)]
+
+    def is_heading(self, row: Row) -> bool:
+        """Return whether a row has words, and no number, in the columns of numbers."""
+        cells = self.above_numbers(row)
+        return any(map(is_word, cells)) and not any(map(is_number, cells))
 
     def is_title(self, row: Row) -> bool:
         """Return whether a row at the top of the file is a title or a comment."""
-        if row.is_comment:
-            # A full row may start with a cell such as "#" or "#ff0000".
-            first = row.cells[0]
-            is_prose = " " in first or (first == "#" and any(map(is_number, row.cells)))
-            if is_prose or len(row.cells) != self.width:
-                return True
+        first = row.cells[0]
+        # A full row may start with a cell such as "#" or "#ff0000", and be no comment.
+        is_prose = " " in first or (first == "#" and any(map(is_number, row.cells)))
+        if row.is_comment and (is_prose or len(row.cells) != self.width):
+            return True
         if row.fits(self.width) and row.filled > self.width / 2:
             return False
-        return sum(map(is_number, row.cells)) < row.filled / 2 or row.cells[0].endswith(":")
+        return sum(map(is_number, row.cells)) < row.filled / 2 or first.endswith(":")
 
     def names_in(self, header: Row) -> list[str]:
         """Return the names that a row gives to the columns, if it is taken for the header."""
@@ -62,15 +102,4 @@ def take_sample(lines: Lines, separator: str, like: FileSchema | None) -> Sample
             break
     if not rows:
         raise ValueError("there are no data rows")
-    return sample_of(rows, separator, like)
-
-
-def sample_of(rows: list[Row], separator: str, like: FileSchema | None = None) -> Sample:
-    """Measure some rows. `like` tells an empty last column from a trailing separator."""
-    content = [row for row in rows if not row.is_comment] or rows
-    lower = content[len(content) // 3 :]
-    [(fields, _)] = Counter(len(row.cells) for row in lower).most_common(1)
-    body = [row for row in lower if len(row.cells) == fields]
-    extent = max(row.extent for row in rows if len(row.cells) == fields)
-    trained = [width for width in like.layouts if extent <= width <= fields] if like else []
-    return Sample(separator, rows, body, fields, max(trained, default=extent))
+    return Sample(rows, separator, like)

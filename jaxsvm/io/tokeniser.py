@@ -1,18 +1,20 @@
-"""Split the lines of a table into rows of cells, by the rules of the `csv` module."""
+"""Split the lines of a table into rows of cells, by the rules of the `csv` module.
+
+These rules alone decide where a row ends and how many cells it has. Splitting every row of a large
+file would take three times as long as pandas takes to read it, so `count_cells` finds the few
+lines that need it.
+"""
 
 import csv
 import functools
 import io
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsvm.io.lines import Lines, scan_blocks
+from jaxsvm.io.lines import SCAN_BYTES, Lines
 from jaxsvm.preprocessing.cells import MISSING
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 # This separator stands for any run of spaces and tabs.
 WHITESPACE = " "
@@ -28,7 +30,7 @@ class Row(NamedTuple):
     @property
     def filled(self) -> int:
         """The number of cells that are not empty."""
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
     @property
     def extent(self) -> int:
@@ -45,7 +47,8 @@ class Row(NamedTuple):
         return self.extent <= width <= len(self.cells)
 
 
-def _reader(lines: Iterable[str], separator: str) -> "Reader":
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    """Return a `csv.reader` of lines that have no line ends."""
     if separator == WHITESPACE:
         lines = (line.replace("\t", " ").strip() for line in lines)
     return csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
@@ -53,10 +56,7 @@ def _reader(lines: Iterable[str], separator: str) -> "Reader":
 
 def split_rows(lines: Lines, separator: str, start: int = 0) -> Iterator[Row]:
     """Yield the rows from `lines[start]` on, empty ones too. A quoted cell may span lines."""
-    rest = (
-        _escape_lone_quotes(lines, index) if separator == "\t" else lines[index]
-        for index in range(start, len(lines))
-    )
+    rest = (_escape_lone_quotes(lines, index, separator) for index in range(start, len(lines)))
     reader = _reader(rest, separator)
     line = start + 1
     try:
@@ -75,14 +75,14 @@ def join_cells(cells: list[str], separator: str) -> str:
     return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells)
 
 
-def _escape_lone_quotes(lines: Lines, index: int) -> str:
-    """Return a tab-separated line, with its quotes escaped if they are only text.
+def _escape_lone_quotes(lines: Lines, index: int, separator: str) -> str:
+    """Return a line, with its quotes escaped if they are only text between tabs.
 
-    Such files seldom quote their cells. So an odd quote opens no cell if its line has as many
-    tabs as the two nearest lines.
+    Tab-separated files seldom quote their cells. So an odd quote opens no cell if its line has as
+    many tabs as the two nearest lines.
     """
     line = lines[index]
-    if line.count('"') % 2 == 0 or "\t" not in line:
+    if separator != "\t" or line.count('"') % 2 == 0 or "\t" not in line:
         return line
     first = max(min(index - 1, len(lines) - 3), 0)
     counts = {lines[near].count("\t") for near in range(first, min(first + 3, len(lines)))}
@@ -91,7 +91,7 @@ def _escape_lone_quotes(lines: Lines, index: int) -> str:
 
 def count_cells(lines: Lines, separator: str) -> np.ndarray:
     """Return the number of cells on each line, or 0 where only `split_rows` can tell."""
-    if separator != WHITESPACE and b'"' not in lines.content:
+    if separator != WHITESPACE and b'"' not in lines.content:  # This is six times as quick.
         return lines.count(separator) + 1
 
     @functools.cache
@@ -100,26 +100,24 @@ def count_cells(lines: Lines, separator: str) -> np.ndarray:
             cells = next(_reader([outline.decode().rstrip("\n")], separator))
         except csv.Error:  # A cell is too long, which `split_rows` reports with its line.
             return 0
-        is_open = outline.count(b'"') % 2 or "\n" in "".join(cells)
-        return 0 if is_open else len(cells)
+        has_open_quote = outline.count(b'"') % 2 or "\n" in "".join(cells)
+        return 0 if has_open_quote else len(cells)
 
-    return np.fromiter(map(count, io.BytesIO(_outline(lines.content, separator))), np.int64)
+    outlines = io.BytesIO(b"".join(_outline(lines.content, separator)))
+    return np.fromiter(map(count, outlines), np.int64)
 
 
-def _outline(content: bytes, separator: str) -> bytes:
-    """Return the text with each run of ordinary characters reduced to one: 1.5,"a" is x,"x".
+def _outline(content: bytes, separator: str) -> Iterator[np.ndarray]:
+    """Yield the text in blocks, with each run of ordinary characters reduced to one NUL.
 
-    A line has as many cells as its outline. Most lines share their outline, so few need splitting.
+    So 1.5,"a b" becomes 0,"0", where 0 stands for NUL. A line has as many cells as its outline, and
+    most lines share their outline, so few need splitting.
     """
     marks = b'"\n' + (b" \t" if separator == WHITESPACE else separator.encode())
     ignored = b"\r" if separator == WHITESPACE else b"\r "
-    filler = ord("y" if separator == "x" else "x")
-    table = bytes(code if code in marks else filler for code in range(256))
-    pieces = []
-    for block in scan_blocks(content):
-        codes = np.frombuffer(block.translate(table, ignored), np.uint8)
-        is_kept = codes != filler
-        is_kept[1:] |= is_kept[:-1]
-        is_kept[:1] = True
-        pieces.append(np.compress(is_kept, codes).tobytes())
-    return b"".join(pieces)
+    only_marks = bytes(code if code in marks else 0 for code in range(256))
+    for start in range(0, len(content), SCAN_BYTES):
+        block = content[start : start + SCAN_BYTES].translate(only_marks, ignored)
+        codes = np.frombuffer(block, np.uint8)
+        follows_mark = np.append(True, codes[:-1] != 0)
+        yield np.compress((codes != 0) | follows_mark, codes)
