@@ -1,38 +1,53 @@
-"""Builds an ONNX graph from Python's arithmetic."""
+"""Build an ONNX graph by doing arithmetic on symbolic tensors.
+
+Each operation on a `Value` adds a node to its `Graph`. A formula that is written for NumPy can
+therefore be exported by calling it on a `Value`, if it keeps to the functions that are listed here.
+"""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from jaxsvm import __version__
 
-# Numbers and arrays become constants of the graph.
+# An operand that is a number or an array becomes a constant of the graph.
 Operand: TypeAlias = "Value | ArrayLike"
 
-# What onnxruntime has read since version 1.17.
+# onnxruntime has read these versions since its release 1.17.
 IR_VERSION, OPERATOR_SETS = 9, {"": 20, "ai.onnx.ml": 3}
-# A protocol buffer holds 2 GiB.
+# A protocol buffer holds 2 GiB, of which a little is left for the nodes.
 MAX_BYTES = 2**31 - 2**24
 
+# These functions of NumPy's have an ONNX operator that takes the same arguments.
+_OPERATORS: dict[object, str] = {
+    np.add: "Add",
+    np.subtract: "Sub",
+    np.multiply: "Mul",
+    np.divide: "Div",
+    np.matmul: "MatMul",
+    np.greater: "Greater",
+    np.less: "Less",
+    np.minimum: "Min",
+    np.abs: "Abs",
+    np.sign: "Sign",
+    np.sin: "Sin",
+    np.isnan: "IsNaN",
+    np.where: "Where",
+}
 
-def _operator(name: str, is_reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
-    def apply(self: "Value", other: Operand) -> "Value":
-        return self.graph.node(name, *((other, self) if is_reflected else (self, other)))
 
-    return apply
+class Value(NDArrayOperatorsMixin):
+    """A tensor in a graph.
 
-
-class Value:
-    """A tensor. `value.Exp()` applies an operator to it, with any more inputs and attributes."""
-
-    __array_ufunc__ = None  # so that NumPy leaves `array + value` to us
-    __add__, __sub__, __mul__, __truediv__ = map(_operator, ("Add", "Sub", "Mul", "Div"))
-    __matmul__, __gt__, __lt__ = map(_operator, ("MatMul", "Greater", "Less"))
-    __radd__, __rsub__, __rmul__ = (_operator(name, True) for name in ("Add", "Sub", "Mul"))
+    It supports Python's arithmetic, the functions in `_OPERATORS`, `np.log1p` and `np.interp`. Any
+    ONNX operator is also a method, which takes the further inputs and the attributes, as in
+    `value.Gather(indices, axis=1)`.
+    """
 
     def __init__(self, graph: "Graph", name: str) -> None:
         self.graph, self.name = graph, name
@@ -42,35 +57,69 @@ class Value:
             raise AttributeError(operator)
         return lambda *others, **attributes: self.graph.node(operator, self, *others, **attributes)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> "Value":
+        """Add the node of an elementwise function. Python's operators come here too."""
+        if ufunc is np.log1p:
+            return (self + 1.0).Log()
+        return self.graph.node(_OPERATORS[ufunc], *inputs)
+
+    def __array_function__(self, function: object, types: object, inputs: Any, _: Any) -> "Value":
+        """Add the nodes of `np.where` or `np.interp`."""
+        if function is np.interp:
+            return _interpolated(*inputs)
+        return self.graph.node(_OPERATORS[function], *inputs)
+
     def sum(self, axis: int, keepdims: bool = True) -> "Value":
+        """Return the sums along an axis. Unlike NumPy's, they keep that axis by default."""
         return self.ReduceSum([axis], keepdims=keepdims)
 
     def as_numbers(self) -> "Value":
-        return self.Cast(to=_element(float))
+        """Return the tensor as float64."""
+        return self.Cast(to=TensorProto.DOUBLE)
 
     def refusing(self, is_wrong: "Value", reason: str) -> "Value":
-        """ONNX has no assertion, so an index out of range stops the run, at a node of that name."""
-        zeros = self.graph.node("Gather", [0.0], is_wrong.Cast(to=_element(np.int64)))
+        """Return this tensor, but make a run fail if any of `is_wrong` is true.
+
+        ONNX has no assertion, so the run fails on an index that is out of range. The runtime's
+        message names the node, and the node is named after the reason.
+        """
+        zeros = self.graph.node("Gather", [0.0], is_wrong.Cast(to=TensorProto.INT64))
         self.graph.nodes[-1].name = f"{reason} ({zeros.name})"
         return self + zeros
 
     def finite(self, meaning: str = "X") -> "Value":
+        """Return this tensor, but make a run fail if it has a NaN or an infinity."""
         return self.refusing((self * 0.0).IsNaN(), f"{meaning} has a missing or infinite value")
 
     def stripped(self) -> "Value":
-        """Of a column of strings. A last word keeps the split's shape when all others are empty."""
-        pieces, counts = self.Concat([["x"]], axis=0).StringSplit(maxsplit=0), self.graph.new_name()
-        self.graph.nodes[-1].output.append(counts)
+        """Return a column of strings without their leading and trailing white space.
+
+        ONNX has no such operator, but a split into at most one piece does the same. An extra word
+        keeps the result's shape when all the strings are empty.
+        """
+        pieces = self.Concat([["x"]], axis=0).StringSplit(maxsplit=0)
+        # The operator must be given a name for its second output, which counts the pieces.
+        self.graph.nodes[-1].output.append(self.graph.new_name())
         return pieces.Squeeze([2]).Slice([0], [-1], [0])
 
 
+def _interpolated(x: Value, knots: Sequence[float], heights: Sequence[float]) -> Value:
+    """Return `np.interp` of a column. Each segment adds its rise, times the share of it below x."""
+    shares = ((x - knots[:-1]) / np.diff(knots)).Clip(0.0, 1.0)
+    return shares @ np.diff(heights)[:, None] + heights[0]
+
+
 class Output(NamedTuple):
+    """An output of a graph, with the type and the shape of what it gives for one row."""
+
     value: Value
     dtype: DTypeLike
-    shape: tuple[int, ...]  # after the rows
+    shape: tuple[int, ...]
 
 
 class Graph:
+    """The inputs, nodes and constants of a model while it is being built."""
+
     def __init__(self) -> None:
         self.inputs: list[ValueInfoProto] = []
         self.nodes: list[NodeProto] = []
@@ -78,19 +127,22 @@ class Graph:
         self._numbers, self._bytes = itertools.count(), 0
 
     def new_name(self) -> str:
+        """Return an unused name, with a prefix that keeps it apart from the names of columns."""
         return f"jaxsvm::{next(self._numbers)}"
 
     def input(self, name: str, dtype: DTypeLike, width: int, meaning: str = "") -> Value:
+        """Add an input of any number of rows. `meaning` becomes its description in the file."""
         shape: list[str | int] = ["rows", int(width)]
         self.inputs.append(helper.make_tensor_value_info(name, _element(dtype), shape, meaning))
         return Value(self, name)
 
     def reserve(self, n_bytes: int) -> None:
-        """Refuse a constant before it is made, if the file could not hold it."""
+        """Raise a ValueError if the file could not hold a further constant of this size."""
         if self._bytes + n_bytes > MAX_BYTES:
             raise ValueError("This model cannot be exported: it is over ONNX's limit of 2 GiB.")
 
     def constant(self, values: ArrayLike) -> Value:
+        """Add an array of numbers or strings to the file."""
         array = np.asarray(values)
         self.reserve(array.nbytes)
         self._bytes += array.nbytes
@@ -99,26 +151,33 @@ class Graph:
         return Value(self, name)
 
     def node(self, operator: str, *inputs: Operand, **attributes: Any) -> Value:
-        names = [(v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
+        """Apply an ONNX operator to some inputs, and return its output."""
+        names = [(own if isinstance(own, Value) else self.constant(own)).name for own in inputs]
         name = self.new_name()
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return Value(self, name)
 
     def scan(self, step: Callable[..., Value], items: Operand, state: Value | None = None) -> Value:
-        """`step(item)` of each item, stacked; or the last of `state = step(state, item)`."""
+        """Add a loop over the first axis of `items`.
+
+        Without a state, the result stacks `step(item)` of each item. With one, each item gives
+        `state = step(state, item)`, and the result is the last state.
+        """
         given = [items] if state is None else [state, items]
-        arguments, outer = [Value(self, self.new_name()) for _ in given], self.nodes
-        self.nodes = []
+        arguments = [Value(self, self.new_name()) for _ in given]
+        # The nodes that the step adds belong to the loop's body, which is a graph of its own.
+        outer, self.nodes = self.nodes, []
         result = step(*arguments)
         inner, self.nodes = self.nodes, outer
         *inputs, output = (
-            helper.make_tensor_value_info(value.name, _element(float), None)
+            helper.make_tensor_value_info(value.name, TensorProto.DOUBLE, None)
             for value in (*arguments, result)
         )
         body = helper.make_graph(inner, self.new_name(), inputs, [output])
         return self.node("Scan", *given, body=body, num_scan_inputs=1)
 
     def serialised(self, outputs: dict[str, Output]) -> bytes:
+        """Return the content of an ONNX file that has these outputs, under their names."""
         described = []
         for name, (value, dtype, shape) in outputs.items():
             if any(given.name == name for given in self.inputs):
@@ -135,6 +194,7 @@ class Graph:
 
 
 def _element(dtype: DTypeLike) -> int:
+    """Return ONNX's number for a NumPy type."""
     return helper.np_dtype_to_tensor_dtype(
         np.dtype(object if np.dtype(dtype).kind == "U" else dtype)
     )

@@ -1,4 +1,4 @@
-"""Columns such as 21, 26 and "50plus", whose numbers are the names of categories."""
+"""Recognise a column of bands, such as 21, 26 and "50plus", whose numbers name categories."""
 
 import re
 from collections import Counter
@@ -8,11 +8,13 @@ from jaxsvm.preprocessing.cells import is_missing
 
 # A column with more values than this holds measurements, and a word in it is a fault.
 MAX_BANDS = 20
-# Any other word than a band is a slip, unless it has this many rows and this share of them.
+# A word that names no range is taken for a typing error, unless it has this many rows and this
+# share of the rows.
 FEWEST_ROWS, LEAST_SHARE = 3, 0.02
 
-_AMOUNT = r"[$€£]?\d[\d.,]*+ ?(?:[a-z]{1,6}|%)?"  # with any unit
+_AMOUNT = r"[$€£]?\d[\d.,]*+ ?(?:[a-z]{1,6}|%)?"  # An amount may have a unit.
 _BEYOND = "more|less|fewer|over|under|above|below|older|younger|up"
+# The three lines match ranges such as "under 5", "50 or more" and "10-19".
 _BAND = re.compile(
     rf"(?:[<>≤≥]=?|(?:{_BEYOND})(?: ?than| ?to)?|at (?:least|most)) ?{_AMOUNT}"
     rf"|{_AMOUNT}[ -]?(?:\+|plus|(?:or|and|&)? ?(?:{_BEYOND})|以上|以下|未満)(?: [a-z]+)?"
@@ -22,12 +24,15 @@ _BAND = re.compile(
 
 
 def is_band(word: str) -> bool:
-    """Whether a cell names a range of numbers, as 3+, <5, 10-19 and below21 do."""
+    """Return whether a word names a range of numbers, as 3+, <5, 10-19 and below21 do."""
     return bool(_BAND.fullmatch(word.replace("_", " ")))
 
 
 def are_bands(counts: Counter[str], is_number: Callable[[str], bool]) -> bool:
-    """Whether cells, given as each one's count, are a few numbers and words that repeat."""
+    """Return whether a column mixes a few repeated numbers with ranges or with common words.
+
+    `counts` has the number of cells with each text.
+    """
     present = Counter({word: count for word, count in counts.items() if not is_missing(word)})
     if len(present) > min(MAX_BANDS, present.total() / 2):
         return False

@@ -1,19 +1,17 @@
-"""Lengths of time and times of day, as seconds."""
+"""Columns of durations or times of day, which are measured in seconds."""
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-from jaxsvm.preprocessing.cells import Cells, is_missing
-from jaxsvm.preprocessing.column import Group, Quantity
+from jaxsvm.preprocessing.cells import Cells
+from jaxsvm.preprocessing.column import Quantity
 from jaxsvm.preprocessing.remarks import Remarks
 
-if TYPE_CHECKING:
-    from jaxsvm.onnx_graph import Graph, Value
-
-# As a clock, Python and pandas write them: 1:30, 2 days, 1:30:05 and -1 days +01:30:05.5.
+# This matches what a clock, Python and pandas write: "1:30", "2 days, 1:30:05", "3 days" and
+# "-1 days +01:30:05.5".
 _CLOCK = re.compile(
     r"(?:(?P<days>-?\d{1,5}) days?,? \+?)?(?P<minus>-)?(?P<hours>\d{1,5}):(?P<minutes>[0-5]\d)"
     r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?|(?P<whole_days>-?\d{1,5}) days?",
@@ -22,9 +20,10 @@ _CLOCK = re.compile(
 _SECONDS = re.compile(r"-?\d{1,9}(\.\d+)?")
 
 
-def _seconds(word: str) -> float | None:
+def _seconds(word: str) -> float:
+    """Return the seconds of a duration or of a plain number, or NaN if the word is neither."""
     if not (match := _CLOCK.fullmatch(word)):
-        return float(word) if _SECONDS.fullmatch(word) else np.nan if is_missing(word) else None
+        return float(word) if _SECONDS.fullmatch(word) else np.nan
     days, hours, minutes, seconds, whole_days = (
         float(match[name] or 0) for name in ("days", "hours", "minutes", "seconds", "whole_days")
     )
@@ -34,8 +33,13 @@ def _seconds(word: str) -> float | None:
 
 @dataclass(frozen=True)
 class Duration(Quantity):
+    """A column of durations, which are encoded as their numbers of seconds."""
+
+    onnx_meaning = "seconds"
+
     @classmethod
     def infer(cls, cells: Cells) -> Self | None:
+        """Return the column if its type or its text shows durations, and otherwise None."""
         if cells.values.dtype.kind == "m":
             return cls(cells.name)
         if cells.values.dtype.kind == "M":
@@ -46,18 +50,15 @@ class Duration(Quantity):
         return cls(cells.name) if is_clear or 0 < len(matches) == len(cells.sample) else None
 
     def recognises(self, word: str) -> bool:
-        return bool(_CLOCK.fullmatch(word) or _SECONDS.fullmatch(word))
+        return not np.isnan(_seconds(word))
 
     def parse(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+        """Return the cells as `timedelta64` values, in microseconds."""
         if cells.values.dtype.kind == "m":
             return cells.values.to_numpy("m8[us]", na_value=np.timedelta64("NaT", "us"))
-        seconds = [_seconds(word) for word in cells.words]
-        if None in seconds:
-            raise self.unreadable(cells, seconds.index(None), "a duration")
-        return np.round(1e6 * cells.spread(np.array(seconds, float), np.nan)).astype("m8[us]")
+        seconds = np.array([_seconds(word) for word in cells.words], float)
+        self.refuse_unread(cells, np.isnan(seconds), "a duration")
+        return np.round(1e6 * cells.spread(seconds, np.nan)).astype("m8[us]")
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
         return values / np.timedelta64(1, "s")
-
-    def to_onnx(self, graph: "Graph") -> dict[Group, "Value"]:
-        return self.onnx_features(self.onnx_input(graph, "seconds"))

@@ -1,4 +1,4 @@
-"""A table's schema as a scikit-learn transformer."""
+"""`TableEncoder`, which offers a table's schema as a scikit-learn transformer."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,12 +21,36 @@ from jaxsvm.storage.pickles import Stored
 
 
 class TableEncoder(Stored, TransformerMixin, BaseEstimator):
-    """Turns a raw table of numbers, categories, dates, durations and free text into features.
+    """Turn a raw table of numbers, categories, dates, durations and free text into features.
 
-    The table is a pandas, polars or Arrow frame, or an array. `categorical` names columns to take
-    as categories, whatever they hold. `day_first` settles dates such as 03/04/2021. `exact_text`
-    keeps apart words that differ in letter case. `novelty` is for a one-class model: it leaves out
-    clocks and counters, and gives unseen categories and words features of their own.
+    `fit` finds each column's kind from its type or its text. Numbers, dates and durations are
+    standardised, categories are one-hot encoded, and free text becomes the TF-IDF of its words.
+    Missing cells are allowed in any column.
+
+    Parameters
+    ----------
+    scale : bool, default=True
+        Whether to standardise numbers, and to even out those with a heavy tail or a skew.
+    categorical : str or sequence of str or int, default=()
+        The columns to read as categories, whatever they hold.
+    day_first : bool, optional
+        Whether a date such as 03/04/2021 has the day first, if no date in its column shows that.
+    exact_text : bool, default=False
+        Whether to keep apart categories that differ only in letter case or a final full stop.
+    novelty : bool, default=False
+        Whether the features are for a one-class model. Clocks and counters are then left out, and
+        unseen categories and words get features of their own.
+
+    Attributes
+    ----------
+    notes_ : list of str
+        Sentences that say what was done with the columns.
+    sources_ : ndarray of shape (n_features_out,)
+        The name of the column that each output feature comes from.
+    n_features_in_ : int
+        The number of columns in the training table.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those columns, if they are all strings.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[object]]] = {
@@ -55,51 +79,96 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         return tags
 
     def fit(self, X: object, y: object = None) -> Self:
-        """Learn each column's kind and encoding. `notes_` says what was done."""
+        """Learn each column's kind and encoding.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_rows, n_columns)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted for the sake of pipelines.
+
+        Returns
+        -------
+        TableEncoder
+            This encoder, fitted.
+        """
         self._fit(X)
         return self
 
     def fit_transform(self, X: object, y: object = None) -> Matrix | pd.DataFrame:
+        """Fit the encoder and encode the training rows, parsing their text only once.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_rows, n_columns)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted for the sake of pipelines.
+
+        Returns
+        -------
+        ndarray or CSR matrix of shape (n_rows, n_features_out)
+            The features, as `transform` gives them.
+        """
         values = self._fit(X)
         return self._for_output(self._schema.transform(values, Remarks()), X)
 
     def _fit(self, X: object) -> pd.DataFrame:
-        """Returns the values that were read, so that no text is parsed twice."""
+        """Fit the encoder, and return the parsed values of X."""
         self._validate_params()
         frame, remarks = Frame(X), Remarks()
         table = [frame.cells(position, name) for position, name in enumerate(frame.names)]
-        given = [self.categorical] if isinstance(self.categorical, str) else self.categorical
-        found = find_columns(wanted := list(map(str, given)), frame.names, wanted)
-        if absent := [name for name in wanted if name not in found]:
-            raise TableError(f"X has no column {listing(absent)}.")
         choices = Choices(
-            categorical={frame.names[position] for position in found.values()},
+            categorical=self._categorical_among(frame.names),
             exact_text=self.exact_text or frame.is_exact,
             day_first=None if self.day_first is None else bool(self.day_first),
             usual_decimal=usual_decimal(table),
         )
         columns, by_name = read_columns(table, choices, remarks)
         values = frame_of(by_name)
-        schema = TableSchema(frame.names, columns, False)
+        schema = TableSchema(frame.names, columns, is_sparse=False)
         if self.novelty:
             schema = schema.for_novelty(values)
         schema = schema.fit(values, self.scale, remarks)
         remarks.issue_warnings()
+
         self._schema, self.n_features_in_, self.notes_ = schema, len(table), remarks.notes
-        self.__dict__.pop("feature_names_in_", None)
+        vars(self).pop("feature_names_in_", None)
         if list(frame.table.columns) == frame.names:
             self.feature_names_in_ = np.array(frame.names, object)
         return values
 
+    def _categorical_among(self, names: list[str]) -> set[str]:
+        """Return the table's own names of the columns that `categorical` gives."""
+        given = [self.categorical] if isinstance(self.categorical, str) else self.categorical
+        wanted = [str(name) for name in given]
+        found = find_columns(wanted, names, wanted)
+        if absent := [name for name in wanted if name not in found]:
+            raise TableError(f"X has no column {listing(absent)}.")
+        return {names[position] for position in found.values()}
+
     def transform(self, X: object) -> Matrix | pd.DataFrame:
-        """A matrix, which is sparse if it is wide and mostly zeros. Columns are matched by name."""
+        """Encode rows as the training rows were, and warn of a column that is unlike training's.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_rows, n_columns)
+            The rows. Their columns are matched by name, or by position if either side has no names.
+
+        Returns
+        -------
+        ndarray or CSR matrix of shape (n_rows, n_features_out)
+            The features. They are sparse if training's were many and mostly zeros. After
+            `set_output`, they are a frame.
+        """
         check_is_fitted(self)
         matrix = self._schema.transform(X, remarks := Remarks())
         remarks.issue_warnings()
         return self._for_output(matrix, X)
 
     def _for_output(self, matrix: Matrix, X: object) -> Matrix | pd.DataFrame:
-        """`set_output` makes a frame of an array, but not of a sparse matrix."""
+        """Convert a sparse matrix if `set_output` asks for a frame, as scikit-learn does not."""
         chosen = getattr(self, "_sklearn_output_config", {})
         container = chosen.get("transform", get_config()["transform_output"])
         if container == "default" or isinstance(matrix, np.ndarray):
@@ -112,7 +181,18 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         return matrix.toarray()
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        """Such as `age`, `colour=red` and `age is missing`. One that repeats is numbered."""
+        """Return the names of the output features.
+
+        Parameters
+        ----------
+        input_features : object, optional
+            Ignored. The names come from the training table's columns.
+
+        Returns
+        -------
+        ndarray of shape (n_features_out,)
+            Names such as `age`, `colour=red` and `age is missing`. A name that repeats is numbered.
+        """
         check_is_fitted(self)
         seen: Counter[str] = Counter()
         names = []

@@ -1,4 +1,4 @@
-"""Any library's table as the cells of its columns."""
+"""Take a pandas, polars or Arrow table apart into columns, and find columns by their names."""
 
 import re
 from collections import Counter
@@ -13,12 +13,24 @@ from jaxsvm.preprocessing.cells import Cells, fold, tidy
 from jaxsvm.preprocessing.column import Values
 from jaxsvm.preprocessing.remarks import TableError
 
-# The key in `DataFrame.attrs` which says that two spellings are two values.
+# A frame that was read with `exact_text` says so under this key of `DataFrame.attrs`.
 EXACT_TEXT = "jaxsvm.exact_text"
 
 
 class Frame:
-    """A column is converted only when it is asked for."""
+    """A table of any library, or an array, whose columns are converted only when they are used.
+
+    Attributes
+    ----------
+    names : list of str
+        The columns' labels as text. Those of an array are "0", "1" and so on.
+    has_names : bool
+        Whether any label was given as text.
+    is_array : bool
+        Whether the table was given as an array or as lists.
+    is_exact : bool
+        Whether the table says that two spellings of a word are two categories.
+    """
 
     def __init__(self, X: object) -> None:
         if sparse.issparse(X):
@@ -39,6 +51,7 @@ class Frame:
             self.rows = X.index.to_flat_index().rename("row")
 
     def cells(self, position: int, name: str) -> Cells:
+        """Return the cells of the column at a position, under the name that messages will use."""
         if (label := self.names[position]) in self.repeated:
             raise TableError(f"X has two columns called {label!r}.")
         if isinstance(self.table, pd.DataFrame):
@@ -49,17 +62,21 @@ class Frame:
 
 
 def _without_arrow(column: pd.Series) -> pd.api.extensions.ExtensionArray:
+    """Return the values of a pandas column, converted if they are in one of Arrow's types."""
     if isinstance(column.dtype, pd.ArrowDtype):
         return _as_pandas(nw.from_native(column.array.__arrow_array__(), series_only=True))
     return column.array
 
 
 def _as_pandas(column: nw.Series) -> pd.api.extensions.ExtensionArray:
-    """Through NumPy, since `to_pandas` would make polars need pyarrow."""
+    """Return the values of a polars or Arrow column in one of pandas' own types.
+
+    They go through NumPy, since `to_pandas` would make polars need pyarrow.
+    """
     kind = column.dtype
     if kind == nw.Categorical or kind == nw.Enum:
         return pd.Categorical(column.cast(nw.String).to_numpy())
-    # With nulls, NumPy would get floats.
+    # NumPy would turn integers with nulls into floats, and lose the last digits of long codes.
     if kind.is_integer() and kind not in (nw.Int128, nw.UInt128):
         return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     if isinstance(kind, nw.Datetime) and kind.time_zone:
@@ -70,13 +87,16 @@ def _as_pandas(column: nw.Series) -> pd.api.extensions.ExtensionArray:
 
 
 def frame_of(columns: Mapping[str, Values]) -> pd.DataFrame:
-    """With no copy, and with text left as Python's strings."""
+    """Return a frame of parsed columns. It copies nothing, and leaves text as Python's strings."""
     texts = {name: pd.Series(v, dtype=object) for name, v in columns.items() if v.dtype == object}
     return pd.DataFrame({**columns, **texts}, copy=False)
 
 
 def name_key(name: str) -> str:
-    """Letter case, spaces and underscores aside. A column with no heading goes by its number."""
+    """Return a key for a column's name that ignores letter case, spaces and underscores.
+
+    pandas calls a first column with no heading "Unnamed: 0", and our readers call it "column 1".
+    """
     unnamed = re.fullmatch(r"Unnamed: (\d+)", name)
     return f"column {int(unnamed[1]) + 1}" if unnamed else fold(tidy(name.replace("_", " ")))
 
@@ -84,9 +104,10 @@ def name_key(name: str) -> str:
 def find_columns(
     wanted: Iterable[str], names: Sequence[str], trained: Sequence[str]
 ) -> dict[str, int]:
-    """The position of each that is among `names`, as it is or else by `name_key`.
+    """Return the position in `names` of each wanted column that is there.
 
-    A column that has the very name of one in `trained` stands for no other.
+    A name is matched exactly, or else by `name_key`. A column whose name is exactly one of
+    `trained` is never taken for another.
     """
     exact, taken = {name: position for position, name in enumerate(names)}, set(trained)
     by_key = {name_key(name): position for name, position in exact.items() if name not in taken}

@@ -1,4 +1,7 @@
-"""Which kind of column some cells are. It is decided once, in training."""
+"""Decide which kind of column some cells are, and warn of columns that look mistaken.
+
+The kind is decided once, in training. Later rows are read by the column that was chosen then.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -18,10 +21,9 @@ from jaxsvm.preprocessing.number import Number, decimal_mark, has_fractions, is_
 from jaxsvm.preprocessing.remarks import Remarks, Remedy, quote
 from jaxsvm.preprocessing.text import Text
 
-KINDS = (Number, Category, Date, Duration, Text)
 # Ids repeat a little: the Wisconsin breast cancer file has 645 in 699 rows.
 ID_DISTINCT_SHARE = 0.9
-# A spreadsheet's numbers for the days of 1954 to 2064.
+# A spreadsheet stores the days of 1954 to 2064 as the numbers in this range.
 SERIAL_DAYS = (20_000, 60_000)
 
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|unnamed: 0)|.*[a-z]I[dD]")
@@ -37,12 +39,12 @@ class Choices:
     exact_text: bool = False
     day_first: bool | None = None
     decimal: str | None = None
-    usual_decimal: str | None = None  # for a column whose own cells do not show one
-    declared: Mapping[str, Column] = field(default_factory=dict)
+    usual_decimal: str | None = None  # The mark for a column whose own cells do not show one.
+    declared: Mapping[str, Column] = field(default_factory=dict)  # Kinds that the file states.
 
 
 def usual_decimal(table: list[Cells]) -> str | None:
-    """The mark that numbers in text show, or else the point that any floats were written with."""
+    """Return the decimal mark that a table's text shows, or else a point if it has fractions."""
     texts = [cells for cells in table if cells.values.dtype.kind in "OU" and not cells.is_typed]
     floats = (
         cells.values.to_numpy(float, na_value=0)
@@ -56,18 +58,21 @@ def usual_decimal(table: list[Cells]) -> str | None:
 def read_columns(
     table: Iterable[Cells], choices: Choices, remarks: Remarks
 ) -> tuple[list[Column], dict[str, Values]]:
-    """Each column's kind, and its values by its name."""
+    """Return a column of the right kind for each of a table's, and the parsed values by name."""
     columns, values = [], {}
     for cells in table:
         columns.append(column := _infer(cells, choices, remarks))
         values[cells.name] = column.read(cells, remarks)
-        _doubt_id(cells.name, values[cells.name], len(columns) == 1, remarks)
+        if _is_row_id(cells.name, values[cells.name], is_first=len(columns) == 1):
+            problem = f"{quote(cells.name)} looks like a row id, which a model cannot learn from"
+            remarks.warn(problem, Remedy.DROP_COLUMN)
         if isinstance(column, Number):
             _doubt_serial_dates(cells.name, values[cells.name], remarks)
     return columns, values
 
 
 def _infer(cells: Cells, choices: Choices, remarks: Remarks) -> Column:
+    """Return the first kind of column that fits the cells. Categories fit any."""
     if cells.name in choices.categorical or cells.is_listed:
         return Category.infer(cells, choices.exact_text, remarks)
     column = choices.declared.get(cells.name)
@@ -86,7 +91,7 @@ def doubt_words(cells: Cells, remarks: Remarks) -> None:
         return
     numbers = [word for word in cells.sample if is_number(word)]
     with_units = [word for word in cells.sample if _NUMBER_WITH_UNIT.fullmatch(word)]
-    # Codes such as A11 and A12 are categories; quantities start with a digit or a sign.
+    # Codes such as A11 are categories. A quantity starts with a digit or a sign, or has a space.
     with_units = [word for word in with_units if not word[0].isalpha() or " " in word]
     if numbers or len(with_units) > len(cells.sample) / 2:
         example = quote((numbers or with_units)[0])
@@ -95,27 +100,26 @@ def doubt_words(cells: Cells, remarks: Remarks) -> None:
 
 
 def _doubt_serial_dates(name: str, numbers: np.ndarray, remarks: Remarks) -> None:
+    """Warn if a column is named as a date, and its numbers could be a spreadsheet's days."""
     present = numbers[~np.isnan(numbers)] if _DATE_NAME.search(name) else numbers[:0]
     if len(present) and SERIAL_DAYS[0] < present.min() and present.max() < SERIAL_DAYS[1]:
         problem = f"{quote(name)} is read as numbers, such as {present[0]:g}"
         remarks.warn(f"{problem}; if they are a spreadsheet's dates, save them as dates")
 
 
-def _doubt_id(name: str, values: Values, is_first: bool, remarks: Remarks) -> None:
-    named = bool(_ID_NAME.fullmatch(name))
-    if len(values) < (2 if named else MIN_TELLING_ROWS):
-        return
+def _is_row_id(name: str, values: Values, is_first: bool) -> bool:
+    """Return whether a column seems to identify the rows, by its name, its place and its values."""
+    has_id_name = bool(_ID_NAME.fullmatch(name))
+    if len(values) < (2 if has_id_name else MIN_TELLING_ROWS):
+        return False
     if isinstance(values, pd.Categorical):
-        is_id = len(values.categories) >= ID_DISTINCT_SHARE * len(values)
-    elif values.dtype.kind != "f":
-        return
-    elif values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all():
-        is_id = True
-    else:
-        # Amounts are distinct whole numbers too, but they have a heading and are seldom sorted.
-        named |= is_first and (name == "column 1" or bool((np.diff(values) >= 0).all()))
-        is_id = named and not has_fractions(values)
-        is_id = is_id and len(pd.unique(values)) >= ID_DISTINCT_SHARE * len(values)
-    if is_id:
-        problem = f"{quote(name)} looks like a row id, which a model cannot learn from"
-        remarks.warn(problem, Remedy.DROP_COLUMN)
+        return len(values.categories) >= ID_DISTINCT_SHARE * len(values)
+    if values.dtype.kind != "f":
+        return False
+    if values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all():
+        return True
+    # Amounts are distinct whole numbers too, but they have a heading and are seldom sorted.
+    is_placed_as_id = is_first and (name == "column 1" or (np.diff(values) >= 0).all())
+    if not (has_id_name or is_placed_as_id) or has_fractions(values):
+        return False
+    return len(pd.unique(values)) >= ID_DISTINCT_SHARE * len(values)

@@ -1,27 +1,23 @@
-"""What training decided about a table's columns, and the features that follow from it."""
+"""The schema of a table: what training decided about its columns, and the features they give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from jaxsvm.preprocessing.category import Category
-from jaxsvm.preprocessing.column import Column, Group, Quantity, Submatrix, Values
-from jaxsvm.preprocessing.date import Date
-from jaxsvm.preprocessing.duration import Duration
+from jaxsvm.preprocessing.column import Column, Group, Submatrix, Values
 from jaxsvm.preprocessing.frames import Frame, find_columns
-from jaxsvm.preprocessing.matrix import STANDARDISED, Matrix, stays_sparse
-from jaxsvm.preprocessing.remarks import Remarks, TableError, counted, listing
-from jaxsvm.preprocessing.text import Text
+from jaxsvm.preprocessing.matrix import Matrix, stays_sparse
+from jaxsvm.preprocessing.notes import notes_on_encodings, notes_on_omissions
+from jaxsvm.preprocessing.remarks import Remarks, TableError, listing
 
 if TYPE_CHECKING:
     from jaxsvm.onnx_graph import Graph, Value
 
-# A matrix is filled a column at a time, which is three times as quick in rows that fit the cache.
+# Dense features are made this many rows at a time, so that their blocks stay in the cache.
 TILE_ROWS = 2**13
 # A test on the last quarter of the rows goes this share of training's span past its end.
 CLOCK_REACH = 1 / 3
@@ -29,56 +25,68 @@ CLOCK_REACH = 1 / 3
 
 @dataclass(frozen=True)
 class TableSchema:
+    """The columns of a table. Each method takes the table as a frame of any library or an array."""
+
     input_names: list[str]
-    columns: list[Column]  # once it is fitted, only those that give features
+    columns: list[Column]  # Once the schema is fitted, these are only those that give features.
     is_sparse: bool
 
     def for_novelty(self, X: object, time: str | None = None) -> Self:
-        """The schema to fit for a one-class model, whose normal rows must stay normal later.
+        """Return the schema to fit for a one-class model, whose normal rows must stay normal later.
 
         Dates keep only their cycles, other clocks are left out, and unseen categories and words
         get features. X has the rows in their own order, and `time` names a known clock.
         """
-        read = self._read(Frame(X), Remarks())
-        columns = [column.for_novelty(values, column.name == time) for column, values in read]
+        values = self._read(X, Remarks())
+        columns = [c.for_novelty(values[c.name], c.name == time) for c in self.columns]
         return replace(self, columns=columns)
 
     def fit(self, X: object, scale: bool, remarks: Remarks) -> Self:
-        values = {column.name: read for column, read in self._read(Frame(X), Remarks())}
+        """Return the schema fitted to the training rows X, and add notes on it to `remarks`."""
+        values = self._read(X, Remarks())
         fitted = (column.fit(values[column.name], scale) for column in self.columns)
-        schema = replace(self, columns=[c for c in fitted if c and c.feature_names])
-        left_out = list(_left_out(self.columns, schema.columns, values))
-        if not schema.columns:
-            raise TableError(" ".join(["no feature has a value to learn from.", *left_out]))
-        remarks.notes += [*left_out, *_notes(schema, values, scale)]
-        height, width = len(values[schema.columns[0].name]), len(schema.sources)
-        return replace(schema, is_sparse=stays_sparse(height, width, height * len(values)))
+        used = [column for column in fitted if column and column.feature_names]
+        omissions = notes_on_omissions(self.columns, used, values)
+        if not used:
+            raise TableError(" ".join(["no feature has a value to learn from.", *omissions]))
+        remarks.notes += omissions + notes_on_encodings(used, values, scale)
+        schema, height = replace(self, columns=used), len(values[used[0].name])
+        # Most columns give one non-zero feature in each row.
+        is_sparse = stays_sparse(height, len(schema.sources), stored=height * len(values))
+        return replace(schema, is_sparse=is_sparse)
 
     def with_ceilings(self, X: object, reach: float = CLOCK_REACH, time: str | None = None) -> Self:
-        """The fitted schema, with dates and other clocks stopped soon after its training rows X.
+        """Return the fitted schema, with dates and other clocks capped soon after training's X.
 
         Much later rows then stay within the reach of a kernel that fades with distance. `reach` is
-        how far they go on, as a share of their span in X, and `time` names a known clock.
+        how far the clocks go on, as a share of their span in X, and `time` names a known clock.
         """
-        read = self._read(Frame(X), Remarks())
-        columns = [own.with_ceiling(values, reach, own.name == time) for own, values in read]
+        values = self._read(X, Remarks())
+        columns = [c.with_ceiling(values[c.name], reach, c.name == time) for c in self.columns]
         return replace(self, columns=columns)
 
-    def _read(self, frame: Frame, remarks: Remarks) -> Iterator[tuple[Column, Values]]:
+    def _read(self, X: object, remarks: Remarks) -> dict[str, Values]:
+        """Return the parsed values of each column, by its name."""
+        frame = Frame(X)
         positions = self._positions(frame)
-        for column in self.columns:
-            yield column, column.read(frame.cells(positions[column.name], column.name), remarks)
+        return {
+            c.name: c.read(frame.cells(positions[c.name], c.name), remarks) for c in self.columns
+        }
 
     @property
     def _has_names(self) -> bool:
-        """Otherwise they are an array's 0, 1, … or a bare file's "column 1", "column 2", …"""
+        """Whether training's columns had names, not just 0, 1, … or "column 1", "column 2", …"""
         numbered = self.input_names == list(map(str, range(len(self.input_names))))
         return not numbered and not all(name.startswith("column ") for name in self.input_names)
 
     def _positions(self, frame: Frame) -> dict[str, int]:
-        """By name in any order, or by position if the frame's or training's columns have none."""
+        """Return each column's position in a frame.
+
+        Columns are matched by name, in any order. If either side has no names, the frame must have
+        all of training's columns or all those in use, in their order.
+        """
         used = [column.name for column in self.columns]
-        if frame.has_names or not frame.is_array:
+        if not frame.is_array or frame.has_names:
             positions = find_columns(used, frame.names, self.input_names)
             if not (absent := [name for name in used if name not in positions]):
                 return positions
@@ -92,92 +100,50 @@ class TableSchema:
         )
 
     @cached_property
-    def _layout(self) -> dict[tuple[Group, str], slice]:
-        """Where each block of features lies, by its group and its column, in order."""
-        layout, end = {}, 0
-        for group in Group:
-            for column in self.columns:
-                if width := len(column.feature_names.get(group, ())):
-                    layout[group, column.name] = slice(end, end := end + width)
-        return layout
+    def _blocks(self) -> list[tuple[str, Group, list[str]]]:
+        """The column, the group and the feature names of each block, in the features' order."""
+        return [
+            (column.name, group, column.feature_names[group])
+            for group in Group
+            for column in self.columns
+            if group in column.feature_names
+        ]
 
     @property
     def feature_names(self) -> list[str]:
-        """Such as `age`, `colour=red` and `age is missing`."""
-        names = {column.name: column.feature_names for column in self.columns}
-        return [feature for group, name in self._layout for feature in names[name][group]]
+        """The name of each feature, such as `age`, `colour=red` or `age is missing`."""
+        return [feature for _, _, features in self._blocks for feature in features]
 
     @property
     def sources(self) -> list[str]:
-        """The column that each feature comes from."""
-        return [name for (_, name), at in self._layout.items() for _ in range(at.start, at.stop)]
+        """The name of the column that each feature comes from."""
+        return [name for name, _, features in self._blocks for _ in features]
 
     def transform(self, X: object, remarks: Remarks) -> Matrix:
-        read = list(self._read(frame := Frame(X), remarks))
-
-        def blocks(rows: slice) -> Iterator[tuple[slice, Submatrix]]:
-            for column, values in read:
-                by_group = column.transform(values[rows])
-                for group in column.feature_names:
-                    yield self._layout[group, column.name], by_group[group]
-
+        """Return the features of X, and add a warning to `remarks` if it is unlike training."""
+        values = self._read(X, remarks)
         if self.is_sparse:
-            ordered = sorted(blocks(slice(None)), key=lambda pair: pair[0].start)
-            return sparse.hstack([sparse.coo_matrix(b, dtype=float) for _, b in ordered], "csr")
-        matrix = np.zeros((len(frame.rows), next(reversed(self._layout.values())).stop))
+            blocks = self._encode(values, slice(None))
+            return sparse.hstack([sparse.coo_matrix(block, dtype=float) for block in blocks], "csr")
+        matrix = np.empty((len(values[self.columns[0].name]), len(self.sources)))
         for start in range(0, len(matrix), TILE_ROWS):
-            tile = matrix[rows := slice(start, start + TILE_ROWS)]
-            for place, block in blocks(rows):
-                if isinstance(block, np.ndarray):
-                    tile[:, place] = block
-                else:
-                    tile[block.row, block.col + place.start] = block.data
+            rows = slice(start, start + TILE_ROWS)
+            blocks = self._encode(values, rows)
+            dense = [
+                block if isinstance(block, np.ndarray) else block.toarray() for block in blocks
+            ]
+            np.concatenate(dense, axis=1, out=matrix[rows])
         return matrix
 
+    def _encode(self, values: Mapping[str, Values], rows: slice) -> list[Submatrix]:
+        """Return the blocks of features of some rows, in order."""
+        encoded = {
+            column.name: column.transform(values[column.name][rows]) for column in self.columns
+        }
+        return [encoded[name][group] for name, group, _ in self._blocks]
+
     def to_onnx(self, graph: "Graph") -> "Value":
-        blocks = {column.name: column.to_onnx(graph) for column in self.columns}
-        return graph.node("Concat", *(blocks[name][group] for group, name in self._layout), axis=1)
-
-
-def _named(columns: Sequence[Column]) -> str:
-    return listing([column.name for column in columns])
-
-
-def _left_out(
-    given: list[Column], used: list[Column], values: Mapping[str, Values]
-) -> Iterator[str]:
-    """Notes on the columns that give no feature, and on the clocks that give only their cycles."""
-    names = {column.name for column in used}
-    empty = {c.name: c for c in given if pd.isna(values[c.name]).all()}
-    unused = [c for c in given if c.name not in names and c.name not in empty]
-    if empty:
-        yield f"Left out {listing(list(empty))}: no training row has a value."
-    if texts := [column for column in unused if isinstance(column, Text)]:
-        yield f"Left out {_named(texts)}: no two training rows share a word."
-    if clocks := [column for column in unused if isinstance(column, Quantity)]:
-        yield f"Left out {_named(clocks)}: a clock or counter would make every later row unusual."
-    if cyclic := [column for column in used if isinstance(column, Date) and column.is_clock]:
-        yield f"Kept only the cycles of {_named(cyclic)}, so that later rows are not unusual."
-
-
-def _notes(schema: TableSchema, values: Mapping[str, Values], scale: bool) -> Iterator[str]:
-    """A model keeps these, so they quote no cell."""
-    quantities = [c for c in schema.columns if isinstance(c, Quantity) and not c.is_clock]
-    if gaps := [column for column in quantities if column.has_gaps]:
-        count = counted(sum(pd.isna(values[column.name]).sum() for column in gaps), "missing cell")
-        yield f"Marked {count} of {_named(gaps)}, and filled in the training rows' median."
-    for kind, action in ((Category, "One-hot encoded"), (Text, "Took TF-IDF of the words in")):
-        if columns := [column for column in schema.columns if isinstance(column, kind)]:
-            width = sum(len(column.feature_names[Group.WORDS]) for column in columns)
-            yield f"{action} {_named(columns)} as {counted(width, 'column')}."
-    if pooled := [c for c in schema.columns if isinstance(c, Category) and c.rare_share]:
-        yield f"Pooled the rare values of {_named(pooled)}."
-    for quantity, noun in ((Date, "dates"), (Duration, "durations")):
-        if timed := [column for column in quantities if isinstance(column, quantity)]:
-            yield f"Read {_named(timed)} as {noun}."
-    if heavy := [column for column in quantities if column.tail]:
-        yield f"Took logarithms of the heavy tails of {_named(heavy)}."
-    if skewed := [column for column in quantities if column.knots]:
-        yield f"Averaged the skewed values of {_named(skewed)} with their ranks."
-    if scale and quantities:
-        yield STANDARDISED
+        """Add an input for each column to the graph, and return the matrix of features."""
+        encoded = {column.name: column.to_onnx(graph) for column in self.columns}
+        blocks = [encoded[name][group] for name, group, _ in self._blocks]
+        return graph.node("Concat", *blocks, axis=1)

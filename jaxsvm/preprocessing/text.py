@@ -1,7 +1,7 @@
-"""Free text, as the TF-IDF of its words, of length 1 for each cell."""
+"""Columns of free text, which are encoded as the TF-IDF of their words."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from jaxsvm.preprocessing.cells import MISSING, Cells
 from jaxsvm.preprocessing.column import FEWEST_HOLDERS, Column, Group, Submatrix
-from jaxsvm.preprocessing.drift import is_mostly
+from jaxsvm.preprocessing.drift import MIN_TELLING_ROWS, is_mostly
 from jaxsvm.preprocessing.number import is_word
 from jaxsvm.preprocessing.remarks import Remarks
 from jaxsvm.preprocessing.words import count_words, plain_words, split_words
@@ -22,39 +22,43 @@ if TYPE_CHECKING:
 
     from jaxsvm.onnx_graph import Graph, Value
 
-# Free text has this many words in a cell, and values that are mostly different, or this many.
-FEWEST_WORDS, FEWEST_TEXTS, MANY_TEXTS = 3, 20, 500
+# Free text has this many words in an average cell, which is more than a person's name has. Most of
+# its values differ, unless it has this many different ones, which are too many for categories.
+FEWEST_WORDS, MANY_TEXTS = 3, 500
+# This bounds the width that one column can add. The most frequent words are kept.
 MAX_WORDS = 50_000
-# The distance between two texts that share no word.
-UNRELATED = math.sqrt(2)
 
 
 @dataclass(frozen=True)
 class Text(Column):
-    """With `marks_unseen`, two more features keep a text of unknown words far from all others.
+    """A column with a feature for each word, scaled so that each cell's features have length 1.
 
-    Its TF-IDF is zero, which is nearer to every text than those are to each other.
+    A text of unknown words has a TF-IDF of zero, which is nearer to every text than those are to
+    each other. With `marks_unseen`, two more features keep such a text far from all the others.
     """
 
     vocabulary: list[str] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)
-    knows_scripts: bool = False  # whether vowel marks and scripts without spaces are understood
-    rare_share: float = 0.0  # of training's texts, those with no word of the vocabulary
+    weights: list[float] = field(default_factory=list)  # The inverse document frequencies.
+    # Whether vowel marks and scripts without spaces are understood. In older models they are not.
+    knows_scripts: bool = False
+    rare_share: float = 0.0  # The share of training's texts that have no word of the vocabulary.
 
     @classmethod
     def infer(cls, cells: Cells) -> Self | None:
+        """Return the column if its cells are long and varied enough, and otherwise None."""
         n_words = sum(count_words(text) for text in cells.sample if is_word(text))
         if n_words < FEWEST_WORDS * len(cells.sample):
             return None
-        n_present = cells.counts[[text not in MISSING for text in cells.words]].sum()
-        fewest = min(max(n_present / 2, FEWEST_TEXTS), MANY_TEXTS)
-        is_varied = len(set(cells.words) - MISSING) >= fewest
-        return cls(cells.name, knows_scripts=True) if is_varied else None
+        counts = cells.count_texts(ignored=MISSING)
+        fewest = np.clip(counts.total() / 2, MIN_TELLING_ROWS, MANY_TEXTS)
+        return cls(cells.name, knows_scripts=True) if len(counts) >= fewest else None
 
     def recognises(self, word: str) -> bool:
-        return False  # any text could be one, so it shows nothing
+        """Return False, since a heading cannot be told from any other text."""
+        return False
 
     def parse(self, cells: Cells, remarks: Remarks) -> np.ndarray:
+        """Return the cells as strings or None, and warn if most have no known word."""
         texts = np.array([None if text in MISSING else text for text in cells.words], object)
         if self.vocabulary:
             is_present = pd.notna(texts)
@@ -67,8 +71,8 @@ class Text(Column):
     def fit(self, values: np.ndarray, scale: bool) -> Self | None:
         vectoriser = self._new_vectoriser(min_df=FEWEST_HOLDERS, max_features=MAX_WORDS)
         try:
-            matrix = vectoriser.fit_transform(_filled(values))
-        except ValueError:  # no word is in enough cells
+            matrix = vectoriser.fit_transform(values)
+        except ValueError:  # No word is in enough cells.
             return None
         is_present = pd.notna(values)
         return replace(
@@ -79,23 +83,25 @@ class Text(Column):
             gap_share=float(np.mean(~is_present)),
         )
 
-    @property
-    def _split(self) -> Callable[[str], list[str]]:
-        return split_words if self.knows_scripts else plain_words
+    def _split(self, text: str | None) -> list[str]:
+        """Return the words of a cell. A missing cell has none."""
+        split = split_words if self.knows_scripts else plain_words
+        return split(text or "")
 
     def _new_vectoriser(self, **arguments: object) -> "TfidfVectorizer":
-        from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+        from sklearn.feature_extraction.text import TfidfVectorizer  # It is slow to import.
 
         return TfidfVectorizer(analyzer=self._split, sublinear_tf=True, **arguments)
 
     @cached_property
     def _vectoriser(self) -> "TfidfVectorizer":
+        """The fitted vectoriser, rebuilt from the stored fields."""
         vectoriser = self._new_vectoriser(vocabulary=self.vocabulary)
         vectoriser.idf_ = np.array(self.weights)
         return vectoriser
 
-    def _unknown_shares(self, texts: Iterable[str]) -> np.ndarray:
-        """The share of each text's words that the vocabulary lacks, which is 1 if it has none."""
+    def _unknown_shares(self, texts: Iterable[str | None]) -> np.ndarray:
+        """Return the share of each text's words that are unknown, which is 1 if it has none."""
         is_known = self._vectoriser.vocabulary_.__contains__
         known = (sum(map(is_known, words)) / (len(words) or 1) for words in map(self._split, texts))
         return 1 - np.fromiter(known, float)
@@ -108,10 +114,11 @@ class Text(Column):
         return {Group.WORDS: names}
 
     def transform(self, values: np.ndarray) -> dict[Group, Submatrix]:
-        matrix = self._vectoriser.transform(texts := _filled(values))
+        matrix = self._vectoriser.transform(values)
         if self.marks_unseen:
-            shares = self._unknown_shares(texts)
-            marks = np.c_[UNRELATED * shares * pd.notna(values), shares == 1]
+            shares = self._unknown_shares(values)
+            # √2 is the distance between two texts that share no word.
+            marks = np.column_stack([math.sqrt(2) * shares * pd.notna(values), shares == 1])
             matrix = sparse.hstack([matrix, marks])
         return {Group.WORDS: matrix.tocoo()}
 
@@ -120,7 +127,3 @@ class Text(Column):
             f"The column {self.name!r} cannot be exported: it is free text, and standard "
             "ONNX cannot split that into words. Export a model that is trained without it."
         )
-
-
-def _filled(texts: np.ndarray) -> np.ndarray:
-    return np.where(pd.isna(texts), "", texts)

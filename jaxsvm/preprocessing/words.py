@@ -1,4 +1,4 @@
-"""Text as its words, in scripts that have vowel marks or no spaces too."""
+"""Split text into words, also in scripts that have vowel marks or no spaces."""
 
 import functools
 import re
@@ -13,16 +13,16 @@ _UNSPACED = (
 )
 _UNSPACED_LETTER = re.compile(rf"(?=\w)[{_UNSPACED}]")
 _INVISIBLE = re.compile("[\N{SOFT HYPHEN}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}]")
-_PLAIN_WORD = re.compile(r"\w\w+")
-# About the length of a word in Chinese. A person's name stays under three words.
+# This is about the length of a word in Chinese, and keeps a person's name under three words.
 LETTERS_PER_WORD = 1.5
 
 
 @functools.cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    r"""A spaced word, a run of unspaced letters, and one such letter, each with its marks.
+    r"""Return the patterns of a spaced word, of a run of unspaced letters, and of one such letter.
 
-    To `re`, a vowel mark is no part of `\w`, and there is no class for it.
+    Each includes the letters' vowel marks. `re` leaves those out of `\w` and has no class for them,
+    so they are listed, which is too slow to do on import.
     """
     marks = "".join(c for c in map(chr, range(2**16)) if unicodedata.category(c).startswith("M"))
     spaced, unspaced = rf"[^\W{_UNSPACED}]", f"{_UNSPACED_LETTER.pattern}[{marks}]*"
@@ -31,12 +31,15 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
 
 
 def plain_words(text: str) -> list[str]:
-    """The runs of two or more letters and digits, in lower case."""
-    return _PLAIN_WORD.findall(text.lower())
+    """Return the runs of two or more letters and digits, in lower case."""
+    return re.findall(r"\w\w+", text.lower())
 
 
 def split_words(text: str) -> list[str]:
-    """The words in lower case. Where a script has no spaces, they are letters and pairs of them."""
+    """Return the words in lower case.
+
+    In a script without spaces, the words are taken to be each letter and each pair of neighbours.
+    """
     if text.isascii():
         return plain_words(text)
     word, run, letter = _patterns()
@@ -48,5 +51,5 @@ def split_words(text: str) -> list[str]:
 
 
 def count_words(text: str) -> float:
-    """How many words a reader would see. It is an estimate where a script has no spaces."""
+    """Return how many words a reader would see, as an estimate if the script has no spaces."""
     return max(len(text.split()), len(_UNSPACED_LETTER.findall(text)) / LETTERS_PER_WORD)
