@@ -1,4 +1,4 @@
-"""The held-out scores of a grid of exact SVMs, whose fits share their kernel values."""
+"""Grids: the held-out scores of exact SVMs that share kernel values, and a loop over points."""
 
 import dataclasses
 import operator
@@ -11,16 +11,18 @@ import numpy as np
 from jaxsvm.batch.one_vs_one import fit_pairs
 from jaxsvm.batch.runner import Runner
 from jaxsvm.batch.tasks import Tasks
-from jaxsvm.gram.offsets import is_movable, without_offset
+from jaxsvm.fitting.training import Training
+from jaxsvm.gram.offsets import without_offset
 from jaxsvm.kernels.base import Kernel
-from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.prediction import scores_of_own_rows
 from jaxsvm.problem.formulations import Formulation, OneClass
-from jaxsvm.rows.matrix import Table, aligned, as_matrix
+from jaxsvm.rows.matrix import Table
+from jaxsvm.rows.sparse import SparseRows
+from jaxsvm.runtime import sizes
 from jaxsvm.solvers.settings import Settings
 
-# An estimator's arguments, by name.
+# An estimator's arguments by name. In a history, a point also has its "loss".
 Point = dict[str, Any]
 
 
@@ -35,32 +37,37 @@ def grid_scores(
     tol: float,
     settings: Settings,
 ) -> Iterator[tuple[tuple[int, ...], np.ndarray, bool]]:
-    """For each of kernels × splits × path: those indices, rows × pairs, and whether it converged.
+    """Fit each kernel on each split along `path`, and score some rows with each fit.
 
-    `weights` is splits × rows, and `scored` has each split's rows to score.
+    `weights` is splits × rows, and `scored` has each split's rows to score. For each fit it yields
+    the indices (kernel, split, step), the scores as rows × pairs, and whether it converged.
     """
+    if settings.compiles_solves:
+        # Nearby sizes then share their code. A card reads its padding at every turn, so has less.
+        size = sizes.bucket if settings.backend.is_cpu else sizes.rounded_up
+        _, X, targets, *_ = Training.of(
+            kernels[0], X, targets, np.ones(len(targets)), settings, size
+        )
+        weights = np.pad(weights, ((0, 0), (0, len(targets) - weights.shape[1])))
     rule = settings.stopping_rule(np.asarray(tol, float), len(targets), one_of_many=True)
-    rows, tasks = as_matrix(X, "X"), Tasks.of(targets, weights, n_classes)
-    if isinstance(kernels[0], Precomputed):
-        rows = aligned(X)
-    elif not isinstance(path, OneClass) and is_movable(kernels[0], rows):
-        X = rows = without_offset(kernels[0], rows)  # only scores are wanted
+    rows, tasks = kernels[0].training_matrix(X), Tasks.of(targets, weights, n_classes)
+    if not isinstance(path, OneClass):  # Moving the rows changes only the bias, and no score.
+        rows = without_offset(kernels[0], rows)
     if tasks.pairs is None:
         held = np.stack([np.resize(indices, max(map(len, scored))) for indices in scored])
         runner = Runner(rows, dataclasses.replace(tasks, held=held[None]), settings)
-        _, known, reports = runner.fit(kernels, path, rule, keeps_models=False)
-        assert known is not None
-        for at, converged in np.ndenumerate(reports.converged[:, 0]):
-            yield at, np.asarray(known[:, 0][at][: len(scored[at[1]]), None]), bool(converged)
+        fits: Any = runner.fit(kernels, path, rule, keeps_models=False)
+        for at, converged in np.ndenumerate(fits.report.converged[:, 0]):
+            yield at, np.asarray(fits.scores[:, 0][at][: len(scored[at[1]]), None]), bool(converged)
         return
-    # A vote needs a row's scores also from the pairs that it is not in.
+    # The runner scores a row only in its own class's pairs, and a vote needs all of them.
     models, reports = fit_pairs(Runner(rows, tasks, settings), kernels, path, rule)
-    vectors = settings.on_device(rows)
+    vectors, table = settings.on_device(rows), X if isinstance(rows, SparseRows) else rows
     labels = targets if settings.backend.is_cpu else jax.device_put(targets)
     for at, converged in np.ndenumerate(reports.converged.all(axis=-1)):
         (coef, bias, unit), own = jax.tree.map(operator.itemgetter(at), (models, reports))
         model = MulticlassModel(kernels[at[0]], vectors, coef, bias, unit, labels, own)
-        yield at, scores_of_own_rows(model, X, scored[at[1]]), bool(converged)
+        yield at, scores_of_own_rows(model, table, scored[at[1]]), bool(converged)
 
 
 def try_points(
