@@ -1,4 +1,4 @@
-"""Plots on matplotlib. Each takes an `ax` and returns it, and each reads in greyscale."""
+"""Plots of models and searches. Each draws on matplotlib axes, and can be read in greyscale."""
 
 from jaxsvm.plot.answers import contributions, reliability
 from jaxsvm.plot.plane import decision_plane, panel
