@@ -1,4 +1,4 @@
-"""The one path from a formulation to its solution, under every fit and estimator."""
+"""The one path from a formulation to its solution, which every exact kernel fit takes."""
 
 from functools import partial
 
@@ -24,9 +24,10 @@ def solve_formulation(
     rule: StoppingRule,
     settings: Settings,
 ) -> tuple[Expansion, Report, Array]:
-    """Reduce to the QP, solve it, and read the answer back.
+    """Build the formulation's QP, solve it, and read the answer back.
 
-    The last result is f on each row, from the certificate's residual. It has no derivative.
+    The solve starts from the `previous` fit, if there is one. The results are the fitted function
+    f, the solver's report, and the value of f on each row. Only the first has a derivative.
     """
     engine = settings.engine(formulation, gram.diagonal, y, weights, previous, rule)
     if engine.on_host:
@@ -47,9 +48,9 @@ def pose(
     previous: Expansion | None,
     engine: Engine,
 ) -> tuple[QP, Array]:
-    """The QP, and the β to start from."""
+    """Return the QP, and a finite β to start from."""
     qp, start = _pose(formulation, gram, y, weights, previous)
-    # A compiled function would copy the matrix to return it.
+    # The matrix is put back here, since a compiled function would copy it to return it.
     return qp._replace(gram=gram, engine=engine), start
 
 
@@ -59,22 +60,28 @@ def _pose(
 ) -> tuple[QP, Array]:
     xp = namespace(y)
     qp = formulation.qp(gram, y, weights)
-    start = xp.zeros_like(qp.linear) if previous is None else formulation.start(qp, previous)
-    return qp.without_gram(), stop_gradient(start.astype(y.dtype))
+    if previous is None:
+        return qp.without_gram(), xp.zeros_like(qp.linear, y.dtype)
+    start = stop_gradient(formulation.start(qp, previous)).astype(y.dtype)
+    # A previous fit that failed may have left values that are not finite.
+    return qp.without_gram(), xp.where(xp.isfinite(start), start, 0)
 
 
 @compiled_unless_numpy
 def read(formulation: Formulation, qp: QP, solution: Solution) -> tuple[Expansion, Report, Array]:
+    """Turn the QP's solution into the three results of `solve_formulation`."""
     xp = namespace(qp.linear)
     beta, bias, residual, report = solution
-    expansion = formulation.expansion(qp, beta, bias, residual)
-    ended = report.converged | (report.status == "precision limit") | (report.status == "stalled")
-    degenerate = ended & formulation.degenerate(*stop_gradient((qp, beta, bias)))
-    status = xp.where(degenerate, Status.ZERO_MARGIN.code, report.status.code)
+    has_ended = report.usable | (report.status == "stalled")
+    has_no_margin = has_ended & formulation.has_no_margin(*stop_gradient((qp, beta, bias)))
+    status = xp.where(has_no_margin, Status.ZERO_MARGIN.code, report.status.code)
+
+    coef, intercept, coef_unit = formulation.expansion(qp, beta, bias, residual)
     # A fit that has no usable solution must give NaN scores.
-    spoiled = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
-    unit = expansion.coef_unit + xp.zeros_like(spoiled)
-    expansion = Expansion(expansion.coef, spoiled * expansion.bias, unit)
+    one_or_nan = xp.where(status >= Status.NOT_SEPARABLE.code, xp.nan, 1).astype(beta.dtype)
+    # The sum gives each problem of a batch a unit of its own.
+    expansion = Expansion(coef, one_or_nan * intercept, coef_unit + xp.zeros_like(one_or_nan))
+    # The residual is p − Kβ − ridge · β, so the scores need no further kernel values.
     sums = (qp.linear - residual - qp.ridge * beta)[: qp.n_rows] / formulation.margin(qp, bias)
-    report = report._replace(status=Name(status, STATUS_NAMES))
-    return expansion, report, stop_gradient(sums + expansion.bias)
+    scores = stop_gradient(sums + expansion.bias)
+    return expansion, report._replace(status=Name(status, STATUS_NAMES)), scores

@@ -1,6 +1,8 @@
-"""The C++ operations. `block.h` says what they work on.
+"""The Python side of the C++ operations. `block.h` says what they work on.
 
-Given NumPy arrays they run at once, and nothing is compiled. With JAX's, XLA calls them.
+Given NumPy's arrays, an operation runs at once through `ctypes`, and nothing is compiled. Given
+JAX's, it becomes a foreign call in XLA's program. Each operation also has a version in JAX, which
+runs where the C++ cannot.
 """
 
 import ctypes
@@ -11,21 +13,21 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxsvm.native import platforms
+from jaxsvm.native.platforms import T
 
 Buffer = jax.Array | np.ndarray
+# The C++ borrows these routines from SciPy, so that it need not link a LAPACK of its own.
 LAPACK_ROUTINES = ("dpotrf", "dtrtrs", "dgetrf", "dgetrs")
-# How handlers.cc names each type. NumPy's own letter for int32 depends on the platform.
+# These are handlers.cc's names for the types. NumPy's letter for int32 depends on the platform.
 TYPE_CODES = {np.dtype(letter): ord(letter) for letter in "fdi?"}
 # setup.py leaves the compiler's output here if it fails.
 BUILD_LOG = Path(__file__).with_name("build.log")
-
-T = TypeVar("T")
 
 _loading = threading.Lock()
 
@@ -45,16 +47,17 @@ class KernelLayout(NamedTuple):
 
 
 def product(K: Buffer, coef: Buffer) -> Buffer:
-    """K @ coef for a symmetric K, at a cost that follows the non-zeros of coef."""
+    """Return K @ coef for a symmetric K, at a cost that follows the non-zeros of coef."""
     return products(KernelLayout(K), coef)
 
 
 def products(layout: KernelLayout, coef: Buffer) -> Buffer:
+    """Return `product` for each problem of a batch, whose coefficients are the rows of coef."""
     return _call("product", [coef], *layout, coef)[0]
 
 
 def solve(method: str, layout: KernelLayout, *arguments: Buffer) -> tuple[Buffer, Buffer]:
-    """The blocks' new β and the steps taken, by "smo", "interior_point" or "newton_step".
+    """Run "smo", "interior_point" or "newton_step", and return the new β and the steps taken.
 
     The arguments are a block's vectors, in the order of `block.h`, and then the violation to reach,
     the most steps to take, and whether to shrink.
@@ -65,13 +68,13 @@ def solve(method: str, layout: KernelLayout, *arguments: Buffer) -> tuple[Buffer
 
 
 def distances(X: Buffer, Z: Buffer, scale: Buffer, power: int) -> Buffer:
-    """Σₖ |(xₖ − zₖ) · scaleₖ|^power for each row x of X and z of Z. The power is 1 or 2."""
+    """Return Σₖ |(xₖ − zₖ) · scaleₖ|^power, with power 1 or 2, for rows x of X and z of Z."""
     result = jax.ShapeDtypeStruct((len(X), len(Z)), X.dtype)
     return _call("distances", [result], X, Z, scale, np.bool_(power == 2))[0]
 
 
 def feature_shares(X: Buffer, Z: Buffer, scale: Buffer, weights: Buffer, power: int) -> Buffer:
-    """Each feature's share of Σ weights · `distances`."""
+    """Return each feature's share of Σ weights · `distances`, which gives the slope in `scale`."""
     return _call("feature_shares", [scale], X, Z, scale, np.bool_(power == 2), weights)[0]
 
 
@@ -81,20 +84,21 @@ def on_cpu(
     *args: object,
     transposed: Callable[..., Buffer] | None = None,
 ) -> T:
-    """`platforms.on`, for traced arguments."""
+    """Call `in_native` where XLA compiles for a CPU and accepts the C++, and `in_jax` elsewhere."""
     if not _xla_accepts():
         return in_jax(*args)
     return platforms.on("cpu", in_native, in_jax, *args, transposed=transposed)
 
 
 def _call(method: str, results: list[Any], *arguments: Buffer | np.generic) -> Sequence[Buffer]:
-    """The operation's results, which have the shapes and types of `results`."""
+    """Run an operation whose results have the shapes and types of `results`."""
     if any(issubclass(kind, jax.Array | jax.core.Tracer) for kind in set(map(type, arguments))):
         types = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
         call = jax.ffi.ffi_call("jaxsvm_from_xla", types, vmap_method="sequential")
         return call(*arguments, method=method)
     arrays: list[np.ndarray] = [np.asarray(argument, order="C") for argument in arguments]
     arrays += [np.empty(result.shape, result.dtype) for result in results]
+    # The C++ gets a table with the address, size, last dimension and type of each array.
     rows = [
         (a.ctypes.data, a.size, a.shape[-1] if a.ndim else 0, TYPE_CODES.get(a.dtype, 0))
         for a in arrays
@@ -107,8 +111,8 @@ def _call(method: str, results: list[Any], *arguments: Buffer | np.generic) -> S
 
 @functools.cache
 def is_available() -> bool:
-    """Whether the solvers can be called. If not, the first call warns."""
-    with _loading:
+    """Say whether the C++ can be called. If not, the first call warns."""
+    with _loading:  # so that two threads do not both warn
         return _load_or_warn()
 
 
@@ -128,7 +132,7 @@ def _load_or_warn() -> bool:
 
 @functools.cache
 def load() -> str | None:
-    """Load the library, or say why that failed."""
+    """Load the library. Return None if that works, and otherwise the reason why it did not."""
     try:
         _library()
     except (OSError, RuntimeError) as error:
@@ -138,6 +142,7 @@ def load() -> str | None:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
+    """Open the shared library, hand it LAPACK, and register it with XLA."""
     built = importlib.util.find_spec("jaxsvm.native._solvers")
     if built is None or built.origin is None:
         raise RuntimeError(_compiler_error() if BUILD_LOG.exists() else "they were not built")
@@ -153,7 +158,7 @@ def _library() -> ctypes.CDLL:
 
 
 def _compiler_error() -> str:
-    """The first line of the build's log that names an error, or else its first line."""
+    """Quote the first line of the build's log that names an error, or else its first line."""
     lines = BUILD_LOG.read_text(encoding="utf-8", errors="replace").strip().splitlines()
     errors = [line for line in lines if re.search(r"\berror( \w+)?:", line)]
     return f"the compiler said: {(errors or lines)[0]}"
@@ -161,7 +166,10 @@ def _compiler_error() -> str:
 
 @functools.cache
 def _xla_accepts() -> bool:
-    """XLA refuses a handler that is newer than itself, but only when a call is compiled."""
+    """Say whether XLA can call the C++, and warn if it cannot.
+
+    XLA refuses a handler that is newer than itself only when a call is compiled, so one is tried.
+    """
     if load() is not None:
         return False
     one = np.ones((1, 1), np.float32)
@@ -179,6 +187,7 @@ def _xla_accepts() -> bool:
 
 
 def _lapack_addresses() -> Any:
+    """Return a C array of pointers to `LAPACK_ROUTINES`, from the capsules that SciPy exports."""
     from scipy.linalg import cython_lapack
 
     def from_python(name: str, result: Any, *arguments: Any) -> Any:

@@ -1,4 +1,8 @@
-"""The choice between native code and its JAX version, made when a program is compiled."""
+"""The choice between native code and its JAX version, made when a program is compiled.
+
+The platform is not known while a function is traced. So the call becomes a primitive that holds
+both versions, and its lowering rule chooses one.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,12 +23,14 @@ def on(
     *args: object,
     transposed: Callable[..., object] | None = None,
 ) -> T:
-    """`in_native(*args)` where the program is compiled for this platform, and else `in_jax`.
+    """Call `in_native(*args)` if the program is compiled for this platform, and else `in_jax`.
 
     Unlike `lax.platform_dependent`, this traces `in_jax` only if it is needed, and leaves native
     calls out of a `jax.export`, which could not run them elsewhere. Its derivative is that of
-    `in_jax`. For a function of arrays that is linear in the last, `transposed` takes the others and
-    the result's cotangent.
+    `in_jax`.
+
+    A function that is linear in its last argument may give its transpose as `transposed`. That
+    takes the other arguments and the result's cotangent.
     """
     leaves, structure = jax.tree.flatten(args)
     x64 = jax.enable_x64.value  # which may have changed by the time that a version is traced
@@ -43,15 +49,17 @@ def on(
 
 
 def _lower(context: Any, *args: Any, platform: str, versions: Any, **_: Any) -> Any:
+    """Lower the native version only in a program that is for its platform alone, and stays here."""
     module, (in_native, in_jax) = context.module_context, versions
     is_here = tuple(module.platforms) == (platform,) and not module.lowering_parameters.for_export
     return mlir.lower_fun(in_native if is_here else in_jax)(context, *args)
 
 
 def _batch(args: Any, axes: Any, platform: str, versions: Any, types: Any, transposed: Any) -> Any:
+    """Batch both versions, and so put off the choice again."""
     size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
     versions = tuple(jax.vmap(version, tuple(axes)) for version in versions)
-    if transposed is not None:  # which takes no batch
+    if transposed is not None:  # which cannot take a batch, so the JAX version runs
         return versions[1](*args), [0] * len(types)
     types = tuple(jax.core.ShapedArray((size, *one.shape), one.dtype) for one in types)
     found = _choice.bind(*args, platform=platform, versions=versions, types=types, transposed=None)

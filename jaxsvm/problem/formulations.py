@@ -1,4 +1,9 @@
-"""Each kind of SVM as the one QP, and the way from its solution to f(x) = Σ coefᵢ kᵢ(x) + b."""
+"""Each kind of SVM, written as the one QP.
+
+A formulation holds the hyperparameters. It builds the dual problem, and turns that problem's
+solution into the function f(x) = Σ coefᵢ k(xᵢ, x) + b. Each class states its primal problem, in
+which sᵢ is the weight of row i and S is the total weight.
+"""
 
 import abc
 import dataclasses
@@ -12,13 +17,17 @@ from jaxsvm.runtime.records import Record, static
 
 LOSSES = ("hinge", "squared_hinge")
 
-# The share of Σα at its upper bounds above which a warm start is scaled with C.
-LEAST_HELD_SHARE = 0.3
-# The mean α / C of the free variables above which they are scaled too.
-LEAST_REACH = 0.1
+# A warm start is scaled with C only if this share of Σα is at the upper bounds. With less, the
+# margin is nearly hard, and α hardly depends on C.
+LEAST_BOUNDED_SHARE = 0.3
+# The free variables are scaled too only if their mean α / C is this large. If it is smaller, the
+# rows at the bound are mostly equal rows of opposite classes, which cancel each other.
+LEAST_FREE_SIZE = 0.1
 
 
 class Expansion(NamedTuple):
+    """The function f(x) = Σ coefᵢ k(xᵢ, x) + bias."""
+
     coef: Array
     bias: Array
     # The factor that coef is proportional to, so that a warm start can follow a change of C.
@@ -26,93 +35,118 @@ class Expansion(NamedTuple):
 
 
 class Formulation(Record, abc.ABC):
-    """The hyperparameters of one kind of SVM. By default, β and the QP's bias are the answer."""
+    """The hyperparameters of one kind of SVM. A subclass must define only `qp`."""
 
     @classmethod
     def parameters(cls) -> list[str]:
-        """The names of its numbers, which are also those of the estimator's arguments."""
-        fields = dataclasses.fields(cls)
-        return [field.name for field in fields if not field.metadata.get("static")]
+        """Return the names of its numbers, which are also those of the estimator's arguments."""
+        return [field.name for field in dataclasses.fields(cls) if not field.metadata.get("static")]
 
     @abc.abstractmethod
-    def qp(self, gram: Gram, y: Array, weights: Array) -> QP: ...
+    def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
+        """Build the dual problem for these targets and row weights."""
+
+    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
+        """Turn the QP's solution, which has a bias for each group, into the function f."""
+        return Expansion(qp.per_row(beta), bias.sum(axis=0) / len(bias), self.coef_unit(qp))
+
+    def margin(self, qp: QP, bias: Array) -> Array:
+        """Return the number by which `expansion` divides β."""
+        return namespace(qp.linear).ones((), bias.dtype)
+
+    def has_no_margin(self, qp: QP, beta: Array, bias: Array) -> Array:
+        """Say whether `margin` is too near zero to divide by."""
+        return namespace(qp.linear).array(False)
 
     def for_targets_times(self, sign: Array) -> "Formulation":
-        """The same problem, for a y whose classes may have changed places."""
+        """Return the same problem for the labels sign · y, whose classes may have swapped."""
         return self
 
+    def coef_unit(self, qp: QP) -> Array:
+        """Return the factor that the coefficients are proportional to, such as C."""
+        return namespace(qp.linear).ones((), qp.linear.dtype)
+
     def start(self, qp: QP, previous: Expansion) -> Array:
-        """A starting β from an earlier fit's coefficients."""
+        """Return a starting β from the coefficients of a fit that may have had another C.
+
+        It need not be feasible.
+        """
         xp = namespace(qp.linear)
         lower, upper, _, totals = qp.constraints
         coef = qp.per_variable(previous.coef)
         scaled = xp.clip(coef * (self.coef_unit(qp) / previous.coef_unit), lower, upper)
-        # α grows with C only while much of it is at its upper bound.
-        sizes = xp.abs(scaled)
-        held = sizes >= 0.999 * (upper - lower)
-        grows = xp.where(held, sizes, 0).sum(axis=0) >= LEAST_HELD_SHARE * sizes.sum(axis=0)
-        free = ~held & (sizes > 0)
-        # If the free α are small, those at the bound are mostly equal rows of opposite classes.
-        reach = xp.where(free, sizes / (upper - lower), 0).sum(axis=0)
-        reach /= free.sum(axis=0).astype(sizes.dtype)
-        follows = (grows & (held | ~(reach < LEAST_REACH))) | totals.any(axis=0)
-        return xp.where(follows, scaled, xp.clip(coef, lower, upper))
 
-    def coef_unit(self, qp: QP) -> Array:
-        return namespace(qp.linear).ones((), qp.linear.dtype)
-
-    def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
-        return Expansion(qp.per_row(beta), bias.sum(axis=0) / len(bias), self.coef_unit(qp))
-
-    def margin(self, qp: QP, bias: Array) -> Array:
-        """What `expansion` divides β by."""
-        return namespace(qp.linear).ones((), bias.dtype)
-
-    def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
-        """Whether the solution has no margin to scale by."""
-        return namespace(qp.linear).array(False)
+        alpha, limit = xp.abs(scaled), upper - lower
+        bounded = alpha >= 0.999 * limit
+        free = ~bounded & (alpha > 0)
+        grows = xp.where(bounded, alpha, 0).sum(axis=0) >= LEAST_BOUNDED_SHARE * alpha.sum(axis=0)
+        n_free = free.sum(axis=0).astype(alpha.dtype)
+        free_are_small = xp.where(free, alpha / limit, 0).sum(axis=0) / n_free < LEAST_FREE_SIZE
+        # Where a total is not zero, as in the ν formulations, only the scaled point can meet it.
+        is_scaled = (grows & (bounded | ~free_are_small)) | totals.any(axis=0)
+        return xp.where(is_scaled, scaled, xp.clip(coef, lower, upper))
 
 
 def _one_group(sign: Array, limit: Array, total: Array | float = 0.0) -> Constraints:
-    """β = sign · α with 0 ≤ α ≤ limit, and Σβ = total."""
+    """Constrain β = sign · α by 0 ≤ α ≤ limit and Σβ = total."""
     xp = namespace(sign)
-    lower, upper = xp.where(sign > 0, 0, -limit), xp.where(sign > 0, limit, 0)
-    totals = xp.zeros_like(limit[:1]) + total
-    return Constraints(lower, upper, xp.ones_like(sign, bool)[None], totals)
+    return Constraints(
+        lower=xp.where(sign > 0, 0, -limit),
+        upper=xp.where(sign > 0, limit, 0),
+        groups=xp.ones_like(sign, bool)[None],
+        totals=xp.zeros_like(limit[:1]) + total,
+    )
 
 
 def _two_groups(sign: Array, limit: Array, total: Array) -> Constraints:
-    """β = sign · α with 0 ≤ α ≤ limit, and Σα = total for each sign."""
+    """Constrain β = sign · α by 0 ≤ α ≤ limit, and by Σα = total for each sign."""
     xp = namespace(sign)
-    groups, totals = xp.stack([sign > 0, sign <= 0]), xp.stack([total, -total])
-    return _one_group(sign, limit)._replace(groups=groups, totals=totals)
+    return _one_group(sign, limit)._replace(
+        groups=xp.stack([sign > 0, sign <= 0]), totals=xp.stack([total, -total])
+    )
 
 
 def _qp(gram: Gram, linear: Array, constraints: Constraints, unit: Array | float = 1.0) -> QP:
+    """Build a QP with no ridge, whose residuals matter on the scale of `unit`."""
     xp = namespace(linear)
-    unit = stop_gradient(xp.asarray(unit, linear.dtype))
-    no_ridge = xp.zeros_like(linear)
-    return QP(gram, linear, no_ridge, constraints, unit, xp.zeros_like(constraints.totals))
+    return QP(
+        gram,
+        linear,
+        ridge=xp.zeros_like(linear),
+        constraints=constraints,
+        unit=stop_gradient(xp.asarray(unit, linear.dtype)),
+        unit_per_bias=xp.zeros_like(constraints.totals),
+    )
 
 
 def _twice(values: Array) -> Array:
+    """Give both of a regression's variables the value of their row."""
     return namespace(values).concatenate([values, values])
 
 
 def slack_prices(C: Array, weights: Array, loss: str) -> tuple[Array, Array]:
-    """The upper limit on α, and the ridge, that pricing slack at C · weight gives."""
+    """Return the upper limit of each α, and the ridge, for slack that costs C · sᵢ.
+
+    The hinge gives α ≤ C sᵢ and no ridge. The squared hinge gives no limit, and a ridge of
+    1 / (2 C sᵢ). An infinite C is the hard margin, which has neither.
+    """
     xp = namespace(C)
-    included, hard = weights > 0, xp.isinf(C)
-    # Kept finite where it is not used, or its derivative would be NaN.
-    price = xp.where(hard, 1, C) * xp.where(included, weights, 1)
-    limit = xp.where(hard | (loss == "squared_hinge"), xp.inf, price)
-    ridge = xp.where(hard | (loss == "hinge") | ~included, 0, 0.5 / price)
-    # It is 0, but has the slope of adding the row.
-    return xp.where(included, limit, xp.where(hard, 0, C) * weights), ridge
+    included, is_hard = weights > 0, xp.isinf(C)
+    # The price is kept finite and positive where it is not used, or its derivative would be NaN.
+    price = xp.where(is_hard, 1, C) * xp.where(included, weights, 1)
+    limit = xp.where(is_hard | (loss == "squared_hinge"), xp.inf, price)
+    ridge = xp.where(is_hard | (loss == "hinge") | ~included, 0, 0.5 / price)
+    # A row of weight 0 has a limit of 0, written as a product so that it has a slope in the weight.
+    return xp.where(included, limit, xp.where(is_hard, 0, C) * weights), ridge
 
 
 class CSVC(Formulation):
-    """min ½‖w‖² + C Σ weightᵢ ξᵢ (or ξᵢ²)  subject to  yᵢ f(xᵢ) ≥ 1 − ξᵢ,  with β = yα."""
+    """The soft-margin classifier, with β = yα.
+
+        minimise ½‖w‖² + C Σ sᵢ ξᵢ    subject to    yᵢ f(xᵢ) ≥ 1 − ξᵢ,    ξᵢ ≥ 0
+
+    The squared hinge has ξᵢ² in the objective.
+    """
 
     C: Array
     loss: str = static(default="hinge")
@@ -122,6 +156,7 @@ class CSVC(Formulation):
         return _qp(gram, y, _one_group(y, limit))._replace(ridge=ridge)
 
     def slack_weights(self, y: Array, weights: Array) -> Array:
+        """Return each row's factor of C."""
         return weights
 
     def coef_unit(self, qp: QP) -> Array:
@@ -133,21 +168,24 @@ class CostSensitiveSVC(CSVC):
     """C-SVC in which slack costs `class_ratio` times as much in class +1 as in class −1."""
 
     class_ratio: Array = dataclasses.field(kw_only=True)
-    sign: Array | None = None
+    sign: Array | None = None  # what the caller's labels have been multiplied by
 
     def for_targets_times(self, sign: Array) -> Formulation:
         return dataclasses.replace(self, sign=sign)
 
     def slack_weights(self, y: Array, weights: Array) -> Array:
         xp = namespace(y)
-        root, original = xp.sqrt(self.class_ratio), y if self.sign is None else self.sign * y
-        return weights * xp.where(original > 0, root, 1 / root)
+        root, labels = xp.sqrt(self.class_ratio), y if self.sign is None else self.sign * y
+        return weights * xp.where(labels > 0, root, 1 / root)
 
 
 class NuClassification(Formulation):
-    """min ½‖w‖² − νρW + Σ weightᵢ ξᵢ  subject to  yᵢ f(xᵢ) ≥ ρ − ξᵢ,  with W the total weight.
+    """ν-SVC, in which the margin ρ is a variable.
 
-    The two classes' biases are b − ρ and b + ρ. Dividing f by ρ puts the margins back at ±1.
+        minimise ½‖w‖² − νρS + Σ sᵢ ξᵢ    subject to    yᵢ f(xᵢ) ≥ ρ − ξᵢ,    ξᵢ ≥ 0
+
+    Each class is a group, and their biases are b − ρ and b + ρ. Dividing f by ρ puts the margins
+    back at ±1.
     """
 
     nu: Array
@@ -156,28 +194,24 @@ class NuClassification(Formulation):
         xp = namespace(y)
         constraints = _two_groups(y, weights, 0.5 * self.nu * weights.sum(axis=0))
         qp = _qp(gram, xp.zeros_like(y), constraints, unit=0.0)
-        return qp._replace(
-            unit_per_bias=xp.stack([xp.full_like(y[0], -0.5), xp.full_like(y[0], 0.5)])
-        )
+        half = xp.full_like(y[0], 0.5)  # ρ is half of the difference between the biases
+        return qp._replace(unit_per_bias=xp.stack([-half, half]))
 
     def margin(self, qp: QP, bias: Array) -> Array:
-        xp = namespace(qp.linear)
-        # ρ can be negative only short of the solution.
-        rho = xp.abs(dot(qp.unit_per_bias, bias))
-        return xp.where(rho > 0, rho, 1)
+        rho = qp.margin(bias)
+        return namespace(rho).where(rho > 0, rho, 1)
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
         rho = self.margin(qp, bias)
-        unit = namespace(rho).reciprocal(rho)
-        return Expansion(beta / rho, bias.mean(axis=0) / rho, unit)
+        return Expansion(beta / rho, bias.mean(axis=0) / rho, namespace(rho).reciprocal(rho))
 
-    def degenerate(self, qp: QP, beta: Array, bias: Array) -> Array:
-        # Under this, ρ has fewer than two right digits.
+    def has_no_margin(self, qp: QP, beta: Array, bias: Array) -> Array:
+        # Under this size, ρ has fewer than two right digits.
         return dot(qp.unit_per_bias, bias) <= 100 * qp.rounding(beta)
 
 
 class _Regression(Formulation):
-    """β is α and then −α*, for the targets above and below the tube."""
+    """A regression, whose β holds α for targets above the tube and then −α* for those below."""
 
     C: Array
 
@@ -185,67 +219,86 @@ class _Regression(Formulation):
         xp = namespace(qp.linear)
         return xp.where(xp.isfinite(self.C), self.C, 1)
 
-    def _sides(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
-        """Each variable's sign and limit, and the spread of the targets."""
+    def _signs_and_limits(self, y: Array, weights: Array) -> tuple[Array, Array]:
+        """Return the sign of each variable, and the limit of its size."""
         xp = namespace(y)
-        sign = xp.concatenate([xp.ones_like(y), -xp.ones_like(y)])
-        y, share = stop_gradient((y, weights / weights.sum(axis=0)))
-        mean = dot(share, y)
-        spread = xp.sqrt(dot(share, (y - mean) ** 2))
-        is_flat = spread <= 100 * xp.finfo(y.dtype).eps * xp.abs(mean)
-        return sign, _twice(slack_prices(self.C, weights, "hinge")[0]), xp.where(is_flat, 1, spread)
+        limit, _ = slack_prices(self.C, weights, "hinge")
+        return xp.concatenate([xp.ones_like(y), -xp.ones_like(y)]), _twice(limit)
+
+
+def _spread_of(y: Array, weights: Array) -> Array:
+    """Return the weighted standard deviation of the targets, or 1 if they are constant."""
+    xp = namespace(y)
+    y, shares = stop_gradient((y, weights / weights.sum(axis=0)))
+    mean = dot(shares, y)
+    spread = xp.sqrt(dot(shares, (y - mean) ** 2))
+    return xp.where(spread <= 100 * xp.finfo(y.dtype).eps * xp.abs(mean), 1, spread)
 
 
 class EpsilonSVR(_Regression):
-    """min ½‖w‖² + C Σ weightᵢ max(0, |yᵢ − f(xᵢ)| − ε).
+    """ε-SVR, which ignores errors within a tube of half-width ε.
 
-    For a `quantile` q, a target above the tube costs 2q times as much, and one below 2(1 − q).
+        minimise ½‖w‖² + C Σ sᵢ max(0, |yᵢ − f(xᵢ)| − ε)
+
+    For a `quantile` q, a target above the tube costs 2q times as much, and one below it 2(1 − q).
     """
 
     epsilon: Array
     quantile: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
-        sign, limit, spread = self._sides(y, weights)
         xp = namespace(y)
+        sign, limit = self._signs_and_limits(y, weights)
         # An infinite limit is left alone, or its derivative would be NaN.
         limit = limit * xp.where(xp.isinf(limit), 1, 1 + sign * (2 * self.quantile - 1))
-        return _qp(gram, _twice(y) - sign * self.epsilon, _one_group(sign, limit), spread)
+        linear = _twice(y) - sign * self.epsilon
+        return _qp(gram, linear, _one_group(sign, limit), _spread_of(y, weights))
 
 
 class NuRegression(_Regression):
-    """ε-SVR with ε a variable, priced at CνW. The two sides' biases are b + ε and b − ε."""
+    """ν-SVR, in which the tube's half-width ε is a variable.
+
+        minimise ½‖w‖² + CνSε + C Σ sᵢ max(0, |yᵢ − f(xᵢ)| − ε)
+
+    Each side of the tube is a group, and their biases are b + ε and b − ε.
+    """
 
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
-        sign, limit, spread = self._sides(y, weights)
+        sign, limit = self._signs_and_limits(y, weights)
         constraints = _two_groups(sign, limit, 0.5 * self.C * self.nu * weights.sum(axis=0))
-        return _qp(gram, _twice(y), constraints, spread)
+        return _qp(gram, _twice(y), constraints, _spread_of(y, weights))
 
 
 class OneClass(Formulation):
-    """min ½‖w‖² − νρW + Σ weightᵢ ξᵢ  subject to  ⟨w, φ(xᵢ)⟩ ≥ ρ − ξᵢ,  with b = −ρ."""
+    """The one-class SVM, which separates the rows from the origin, with b = −ρ.
+
+    minimise ½‖w‖² − νρS + Σ sᵢ ξᵢ    subject to    ⟨w, φ(xᵢ)⟩ ≥ ρ − ξᵢ,    ξᵢ ≥ 0
+    """
 
     nu: Array
 
     def qp(self, gram: Gram, y: Array, weights: Array) -> QP:
         xp = namespace(y)
         constraints = _one_group(xp.ones_like(weights), weights, self.nu * weights.sum(axis=0))
-        # The tolerance scales with ρ. Where ρ is zero, it scales with one row's term in f.
-        own_share = (
-            self.nu
-            * dot(weights, xp.abs(gram.diagonal))
-            / (weights > 0).sum(axis=0).astype(y.dtype)
-        )
-        qp = _qp(gram, xp.zeros_like(weights), constraints, own_share)
+        # The tolerance scales with ρ, or where ρ is zero, with an average row's own term in f.
+        n_rows = (weights > 0).sum(axis=0).astype(y.dtype)
+        own_term = self.nu * dot(weights, xp.abs(gram.diagonal)) / n_rows
+        qp = _qp(gram, xp.zeros_like(weights), constraints, own_term)
         return qp._replace(unit_per_bias=xp.ones_like(y[:1]))
 
     def expansion(self, qp: QP, beta: Array, bias: Array, residual: Array) -> Expansion:
-        xp = namespace(qp.linear)
-        # Rows on the boundary straddle it within `tol`. Raise f just enough to keep them inside.
-        beta_, bias_, qp_ = stop_gradient((beta, bias[0], qp))
-        floors, _ = qp_.constraints.bias_bounds(beta_, residual)
-        rounding = qp_.rounding(beta_) + xp.finfo(beta.dtype).eps * xp.abs(bias_)
-        lift = xp.maximum(floors[0].max(axis=0) + 64 * rounding - bias_, 0)
+        lift = _lift_for_boundary(*stop_gradient((qp, beta, bias[0])), residual)
         return Expansion(beta, bias[0] + lift, self.coef_unit(qp))
+
+
+def _lift_for_boundary(qp: QP, beta: Array, bias: Array, residual: Array) -> Array:
+    """Return what to add to the bias so that the rows on the boundary count as inliers.
+
+    They would otherwise fall on either side of it, by up to `tol`.
+    """
+    xp = namespace(qp.linear)
+    floors, _ = qp.constraints.bias_bounds(beta, residual)
+    rounding = qp.rounding(beta) + xp.finfo(beta.dtype).eps * xp.abs(bias)
+    return xp.maximum(floors[0].max(axis=0) + 64 * rounding - bias, 0)

@@ -1,7 +1,7 @@
 """A classifier's objectives and KKT residuals, as pure functions of any candidate (α, b).
 
-With w = Σ αᵢyᵢ φ(xᵢ), f(x) = ⟨w, φ(x)⟩ + b and ξᵢ = max(0, 1 − yᵢf(xᵢ)). They use no solver, so
-they can check one.
+Here w = Σ αᵢyᵢ φ(xᵢ), f(x) = ⟨w, φ(x)⟩ + b, and the slack of a row is ξᵢ = max(0, 1 − yᵢf(xᵢ)).
+These functions use no solver, so they can check one.
 """
 
 from typing import NamedTuple
@@ -19,24 +19,35 @@ from jaxsvm.runtime.compiling import compiled
 
 
 class KKTResiduals(NamedTuple):
-    """The largest breach of each condition; all are zero at the solution and nowhere else."""
+    """The largest breach of each KKT condition. All are zero at the solution, and nowhere else.
 
-    stationarity: Array  # |Σ αᵢyᵢ|; stationarity in w holds by w's definition
-    primal_feasibility: Array  # of yf ≥ 1, where no slack is allowed
-    dual_feasibility: Array  # of 0 ≤ α ≤ C
-    complementary_slackness: Array  # of α(yf − 1 + ξ) = 0 and (C − α)ξ = 0
+    Attributes
+    ----------
+    stationarity : scalar
+        |Σ αᵢyᵢ|. Stationarity in w holds by the definition of w.
+    primal_feasibility : scalar
+        The largest breach of y f(x) ≥ 1, among the rows that are allowed no slack.
+    dual_feasibility : scalar
+        The largest breach of 0 ≤ α ≤ C.
+    complementary_slackness : scalar
+        The largest breach of α (y f(x) − 1 + ξ) = 0 or of (C − α) ξ = 0.
+    """
+
+    stationarity: Array
+    primal_feasibility: Array
+    dual_feasibility: Array
+    complementary_slackness: Array
 
 
 class _Candidate(NamedTuple):
+    """A checked candidate, with what all three functions need of it."""
+
     y: Array
     alpha: Array
-    scores: Array  # f − b
+    scores: Array  # f − b on each row
+    half_squared_norm: Array  # ½‖w‖²
     limit: Array
     ridge: Array
-
-    @property
-    def half_squared_norm(self) -> Array:
-        return 0.5 * (self.y * self.alpha * self.scores).sum()
 
 
 @compiled("loss")
@@ -45,7 +56,8 @@ def _evaluate(
 ) -> _Candidate:
     every_row = jnp.ones(len(y), bool)
     scores = gram_of(kernel, X).product(y * alpha, every_row, every_row)
-    return _Candidate(y, alpha, scores, *slack_prices(C, weights, loss))
+    half_squared_norm = 0.5 * (y * alpha * scores).sum()
+    return _Candidate(y, alpha, scores, half_squared_norm, *slack_prices(C, weights, loss))
 
 
 def _candidate(
@@ -57,6 +69,7 @@ def _candidate(
     loss: str,
     sample_weight: ArrayLike | None,
 ) -> _Candidate:
+    """Check a caller's arguments, and score every row."""
     one_of("loss", loss, LOSSES)
     inputs = Inputs(kernel, X, sample_weight)
     y, alpha, C = inputs.signs(y), inputs.per_row("alpha", alpha), inputs.positive("C", C)
@@ -73,7 +86,32 @@ def dual_objective(
     loss: str = "hinge",
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """Σα − ½‖w‖², less Σ α² / 4C for the squared hinge. The solution maximises it."""
+    """Evaluate the dual objective Σα − ½‖w‖², which the solution maximises.
+
+    The squared hinge also subtracts Σα² / 4C.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel, such as `kernels.RBF(1.0)`.
+    X : array of shape (n_rows, n_features)
+        The training rows.
+    y : array of shape (n_rows,)
+        The labels, as −1 and +1.
+    alpha : array of shape (n_rows,)
+        The candidate's multipliers, such as a fitted model's `alpha`.
+    C : scalar, default=1.0
+        The price of slack. Infinity gives the hard margin.
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+        Whether slack or its square is priced.
+    sample_weight : array of shape (n_rows,), optional
+        A factor of C for each row.
+
+    Returns
+    -------
+    scalar
+        The objective. For a feasible α it is at most `primal_objective`.
+    """
     point = _candidate(kernel, X, y, alpha, C, loss, sample_weight)
     return (point.alpha - 0.5 * point.ridge * point.alpha**2).sum() - point.half_squared_norm
 
@@ -89,12 +127,41 @@ def primal_objective(
     loss: str = "hinge",
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """½‖w‖² + C Σ ξ, or C Σ ξ². For C = ∞ it is ½‖w‖², and `kkt_residuals` gives feasibility."""
+    """Evaluate the primal objective ½‖w‖² + C Σξ, which the solution minimises.
+
+    The squared hinge has C Σξ² in place of C Σξ.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel, such as `kernels.RBF(1.0)`.
+    X : array of shape (n_rows, n_features)
+        The training rows.
+    y : array of shape (n_rows,)
+        The labels, as −1 and +1.
+    alpha : array of shape (n_rows,)
+        The candidate's multipliers, such as a fitted model's `alpha`.
+    bias : scalar
+        The candidate's bias.
+    C : scalar, default=1.0
+        The price of slack. Infinity gives the hard margin.
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+        Whether slack or its square is priced.
+    sample_weight : array of shape (n_rows,), optional
+        A factor of C for each row.
+
+    Returns
+    -------
+    scalar
+        The objective. For an infinite C it is ½‖w‖², and `kkt_residuals` says whether the
+        candidate is feasible.
+    """
     point = _candidate(kernel, X, y, alpha, C, loss, sample_weight)
     slack = jnp.maximum(1 - point.y * (point.scores + bias), 0)
-    squared = point.ridge > 0
-    squared_price = jnp.where(squared, 0.5 / jnp.where(squared, point.ridge, 1), 0)
+    # The dual holds the price of slack as a limit for the hinge, and as a ridge for its square.
     price = jnp.where(jnp.isfinite(point.limit), point.limit, 0)
+    is_squared = point.ridge > 0
+    squared_price = jnp.where(is_squared, 0.5 / jnp.where(is_squared, point.ridge, 1), 0)
     return point.half_squared_norm + (price * slack + squared_price * slack**2).sum()
 
 
@@ -109,16 +176,44 @@ def kkt_residuals(
     loss: str = "hinge",
     sample_weight: ArrayLike | None = None,
 ) -> KKTResiduals:
-    """How far (α, b) is from each KKT condition. The squared hinge has ξ = α / 2C."""
+    """Measure how far the candidate (α, b) is from meeting each KKT condition.
+
+    For the squared hinge, the slack is taken to be ξ = α / 2C.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel, such as `kernels.RBF(1.0)`.
+    X : array of shape (n_rows, n_features)
+        The training rows.
+    y : array of shape (n_rows,)
+        The labels, as −1 and +1.
+    alpha : array of shape (n_rows,)
+        The candidate's multipliers, such as a fitted model's `alpha`.
+    bias : scalar
+        The candidate's bias.
+    C : scalar, default=1.0
+        The price of slack. Infinity gives the hard margin.
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+        Whether slack or its square is priced.
+    sample_weight : array of shape (n_rows,), optional
+        A factor of C for each row.
+
+    Returns
+    -------
+    KKTResiduals
+        A named tuple of `stationarity`, `primal_feasibility`, `dual_feasibility` and
+        `complementary_slackness`. Each is the largest breach of its condition.
+    """
     point = _candidate(kernel, X, y, alpha, C, loss, sample_weight)
-    multipliers, boxed = point.alpha, jnp.isfinite(point.limit)
-    shortfall = 1 - point.y * (point.scores + bias) - point.ridge * multipliers
-    slack = jnp.where(boxed, jnp.maximum(shortfall, 0), 0)
-    headroom = jnp.where(boxed, point.limit - multipliers, 0)
-    products = jnp.stack([multipliers * (slack - shortfall), headroom * slack])
+    has_limit = jnp.isfinite(point.limit)
+    shortfall = 1 - point.y * (point.scores + bias) - point.ridge * point.alpha
+    slack = jnp.where(has_limit, jnp.maximum(shortfall, 0), 0)
+    headroom = jnp.where(has_limit, point.limit - point.alpha, 0)
+    products = jnp.stack([point.alpha * (slack - shortfall), headroom * slack])
     return KKTResiduals(
-        stationarity=jnp.abs((point.y * multipliers).sum()),
+        stationarity=jnp.abs((point.y * point.alpha).sum()),
         primal_feasibility=jnp.maximum(shortfall - slack, 0).max(),
-        dual_feasibility=jnp.maximum(jnp.maximum(-multipliers, -headroom), 0).max(),
+        dual_feasibility=jnp.maximum(jnp.maximum(-point.alpha, -headroom), 0).max(),
         complementary_slackness=jnp.abs(products).max(),
     )

@@ -2,8 +2,10 @@
 
     minimise ½ βᵀQβ − pᵀβ    subject to    lower ≤ β ≤ upper,    Σβ = total in each group
 
-with Q = K + diag(ridge). There may be two variables to a kernel row, as in regression: variable
-i belongs to row i mod n.
+with Q = K + diag(ridge). For a classifier, β = yα and p = y. A regression has two variables for
+each of the n rows of K, and variable i belongs to row i mod n.
+
+The solvers see the Gram matrix only through this module, as products and as dense blocks.
 
 In NumPy a `QP` may be a batch of problems. Every array then has one more axis, at the end, which is
 why sums over the variables name their axis, here and in the solvers.
@@ -13,25 +15,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm.gram.matrices import Gram, StoredGram, stored
+from jaxsvm.gram.matrices import Gram, StoredGram, stored, stored_part
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.runtime.arrays import Array, namespace, pick
 from jaxsvm.runtime.engines import PLAIN, Engine
 
-# Up to residuals of this size, `tol` is absolute, as in LIBSVM.
-LARGE_UNIT = 1e6
-
 
 def dot(a: Array, b: Array) -> Array:
+    """Return the inner product over the variables, for each problem of a batch."""
     return (a * b).sum(axis=0)
 
 
 def norm(vector: Array) -> Array:
+    """Return the Euclidean norm over the variables, for each problem of a batch."""
     return namespace(vector).sqrt(dot(vector, vector))
 
 
 class Block(NamedTuple):
-    """A dense part of the QP, at the current point, with every other variable held fixed."""
+    """The QP over some of its variables, with all the others held fixed.
+
+    Its matrix is stored. It has no linear term, since β and the residual there define the problem.
+    """
 
     gram: StoredGram
     ridge: Array
@@ -41,116 +45,124 @@ class Block(NamedTuple):
     engine: Engine
 
     def matrix(self) -> Array:
-        """Q, with zeros for the variables that are pinned."""
+        """Return Q as a dense matrix, with zeros for the variables that cannot move."""
         xp = namespace(self.beta)
-        n_rows, movable = len(self.gram.diagonal), self.constraints.movable
-        copies = len(self.beta) // n_rows
+        copies, movable = len(self.beta) // len(self.gram.diagonal), self.constraints.movable
         K = xp.tile(self.gram.matrix.astype(self.beta.dtype), (copies, copies))
         return xp.where(movable[:, None] & movable[None, :], K + xp.diag(self.ridge), 0)
 
 
 class QP(NamedTuple):
-    gram: Gram
+    """One instance of the programme, or a batch of them."""
+
+    gram: Gram  # K
     linear: Array  # p
     ridge: Array
     constraints: Constraints
-    # See `margin`.
+    # These two give the scale of the residuals, as `margin` explains.
     unit: Array
     unit_per_bias: Array
     engine: Engine = PLAIN
+    # A narrow matrix Φ with K = ΦΦᵀ, which the driver supplies if Newton's method is to use it.
+    features: Array | None = None
 
     @property
     def size(self) -> int:
+        """The number of variables."""
         return len(self.linear)
 
     @property
     def n_rows(self) -> int:
+        """The number of rows of K."""
         return len(self.gram.diagonal)
 
     def without_gram(self) -> "QP":
+        """Return the vectors alone, for code that must not copy or batch the matrix."""
         return self._replace(gram=None)  # type: ignore[arg-type]
 
     def row_of(self, variables: Array) -> Array:
+        """Return the row of K that each of these variables belongs to."""
         return variables if self.size == self.n_rows else variables % self.n_rows
 
     def per_row(self, values: Array) -> Array:
-        """The sum over each kernel row's variables."""
+        """Sum a value of each variable over the variables of each row."""
         n_rows = self.n_rows
         return values if self.size == n_rows else values[:n_rows] + values[n_rows:]
 
     def rows_in(self, variables: Array) -> Array:
-        """The mask of kernel rows that have any of a mask of variables."""
-        n_rows = self.n_rows
-        return variables if self.size == n_rows else variables[:n_rows] | variables[n_rows:]
+        """Turn a mask of variables into the mask of the rows that have any of them."""
+        return self.per_row(variables)  # the sum of two booleans is their `or`
 
     def per_variable(self, values: Array) -> Array:
-        """Each variable's kernel row's value."""
+        """Give each variable the value of its row."""
         copies = self.size // self.n_rows
         return values if copies == 1 else namespace(values).concatenate([values] * copies)
 
     def product(self, beta: Array, rows: Array, columns: Array) -> Array:
-        """Qβ, right at least on the mask `rows`, for a β that is 0 off `columns`."""
-        kernel_part = self.gram.product(self.per_row(beta), *map(self.rows_in, (rows, columns)))
-        return self.per_variable(kernel_part) + self.ridge * beta
+        """Return Qβ, for a β that is 0 outside the mask `columns`.
+
+        The result is right at least on the mask `rows`, and it has a derivative.
+        """
+        sums = self.gram.product(self.per_row(beta), self.rows_in(rows), self.rows_in(columns))
+        return self.per_variable(sums) + self.ridge * beta
 
     def quick_product(self, beta: Array, rows: Array) -> Array:
-        """`product`, at a cost that follows β's non-zeros. No derivative."""
-        kernel_part = self.gram.quick_product(self.per_row(beta), self.rows_in(rows))
-        return self.per_variable(kernel_part.astype(beta.dtype)) + self.ridge * beta
+        """Return Qβ on the mask `rows`, with no derivative, at a cost set by β's non-zeros."""
+        sums = self.gram.product(self.per_row(beta), self.rows_in(rows))
+        return self.per_variable(sums.astype(beta.dtype)) + self.ridge * beta
+
+    def residual(self, beta: Array, rows: Array) -> Array:
+        """Return g = p − Qβ, the negative gradient, which is right at least on the mask `rows`."""
+        return self.linear - self.quick_product(beta, rows)
 
     def whole_block(self, beta: Array, residual: Array) -> Block:
+        """Return the whole problem as a block, at the point β."""
         return Block(stored(self.gram), self.ridge, self.constraints, beta, residual, self.engine)
 
-    def block(self, indices: Array, valid: Array, beta: Array, residual: Array) -> Block:
-        """Of the variables at `indices`. Those that are not `valid` are pinned."""
+    def block(self, indices: Array, beta: Array, residual: Array) -> Block:
+        """Return the block of the variables at `indices`, at the point β.
+
+        An index past the last variable is padding, and gives a variable that cannot move.
+        """
+        is_real = indices < self.size
+        indices = namespace(indices).where(is_real, indices, 0)
         ridge, beta, residual = (pick(vector, indices) for vector in (self.ridge, beta, residual))
-        constraints = self.constraints.take(indices).pinned(valid, beta)
-        gram = self.gram.stored_part(self.row_of(indices))
+        constraints = self.constraints.take(indices).pinned(is_real, beta)
+        gram = stored_part(self.gram, self.row_of(indices))
         return Block(gram, ridge, constraints, beta, residual, self.engine)
 
     def margin(self, bias: Array) -> Array:
-        """The size of the residuals that matter."""
+        """Return the scale on which residuals matter, which is unit + |unit_per_bias · bias|.
+
+        It is 1 for C-SVC, the spread of the targets for a regression, and ρ for ν-SVC.
+        """
         return self.unit + namespace(bias).abs(dot(self.unit_per_bias, bias))
 
-    def tolerances(self, tol: Array, residual: Array, bias: Array) -> tuple[Array, Array]:
-        """The violation to aim for, and the most that counts as solved if rounding forbids that.
-
-        Both shrink with the problem, so that a tiny one is not solved by being tiny. They grow only
-        as far as the fitted values spread, since one far target must not excuse the other rows.
-        """
-        xp = namespace(tol)
-        size = self.margin(bias)
-        if xp is np and (size <= 1).all():
-            return tol * size, tol * size
-        movable = self.constraints.movable
-        fitted = xp.where(movable, self.linear - residual, 0)
-        shares = movable.astype(size.dtype) / movable.sum(axis=0).astype(size.dtype)
-        spread = dot(shares, xp.abs(fitted - dot(shares, fitted)))
-        size = xp.minimum(size, xp.maximum(spread, 1))
-        return tol * xp.maximum(xp.minimum(size, 1), size / LARGE_UNIT), tol * size
-
     def rounding(self, beta: Array) -> Array:
-        """The rounding error to expect in Kβ, from |Kᵢⱼ| ≤ √(KᵢᵢKⱼⱼ) and independent errors."""
+        """Estimate the rounding error in Kβ, from |Kᵢⱼ| ≤ √(KᵢᵢKⱼⱼ) and independent errors."""
         xp = namespace(beta)
         if xp is np and not beta.any():
             return xp.zeros_like(beta[0])
-        norms = xp.where(beta != 0, self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal))), 0)
-        norms = norms.astype(beta.dtype)
+        norms = self.per_variable(xp.sqrt(xp.abs(self.gram.diagonal)))
+        norms = xp.where(beta != 0, norms, 0).astype(beta.dtype)
         return xp.finfo(beta.dtype).eps * norms.max(axis=0) * norm(norms * beta)
 
     def duality_gap(self, beta: Array, residual: Array, bias: Array) -> Array:
-        """(primal − dual) / primal, as the sum of each variable's complementary slackness."""
+        """Return the relative gap (primal − dual) / primal.
+
+        It is summed from each variable's complementary slackness, since a difference of the two
+        objectives would lose its digits to cancellation.
+        """
         xp = namespace(beta)
-        lower, upper = self.constraints.lower, self.constraints.upper
         excess = residual - self.constraints.spread(bias)
-        # Each variable's best move on its own, if the kernel term stood still.
+        # A variable's share of the gap is what its best move would gain if Kβ stood still.
         unclipped = xp.where(excess == 0, 0, excess / self.ridge)
-        move = xp.clip(unclipped, lower - beta, upper - beta)
-        # A hard margin has no price for a violation, so it counts at its multiplier.
+        move = xp.clip(unclipped, self.constraints.lower - beta, self.constraints.upper - beta)
+        # A hard margin has no price for a violation, so one is priced at its multiplier.
         move = xp.where(xp.isinf(move), beta, move)
         gap = xp.abs(excess * move - 0.5 * self.ridge * move**2).sum(axis=0)
         dual = 0.5 * dot(beta, self.linear + residual)
-        size = xp.maximum(xp.abs(dual), xp.abs(dual + gap))
-        # With no linear term the optimum may be zero, as for one class about the origin.
+        objective = xp.maximum(xp.abs(dual), xp.abs(dual + gap))
+        # With no linear term the optimum may be zero, as it is for one class about the origin.
         floor = xp.where(self.linear.any(axis=0), 0, 0.5 * self.unit * xp.abs(beta).sum(axis=0))
-        return xp.where(gap == 0, 0, gap / xp.maximum(size, floor))
+        return xp.where(gap == 0, 0, gap / xp.maximum(objective, floor))

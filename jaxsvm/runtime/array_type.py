@@ -1,4 +1,4 @@
-"""The type of an array that may be of either library. `array_type.pyi` describes it to mypy."""
+"""The type of an array of either NumPy or JAX. `array_type.pyi` describes it to mypy."""
 
 import jax
 import numpy as np

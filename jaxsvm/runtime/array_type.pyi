@@ -1,5 +1,5 @@
-# With the plain union, mypy tries NumPy's overloads on the solvers' formulas for over ten minutes.
-# Only an array is taken for this type, and it may go wherever either library's may.
+# Given the plain union, mypy would try NumPy's overloads on the solvers' formulas for ten minutes.
+# This protocol accepts only an array, and may be passed wherever either library's array may.
 
 from typing import Any, Protocol
 

@@ -1,4 +1,4 @@
-"""`jax.jit`, as this library uses it."""
+"""`jax.jit` with this library's precision and compiler options, and with code that can be freed."""
 
 import contextlib
 import functools
@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Options = tuple[tuple[str, str | int], ...]
 
+# The options for one kernel tile on a CPU.
 TILE_OPTIONS: Options = (
     # XLA keeps to 256 bits unless asked, and with AVX-512 a tile then takes a quarter longer.
     ("xla_cpu_prefer_vector_width", 512),
@@ -24,22 +25,23 @@ TILE_OPTIONS: Options = (
     # The host has a thread for each tile.
     ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
 )
-# XLA's trials of other matrix products take up to ten seconds, and none beats cuBLAS's own choice.
+# On a GPU, XLA's trials of other matrix products take up to ten seconds, and none beats cuBLAS.
 CARD_OPTIONS: Options = (("xla_gpu_autotune_level", 0), ("xla_gpu_enable_triton_gemm", False))
 
 _making = threading.Lock()
 
 
 def full_precision() -> contextlib.AbstractContextManager[None]:
-    """A GPU would round float32 matrix products to TF32."""
+    """Ask for full precision, since a GPU would round float32 matrix products to TF32."""
     return jax.default_matmul_precision("highest")
 
 
 def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
-    """`jax.jit` in `full_precision`.
+    """Decorate a function as `jax.jit` does, so that it runs in `full_precision`.
 
-    Only a whole program can have compiler options. A tile has some, so it cannot be part of
-    another. On a card, any program that is called with known values has some.
+    Only a whole program can have compiler options. So a function with `is_tile`, which gets
+    `TILE_OPTIONS`, must not be called under another `jit`. On a card, a function gets
+    `CARD_OPTIONS` whenever it is called with known values.
     """
 
     def decorate(function: F) -> F:
@@ -50,9 +52,9 @@ def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
 
         @functools.cache
         def jitted(options: Options) -> Callable[..., object]:
-            known = _accepted(options) if options else None
+            accepted = _accepted(options) if options else None
             return process.releasable(
-                jax.jit(precise, static_argnames=static_argnames, compiler_options=known)
+                jax.jit(precise, static_argnames=static_argnames, compiler_options=accepted)
             )
 
         @functools.wraps(function)
@@ -71,12 +73,15 @@ def compiled(*static_argnames: str, is_tile: bool = False) -> Callable[[F], F]:
 
 
 def _run(jitted: Callable[..., object], args: tuple, keywords: dict[str, object]) -> object:
-    """Every call of compiled code goes through here, where tests count what reaches a device."""
+    """Run compiled code. Every call goes through here, so tests can count what reaches a device."""
     return jitted(*args, **keywords)
 
 
 def compiled_unless_numpy(function: F, static: str = "") -> F:
-    """For the few functions at which JAX's arrays would otherwise go one operation at a time."""
+    """Decorate a function so that it is compiled for JAX's arrays, and runs as it is on NumPy's.
+
+    `static` holds the names of its static arguments, with spaces between them.
+    """
     in_xla = compiled(*static.split())(function)
 
     @functools.wraps(function)
@@ -88,8 +93,9 @@ def compiled_unless_numpy(function: F, static: str = "") -> F:
 
 @functools.cache
 def _accepted(options: Options) -> dict[str, str | int]:
+    """Return the options if this XLA knows them all, and otherwise none."""
     try:
         jax.jit(lambda: np.int32(0)).lower().compile(dict(options))
-    except jax.errors.JaxRuntimeError:  # XLA drops options without notice
+    except jax.errors.JaxRuntimeError:  # a release of XLA may remove an option without notice
         return {}
     return dict(options)

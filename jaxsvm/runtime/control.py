@@ -2,28 +2,26 @@
 
 The solvers' outer loops are written once with these. Called eagerly, a fit returns to Python
 between its steps, where Ctrl-C and a progress bar work. Under `jit` the same code becomes one XLA
-program with no host callback.
+program.
 """
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsvm.runtime.arrays import Array, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, T, is_traced, namespace
 from jaxsvm.runtime.x64 import with_x64
 
 S = TypeVar("S")
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 
 def while_loop(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T) -> T:
-    """Apply `step` while `going(state)`."""
+    """Apply `step` for as long as `going(state)`, as `lax.while_loop` does."""
     if is_traced(state):
         return lax.while_loop(going, step, state)
     while going(state):
@@ -31,10 +29,10 @@ def while_loop(going: Callable[[T], Array | bool], step: Callable[[T], T], state
     return state
 
 
-def repeat_ahead(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T) -> T:
-    """`repeat`, for a compiled step that is cheap once its state has stopped going.
+def while_loop_ahead(going: Callable[[T], Array | bool], step: Callable[[T], T], state: T) -> T:
+    """Run `while_loop`, but give a GPU each step before waiting for the last, so it is never idle.
 
-    A card is given each step before the host waits for the last, so it is never idle.
+    One step too many is run and discarded, so a step must be cheap once its state has stopped.
     """
     if is_traced(state) or namespace(state) is np:
         return while_loop(going, step, state)
@@ -45,18 +43,19 @@ def repeat_ahead(going: Callable[[T], Array | bool], step: Callable[[T], T], sta
 
 
 def switch(index: Array, branches: Sequence[Callable[[], T]]) -> T:
-    """Run `branches[index]` and no other."""
+    """Run `branches[index]` and no other, as `lax.switch` does."""
     if is_traced(index):
         return lax.switch(index.astype(np.int32), branches)
     return branches[int(index)]()
 
 
 def stacked(trees: Sequence[T]) -> T:
+    """Stack pytrees of one structure along a new leading axis."""
     return jax.tree.map(lambda *leaves: namespace(leaves).asarray(leaves), *trees)
 
 
-def scan_over(step: Callable[[S, Item], tuple[S, T]], state: S, items: Item) -> T:
-    """The stacked results of `step` on the items along a leading axis, as in `lax.scan`."""
+def scan_over(step: Callable[[S, Any], tuple[S, T]], state: S, items: object) -> T:
+    """Stack the results of `step` on the items along a leading axis, as `lax.scan` does."""
     count = len(jax.tree.leaves(items)[0])
     if count > 1 and namespace(items) is jnp:  # a loop of one would only slow compilation
         return lax.scan(step, state, items)[1]
@@ -67,12 +66,16 @@ def scan_over(step: Callable[[S, Item], tuple[S, T]], state: S, items: Item) -> 
     return stacked(results)
 
 
-def map_over(function: Callable[[Item], T], items: Item) -> T:
+def map_over(function: Callable[[Any], T], items: object) -> T:
+    """Stack the results of `function` on the items along a leading axis, as `lax.map` does."""
     return scan_over(lambda _, item: (None, function(item)), None, items)
 
 
-def map_in_batches(function: Callable[[Item], T], items: Item, most: int, n_devices: int = 1) -> T:
-    """`function` of the items, at `most` so many to a device at a time, in batches of one size."""
+def map_in_batches(function: Callable[[Any], T], items: object, most: int, n_devices: int = 1) -> T:
+    """Apply `function` to batches of the items, with at `most` so many on a device at a time.
+
+    The last batch is padded with repeats, so that all have one shape and share one compilation.
+    """
     count = len(jax.tree.leaves(items)[0])
     n_batches = -(-count // (most * n_devices))
     size = -(-count // (n_batches * n_devices)) * n_devices
@@ -86,10 +89,10 @@ def map_in_batches(function: Callable[[Item], T], items: Item, most: int, n_devi
 
 
 def one_at_a_time(function: Callable[..., T], *args: object) -> T:
-    """`function(*args)`, which `vmap` maps over its batch in turn.
+    """Call `function(*args)` so that `vmap` takes the members of its batch in turn.
 
-    A batched loop makes every problem wait for the slowest, and a batched `choose` runs every
-    branch.
+    A batched loop would make every problem wait for the slowest, and a batched `switch` would run
+    every branch.
     """
     if is_traced(args):
         return jax.custom_batching.sequential_vmap(function)(*args)
@@ -97,9 +100,9 @@ def one_at_a_time(function: Callable[..., T], *args: object) -> T:
 
 
 def in_float64(function: Callable[..., T], *args: object) -> T:
-    """`function(*args)` in float64, enabled or not, rounded back to float32 if that is what came.
+    """Call `function(*args)` in float64, even where JAX has that turned off.
 
-    It has no derivative.
+    If any argument is in float32, the result is rounded back to it. There is no derivative.
     """
     if not any(leaf.dtype == np.float32 for leaf in jax.tree.leaves(args)):
         return function(*args)
@@ -112,12 +115,16 @@ def in_float64(function: Callable[..., T], *args: object) -> T:
 
 
 def _converted(tree: T, old: type, new: type) -> T:
+    """Convert the leaves of type `old` to the type `new`."""
     return jax.tree.map(lambda leaf: leaf.astype(new) if leaf.dtype == old else leaf, tree)
 
 
 @jax.custom_batching.custom_vmap
 def throughout_batch(condition: Array) -> Array:
-    """Under `vmap`, whether it holds for every member, so that a `cond` still runs one branch."""
+    """Return the condition, or under `vmap`, whether it holds for every member of the batch.
+
+    The result is never batched, so a `cond` on it still runs only one branch.
+    """
     return condition
 
 

@@ -7,16 +7,16 @@ import threading
 import time
 from collections.abc import Iterator
 
-# Past `max_time`, a certificate still gets these seconds and this share of it.
+# Past `max_time`, a long step that has begun still gets these seconds, plus this share of it.
 GRACE_SECONDS, GRACE_SHARE = 0.2, 0.05
 
 
 class OutOfTimeError(Exception):
-    """Work was given up."""
+    """A long step was given up because the deadline had passed."""
 
 
 class Deadline:
-    """Its clock starts when it is made. All the fits that one call makes share it."""
+    """The clock of one call, which all its fits share. It starts when it is made."""
 
     def __init__(self, max_time: float | None = None) -> None:
         self.max_time, self._end = max_time, time.monotonic() + (max_time or math.inf)
@@ -24,28 +24,29 @@ class Deadline:
 
     @property
     def seconds_left(self) -> float:
+        """The time that is left, which may be negative. After Ctrl-C, reading it raises."""
         if self._interrupted:
             raise KeyboardInterrupt
         return self._end - time.monotonic()
 
     @property
     def in_time(self) -> bool:
-        """Whether to begin another step."""
+        """Whether there is time to begin another step."""
         return self.seconds_left > 0
 
     def check(self) -> None:
-        """For a long step that has begun, and is given some grace to end."""
+        """Raise `OutOfTimeError` from within a long step, once its grace has run out."""
         if -self.seconds_left > GRACE_SECONDS + GRACE_SHARE * (self.max_time or 0):
             raise OutOfTimeError
 
     def refuse_budget(self) -> None:
-        """For a loop that XLA runs. Plain `grad` has none, since it solves with known values."""
+        """Raise if there is a `max_time`, which a loop that XLA runs could not obey."""
         if self.max_time is not None:
             raise ValueError("max_time needs a clock, which jit and vmap lack; use max_iter.")
 
     @contextlib.contextmanager
     def stopping_threads(self) -> Iterator[None]:
-        """After Ctrl-C or an error in this block, the solves on other threads end too."""
+        """Make the solves on other threads end too, after Ctrl-C or an error in this block."""
         is_main = threading.current_thread() is threading.main_thread()
         hears_ctrl_c = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if hears_ctrl_c:
@@ -60,6 +61,6 @@ class Deadline:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def _interrupt(self, *_: object) -> None:
-        """Noted as well as raised, since Python drops an error in JAX's garbage collection hook."""
+        """Note Ctrl-C as well as raising it, since Python drops an error in JAX's garbage hook."""
         self._interrupted = True
         raise KeyboardInterrupt

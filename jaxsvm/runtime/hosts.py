@@ -1,28 +1,35 @@
-"""Rows that the hosts of a mesh each hold a share of, and pass on to their devices."""
+"""What the hosts of a cluster exchange, and how their shares of the rows reach their devices.
+
+A cluster is a mesh whose devices belong to several processes. Every host must make the same calls
+of this module in the same order, since each call waits for all of them.
+"""
 
 import io
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeGuard, TypeVar
+from typing import NamedTuple, TypeGuard
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.runtime.arrays import T, is_traced
 from jaxsvm.runtime.meshes import replicate, row_sharding
-
-T = TypeVar("T")
 
 
 def is_cluster(mesh: Mesh | None) -> TypeGuard[Mesh]:
+    """Say whether the mesh spans several processes."""
     return mesh is not None and mesh.is_multi_process
 
 
 def from_every_host(
     mesh: Mesh | None, compute: Callable[[], Sequence[ArrayLike]]
 ) -> list[list[np.ndarray]]:
-    """Each host's arrays. An error on one is raised on all, which would otherwise wait for it."""
+    """Return the arrays that `compute` gives on each host, in the order of the hosts.
+
+    They travel as the bytes of an `.npz` file, so they may differ in shape and type. An error on
+    one host is raised on all, since the others would otherwise wait for it.
+    """
     if not is_cluster(mesh):
         return [list(map(np.asarray, compute()))]
     file = io.BytesIO()
@@ -33,7 +40,7 @@ def from_every_host(
     message = np.frombuffer(file.getvalue(), np.uint8)
     lengths = _from_every_device(mesh, np.int32(len(message)))
     messages = _from_every_device(mesh, np.pad(message, (0, lengths.max() - len(message))))
-    _, firsts = np.unique(_owners(mesh), return_index=True)
+    _, firsts = np.unique(_owners(mesh), return_index=True)  # one device of each host
     archives = [np.load(io.BytesIO(messages[first, : lengths[first]])) for first in firsts]
     if failed := next((archive for archive in archives if "error" in archive), None):
         raise ValueError(str(failed["error"]))
@@ -41,7 +48,7 @@ def from_every_host(
 
 
 def _without_objects(values: ArrayLike) -> np.ndarray:
-    """Text or numbers in place of Python's objects, which only a pickle could carry."""
+    """Convert an array of Python's objects, which only a pickle could carry, to text or numbers."""
     array = np.asarray(values)
     array = np.array(array.tolist()) if array.dtype == object else array
     if array.dtype == object:
@@ -50,10 +57,10 @@ def _without_objects(values: ArrayLike) -> np.ndarray:
 
 
 def require_same(mesh: Mesh | None, data: object) -> None:
-    """For work that is split on the understanding that each host was given all of `data`."""
+    """Raise `ValueError` on every host unless all were given the same `data`."""
     if not is_cluster(mesh):
         return
-    import joblib  # slow to import, and one host does without it
+    import joblib  # which is slow to import, and is not needed on a single host
 
     # Traced values are not known yet, and an array that spans the hosts is one array.
     own = [
@@ -72,23 +79,28 @@ def require_same(mesh: Mesh | None, data: object) -> None:
 
 
 def _owners(mesh: Mesh) -> np.ndarray:
+    """Return the number of the host that each device belongs to."""
     return np.array([device.process_index for device in mesh.devices.flat])
 
 
 def _stacked(mesh: Mesh, parts: Sequence[np.ndarray]) -> jax.Array:
-    """An array with an entry on each device, from those of this host's devices."""
+    """Make an array with one entry on each device. `parts` are those of this host's devices."""
     arrays = [jax.device_put(p[None], on) for p, on in zip(parts, mesh.local_devices, strict=True)]
     shape = (mesh.size, *parts[0].shape)
     return jax.make_array_from_single_device_arrays(shape, row_sharding(mesh), arrays)
 
 
 def _from_every_device(mesh: Mesh, own: ArrayLike) -> np.ndarray:
+    """Gather on every host an array of one shape from each device, which sends its host's `own`."""
     stack = _stacked(mesh, [np.asarray(own)] * len(mesh.local_devices))
     return np.asarray(replicate(stack, mesh))
 
 
 def from_devices(mesh: Mesh, parts: Sequence[T]) -> T:
-    """One pytree from those of this host's devices, with zeros that bring arrays to one shape."""
+    """Stack a pytree from every device into one, given those of this host's devices.
+
+    Each array is padded with zeros to the largest shape that it has on any device.
+    """
     leaves = [[np.asarray(leaf) for leaf in jax.tree.leaves(part)] for part in parts]
     shapes = from_every_host(
         mesh, lambda: [[leaf.shape for leaf in alike] for alike in zip(*leaves, strict=True)]
@@ -102,21 +114,22 @@ def from_devices(mesh: Mesh, parts: Sequence[T]) -> T:
 
 
 def _grown(array: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """Pad an array with zeros up to `shape`."""
     lacking = np.subtract(shape, array.shape)
     return np.pad(array, [(0, count) for count in lacking]) if lacking.any() else array
 
 
 class RowPlaces(NamedTuple):
-    """Where each row goes. Devices have equally many places, of which the last may be padding."""
+    """Where each row goes. All devices have equally many places, and the last may be padding."""
 
     mesh: Mesh
-    places: np.ndarray  # of all the rows, host after host
+    places: np.ndarray  # the place of every row, host after host
     per_device: int
     own: list[np.ndarray]  # for each of this host's devices, indices into the host's rows
 
     @staticmethod
     def of(mesh: Mesh, counts: Sequence[int]) -> "RowPlaces":
-        """`counts` are the hosts' numbers of rows."""
+        """Share each host's rows evenly among its own devices. `counts` are the hosts' sizes."""
         owners = _owners(mesh)
         devices = {host: np.flatnonzero(owners == host) for host in np.unique(owners)}
         shares = {
@@ -133,7 +146,7 @@ class RowPlaces(NamedTuple):
         return RowPlaces(mesh, np.concatenate(places), size, own)
 
     def padded(self, per_row: np.ndarray) -> np.ndarray:
-        """In the order of the places, with zeros for padding."""
+        """Put a value of each row at that row's place, with zeros for the padding."""
         values = np.zeros((self.mesh.size * self.per_device, *per_row.shape[1:]), per_row.dtype)
         values[self.places] = per_row
         return values

@@ -1,20 +1,17 @@
-"""Work and rows shared out over the devices of a mesh. Each gets every result."""
+"""Sharing out work and rows over the devices of a mesh. Every device gets every result."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsvm.runtime.arrays import Array, namespace
-
-T = TypeVar("T")
+from jaxsvm.runtime.arrays import Array, T, namespace
 
 
 def in_a_line(mesh: Mesh) -> Mesh:
-    """The same devices on one axis, since all get the same kind of work."""
+    """Check a caller's mesh, and put its devices on one axis, since all get the same work."""
     if not isinstance(mesh, Mesh) or mesh.empty:
         raise ValueError(f"mesh must be a jax.sharding.Mesh of devices, got {mesh!r}.")
     # Under `jax.set_mesh`, every array must be on that very mesh.
@@ -23,12 +20,12 @@ def in_a_line(mesh: Mesh) -> Mesh:
 
 
 def replicate(tree: T, mesh: Mesh | None) -> T:
-    """A copy on each device, or on the default one if there is no mesh."""
+    """Put a copy on each device of the mesh, or on the default device if there is no mesh."""
     return jax.device_put(tree, mesh and NamedSharding(mesh, PartitionSpec()))
 
 
 def by_rows(tree: T, mesh: Mesh) -> T:
-    """Each array's rows shared out, with rows of zeros added to make the shares equal."""
+    """Share out each array's rows, with rows of zeros added to make the shares equal."""
 
     def of_leaf(leaf: Array) -> Array:
         if not np.ndim(leaf):
@@ -41,13 +38,15 @@ def by_rows(tree: T, mesh: Mesh) -> T:
 
 
 def row_sharding(mesh: Mesh) -> NamedSharding:
+    """Return the sharding that splits an array's first axis over all the devices."""
     return NamedSharding(mesh, PartitionSpec(mesh.axis_names))
 
 
 def shard(function: Callable[..., T], mesh: Mesh | None, items: object, *shared: object) -> T:
-    """`function(items, *shared)`, with item i on device i mod their number, which divides theirs.
+    """Compute `function(items, *shared)`, with the items dealt out to the devices in turn.
 
-    The function must give a result for each item that it gets, along the leading axis.
+    The number of items must be a multiple of the number of devices. The function must give a
+    result for each item that it gets, along the leading axis.
     """
     if mesh is None:
         return function(items, *shared)

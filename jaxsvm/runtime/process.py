@@ -1,35 +1,41 @@
-"""What lets a process run for ever: a bound on compiled code, and an error in place of a hang."""
+"""What lets a process run for ever: a bound on compiled code, and an error in place of a hang.
+
+JAX keeps the compiled code for every shape that it has seen. Each program holds memory maps, and a
+process crashes when it reaches the system's limit on those. So the library counts them, and frees
+its own programs when there are too many.
+"""
 
 import gc
 import os
 import threading
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
-J = TypeVar("J")
-
-# Memory maps that compiled code may take before ours is released. Linux allows 65,530 in all.
+# The memory maps that compiled code may take before ours is freed. Linux allows 65,530 in all.
 MOST_MAPS = 20_000
-# What a compilation is taken to add, where the system does not say.
+# The maps that a compilation is taken to add, on a system that does not list them.
 MAPS_PER_COMPILATION = 25
 
 _MAPS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _lock = threading.Lock()
-_owner: int | None = None
+_owner: int | None = None  # the process that first used the library
 _compilations = _counted = _release_at = 0
-_own: list[Any] = []
+_own: list[Any] = []  # the library's jitted functions
 
 
-def releasable(jitted: J) -> J:
-    """Let this function's compiled code be released. The caller's own functions are left alone."""
+def releasable(jitted: Any) -> Any:
+    """Let this function's compiled code be freed. The caller's own functions are left alone."""
     _own.append(jitted)
     return jitted
 
 
 def refuse_fork() -> None:
-    """JAX's threads do not survive a fork, and a child would wait for them for ever."""
+    """Raise in a forked child, which would wait for ever for JAX's threads.
+
+    The first call notes the process, and begins to count compilations.
+    """
     global _owner
     if _owner is None:
         _owner = os.getpid()
@@ -44,7 +50,7 @@ def refuse_fork() -> None:
 
 
 def enter() -> None:
-    """Call at the start of a user's call. JAX keeps the code for every shape that it has seen."""
+    """Begin a user's call: refuse a fork, and free compiled code if there is too much of it."""
     global _counted
     refuse_fork()
     if _counted == _compilations:
@@ -64,13 +70,14 @@ def _count_compilation(event: str, duration_secs: float, **_: str | int) -> None
 
 
 def _maps() -> int:
+    """Count the process's memory maps, or else estimate them."""
     if not _MAPS.exists():
         return _compilations * MAPS_PER_COMPILATION
     return _MAPS.read_bytes().count(b"\n")
 
 
 def _set_bound() -> None:
-    """Half of the room is left for the next call, and for the rest of the program."""
+    """Set the next point of release, leaving half of the room for the rest of the program."""
     global _release_at
     used = _maps()
     room = int(_LIMIT.read_text()) - used if _LIMIT.exists() else 2 * MOST_MAPS

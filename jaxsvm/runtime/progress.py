@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-# Seconds after which work on a terminal shows a bar unasked.
+# After this many seconds, work on a terminal shows a bar without being asked.
 PATIENCE = 2.0
 
 
 class Progress:
-    """With a `verbose` of None, the bar is for long work on a terminal."""
+    """The bar of one call. If `verbose` is None, it is shown only for long work on a terminal."""
 
     def __init__(self, verbose: bool | None = False) -> None:
         self.verbose = verbose
@@ -21,6 +21,7 @@ class Progress:
 
     @contextlib.contextmanager
     def showing(self, title: str, n_steps: int) -> Iterator[None]:
+        """Show a bar of `n_steps` steps during this block, if one is wanted."""
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
         if not (is_terminal if self.verbose is None else self.verbose):
             yield
@@ -35,6 +36,7 @@ class Progress:
             yield
 
     def advance(self, n_steps: float = 1, note: str = "") -> None:
+        """Move the bar by whole or partial steps, but never past its end."""
         if self.bar is not None:
             self.bar.set_postfix_str(note, refresh=False)
             self.bar.update(max(min(round(100 * n_steps), self.bar.total - self.bar.n), 0))

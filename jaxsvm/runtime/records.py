@@ -1,4 +1,4 @@
-"""Pytrees that are quick to make."""
+"""A base class for pytrees that are quick to make."""
 
 import dataclasses
 from typing import Any, dataclass_transform
@@ -7,7 +7,7 @@ import jax
 
 
 def static(**options: Any) -> Any:
-    """A field of a `Record` that is no array."""
+    """Declare a field of a `Record` that is not an array, and on which `jit` keys its cache."""
     return dataclasses.field(metadata={"static": True}, **options)
 
 

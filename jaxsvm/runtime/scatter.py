@@ -13,9 +13,10 @@ from jaxsvm.runtime import backends
 def add_at(
     total: ArrayLike, places: ArrayLike, values: ArrayLike, is_sorted: bool = False
 ) -> Array:
-    """`total` with each of `values` added at its place. Places past the end are ignored."""
+    """Add each of `values` to `total` at its place. Places past the end are ignored."""
     total, places, values = map(jnp.asarray, (total, places, values))
     if not backends.current().is_cpu:
+        # Each place is left with one value that is not zero, so the order no longer matters.
         if not is_sorted:
             order = jnp.argsort(places, stable=True)
             places, values, is_sorted = places[order], values[order], True
@@ -24,7 +25,10 @@ def add_at(
 
 
 def _sums_of_runs(places: Array, values: Array) -> Array:
-    """The last of each run of equal places gets the run's sum, and the others 0."""
+    """Give the last of each run of equal places the run's sum, and the others 0.
+
+    This is a segmented prefix sum, in which each level doubles the span that an entry has summed.
+    """
     position = jnp.arange(len(places), dtype=jnp.int32)
 
     def where(mask: Array, values: Array) -> Array:

@@ -5,19 +5,20 @@ import operator
 
 import numpy as np
 
-# The sizes of a dense system. In JAX each costs a compilation.
+# The sizes that a dense system may have. They are few, since in JAX each costs a compilation.
 DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
 
-# A traced product of up to this many kernel values computes them all, needed or not.
+# A traced product of up to this many kernel values computes them all, sooner than choose some.
 SMALL_PRODUCT = 2**20
 
-# The most free variables whose block is factorised for a derivative: 270 MB in float32, twice over.
+# The most free variables whose block is factorised for a derivative. In float32, that block and its
+# factor each take 270 MB.
 MOST_FACTORISED = 8192
 
-# Rows of this many numbers are wide: a kernel value then costs more than storing it.
+# Rows of this many numbers count as wide. A kernel value then costs more to compute than to store.
 WIDE_ROW = 256
 
-# OSQP factorises the whole problem: about 2 GB and several minutes at this many variables.
+# OSQP factorises the whole problem, which at this many variables takes 2 GB and several minutes.
 OSQP_LIMIT = 6000
 
 # A linear kernel up to this wide is solved through its d × d normal equations.
@@ -25,37 +26,37 @@ LOW_RANK_LIMIT = 512
 # Up to so many rows, the native solvers are quicker on its matrix than NumPy is on its features.
 FEW_LINEAR_ROWS = 512
 
-# Landmarks' kernel matrix is factorised, which at this size takes minutes and some gigabytes.
+# The landmarks' kernel matrix is factorised, which at this size takes minutes and some gigabytes.
 MAX_LANDMARKS = 10_000
 
 # Estimators predict in tiles of at most this many bytes. Up to so many rows take one compiled call.
 PREDICTION_BYTES, FEWEST_PREDICTED = 2**27, 16
-# A kernel value's own cost, in features.
+# Besides its inner product, a kernel value costs about as much as this many more features.
 VALUE_COST = 20
 
 
 def extent_of(X: object) -> tuple[int, int, int]:
-    """Its rows, its features, and the numbers that it stores. X need not be valid yet."""
+    """Return the numbers of rows, of features and of stored values. X need not be valid yet."""
     shape = getattr(X, "shape", None) or [operator.length_hint(X)]
     n_rows, n_features = shape[0], math.prod(shape[1:])
-    # Asked of the class, since a frame would answer with a column of that name.
+    # The class is asked, since a frame would answer with a column of that name.
     return n_rows, n_features, X.nnz if hasattr(type(X), "nnz") else n_rows * n_features  # type: ignore[attr-defined]
 
 
 def work_of(X: object, n_others: int | None = None) -> float:
-    """Multiplications for the kernel between X's rows and so many others, or else themselves."""
+    """Count the multiplications for the kernel between X and so many other rows, or X itself."""
     n_rows, _, n_numbers = extent_of(X)
     return float(n_numbers + VALUE_COST * n_rows) * (n_rows if n_others is None else n_others)
 
 
 def rounded_up(size: int) -> int:
-    """With at most an eighth added, for sizes that seldom cost a compilation."""
+    """Round a size up by at most an eighth. This is a finer `bucket`, for costly padding."""
     step = max(1 << max(size.bit_length() - 4, 0), 8)
     return -(-max(size, 1) // step) * step
 
 
 def bucket(size: int, smallest: int = 128) -> int:
-    """The next of 128, 192, 256, 384, …, so that nearby sizes share one compilation."""
+    """Round a size up to one of 128, 192, 256, 384, …, so that nearby sizes share a compilation."""
     if size <= 128:
         return smallest if size <= smallest else 128
     power = 1 << (size - 1).bit_length()
@@ -63,5 +64,5 @@ def bucket(size: int, smallest: int = 128) -> int:
 
 
 def padded(rows: np.ndarray, smallest: int = 128) -> np.ndarray:
-    """Indices repeated up to the next bucket. A row of zeros might be outside a kernel's domain."""
+    """Repeat row indices up to the next bucket. A row of zeros may be outside a kernel's domain."""
     return np.resize(rows, bucket(len(rows), smallest))

@@ -6,7 +6,7 @@ primitive, whose every rule turns the setting on.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,13 +14,11 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxsvm.runtime.arrays import Array, is_known, is_traced
-
-T = TypeVar("T")
+from jaxsvm.runtime.arrays import Array, T, is_known, is_traced
 
 
 def with_x64(function: Callable[..., T], *args: object) -> T:
-    """`function(*args)` with 64-bit types enabled. It has no derivative."""
+    """Call `function(*args)` with 64-bit types enabled. The result has no derivative."""
     if is_known(args):
         with jax.enable_x64(True):
             return function(*args)
@@ -42,13 +40,17 @@ def with_x64(function: Callable[..., T], *args: object) -> T:
 
 
 def _lower(context: Any, *operands: Any, run: Callable, **_: Any) -> Any:
-    # An export for several platforms hands each function an index whose type follows the setting,
-    # so there it must stay as it is, and only what `run` traces has 64 bits.
+    """Lower the function with 64-bit types on.
+
+    An export for several platforms hands each function an index whose type follows the setting.
+    There the setting must stay as it is, and only what `run` traces has 64 bits.
+    """
     with jax.enable_x64(jax.enable_x64.value or not context.dim_var_values):
         return mlir.lower_fun(run)(context, *operands)
 
 
 def _batch(operands: Any, axes: Any, run: Callable, types: Any, **_: Any) -> Any:
+    """Batch the primitive by batching its function, again with 64-bit types on."""
     return with_x64(jax.vmap(run, tuple(axes)), *operands), [0] * len(types)
 
 

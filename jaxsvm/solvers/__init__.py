@@ -1,1 +1,17 @@
-"""Solvers of the one QP. Each proposes a better point; `certificate` alone judges it."""
+"""Solvers of the QP in `jaxsvm.problem.qp`.
+
+A solve goes in rounds. In each, a solver proposes a point, the certificate judges it, and the plan
+chooses what runs next. No solver has a stopping rule or a derivative of its own.
+
+| Job | Modules |
+|---|---|
+| where a solve runs, and its loop | `driver`, `rounds`, `plan` |
+| whether a point is solved | `certificate`, `tolerances`, `clearing` |
+| SMO | `smo`, `smo_steps`, `violators` |
+| SMO where one round is usually enough | `first_round`, `few_vectors`, `chunking` |
+| Newton's method | `newton`, `interior_point`, `active_set`, `bordered` |
+| ADMM | `osqp` |
+| many problems at once | `batched` on a CPU, and `vmapped` on a GPU |
+
+To learn SMO, read `smo_steps` and then `smo`.
+"""

@@ -1,7 +1,11 @@
 """The primal active-set method, which turns a nearly optimal point into an exact one.
 
-Solve the optimality conditions on the free variables. If a bound is in the way, go as far as it and
-leave that variable there. If not, free the variables that their bounds no longer hold.
+    while some variable violates the optimality conditions:
+        solve those conditions on the free variables, which gives a direction
+        if a bound is in the way, go as far as it, and hold that variable there
+        otherwise go the whole way, and free the variables that their bounds no longer hold
+
+Each step factorises a matrix, so the method suits only a point that has few variables misplaced.
 """
 
 import jax.numpy as jnp
@@ -14,10 +18,10 @@ from jaxsvm.solvers.bordered import solve_bordered
 
 
 def snap(constraints: Constraints, beta: Array, at_lower: Array, at_upper: Array) -> Array:
-    """A feasible point with the given variables exactly on their bounds."""
+    """Return a feasible point near β, with the given variables exactly on their bounds."""
     xp = namespace(beta)
-    beta = xp.where(at_lower, constraints.lower, xp.where(at_upper, constraints.upper, beta))
-    return constraints.project(beta)
+    beta = xp.where(at_upper, constraints.upper, beta)
+    return constraints.project(xp.where(at_lower, constraints.lower, beta))
 
 
 @named_scope("active_set")
@@ -30,20 +34,18 @@ def finish(block: Block, beta: Array, target: Array, max_steps: Array | int) -> 
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         beta, residual, free, count = carry
-        members = constraints.groups & free[None]
-        direction = solve_bordered(Q, members, residual)
+        direction = solve_bordered(Q, constraints.groups & free[None], residual)
         bound = jnp.where(direction > 0, constraints.upper, constraints.lower)
-        reach = jnp.where(direction != 0, (bound - beta) / direction, jnp.inf)
-        length = jnp.minimum(reach.min(), 1)
-        blocked = reach <= length
+        length_to_bound = jnp.where(direction != 0, (bound - beta) / direction, jnp.inf)
+        length = jnp.minimum(length_to_bound.min(), 1)
+        blocked = length_to_bound <= length
         beta = constraints.rebalance(jnp.where(blocked, bound, beta + length * direction))
 
         residual = residual_at(beta)
-        excess = residual - constraints.spread(constraints.bias(beta, residual))
-        released = constraints.free(beta) | (
-            constraints.own_violations(beta, excess) > 0.25 * target
-        )
-        return beta, residual, jnp.where(blocked.any(), free & ~blocked, released), count + 1
+        bias = constraints.bias(beta, residual)
+        violates = constraints.variable_violations(beta, residual, bias) > 0.25 * target
+        free = jnp.where(blocked.any(), free & ~blocked, constraints.free(beta) | violates)
+        return beta, residual, free, count + 1
 
     def going(carry: tuple[Array, ...]) -> Array:
         beta, residual, _, count = carry

@@ -1,6 +1,6 @@
-"""Rounds for many small problems at once in NumPy, which shares Python's cost.
+"""Rounds for many small problems at once in NumPy, which spreads Python's overhead over them all.
 
-Each round is of one kind, for the problems that want it, and the others wait.
+Each round is of one kind. The problems that want that kind take it together, and the others wait.
 """
 
 from collections.abc import Callable
@@ -14,28 +14,33 @@ from jaxsvm.solvers import smo
 from jaxsvm.solvers.certificate import Proposal
 from jaxsvm.solvers.plan import FIRST_BLOCK, Carry, Plan
 
-# Steps × variables in one round on a CPU: under a second's work, after which Ctrl-C is heard.
+# The steps × variables of one round. They take a CPU under a second, after which Ctrl-C is heard.
 ROUND_WORK = 2**31
-# A step's fixed cost, in variables.
+# The fixed cost of one SMO step, counted in variables.
 STEP_OVERHEAD = 200
 
 
 def next_round(
     one_round: Callable[[QP, Proposal, Carry], Carry], qp: QP, start: Proposal, carry: Carry
 ) -> Carry:
-    among = _next_served(qp, carry[1])
-    if len(among) == len(carry[1].going):
+    """Apply `one_round` to the problems whose turn it is, and leave the others as they are."""
+    served = _next_served(qp, carry[1])
+    if len(served) == len(carry[1].going):
         return one_round(qp, start, carry)
-    return with_part(carry, among, one_round(*select((qp, start, carry), among)))
+    return with_part(carry, served, one_round(*select((qp, start, carry), served)))
 
 
 def _next_served(qp: QP, plans: Plan) -> np.ndarray:
-    """Blocks go first, so that all can then take their SMO steps together."""
+    """Return the indices of the problems for the next round, which are at least one per thread.
+
+    Newton blocks go first, so that all the problems can then take their SMO steps together.
+    """
     kind = plans.round[plans.going].max()
-    among = np.flatnonzero(plans.going & (plans.round == kind))
+    waiting = np.flatnonzero(plans.going & (plans.round == kind))
     if kind >= FIRST_BLOCK:
-        work = 0.5 * plans.block_size[among].astype(float) ** 3
+        work = 0.5 * plans.block_size[waiting].astype(float) ** 3
     else:
-        steps = np.minimum(plans.max_steps[among], smo.whole_budget(qp.size))
+        steps = np.minimum(plans.max_steps[waiting], smo.whole_budget(qp.size))
         work = steps * float(qp.size + STEP_OVERHEAD)
-    return among[: max((np.cumsum(work) <= ROUND_WORK).sum(), threads.n_threads())]
+    n_affordable = (np.cumsum(work) <= ROUND_WORK).sum()
+    return waiting[: max(n_affordable, threads.n_threads())]

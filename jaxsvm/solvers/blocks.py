@@ -1,24 +1,28 @@
-"""Solves on a dense block: which code runs them, and how a part of the QP becomes a block."""
+"""Solves on a dense block of the QP: which code runs them, and how some variables become a block.
+
+A block solver is a function `(block, target, max_steps, shrinking)`. It brings the block's
+violation under the target, and returns the new β with the number of steps that it took.
+"""
 
 import functools
 from collections.abc import Callable
 
 from jaxsvm import native
 from jaxsvm.gram.batches import GramBatch
-from jaxsvm.gram.matrices import StoredGram
-from jaxsvm.gram.scan_tiles import Subset
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.runtime.arrays import Array, in_numpy, put
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.engines import PLAIN
+from jaxsvm.solvers import violators
 
-# From a block, a target for its violation, a budget of steps and whether to shrink, to the new β
-# and the steps taken.
 BlockSolver = Callable[[Block, Array, Array, Array], tuple[Array, Array]]
+
+# The sizes, below the largest, of the kernel tile that XLA computes for a native block. Each one
+# costs a compilation.
+TILE_CAPACITIES = (512, 1280)
 
 
 def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
-    """A solver that is written in JAX, with the C++ `method` in its place on a CPU."""
+    """Decorate a block solver that is written in JAX, so that a CPU runs the C++ `method`."""
 
     def in_native(block: Block, *limits: Array) -> tuple[Array, Array]:
         lower, upper, groups, _ = block.constraints
@@ -47,22 +51,19 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
     return decorate
 
 
-def _is_read_in_place(qp: QP) -> bool:
-    return qp.engine.is_native and isinstance(qp.gram, StoredGram | GramBatch)
-
-
 def capacities(qp: QP) -> tuple[int, ...]:
-    """The shapes in which blocks are compiled.
+    """Return the sizes of the arrays that this problem's blocks may be held in, smallest first.
 
-    C++ skips pinned variables, so it needs a shape only for the kernel's tile, if there is one.
+    The JAX solvers are compiled for each size of block. The native ones skip pinned variables, so
+    they need one size for a stored matrix, and only a few if XLA must compute the block's tile.
     """
     sizes = qp.engine.block_sizes(qp.size)
     if isinstance(qp.gram, GramBatch):
         return (qp.size,)
-    if _is_read_in_place(qp):
+    if qp.engine.is_native and qp.gram.is_stored:
         return sizes[-1:]
     if qp.engine.is_native and not qp.engine.on_host:
-        return PLAIN.block_sizes(sizes[-1])[::-2][:3][::-1]
+        return (*(size for size in TILE_CAPACITIES if size in sizes[:-1]), sizes[-1])
     return sizes
 
 
@@ -75,11 +76,10 @@ def solve_part(
     residual: Array,
     *limits: Array,
 ) -> tuple[Array, Array]:
-    """`solver` on a mask of at most `capacity` variables, with the others left at β."""
-    if _is_read_in_place(qp):
+    """Run `solver` on a mask of at most `capacity` variables, with the others held at β."""
+    if qp.engine.is_native and qp.gram.is_stored:  # C++ reads the matrix in place
         part = qp._replace(constraints=qp.constraints.pinned(chosen, beta))
         return solver(part.whole_block(beta, residual), *limits)
-    members = Subset.where(chosen)
-    indices = members.indices[:capacity]
-    solved, steps = solver(qp.block(indices, members.valid[:capacity], beta, residual), *limits)
+    indices = violators.every(chosen, capacity)
+    solved, steps = solver(qp.block(indices, beta, residual), *limits)
     return put(beta, indices, solved), steps

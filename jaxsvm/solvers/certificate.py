@@ -1,8 +1,8 @@
-"""The judge of every solver's work.
+"""The check of every solver's work, which alone decides the status of a solve.
 
-A solver may round, shrink or approximate as it likes, and hands over only a point. Its residual is
-computed here in the problem's own precision, or else bounded (`clearing`), for every row. The
-status follows from that.
+A solver may round, shrink or approximate as it likes, since it hands over only a point. `certify`
+makes that point feasible, and computes its residual on every row in the problem's own precision.
+(For rows that are far from their margin, `clearing` may supply a bound in its place.)
 """
 
 from itertools import product
@@ -16,19 +16,18 @@ from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.solvers import clearing
 from jaxsvm.solvers.report import Status, first_status
 from jaxsvm.solvers.settings import StoppingRule
+from jaxsvm.solvers.tolerances import Tolerances
 
-# Rounds in a row without progress after which a solve is given up.
-MAX_STALLS = 6
-# A stall this close to the estimated rounding error is blamed on precision.
+# A solve is given up after this many rounds in a row without progress. One that has reached `tol`
+# and is only settling is given up after the second number.
+MAX_STALLS, MAX_SETTLING_STALLS = 6, 2
+# A violation within this factor of the estimated rounding error may be all rounding.
 ROUNDING_MARGIN = 1000
 # The true error can be several times the estimate, and then noise passes for a gain. So within that
 # margin, gains count for only this many rounds after the violation last fell.
 MAX_LEVEL_ROUNDS = 30
-# Settling aims at this `tol`, or at so many times the rounding error, and ends after fewer stalls.
-SETTLED_TOL, SETTLED_ROUNDINGS, MAX_SETTLING_STALLS = 1e-9, 4, 2
-# A problem this small, such as one worked by hand, is settled, which costs it nothing.
-FEW_ROWS = 32
-# Free variables, and others, from which each group's bias is estimated if there is no time for all.
+# If there is no time to certify, each group's bias comes from this many free variables, and as many
+# others.
 BIAS_SAMPLE = 128
 
 
@@ -37,146 +36,60 @@ class Proposal(NamedTuple):
 
     beta: Array
     steps: Array
-    # The residual as the solver believes it, where it tracked one. Elsewhere it is infinite, since
-    # a NaN would stop a program under `jax_debug_nans`.
+    # The residual as the solver believes it to be. It is infinite where the solver did not track
+    # it, since a NaN would stop a program under `jax_debug_nans`.
     residual: Array
 
     @staticmethod
     def of(beta: Array, steps: Array | int) -> "Proposal":
+        """Make the proposal of a solver that does not report its residual."""
         xp = namespace(beta)
         return Proposal(beta, xp.asarray(steps, xp.int32), xp.full_like(beta, xp.inf))
 
 
 class State(NamedTuple):
-    """A feasible point with its residual."""
+    """The last certified point, and the history of the solve so far."""
 
     beta: Array
     residual: Array
+    drift: Array  # the rounding error that updates have left in the residual
+    is_bound: Array  # where `clearing` has left only a bound on the residual, or just False
     bias: Array
     violation: Array
-    target: Array  # the violation to reach: `tol`, or the rounding error if that is larger
+    target: Array  # the violation to reach
     status: Array
     iterations: Array
     rounds: Array
-    stalls: Array
-    level_rounds: Array
+    stalls: Array  # the rounds in a row that made no progress
+    level_rounds: Array  # the rounds in a row whose violation stayed near the rounding error
     least_violation: Array
-    drift: Array  # rounding that updates have left in the residual
-    single_suffices: Array  # whether float32 tiles have been accurate enough so far
-    is_bound: Array | None = None  # the mask on which the residual is only a bound, if there is one
+    single_suffices: Array  # whether float32 kernel values have been accurate enough for SMO
 
 
-def blank_state(qp: QP) -> State:
-    """The state at β = 0, which is not yet known to be feasible."""
+def initial_state(qp: QP, rule: StoppingRule) -> State:
+    """Return the state at β = 0, which need not be feasible. Bad input has ended it already."""
     xp = namespace(qp.linear)
     zero = xp.zeros_like(qp.linear[0])
     count = zero.astype(xp.int32)
+    faults = {
+        Status.INVALID_INPUT: ~rule.valid_input,
+        Status.OVERFLOW: ~xp.isfinite(qp.gram.diagonal).all(axis=0),
+    }
     return State(
         beta=xp.zeros_like(qp.linear),
         residual=qp.linear,
+        drift=zero,
+        is_bound=xp.zeros_like(count, bool),
         bias=xp.zeros_like(qp.constraints.totals),
         violation=zero + xp.inf,
         target=zero,
-        status=count + Status.RUNNING.code,
+        status=count + first_status(faults),
         iterations=count,
         rounds=count,
         stalls=count,
         level_rounds=count,
         least_violation=zero + xp.inf,
-        drift=zero,
-        single_suffices=count == 0,
-    )
-
-
-def _move_to(
-    qp: QP, rounded: Gram | None, state: State, beta: Array
-) -> tuple[Array, Array, Array | None]:
-    """The residual at β, its drift, and where it is a bound.
-
-    It comes from only the variables that moved, if they are few and rounding allows.
-    """
-    xp = namespace(qp.linear)
-    # A start is seldom so near the solution that its rows are clear.
-    if rounded is not None and qp.engine.on_host and state.rounds > 0:
-        is_far = 2 * np.count_nonzero(beta - state.beta) > np.count_nonzero(beta)
-        if is_far and (bounded := clearing.bounded_residual(qp, rounded, beta, state.bias)):
-            return bounded[0], qp.rounding(beta), bounded[1]
-    drift = xp.hypot(state.drift, qp.rounding(beta - state.beta))
-    afresh = drift > 0.05 * state.target
-    step = xp.where(afresh, beta, beta - state.beta)
-    known = xp.where(afresh, qp.linear, state.residual)
-    residual = known - qp.quick_product(step, qp.constraints.movable)
-    is_bound = None if state.is_bound is None or afresh else state.is_bound
-    return residual, xp.where(afresh, qp.rounding(beta), drift), is_bound
-
-
-class Tolerances(NamedTuple):
-    """The violations that a point is held to. Each follows the size of the problem."""
-
-    tol: Array  # what the caller asked for
-    aim: Array  # lower than that if the solve settles
-    loosest: Array  # the most that counts as solved, if rounding forbids `tol`
-    rounding: Array  # the error to expect in the residual
-
-    @staticmethod
-    def at(qp: QP, rule: StoppingRule, beta: Array, residual: Array, bias: Array) -> "Tolerances":
-        xp = namespace(beta)
-        tol, loosest = qp.tolerances(rule.tol, residual, bias)
-        rounding = qp.rounding(beta) + _rounding_of(qp.linear)
-        aim = xp.where(_settles(qp, rule), _settled_tol(tol / rule.tol, tol, rounding), tol)
-        return Tolerances(tol, aim, loosest, rounding)
-
-    @property
-    def target(self) -> Array:
-        return namespace(self.aim).maximum(self.aim, self.rounding)
-
-    def reached(self, tol: Array, violation: Array, drift: Array) -> Array:
-        """Whether the violation is under `tol`. A residual with much drift does not show that."""
-        xp, rounding = namespace(tol), self.rounding
-        return (violation <= xp.maximum(tol, rounding)) & (drift <= xp.maximum(0.1 * tol, rounding))
-
-    def count_as_solved(self, violation: Array, drift: Array) -> Array:
-        xp = namespace(self.tol)
-        return xp.maximum(violation, xp.maximum(self.rounding, drift)) <= self.loosest
-
-
-class _Step(NamedTuple):
-    """Where a proposal leads, and what it gained."""
-
-    beta: Array
-    residual: Array
-    drift: Array
-    is_bound: Array | None
-    has_gained: Array  # whether the objective fell by more than its rounding
-    was_sound: Array  # whether the point was no worse, and the solver's own residual was right
-
-
-def _accept_step(qp: QP, state: State, proposal: Proposal, rounded: Gram | None) -> _Step:
-    """Move to the proposed point, unless it is worse than the last."""
-    xp, constraints = namespace(qp.linear), qp.constraints
-    beta = constraints.project(proposal.beta)
-    residual, drift, is_bound = _move_to(qp, rounded, state, beta)
-    is_tracked = xp.isfinite(proposal.residual)
-    for mask in (state.is_bound, is_bound):
-        is_tracked &= True if mask is None else ~mask
-    if is_bound is not None:
-        residual, is_bound = clearing.resolved(qp, beta, residual, is_bound)
-    believed = xp.where(is_tracked, proposal.residual, residual)
-    misled = xp.abs(believed - residual) > 0.1 * state.violation
-
-    step = beta - state.beta
-    gain = dot(step, 0.5 * (state.residual + residual) - constraints.spread(state.bias))
-    uncertainty = (drift + state.drift) * norm(step)
-    accepted = (state.rounds == 0) | (gain >= -uncertainty)
-    if is_bound is not None or state.is_bound is not None:
-        is_bound = is_bound if accepted else state.is_bound
-    return _Step(
-        beta=xp.where(accepted, beta, state.beta),
-        residual=xp.where(accepted, residual, state.residual),
-        drift=xp.where(accepted, drift, state.drift),
-        is_bound=is_bound,
-        has_gained=gain > uncertainty,
-        was_sound=accepted & ~misled.any(axis=0),
+        single_suffices=xp.ones_like(count, bool),
     )
 
 
@@ -185,117 +98,160 @@ def certify(
 ) -> State:
     """Move to the proposed point unless it is worse, and decide whether the solve is over.
 
-    A float32 `rounded` matrix may clear the rows that are far from their margin.
+    `rounded` is the Gram matrix in float32, with which `clearing` may save time on the host.
     """
-    xp, constraints = namespace(qp.linear), qp.constraints
-    step = _accept_step(qp, state, proposal, rounded)
-    beta, residual, drift, unbounded = _stretch(qp, step.beta, step.residual, step.drift)
-    bias, violation = constraints.bias(beta, residual), constraints.violation(beta, residual)
-    tolerances = Tolerances.at(qp, rule, beta, residual, bias)
-    tol, aim, _, rounding = tolerances
+    state, has_gained = accept_step(qp, state, proposal, rounded)
+    state, is_unbounded = stretch(qp, state)
+    bias = qp.constraints.bias(state.beta, state.residual)
+    violation = qp.constraints.violation(state.beta, state.residual)
+    tolerances = Tolerances.at(qp, rule, state.beta, state.residual, bias)
+    state = state._replace(bias=bias, violation=violation, target=tolerances.target)
+    state = track_progress(state, has_gained, tolerances)
+    return state._replace(status=status_of(qp, rule, state, tolerances, is_unbounded))
 
-    near_rounding = violation <= ROUNDING_MARGIN * rounding
-    # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
-    futile = near_rounding & ((tol < rounding) | (state.level_rounds >= MAX_LEVEL_ROUNDS))
-    has_fallen = violation < 0.9 * state.least_violation
-    progress = (step.has_gained & ~futile) | has_fallen
-    stalls = xp.where(progress, 0, state.stalls + 1)
-    iterations = state.iterations + proposal.steps
 
-    stalled, spent = stalls >= MAX_STALLS, iterations >= rule.max_iter
-    # Past `tol` the point is solved already, so settling is given up sooner.
-    gives_up = tolerances.reached(tol, violation, drift) & (spent | (stalls >= MAX_SETTLING_STALLS))
-    ended = tolerances.reached(aim, violation, drift) | gives_up | (stalled & near_rounding)
-    verdicts = {
-        Status.OVERFLOW: ~xp.isfinite(xp.where(constraints.movable, residual, 0)).all(axis=0),
-        Status.NOT_SEPARABLE: unbounded,
-        Status.SOLVED: ended & tolerances.count_as_solved(violation, drift),
-        Status.PRECISION_LIMIT: ended,
-        Status.STALLED: stalled,
-        Status.ITERATION_LIMIT: spent,
-    }
-    return State(
-        beta=beta,
-        residual=residual,
-        bias=bias,
-        violation=violation,
-        target=tolerances.target,
-        status=first_status(verdicts),
-        iterations=iterations,
+def accept_step(
+    qp: QP, state: State, proposal: Proposal, rounded: Gram | None
+) -> tuple[State, Array]:
+    """Move to the proposed point, unless its objective is higher than the last one's.
+
+    The second result says whether the objective fell by more than its rounding error.
+    """
+    xp = namespace(qp.linear)
+    beta = qp.constraints.project(proposal.beta)
+    residual, drift, is_bound = _residual_at(qp, state, beta, rounded)
+    is_comparable = xp.isfinite(proposal.residual) & ~(state.is_bound | is_bound)
+    if rounded is not None and is_bound.any():
+        residual, is_bound = clearing.resolve(qp, beta, residual, is_bound)
+    solvers_error = xp.where(is_comparable, xp.abs(proposal.residual - residual), 0)
+    was_misled = (solvers_error > 0.1 * state.violation).any(axis=0)
+
+    # For a quadratic, the fall of the objective is the step times the mean of the two residuals.
+    step = beta - state.beta
+    gain = dot(step, 0.5 * (state.residual + residual) - qp.constraints.spread(state.bias))
+    uncertainty = (drift + state.drift) * norm(step)
+    is_accepted = (state.rounds == 0) | (gain >= -uncertainty)
+    moved = state._replace(
+        beta=xp.where(is_accepted, beta, state.beta),
+        residual=xp.where(is_accepted, residual, state.residual),
+        drift=xp.where(is_accepted, drift, state.drift),
+        is_bound=xp.where(is_accepted, is_bound, state.is_bound),
+        iterations=state.iterations + proposal.steps,
         rounds=state.rounds + 1,
-        stalls=stalls,
-        level_rounds=xp.where(has_fallen | ~near_rounding, 0, state.level_rounds + 1),
-        least_violation=xp.minimum(state.least_violation, violation),
-        drift=drift,
-        single_suffices=state.single_suffices & step.was_sound & progress,
-        is_bound=step.is_bound,
+        single_suffices=state.single_suffices & is_accepted & ~was_misled,
+    )
+    return moved, gain > uncertainty
+
+
+def _residual_at(
+    qp: QP, state: State, beta: Array, rounded: Gram | None
+) -> tuple[Array, Array, Array]:
+    """Return the residual at β, its drift, and the mask on which it is only a bound.
+
+    An update from the last point needs the kernel values of only the variables that moved. But the
+    rounding errors of updates add up, so the residual is computed afresh once they could matter.
+    """
+    xp, step = namespace(qp.linear), beta - state.beta
+    # A start is seldom so near the solution that its rows can be cleared.
+    if rounded is not None and state.rounds > 0:
+        most_have_moved = 2 * np.count_nonzero(step) > np.count_nonzero(beta)
+        if most_have_moved and (found := clearing.bounded_residual(qp, rounded, beta, state.bias)):
+            return found[0], qp.rounding(beta), found[1]
+    drift = xp.hypot(state.drift, qp.rounding(step))
+    afresh = drift > 0.05 * state.target
+    change = qp.quick_product(xp.where(afresh, beta, step), qp.constraints.movable)
+    residual = xp.where(afresh, qp.linear, state.residual) - change
+    return residual, xp.where(afresh, qp.rounding(beta), drift), state.is_bound & ~afresh
+
+
+def stretch(qp: QP, state: State) -> tuple[State, Array]:
+    """Minimise along the ray from 0 through β, if that would at least double β.
+
+    The second result says whether the objective falls without end along the ray, which proves that
+    no hard margin exists. For ‖w‖ = √(βᵀQβ) is Σα / 2 times the distance between two points of the
+    classes' convex hulls, so the hulls touch if βᵀQβ vanishes beside (Σα)². Stretching makes β grow
+    geometrically towards that proof, where SMO's steps would only add to it.
+    """
+    xp, beta, (lower, upper, _, totals) = namespace(qp.linear), state.beta, qp.constraints
+    Q_beta = qp.linear - state.residual
+    slope, curvature = dot(qp.linear, beta), dot(beta, Q_beta)
+    longest = xp.where(beta != 0, xp.where(beta > 0, upper, lower) / beta, xp.inf).min(axis=0)
+    has_room = (totals == 0).all(axis=0) & (slope > 0) & (longest > 2)
+    if qp.engine.on_host and not has_room.any():
+        return state, has_room
+
+    scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max(axis=0)
+    is_flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum(axis=0) ** 2
+    factor = xp.minimum(slope / curvature, longest)
+    stretches = has_room & ~is_flat & (factor > 2)
+    stretched = state._replace(
+        beta=xp.where(stretches, xp.clip(factor * beta, lower, upper), beta),
+        residual=xp.where(stretches, qp.linear - factor * Q_beta, state.residual),
+        drift=xp.where(stretches, factor * state.drift, state.drift),
+    )
+    return stretched, has_room & is_flat & xp.isinf(longest) & (qp.ridge == 0).all(axis=0)
+
+
+def track_progress(state: State, has_gained: Array, tolerances: Tolerances) -> State:
+    """Count the rounds in a row in which neither the objective nor the violation has fallen."""
+    xp, rounding = namespace(state.beta), tolerances.rounding
+    is_near_rounding = state.violation <= ROUNDING_MARGIN * rounding
+    # With `tol` out of reach, small gains in the last digits could go on for the whole budget.
+    is_out_of_reach = (tolerances.tol < rounding) | (state.level_rounds >= MAX_LEVEL_ROUNDS)
+    has_fallen = state.violation < 0.9 * state.least_violation
+    has_progressed = has_fallen | (has_gained & ~(is_near_rounding & is_out_of_reach))
+    return state._replace(
+        stalls=xp.where(has_progressed, 0, state.stalls + 1),
+        level_rounds=xp.where(has_fallen | ~is_near_rounding, 0, state.level_rounds + 1),
+        least_violation=xp.minimum(state.least_violation, state.violation),
+        single_suffices=state.single_suffices & has_progressed,
     )
 
 
-def _settles(qp: QP, rule: StoppingRule) -> Array:
-    is_small = qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS
-    return rule.settles | (is_small & rule.settles_if_small)
-
-
-def _settled_tol(unit: Array, tol: Array, rounding: Array) -> Array:
-    xp = namespace(unit)
-    return xp.minimum(tol, xp.maximum(SETTLED_TOL * unit, SETTLED_ROUNDINGS * rounding))
+def status_of(
+    qp: QP, rule: StoppingRule, state: State, tolerances: Tolerances, is_unbounded: Array
+) -> Array:
+    """Return the code of the status, which is RUNNING unless there is a reason to end."""
+    xp, violation, drift = namespace(state.beta), state.violation, state.drift
+    is_stalled, is_spent = state.stalls >= MAX_STALLS, state.iterations >= rule.max_iter
+    stops_settling = is_spent | (state.stalls >= MAX_SETTLING_STALLS)
+    is_as_near_as_it_gets = (
+        tolerances.reached(tolerances.target, violation, drift)
+        | (tolerances.reached(tolerances.tol, violation, drift) & stops_settling)
+        | (is_stalled & (violation <= ROUNDING_MARGIN * tolerances.rounding))
+    )
+    return first_status(
+        {
+            Status.OVERFLOW: (qp.constraints.movable & ~xp.isfinite(state.residual)).any(axis=0),
+            Status.NOT_SEPARABLE: is_unbounded,
+            Status.SOLVED: is_as_near_as_it_gets & tolerances.count_as_solved(violation, drift),
+            Status.PRECISION_LIMIT: is_as_near_as_it_gets,
+            Status.STALLED: is_stalled,
+            Status.ITERATION_LIMIT: is_spent,
+        }
+    )
 
 
 def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
-    """The last state of a solve in NumPy that has no time for `certify`."""
-    out_of_time = state._replace(status=np.asarray(Status.TIME_LIMIT.code))
+    """Return the last state of a solve on the host that has no time left for `certify`.
+
+    Its bias is estimated from a sample of the rows, and its violation is NaN.
+    """
+    state = state._replace(status=np.asarray(Status.TIME_LIMIT.code))
     # Only SMO, which tracks its residual, is sure to have improved on the last point.
     if state.rounds > 0 and (proposal.residual == np.inf).all():
-        return out_of_time
+        return state
     constraints = qp.constraints
     beta, sampled = constraints.project(proposal.beta), np.zeros(qp.size, bool)
-    for group, kind in product(
-        np.asarray(constraints.groups), (constraints.free(beta), constraints.movable)
-    ):
+    for group, kind in product(constraints.groups, (constraints.free(beta), constraints.movable)):
         members = np.flatnonzero(group & kind)
         sampled[members[:: len(members) // BIAS_SAMPLE + 1]] = True
-    residual = qp.linear - qp.quick_product(beta, sampled)
+    residual = qp.residual(beta, sampled)
     bias = constraints._replace(groups=constraints.groups & sampled).bias(beta, residual)
-    return out_of_time._replace(
+    return state._replace(
         beta=beta,
         residual=np.where(sampled, residual, constraints.spread(bias)),
         bias=bias,
         violation=np.full_like(state.violation, np.nan),
         iterations=state.iterations + proposal.steps,
-    )
-
-
-def _rounding_of(values: Array) -> Array:
-    xp = namespace(values)
-    return xp.finfo(values.dtype).eps * xp.abs(values).max(axis=0)
-
-
-def _stretch(qp: QP, beta: Array, residual: Array, drift: Array) -> tuple[Array, ...]:
-    """Minimise along the ray through β if that at least doubles it; say if the ray has no end.
-
-    Under a hard margin, Σα / 2 times the distance between two points of the classes' convex hulls
-    is ‖w‖. So βᵀQβ = ‖w‖² vanishing beside (Σα)² shows that the hulls touch. Stretching makes β
-    grow geometrically towards that proof, where single steps would only add to it.
-    """
-    xp = namespace(qp.linear)
-    constraints = qp.constraints
-    slope, curvature = dot(qp.linear, beta), dot(beta, qp.linear - residual)
-    bound = xp.where(beta > 0, constraints.upper, constraints.lower)
-    longest = xp.where(beta != 0, bound / beta, xp.inf).min(axis=0)
-    on_ray = (constraints.totals == 0).all(axis=0) & (slope > 0) & (longest > 2)
-    if qp.engine.on_host and not on_ray.any():
-        return beta, residual, drift, on_ray
-
-    scale = xp.where(beta != 0, qp.per_variable(xp.abs(qp.gram.diagonal)), 0).max(axis=0)
-    flat = curvature <= xp.finfo(beta.dtype).eps * scale * xp.abs(beta).sum(axis=0) ** 2
-    unbounded = on_ray & flat & xp.isinf(longest) & (qp.ridge == 0).all(axis=0)
-
-    factor = xp.minimum(slope / curvature, longest)
-    stretched = on_ray & ~flat & (factor > 2)
-    return (
-        xp.where(stretched, xp.clip(factor * beta, constraints.lower, constraints.upper), beta),
-        xp.where(stretched, qp.linear - factor * (qp.linear - residual), residual),
-        xp.where(stretched, factor * drift, drift),
-        unbounded,
     )

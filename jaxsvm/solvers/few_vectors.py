@@ -1,69 +1,72 @@
-"""A start for a problem with few support vectors, from a working set that follows them.
+"""SMO for one problem with few support vectors, on a working set that follows them.
 
-    solve a sample of the rows
+    solve the problem on a sample of the rows
     while some variable violates the optimality conditions:
-        solve the support vectors and the worst violators
+        solve the problem on the support vectors and the worst violators
 
-It computes little more than the support vectors' kernel values, where a stored matrix has all.
+This computes little more than the kernel values of the support vectors, and so is two or three
+times quicker than storing the whole matrix. It gives up as soon as they prove to be many. Unlike
+`chunking`, it has no cache of kernel rows, so it drops the variables that return to zero.
 """
 
 import numpy as np
 
 from jaxsvm.gram.matrices import KernelGram
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array, put, top
-from jaxsvm.solvers import smo, smo_steps
-from jaxsvm.solvers.certificate import Proposal, Tolerances
+from jaxsvm.runtime.arrays import Array
+from jaxsvm.solvers import blocks, smo, smo_steps, violators
+from jaxsvm.solvers.certificate import Proposal
 from jaxsvm.solvers.settings import StoppingRule
+from jaxsvm.solvers.tolerances import AIM, Tolerances
 
-# With fewer rows the whole matrix costs less than the turns do, and with more `smo` does as well.
-FEWEST_ROWS, MOST_ROWS = 1500, 8192
-# The rows of the sample, and the fewest violators that join in a turn.
+# With fewer rows than this, the whole matrix costs less than the turns do.
+FEWEST_ROWS = 1500
+# The number of rows in the sample, and the fewest violators that join in a turn.
 SAMPLE = 128
 # It gives up if the sample's solution has more than this share of support vectors, or leaves more
 # than this share of all the rows a whole margin from where they should be.
 SAMPLE_SHARE, ERROR_SHARE = 0.6, 0.03
-# It gives up too once this share of all the variables are support vectors, or after so many turns.
+# It also gives up once this share of all the rows are support vectors, or after so many turns.
 SUPPORT_SHARE, MOST_TURNS = 0.12, 12
 
 
 def suits(qp: QP, rule: StoppingRule) -> bool:
-    """Whether it is one problem, large enough, whose kernel values the host computes itself."""
-    gram, on_host = qp.gram, qp.engine.on_host and qp.engine.is_native and bool(rule.valid_input)
-    is_own = isinstance(gram, KernelGram) and gram.mesh is None and gram.kernel.has_numpy_form
-    return on_host and is_own and FEWEST_ROWS <= qp.n_rows <= MOST_ROWS
+    """Say whether this is one problem of middling size, whose kernel values NumPy computes."""
+    gram, is_native = qp.gram, qp.engine.on_host and qp.engine.is_native and bool(rule.valid_input)
+    in_numpy = isinstance(gram, KernelGram) and gram.mesh is None and gram.kernel.has_numpy_form
+    return is_native and in_numpy and FEWEST_ROWS <= qp.n_rows <= qp.engine.whole_set
 
 
 def solve(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:
-    """A point that SMO takes for solved, or None if it gives up."""
-    constraints, most = qp.constraints, SUPPORT_SHARE * qp.n_rows
-    beta, steps = constraints.project(np.where(np.isfinite(start), start, 0)), 0
-    if np.count_nonzero(beta) > most / 2:
+    """Return a point that SMO takes to be solved, or None if the support vectors are too many."""
+    constraints, most_support = qp.constraints, SUPPORT_SHARE * qp.n_rows
+    beta, steps = constraints.project(start), 0
+    if np.count_nonzero(beta) > most_support / 2:
         return None
-    residual = qp.linear - qp.quick_product(beta, constraints.movable)
-    is_cold, joining = not beta.any(), np.zeros(qp.n_rows, bool)
-    joining[np.linspace(0, qp.n_rows - 1, SAMPLE).astype(int)] = True
-    joining, bias = qp.per_variable(joining), constraints.bias(beta, residual)
-    for turn in range(MOST_TURNS):
-        target = Tolerances.at(qp, rule, beta, residual, bias).target
-        chosen = np.flatnonzero((joining | (beta != 0)) & constraints.movable)
-        block = qp.block(chosen, np.ones(len(chosen), bool), beta, residual)
-        budget = np.minimum(rule.max_iter - steps, smo.whole_budget(len(chosen)))
-        improved, taken = smo_steps.improve(block, target * smo.AIM, budget, rule.shrinking)
-        is_sample, n_support = is_cold and not turn, np.count_nonzero(improved)
-        if taken >= budget or n_support > (SAMPLE_SHARE * SAMPLE if is_sample else most):
-            return None
-        move, steps = np.zeros_like(beta), steps + int(taken)
-        move[chosen] = improved - beta[chosen]
-        beta = put(beta, chosen, improved)
-        residual = residual - qp.quick_product(move, constraints.movable)
+    residual, is_sample = qp.residual(beta, constraints.movable), not beta.any()
+    sample = np.isin(np.arange(qp.n_rows), np.linspace(0, qp.n_rows - 1, SAMPLE, dtype=int))
+    joining, bias = qp.per_variable(sample), constraints.bias(beta, residual)
 
-        bias = constraints.bias(beta, residual)
+    for _ in range(MOST_TURNS):
+        target = Tolerances.at(qp, rule, beta, residual, bias).target
+        chosen = (joining | (beta != 0)) & constraints.movable
+        budget = np.minimum(rule.max_iter - steps, smo.whole_budget(int(chosen.sum())))
+        limits = (target * AIM, budget, rule.shrinking)
+        improved, taken = blocks.solve_part(
+            smo_steps.improve, qp, chosen, int(chosen.sum()), beta, residual, *limits
+        )
+        n_support = int(np.count_nonzero(improved))
+        if taken >= budget or n_support > (SAMPLE_SHARE * SAMPLE if is_sample else most_support):
+            return None
+        residual = residual - qp.quick_product(improved - beta, constraints.movable)
+        beta, steps = improved, steps + int(taken)
         if constraints.violation(beta, residual) <= target:
             return Proposal.of(beta, steps)
-        violations = constraints.own_violations(beta, residual - constraints.spread(bias))
+
+        bias = constraints.bias(beta, residual)
+        violations = constraints.variable_violations(beta, residual, bias)
         if is_sample and n_support and (violations > qp.margin(bias)).mean() > ERROR_SHARE:
             return None
-        count = np.array(max(SAMPLE, n_support))
-        joining = top(violations, count, int(count))
+        count = max(SAMPLE, n_support)
+        joining, is_sample = violators.top(violations, np.array(count), count), False
     return None

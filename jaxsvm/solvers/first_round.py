@@ -1,22 +1,23 @@
 """The first round on a stored matrix, which for an ordinary problem is the only one.
 
-It calls SMO and certifies the result. Only a point that fails goes on to `plan`'s rounds.
+It runs SMO, computes the residual afresh, and holds the point to the certificate's tolerances. It
+keeps no history and plans nothing, which saves a third of the time of a small fit. A point that
+fails goes on to the loop in `rounds`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxsvm.gram.batches import GramBatch
-from jaxsvm.gram.matrices import StoredGram
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.solvers import batched, plan, smo, smo_steps
-from jaxsvm.solvers.certificate import Proposal, Tolerances
-from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Solution, Status
+from jaxsvm.solvers.certificate import Proposal
+from jaxsvm.solvers.report import Report, Solution, Status
 from jaxsvm.solvers.settings import StoppingRule
+from jaxsvm.solvers.tolerances import AIM, Tolerances
 
-# The tolerance follows the solution, so SMO may have to go on to a target that has moved.
+# The target depends on the solution, so SMO may run up to this many times as the target moves.
 MOST_TURNS = 3
 # Where every α is far under C, as on wide rows, a violation of `tol` leaves a large duality gap.
 # Past this relative gap, SMO goes on towards a tenth of it.
@@ -24,65 +25,65 @@ LARGE_GAP = 0.02
 
 
 class Unfinished(NamedTuple):
-    """Where the later rounds go on from."""
+    """The point from which the later rounds go on."""
 
     point: Proposal
-    first_violation: Array  # which shows them how quick SMO has been
+    first_violation: Array  # the violation at the start, which shows how quick SMO has been
 
 
-def suits(qp: QP) -> bool:
-    """Whether SMO reads the whole problem in place, on the host."""
-    gram = qp.gram
-    is_stored = isinstance(gram, StoredGram) or (
-        isinstance(gram, GramBatch) and not gram.is_partial
-    )
-    return qp.engine.on_host and is_stored and qp.size <= qp.engine.whole_set
+def suits(qp: QP, rule: StoppingRule) -> bool:
+    """Say whether the input is sound, and SMO can read the whole matrix in place on the host."""
+    is_whole = qp.gram.is_stored and not qp.gram.is_partial and qp.size <= qp.engine.whole_set
+    is_in_place = qp.engine.on_host and is_whole
+    return bool(is_in_place and rule.valid_input and np.isfinite(qp.gram.diagonal).all())
 
 
-def solve(qp: QP, start: Array, rule: StoppingRule, is_low_rank: bool) -> Solution | Unfinished:
+def solve(qp: QP, start: Array, rule: StoppingRule) -> Solution | Unfinished:
     """Take as many steps as an ordinary problem needs, for one problem or a batch."""
-    constraints, movable = qp.constraints, qp.constraints.movable
-    beta, residual = start, qp.linear
+    constraints, beta, residual = qp.constraints, start, qp.linear
     if start.any() or constraints.totals.any():
-        beta = constraints.project(np.where(np.isfinite(start), start, 0))
-        residual = qp.linear - qp.quick_product(beta, movable)
-    first_beta, first_residual = beta, residual
-    has_margin = qp.unit_per_bias.any()
-    bias = constraints.bias(beta, residual) if has_margin else qp.unit_per_bias
+        beta = constraints.project(start)
+        residual = qp.residual(beta, constraints.movable)
+    first_point = (beta, residual)
+    # The target needs the bias only where the margin depends on it.
+    bias = constraints.bias(beta, residual) if qp.unit_per_bias.any() else qp.unit_per_bias
     target = Tolerances.at(qp, rule, beta, residual, bias).target
 
-    affordable = batched.ROUND_WORK // (beta[0].size * (qp.size + batched.STEP_OVERHEAD))
-    ordinary = plan.ordinary_steps(qp, rule, is_low_rank)
-    budget = min(*map(int, (rule.max_iter, ordinary, smo.whole_budget(qp.size))), affordable)
-    steps, solution = np.zeros(beta.shape[1:], np.int32), None
-    is_sound = rule.valid_input and np.isfinite(qp.gram.diagonal).all()
-    for _ in range(MOST_TURNS if is_sound else 0):
-        limits = (target * smo.AIM, budget - steps, rule.shrinking)
-        beta, taken = smo_steps.improve(qp.whole_block(beta, residual), *limits)
+    budget, steps, solution = _budget(qp, rule), np.zeros(beta.shape[1:], np.int32), None
+    for _ in range(MOST_TURNS):
+        block = qp.whole_block(beta, residual)
+        beta, taken = smo_steps.improve(block, target * AIM, budget - steps, rule.shrinking)
         beta, steps = constraints.project(beta), steps + taken
-        residual = qp.linear - qp.quick_product(beta, movable)
-
-        bias, violation = constraints.bias(beta, residual), constraints.violation(beta, residual)
-        tolerances = Tolerances.at(qp, rule, beta, residual, bias)
-        target = tolerances.target
-        is_solved = (violation <= target) & tolerances.count_as_solved(
-            violation, tolerances.rounding
-        )
-        if is_solved.all() and np.isfinite(residual).all():
-            gap = qp.duality_gap(beta, residual, bias)
-            solution = Solution(beta, bias, residual, _solved(steps, violation, gap))
-            if not (gap > LARGE_GAP).any():
-                break
-            wanted = np.maximum(violation * 0.1 * LARGE_GAP / gap, tolerances.rounding)
-            target = np.where(gap > LARGE_GAP, wanted, np.inf)
-        if (steps >= budget).any():
+        residual = qp.residual(beta, constraints.movable)
+        solved, target = _judge(qp, rule, beta, residual, steps)
+        solution = solved or solution
+        if (target == np.inf).all() or (steps >= budget).any():
             break
-    return solution or Unfinished(
-        Proposal.of(beta, steps), constraints.violation(first_beta, first_residual)
-    )
+    return solution or Unfinished(Proposal.of(beta, steps), constraints.violation(*first_point))
 
 
-def _solved(steps: Array, violation: Array, gap: Array) -> Report:
-    zeros = np.zeros_like(steps)
-    status, solver = Name(zeros + Status.SOLVED.code, STATUS_NAMES), Name(zeros, SOLVER_NAMES)
-    return Report(status, solver, steps, violation, gap)
+def _budget(qp: QP, rule: StoppingRule) -> int:
+    """Return the most steps to take, which are few enough that Ctrl-C is soon heard."""
+    n_problems = qp.linear[0].size
+    affordable = batched.ROUND_WORK // (n_problems * (qp.size + batched.STEP_OVERHEAD))
+    limits = (rule.max_iter, plan.ordinary_steps(qp, rule), smo.whole_budget(qp.size), affordable)
+    return min(map(int, limits))
+
+
+def _judge(
+    qp: QP, rule: StoppingRule, beta: Array, residual: Array, steps: Array
+) -> tuple[Solution | None, Array]:
+    """Return the solution if every problem is solved, and the target for any further steps.
+
+    The target is infinite for a problem that needs none.
+    """
+    bias, violation = qp.constraints.bias(beta, residual), qp.constraints.violation(beta, residual)
+    tolerances = Tolerances.at(qp, rule, beta, residual, bias)
+    is_near = violation <= tolerances.target
+    is_solved = is_near & tolerances.count_as_solved(violation, tolerances.rounding)
+    if not (is_solved.all() and np.isfinite(residual).all()):
+        return None, tolerances.target
+    gap, smo_code = qp.duality_gap(beta, residual, bias), np.zeros_like(steps)
+    report = Report.of(np.full_like(steps, Status.SOLVED), smo_code, steps, violation, gap)
+    tighter = np.maximum(violation * 0.1 * LARGE_GAP / gap, tolerances.rounding)
+    return Solution(beta, bias, residual, report), np.where(gap > LARGE_GAP, tighter, np.inf)

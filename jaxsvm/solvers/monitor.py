@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
 
-from jaxsvm.runtime.arrays import Array, is_traced
+from jaxsvm.runtime.arrays import Array, T, is_traced
 from jaxsvm.solvers.settings import Settings
 
-# Multiplications a second that any CPU reaches. Work that fits at this rate need not be timed.
+# Any CPU does this many multiplications a second. Work that fits at this rate is not timed.
 SLOWEST_RATE = 1e9
-# An interior point that is stopped sooner is no use.
+# An interior point that is stopped after fewer steps than this is of no use.
 FEWEST_STEPS = 5
-
-T = TypeVar("T")
 
 
 class Monitor:
-    """Follows `count` QPs. Their progress is the share of the digits needed that are gained."""
+    """The clock and the progress bar of `count` problems that are solved together.
+
+    Progress is the share of the way from the first violation to `tol`, on a logarithmic scale.
+    `measure` is the name under which the bar shows the violation.
+    """
 
     def __init__(self, settings: Settings, tol: Array, count: int, measure: str) -> None:
         self.deadline, self.progress = settings.deadline, settings.progress
@@ -34,25 +35,27 @@ class Monitor:
         return self.deadline.in_time and not self.gave_up
 
     def within_time(self, propose: Callable[[Array], T], most: Array, work: int) -> T:
-        """`propose(steps)`, which cannot be stopped, with as many steps as there is time for.
+        """Run `propose(steps)`, which cannot be stopped, with as many steps as there is time for.
 
-        Each takes at most `work` multiplications, and all take equally long, so one is timed.
+        It gets at most `most` steps, each of at most `work` multiplications. All steps take equally
+        long, so timing a trial of one says how many will fit.
         """
         if self.deadline.max_time is None:
             return propose(most)
-        pace = work / SLOWEST_RATE
-        for _ in range(2):  # the first may include a compilation
-            if int(most) * pace < (left := self.deadline.seconds_left):
+        step_seconds = work / SLOWEST_RATE
+        for _ in range(2):  # the first trial may include a compilation
+            if int(most) * step_seconds < (left := self.deadline.seconds_left):
                 return propose(most)
             trial = jax.block_until_ready(propose(np.array(1, np.int32)))
-            pace = left - self.deadline.seconds_left
-            if not 2 * pace <= left:
+            step_seconds = left - self.deadline.seconds_left
+            if not 2 * step_seconds <= left:
                 break
-        steps = min(self.deadline.seconds_left / pace, int(most))
+        steps = min(self.deadline.seconds_left / step_seconds, int(most))
         self.gave_up = not steps >= FEWEST_STEPS
         return trial if self.gave_up else propose(np.array(steps, np.int32))
 
     def _show(self, violation: float, tol: float) -> None:
+        """Advance the bar, which never moves back."""
         if math.isnan(self.first_violation):
             self.first_violation = max(violation, 2 * tol)
         gained = math.log(self.first_violation / max(violation, tol))

@@ -1,4 +1,7 @@
-"""What a solver says of its result."""
+"""The result of a solve, and the report of how it ended.
+
+Pickles name `Report` and `Name`, so those must stay in this module.
+"""
 
 import dataclasses
 import enum
@@ -10,11 +13,13 @@ import numpy as np
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.records import static
 
-# A relative duality gap far under what the default `tol` leaves.
+# This relative duality gap is far under what the default `tol` leaves.
 NEGLIGIBLE_GAP = 1e-7
 
 
 class Status(enum.IntEnum):
+    """How a solve ended. A larger code is a worse outcome, and files store the codes."""
+
     RUNNING = 0
     SOLVED = 1
     ITERATION_LIMIT = 2
@@ -33,7 +38,7 @@ class Status(enum.IntEnum):
 
 
 def first_status(verdicts: dict[Status, Array]) -> Array:
-    """The code of the first that holds, or else of RUNNING."""
+    """Return the code of the first status whose condition holds, or that of RUNNING."""
     xp = namespace(list(verdicts.values()))
     status = xp.asarray(Status.RUNNING.code)
     for verdict, holds in reversed(verdicts.items()):
@@ -50,7 +55,16 @@ SOLVER_NAMES = ("smo", "newton", "osqp")
 class Name:
     """One of a few strings, held as an integer array so that it passes through `jit` and `vmap`.
 
-    It prints as the string and compares with strings.
+    It prints as the string, and `==` compares it with a string. For a batch of fits, the comparison
+    gives an array. A string that is not among `names` raises `ValueError`, so that a misspelling
+    does not pass for a mismatch.
+
+    Attributes
+    ----------
+    code : integer array
+        The index of the string.
+    names : tuple of str
+        The strings that it may be.
     """
 
     code: Array
@@ -72,8 +86,6 @@ class Name:
     def __str__(self) -> str:
         if isinstance(self.code, jax.core.Tracer):
             return "<traced>"
-        if not np.ndim(self.code):
-            return self.names[int(self.code)]
         return str(np.array(self.names)[np.asarray(self.code)].tolist())
 
     __repr__ = __str__
@@ -83,7 +95,23 @@ class Name:
 
 
 class Report(NamedTuple):
-    """How a solve ended."""
+    """How a solve ended. For a batch of fits, each field has an entry for every fit.
+
+    Attributes
+    ----------
+    status : Name
+        One of "solved", "iteration limit", "time limit", "stalled", "precision limit",
+        "not separable", "overflow", "invalid input" and "zero margin". The last four leave no
+        usable model, and its scores are NaN.
+    solver : Name
+        The method that ran: "smo", "newton" or "osqp", or "libsvm" for an imported model.
+    iterations : integer array
+        The number of steps that the solvers took.
+    kkt_violation : array
+        The largest breach of the optimality conditions, which `tol` bounds.
+    duality_gap : array
+        The relative gap (primal − dual) / primal, which is 0 at the solution.
+    """
 
     status: Name
     solver: Name
@@ -91,11 +119,19 @@ class Report(NamedTuple):
     kkt_violation: Array
     duality_gap: Array
 
+    @staticmethod
+    def of(status: Any, solver: Any, iterations: Any, violation: Any, gap: Any) -> "Report":
+        """Make a report from the codes of a `Status` and of one of `SOLVER_NAMES`."""
+        names = (Name(status, STATUS_NAMES), Name(solver, SOLVER_NAMES))
+        return Report(*names, iterations, violation, gap)
+
     def __repr__(self) -> str:
-        return f"Report({', '.join(f'{k}={_brief(v)}' for k, v in self._asdict().items())})"
+        fields = [f"{name}={_brief(value)}" for name, value in self._asdict().items()]
+        return f"Report({', '.join(fields)})"
 
     @property
     def converged(self) -> Array:
+        """Whether the status is "solved"."""
         return self.status == "solved"
 
     @property
@@ -105,26 +141,30 @@ class Report(NamedTuple):
 
     @property
     def has_derivative(self) -> Array:
-        """A `tol` that rounding forbids does not take it from a point that is all but exact."""
+        """Whether the point is near enough to the solution to be differentiated.
+
+        A point that is all but exact qualifies, even if rounding kept it from reaching `tol`.
+        """
         return self.converged | (self.usable & (self.duality_gap <= NEGLIGIBLE_GAP))
 
     def worst(self) -> "Report":
-        """Of several along the last axis: their total of iterations, and otherwise the worst."""
-        status, solver, iterations, violation, gap = self
-        return Report(
-            status=Name(status.code.max(axis=-1), status.names),
-            solver=Name(solver.code.max(axis=-1), solver.names),
-            iterations=iterations.sum(axis=-1),
-            kkt_violation=violation.max(axis=-1),
-            duality_gap=gap.max(axis=-1),
-        )
+        """Combine the reports along the last axis into one.
+
+        Returns
+        -------
+        Report
+            It has the total of their iterations, and the worst value of each other field.
+        """
+        worst = jax.tree.map(lambda leaf: leaf.max(axis=-1), self)
+        return worst._replace(iterations=self.iterations.sum(axis=-1))
 
     def ended_by(self, status: Status) -> "Report":
+        """Return the same report with another status."""
         return self._replace(status=Name(np.asarray(status.code), STATUS_NAMES))
 
 
 def _brief(value: object) -> str:
-    """A number to three digits, and only the ends of a batch of them."""
+    """Show a number to three digits, and only the ends of a batch of them."""
     if isinstance(value, jax.core.Tracer) or not isinstance(value, Array | np.generic):
         return str(value)
     digits: Any = {"float_kind": "{:.3g}".format}
@@ -132,14 +172,16 @@ def _brief(value: object) -> str:
 
 
 def imported_report(shape: tuple[int, ...]) -> Report:
-    """For a model that LIBSVM fitted, and whose file says nothing of how that went."""
+    """Return the report of a model from LIBSVM, whose file says nothing of how its fit went."""
     zero, unknown = np.zeros(shape, np.int32), np.full(shape, np.nan)
     status = Name(zero + Status.SOLVED.code, STATUS_NAMES)
     return Report(status, Name(zero, ("libsvm",)), zero, unknown, unknown)
 
 
 class Solution(NamedTuple):
+    """The last point of a solve of the QP."""
+
     beta: Array
-    bias: Array  # one per group
+    bias: Array  # one for each group
     residual: Array
     report: Report

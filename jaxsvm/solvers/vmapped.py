@@ -1,24 +1,27 @@
-"""Rounds for many small problems at once on a GPU, which one of them leaves idle.
+"""Rounds for many small problems at once on a GPU, which any one of them would leave idle.
 
-It serves an eager search, and is the rule for `vmap`, which would otherwise run every kind of round
-for every problem. Arrays begin with two axes: the Gram matrices, and the problems that share each.
+Each round is of one kind. The problems that want that kind take it, and the others wait. This
+serves an eager search. It is also the batching rule of a solve, since plain `vmap` would run every
+kind of round for every problem.
+
+Arrays begin with two axes: one for the Gram matrices, and one for the problems that share each.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import lax, named_scope
 from jax.custom_batching import custom_vmap
 
 from jaxsvm.gram.matrices import Gram, OneOfSeveral, StoredGram, stored
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, T
 from jaxsvm.runtime.compiling import compiled
-from jaxsvm.runtime.control import map_in_batches, switch
+from jaxsvm.runtime.control import map_in_batches, switch, while_loop
 from jaxsvm.solvers import newton, plan, smo
 from jaxsvm.solvers.certificate import Proposal, State, certify
 from jaxsvm.solvers.interior_point import step_limit
@@ -26,18 +29,21 @@ from jaxsvm.solvers.plan import FIRST_BLOCK, MAIN, Carry, Plan
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import StoppingRule
 
-# So many problems take a Newton block at once, if they have at most so many variables in all. A
-# larger block than the last fills a card by itself.
+# Up to so many problems take a Newton block at once, with at most so many variables in all. A block
+# of more variables than the third number fills a card by itself.
 NEWTON_BATCH, NEWTON_VARIABLES, LARGEST_BATCHED = 32, 2**14, 2048
 
-T = TypeVar("T")
 Solver = Callable[[QP, Array, StoppingRule], Solution]
-# A QP without its Gram matrix, its start and its rule.
+# Each problem is a QP without its Gram matrix, a start and a stopping rule.
 Problems = tuple[QP, Array, StoppingRule]
 
 
 def under_vmap(solve: Solver, room: int) -> Solver:
-    """`solve`, which must be "auto", for `vmap` to any depth with `room` matrices at a time."""
+    """Give the solver "auto" a batching rule, which holds up to `room` matrices at a time.
+
+    The innermost `vmap` turns `one` into `many`. Each further `vmap` joins its axis to one of the
+    two that `many` has: to the first if the matrix varies along it, and otherwise to the second.
+    """
 
     @custom_vmap
     def many(grams: Gram, problems: Problems) -> Solution:
@@ -72,6 +78,8 @@ def under_vmap(solve: Solver, room: int) -> Solver:
 
 
 def _widen(size: int, batched: T, tree: T) -> T:
+    """Give the new batch axis to the leaves that lack it."""
+
     def widen(is_batched: bool, leaf: Array) -> Array:
         return leaf if is_batched else jnp.broadcast_to(leaf, (size, *jnp.shape(leaf)))
 
@@ -79,7 +87,7 @@ def _widen(size: int, batched: T, tree: T) -> T:
 
 
 def _collapsed(tree: T, axis: int) -> T:
-    """With this axis and the next as one."""
+    """Join this axis and the next into one."""
     return jax.tree.map(lambda leaf: lax.collapse(leaf, axis, axis + 2), tree)
 
 
@@ -93,7 +101,10 @@ def _solve(grams: Gram, problems: Problems) -> Solution:
 
 
 def solve(stack: StoredGram, problems: Problems, monitor: Callable[[Array], bool]) -> Solution:
-    """With known values, the host chooses each round, and a kind is compiled at its first use."""
+    """Solve all the problems on this stack of matrices, for as long as `monitor` allows.
+
+    With known values the host chooses each round, so a kind is compiled only at its first use.
+    """
 
     def each(function: Callable[..., Any], *per_problem: Any) -> Any:
         return _each(function, stack, problems, per_problem)
@@ -110,14 +121,17 @@ def solve(stack: StoredGram, problems: Problems, monitor: Callable[[Array], bool
         rounds = [partial(kind, stack, problems, *carry) for kind in kinds]
         proposals, served = switch(_next_kind(carry[1]), rounds)
         in_time = np.full(served.shape, monitor(carry[0].violation))
-        return each(_settle, *carry, proposals, served, in_time)
+        return each(_certify_and_plan, *carry, proposals, served, in_time)
 
-    return plan.in_rounds(each, one_round, "auto", scope="batched_rounds")
+    carry = each(plan.begin)
+    with named_scope("batched_rounds"):
+        carry = while_loop(plan.is_going, one_round, carry)
+    return each(plan.finish, *carry)
 
 
 @compiled("function")
 def _each(function: Callable[..., Any], stack: StoredGram, problems: Problems, rest: Any) -> Any:
-    """`function(qp, rule, *its rest)` for every problem."""
+    """Apply `function(qp, rule, *rest)` to every problem, with its own part of `rest`."""
 
     def of_one(gram: Gram, problem: Problems, rest: Any) -> Any:
         qp, _, rule = problem
@@ -128,7 +142,10 @@ def _each(function: Callable[..., Any], stack: StoredGram, problems: Problems, r
 
 @compiled()
 def _next_kind(plans: Plan) -> Array:
-    """SMO and the blocks take turns, each until no problem wants it, so that each serves many."""
+    """Choose the kind of the next round.
+
+    SMO runs until no problem wants it, and then the blocks do, so that each round serves many.
+    """
     wanted = jnp.where(plans.going, plans.round, -1)
     has_had_block = (wanted == MAIN) & (plans.newton_rounds > 0) & (plans.smo_steps == 0)
     return jnp.where((wanted == MAIN).any() & ~has_had_block.any(), MAIN, wanted.max())
@@ -141,7 +158,12 @@ def _next_kind(plans: Plan) -> Array:
 def _all_starts(
     _: StoredGram, problems: Problems, __: State, plans: Plan
 ) -> tuple[Proposal, Array]:
-    return jax.vmap(jax.vmap(plan.propose_start))(problems[1]), plans.going
+    return _unmoved(problems[1]), plans.going
+
+
+def _unmoved(beta: Array) -> Proposal:
+    """Propose for every problem the point that it is given."""
+    return Proposal.of(beta, jnp.zeros(beta.shape[:2], jnp.int32))
 
 
 @compiled()
@@ -156,7 +178,7 @@ def _all_smo(
 def _some_blocks(
     stack: StoredGram, problems: Problems, states: State, plans: Plan, size: int
 ) -> tuple[Proposal, Array]:
-    """For the problems that want the largest blocks. A larger one than wanted does no harm."""
+    """Serve the problems that want the largest blocks. A larger one than wanted does no harm."""
 
     def of_one(which: Array, problem: Problems, state: State) -> Proposal:
         qp = problem[0]._replace(gram=OneOfSeveral(stack.diagonal[which], stack.matrix, which))
@@ -167,16 +189,17 @@ def _some_blocks(
     wanted, among = lax.top_k(wants, min(NEWTON_BATCH, room, len(wants)))
     at = jnp.divmod(among, plans.going.shape[1])
     some = jax.vmap(of_one)(at[0], *jax.tree.map(lambda leaf: leaf[at], (problems, states)))
-    unmoved = jax.vmap(jax.vmap(lambda beta: Proposal.of(beta, 0)))(states.beta)
-    proposals = jax.tree.map(lambda every, part: every.at[at].set(part), unmoved, some)
+    proposals = jax.tree.map(
+        lambda every, part: every.at[at].set(part), _unmoved(states.beta), some
+    )
     return proposals, jnp.zeros_like(plans.going).at[at].set(wanted >= FIRST_BLOCK)
 
 
 def _smo_round(qp: QP, rule: StoppingRule, state: State, max_steps: Array) -> Proposal:
-    return smo.propose(qp, None, rule, state, max_steps, lambda _: True)
+    return smo.propose(qp, rule, state, max_steps, lambda _: True)
 
 
-def _settle(
+def _certify_and_plan(
     qp: QP,
     rule: StoppingRule,
     state: State,
@@ -185,10 +208,9 @@ def _settle(
     served: Array,
     in_time: Array,
 ) -> Carry:
+    """End the round for one problem, which is left as it was if the round did not serve it."""
     certified = certify(qp, rule, state, proposal)
-    after = plan.follow(
-        qp, rule, certified, last, proposal.steps, in_time, solver="auto", low_rank=False
-    )
+    after = plan.follow(qp, rule, certified, last, proposal.steps, in_time)
     # Once time is up, those that are waiting for their round end too.
     changes = served | (last.going & ~in_time)
     return jax.tree.map(partial(jnp.where, changes), after, (state, last))

@@ -62,15 +62,15 @@ def test_there_is_no_bound_where_float32_fails(scale, far):
 @pytest.fixture
 def cleared(monkeypatch):
     """How many variables each certificate left with only a bound."""
-    counts, resolved = [], clearing.resolved
+    counts, resolve = [], clearing.resolve
 
     def counting(*arguments):
-        residual, is_bound = resolved(*arguments)
+        residual, is_bound = resolve(*arguments)
         counts.append(is_bound.sum())
         return residual, is_bound
 
     monkeypatch.setattr(clearing, "LEAST_WORK", 1)
-    monkeypatch.setattr(clearing, "resolved", counting)
+    monkeypatch.setattr(clearing, "resolve", counting)
     # So that these rows are too many for a stored matrix, as they are under `jit`.
     host = dataclasses.replace(backends.NATIVE.host, stored_rows=2048)
     monkeypatch.setattr(backends, "NATIVE", backends.NATIVE._replace(host=host))
