@@ -80,7 +80,8 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
     rounds, uses_smo = Rounds(settings.solver, rule, monitor), settings.solver in ("auto", "smo")
     if qp.features is None:
         qp = qp._replace(features=qp.gram.features())
-    may_sample = uses_smo and settings.deadline.max_time is None and few_vectors.suits(qp, rule)
+    tries_shortcuts = uses_smo and qp.engine.on_host and rule.valid_input
+    may_sample = tries_shortcuts and settings.deadline.max_time is None and few_vectors.suits(qp)
     if may_sample and (point := few_vectors.solve(qp, start, rule)):
         return rounds.run(qp, point)
 
@@ -91,7 +92,7 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
         qp, on_card = _shared_with_card(qp, qp.gram, settings)
         rounds = rounds._replace(on_card=on_card)
 
-    if uses_smo and first_round.suits(qp, rule) and settings.deadline.in_time:
+    if tries_shortcuts and first_round.suits(qp) and settings.deadline.in_time:
         outcome = first_round.solve(qp, start, rule)
         if isinstance(outcome, first_round.Unfinished):
             return rounds.run(qp, *outcome)

@@ -30,11 +30,11 @@ SAMPLE_SHARE, ERROR_SHARE = 0.6, 0.03
 SUPPORT_SHARE, MOST_TURNS = 0.12, 12
 
 
-def suits(qp: QP, rule: StoppingRule) -> bool:
+def suits(qp: QP) -> bool:
     """Say whether this is one problem of middling size, whose kernel values NumPy computes."""
-    gram, is_native = qp.gram, qp.engine.on_host and qp.engine.is_native and bool(rule.valid_input)
+    gram = qp.gram
     in_numpy = isinstance(gram, KernelGram) and gram.mesh is None and gram.kernel.has_numpy_form
-    return is_native and in_numpy and FEWEST_ROWS <= qp.n_rows <= qp.engine.whole_set
+    return qp.engine.is_native and in_numpy and FEWEST_ROWS <= qp.n_rows <= qp.engine.whole_set
 
 
 def solve(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:

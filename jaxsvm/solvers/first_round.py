@@ -31,11 +31,10 @@ class Unfinished(NamedTuple):
     first_violation: Array  # the violation at the start, which shows how quick SMO has been
 
 
-def suits(qp: QP, rule: StoppingRule) -> bool:
-    """Say whether the input is sound, and SMO can read the whole matrix in place on the host."""
+def suits(qp: QP) -> bool:
+    """Say whether SMO can read the whole matrix in place, and that matrix has not overflowed."""
     is_whole = qp.gram.is_stored and not qp.gram.is_partial and qp.size <= qp.engine.whole_set
-    is_in_place = qp.engine.on_host and is_whole
-    return bool(is_in_place and rule.valid_input and np.isfinite(qp.gram.diagonal).all())
+    return is_whole and bool(np.isfinite(qp.gram.diagonal).all())
 
 
 def solve(qp: QP, start: Array, rule: StoppingRule) -> Solution | Unfinished:
