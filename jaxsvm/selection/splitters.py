@@ -1,4 +1,4 @@
-"""Folds for rows that are not independent. Both are scikit-learn splitters, which take `groups`."""
+"""scikit-learn splitters for rows that are not independent: those in groups, and those in time."""
 
 import dataclasses
 import itertools
@@ -13,14 +13,14 @@ from jaxsvm.rows.sampling import Shuffle
 
 
 def group_codes(groups: object, n_rows: int, name: str = "groups") -> np.ndarray:
-    """Each row's place among the sorted values. Missing values are one group, the last."""
+    """Number the groups in their sorted order. Missing values are one group, the last."""
     if (keys := np.asarray(groups)).shape != (n_rows,):
         raise ValueError(f"{name} must have a value for each of the {n_rows} rows.")
     return pd.factorize(keys, sort=True, use_na_sentinel=False)[0]
 
 
 def time_codes(times: object, n_rows: int) -> np.ndarray:
-    """Each row's place in time. Text must be numbers or ISO 8601 dates, whose order is certain."""
+    """Number the times in order. Text must be numbers or ISO 8601 dates, whose order is certain."""
     moments = np.asarray(times)
     if n_missing := np.sum(pd.isna(moments)):
         raise ValueError(f"The time is missing in {n_missing} rows. Fill it in, or drop the rows.")
@@ -39,24 +39,27 @@ def time_codes(times: object, n_rows: int) -> np.ndarray:
 
 
 def strata_of(codes: np.ndarray, classes: object) -> np.ndarray:
-    """A group's stratum is the rarest class that it has."""
+    """Return each group's stratum, which is the rarest class that it has, or 0 with no classes."""
     strata = np.zeros(codes.max() + 1, int)
     if classes is not None:
         _, labels, counts = np.unique(np.asarray(classes), return_inverse=True, return_counts=True)
-        np.maximum.at(strata, codes, np.argsort(np.argsort(-counts, kind="stable"))[labels])
+        rarity = np.argsort(np.argsort(-counts, kind="stable"))
+        np.maximum.at(strata, codes, rarity[labels])
     return strata
 
 
 @dataclasses.dataclass
 class _Folds:
+    """What scikit-learn asks of a splitter, besides `split`."""
+
     n_splits: int = 5
 
     def get_n_splits(self, *_: object, **__: object) -> int:
-        """The number of folds, whatever the rows."""
+        """Return the number of folds, whatever the arguments."""
         return self.n_splits
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """Under metadata routing, it asks for `groups`, as `GroupKFold` does."""
+        """Return a request for `groups`, as `GroupKFold` does under metadata routing."""
         request = MetadataRequest(owner=type(self).__name__)
         request.split.add_request(param="groups", alias=True)
         return request
@@ -64,7 +67,18 @@ class _Folds:
 
 @dataclasses.dataclass
 class GroupFolds(_Folds):
-    """Each group is whole in one fold. If `stratified`, the folds share each class's groups."""
+    """A splitter that keeps each group whole in one fold, so that a model is scored on new groups.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        The number of folds.
+    stratified : bool, default=False
+        Whether the groups of each class are shared equally among the folds. A group counts for the
+        rarest class that it has.
+    seed : int, default=0
+        The seed of the order in which the groups take the folds.
+    """
 
     stratified: bool = False
     seed: int = 0
@@ -72,7 +86,22 @@ class GroupFolds(_Folds):
     def split(
         self, X: object, y: object = None, groups: object = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The indices of each fold's training rows and held-out rows."""
+        """Split the rows by their groups.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The rows, which are only counted.
+        y : array of shape (n_rows,), optional
+            The classes, which are read only if the folds are stratified.
+        groups : array of shape (n_rows,)
+            The group of each row. The rows that lack one are a group together.
+
+        Yields
+        ------
+        train, held : ndarray
+            The indices of a fold's training rows, and of its held-out rows.
+        """
         codes = group_codes(groups, count_rows(X))
         if (n_groups := codes.max() + 1) < self.n_splits:
             raise ValueError(
@@ -88,22 +117,44 @@ class GroupFolds(_Folds):
 
 @dataclasses.dataclass
 class TimeFolds(_Folds):
-    """`groups` are times. Each fold, from the later half, is held out after all earlier rows."""
+    """A splitter that holds out periods of time, each after training on all the earlier rows.
+
+    The periods divide the later half of the rows, and equal times are never parted.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        The number of periods.
+    """
 
     def split(
         self, X: object, y: object = None, groups: object = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The indices of each fold's training rows and held-out rows, the latest fold first."""
+        """Split the rows by their times, with the latest period first.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The rows, which are only counted. They may be in any order.
+        y : ignored
+        groups : array of shape (n_rows,)
+            The time of each row: a number, a date, or text in the form of ISO 8601.
+
+        Yields
+        ------
+        train, held : ndarray
+            The indices of the rows before a period, and of the rows in it.
+        """
         times = time_codes(groups, count_rows(X))
         if times.max() < self.n_splits:
             raise ValueError(
                 f"{self.n_splits} folds need more different times than {times.max() + 1}."
             )
         shares = np.linspace(0.5, 1, self.n_splits + 1)
-        # Each fold has at least one time, with one before it.
+        # The ends are moved apart until each period has a time of its own, with one before it.
         least = np.arange(self.n_splits + 1)
         ends = np.quantile(times, shares, method="lower") - least
         ends = np.maximum.accumulate(ends.clip(0, times.max() - self.n_splits)) + least
-        # The latest first, since a search of many rows takes only the first folds.
+        # The latest comes first, since a search of many rows takes only the first folds.
         for start, end in reversed(list(itertools.pairwise(ends))):
             yield np.flatnonzero(times <= start), np.flatnonzero((times > start) & (times <= end))
