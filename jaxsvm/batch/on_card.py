@@ -68,10 +68,10 @@ def _follow_paths(
 ) -> Fits:
     """Return bundles × problems × path of fits. Each step of the path starts from the last."""
     work, (path, rule), found = cast(FollowPath, job.work), job.shared, []
-    stack, problems, previous = _gather(bundles, kernels, job)
+    stack, problems, previous = _gathered(bundles, kernels, job)
     for step in range(job.n_solves):
         formulation = jax.tree.map(operator.itemgetter(step), path)
-        posed = _pose(stack, problems, previous, formulation, rule, work, settings.backend.xla)
+        posed = _posed(stack, problems, previous, formulation, rule, work, settings.backend.xla)
         monitor = Monitor(settings, rule.tol, bundles[..., 0].size, "KKT violation")
         solutions = vmapped.solve(stack, posed, monitor)
         monitor(solutions.report.kkt_violation)  # The last round has not shown it.
@@ -101,7 +101,7 @@ def _map_problems(
 
 
 @compiled()
-def _gather(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Problem, Expansion]:
+def _gathered(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Problem, Expansion]:
     """Return the bundles' matrices, their problems without those, and where each problem starts."""
 
     def matrix(bundle: Array) -> StoredGram:
@@ -124,7 +124,7 @@ def _gather(bundles: Array, kernels: Kernel, job: Job) -> tuple[StoredGram, Prob
 
 
 @compiled("work", "engine")
-def _pose(
+def _posed(
     stack: StoredGram,
     problems: Problem,
     previous: Expansion,

@@ -1,1 +1,1 @@
-"""The scikit-learn classes: they validate, call the core in float64, and expose attributes."""
+"""The scikit-learn estimators, which check their input, fit in float64 and expose the result."""

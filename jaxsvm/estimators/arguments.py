@@ -1,4 +1,4 @@
-"""An estimator's arguments, as dataclass fields with their defaults and the values allowed."""
+"""An estimator's arguments, as dataclass fields with their defaults and their allowed values."""
 
 import copy
 import dataclasses
@@ -6,15 +6,9 @@ import inspect
 from numbers import Integral, Real
 from typing import ClassVar, TypeVar, dataclass_transform
 
-from sklearn.utils._param_validation import (
-    Hidden,
-    Interval,
-    StrOptions,
-    validate_parameter_constraints,
-)
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from jaxsvm.fitting.docstrings import with_entries_of
-from jaxsvm.fitting.kernel_choice import Gamma
 from jaxsvm.runtime.sizes import MAX_LANDMARKS
 
 T = TypeVar("T")
@@ -26,33 +20,32 @@ FINITE = Interval(Real, None, None, closed="neither")
 FRACTION = Interval(Real, 0, 1, closed="right")
 OPEN_FRACTION = Interval(Real, 0, 1, closed="neither")
 COUNT = Interval(Integral, 0, None, closed="left")
-NEGATIVE_COUNT = Interval(Integral, None, 0, closed="neither")
 CLASS_WEIGHTS = (StrOptions({"balanced"}), dict, None)
 LANDMARK_COUNT = Interval(Integral, 1, MAX_LANDMARKS, closed="both")
 
 
 def at_least(least: int) -> Interval:
-    """The whole numbers from `least` on."""
+    """Return the constraint of being a whole number from `least` on."""
     return Interval(Integral, least, None, closed="left")
 
 
-def unlisted(allowed: object) -> Hidden:
-    """A constraint that is accepted, but that error messages do not offer."""
-    return Hidden(allowed)
-
-
 def among(*names: str) -> StrOptions:
+    """Return the constraint of being one of these strings."""
     return StrOptions(set(names))
 
 
 def argument(default: T, *allowed: object, kw_only: bool = True) -> T:
-    """`allowed` are scikit-learn's constraints, of which a value must meet one."""
+    """Declare an argument, whose value must meet one of scikit-learn's constraints in `allowed`."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"allowed": list(allowed)})
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
 class Arguments:
-    """It writes a subclass's constructor, which stores the arguments as they are."""
+    """A base class that gives each subclass a constructor from the arguments that it declares.
+
+    The constructor only stores them, as scikit-learn requires. The subclass's docstring gains the
+    entries that its bases have for their own arguments and attributes.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
 
@@ -61,35 +54,19 @@ class Arguments:
         # A user's subclass keeps the constructor that it writes or inherits.
         if not cls.__module__.startswith("jaxsvm."):
             return
-        own = list(inspect.get_annotations(cls))
         dataclasses.dataclass(cls, init=False, eq=False, repr=False, match_args=False)
-        # A dataclass would put inherited arguments first, and positional ones have an order.
-        fields = sorted(
-            dataclasses.fields(cls), key=lambda field: [*own, field.name].index(field.name)
-        )
+        # A dataclass would put inherited arguments first, and here a class's own come first.
+        order = [name for base in cls.__mro__ for name in inspect.get_annotations(base)]
+        fields = sorted(dataclasses.fields(cls), key=lambda field: order.index(field.name))
         in_order = [(field.name, field.type, copy.copy(field)) for field in fields]
-        type.__setattr__(
-            cls, "__init__", vars(dataclasses.make_dataclass(cls.__name__, in_order))["__init__"]
-        )
+        constructor = vars(dataclasses.make_dataclass(cls.__name__, in_order))["__init__"]
+        type.__setattr__(cls, "__init__", constructor)
         with_entries_of(*(base.__doc__ for base in cls.__bases__))(cls)
 
-    @property
-    def _parameter_constraints(self) -> dict[str, list[object]]:
-        return {field.name: field.metadata["allowed"] for field in dataclasses.fields(self)}
-
     def _validate_params(self) -> None:
-        """Only the arguments that were given, since checking all takes a tenth of a small fit."""
-        given = {
-            field: value
-            for field in dataclasses.fields(self)
-            if (value := getattr(self, field.name)) is not field.default
-        }
-        allowed = {field.name: field.metadata["allowed"] for field in given}
-        values = {field.name: value for field, value in given.items()}
-        validate_parameter_constraints(allowed, values, type(self).__name__)
-
-
-class KernelArguments(Arguments):
-    degree: int = argument(3, COUNT)
-    gamma: str | Gamma = argument("scale", among("scale", "auto"), NOT_NEGATIVE, "array-like")
-    coef0: float = argument(0.0, FINITE)
+        """Check the arguments that were given. Checking the defaults too would slow a small fit."""
+        given, allowed = {}, {}
+        for field in dataclasses.fields(self):
+            if (value := getattr(self, field.name)) is not field.default:
+                given[field.name], allowed[field.name] = value, field.metadata["allowed"]
+        validate_parameter_constraints(allowed, given, type(self).__name__)

@@ -1,9 +1,10 @@
-"""What every estimator shares: where it computes, its budget, and a fit that fails cleanly."""
+"""What every estimator and tuner shares: its device, its budget, and a fit that fails cleanly."""
 
 import contextlib
 import copy
 import functools
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import jax
@@ -13,9 +14,10 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm.estimators.arguments import NEGATIVE_COUNT, POSITIVE, Arguments, argument, at_least
+from jaxsvm.estimators.arguments import POSITIVE, Arguments, argument, at_least
 from jaxsvm.estimators.inputs import new_rows
 from jaxsvm.estimators.placement import Device, Work, default_for, name_of, resolve
 from jaxsvm.fitting.kernel_choice import is_precomputed
@@ -32,19 +34,22 @@ from jaxsvm.storage.pickles import Stored
 E = TypeVar("E")
 K = TypeVar("K")
 
-# It follows a container's quota, which takes some file reads to find.
+# joblib reads some files to find a container's quota of CPUs, so its answer is kept.
 _cpu_quota = functools.cache(joblib.cpu_count)
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """As in joblib, −1 is every core and −2 all but one. None is joblib's own setting, or −1."""
+    """Return the threads for `n_jobs`. As in joblib, −1 is every core and −2 all but one.
+
+    None stands for joblib's own setting, or else for −1.
+    """
     count = n_jobs or joblib.parallel.get_active_backend()[1] or -1
     return count if count > 0 else max(min(threads.usable_cores(), _cpu_quota()) + 1 + count, 1)
 
 
 @contextlib.contextmanager
 def all_or_nothing(estimator: E) -> Iterator[E]:
-    """A draft to fit. It replaces the estimator's state only if the fit succeeds."""
+    """Yield a draft to fit, which replaces the estimator's state only if the fit succeeds."""
     draft = object.__new__(type(estimator))
     vars(draft).update(vars(estimator))
     yield draft
@@ -82,22 +87,48 @@ class Estimator(Arguments, Stored, BaseEstimator):
     max_time: float | None = argument(None, POSITIVE, None)
     verbose: bool | int = argument(False, "verbose")
     device: str | Device | Mesh | None = argument(None, None, str, jax.Device, Mesh)
-    n_jobs: int | None = argument(None, NEGATIVE_COUNT, at_least(1), None)
+    n_jobs: int | None = argument(
+        None, Interval(Integral, None, 0, closed="neither"), at_least(1), None
+    )
 
     @classmethod
     @functools.cache
     def _get_param_names(cls) -> list[str]:
-        """Kept, since scikit-learn reads the signature again in every `clone` and `get_params`."""
+        """Cache the names, which scikit-learn would find again in each `clone` and `get_params`."""
         return super()._get_param_names()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """With `deep`, also the fields of a kernel object, such as `kernel__sigma`."""
+        """Return the estimator's arguments.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add the fields of a kernel object, such as `kernel__sigma`.
+
+        Returns
+        -------
+        dict
+            Each argument's value, by its name.
+        """
         params = super().get_params(deep)
         if deep and isinstance(kernel := params.get("kernel"), Kernel):
             params |= {f"kernel__{name}": value for name, value in fields_by_name(kernel).items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
+        """Change some of the estimator's arguments.
+
+        Parameters
+        ----------
+        **params
+            New values, by the names that `get_params` gives. A kernel object is never changed in
+            place: setting one of its fields replaces it with a copy.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         kernel: Any = params.get("kernel", getattr(self, "kernel", None))
         # A part of the kernel is replaced before its own fields are set.
         for name in sorted(params, key=len) if isinstance(kernel, Kernel) else ():
@@ -118,7 +149,7 @@ class Estimator(Arguments, Stored, BaseEstimator):
 
     @contextlib.contextmanager
     def _placed(self, work: Work) -> Iterator[None]:
-        """On its device and threads, in float64."""
+        """Run the block in float64, on the device and the threads that suit this work."""
         process.enter()
         with threads.limit(thread_count(self.n_jobs)):
             device = default_for(work) if self.device is None else resolve(self.device)
@@ -127,26 +158,28 @@ class Estimator(Arguments, Stored, BaseEstimator):
 
     @contextlib.contextmanager
     def _fitting(self, work: Work) -> Iterator[Self]:
+        """Check the arguments, and yield a draft to fit on the device that suits this work."""
         self._validate_params()
         with self._placed(work), all_or_nothing(self) as draft:
             yield draft
 
     def _flattened(self, X: MatrixLike) -> MatrixLike:
-        """Training rows as a matrix. A kernel's function takes rows of any shape and type."""
+        """Return training rows as a matrix. A kernel's function may take rows of any shape."""
         if not holds_function(getattr(self, "kernel", None)):
             return X
         self._row_type = row_type_of(X)
         return flattened(X, self._row_type)
 
     def _traced(self, kernel: K) -> K:
-        """The kernel with its functions as they are now, for the rows that `_flattened` saw."""
+        """Return the kernel with its functions as they are now, for the rows of `_flattened`."""
         return traced_for(kernel, self._row_type) if holds_function(kernel) else kernel
 
     def _validate_rows(self, X: MatrixLike) -> Table:
-        """New rows, after a fit."""
+        """Check new rows against the columns of training."""
         return tidy(new_rows(self, X))
 
     def _placement(self) -> dict[str, Any]:
+        """Return the arguments that a tuner passes on to the estimators that it fits."""
         return {name: getattr(self, name) for name in ("verbose", "device", "n_jobs")}
 
     def _controls(self) -> Controls:
@@ -159,11 +192,13 @@ class Estimator(Arguments, Stored, BaseEstimator):
         return self.device if isinstance(self.device, Mesh) else None
 
     def __sklearn_clone__(self) -> Self:
+        """Share a device with the clone. JAX's devices can be neither copied nor pickled."""
         if not isinstance(self.device, jax.Device | Mesh):
             return super().__sklearn_clone__()
         return copy.copy(self).__sklearn_clone__().set_params(device=self.device)
 
     def __getstate__(self) -> dict[str, object]:
+        """Store a device by its name."""
         state = super().__getstate__()
         if isinstance(self.device, jax.Device | Mesh):
             return state | {"device": name_of(resolve(self.device))}
@@ -171,13 +206,29 @@ class Estimator(Arguments, Stored, BaseEstimator):
 
 
 class ScoredByAccuracy(ClassifierMixin):
+    """A classifier whose `score` does without scikit-learn's metrics, which are slow to import."""
+
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows that `predict` gets right."""
+        """Return the accuracy of `predict`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_rows, n_features)
+            New rows, with the columns of training.
+        y : array of shape (n_rows,)
+            Their true classes.
+        sample_weight : array of shape (n_rows,) or None, default=None
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            The share of the rows whose class is predicted correctly.
+        """
         predicted = self.predict(X)
         # Labels like the predictions need none of the checks, which outlast the prediction.
-        is_alike = type(y) is np.ndarray and (y.shape, y.dtype) == (
-            predicted.shape,
-            predicted.dtype,
+        is_alike = (
+            type(y) is np.ndarray and y.shape == predicted.shape and y.dtype == predicted.dtype
         )
         if is_alike and predicted.dtype.kind in "iubU" and sample_weight is None:
             return float(np.count_nonzero(y == predicted) / len(predicted))

@@ -1,4 +1,7 @@
-"""An estimator's targets: numbers, or class labels of any type, and their weights."""
+"""The checks of an estimator's rows, targets, labels and weights.
+
+scikit-learn's own checks take longer than a small prediction, so plain arrays go round them.
+"""
 
 import math
 import numbers
@@ -14,13 +17,15 @@ from sklearn.utils.validation import validate_data
 
 from jaxsvm.rows.matrix import Table
 
-# So many whole numbers are surely classes. Checking that costs a tenth of a small fit.
+# Up to this many whole numbers are surely classes. Checking that costs a tenth of a small fit.
 FEW_CLASSES = 10
 
 ClassWeight = str | dict[Any, float] | None
 
 
 class Labels(NamedTuple):
+    """The classes of some rows, numbered from 0."""
+
     classes: np.ndarray
     class_weights: np.ndarray
     codes: np.ndarray  # each row's index in `classes`; arbitrary where its weight is zero
@@ -28,13 +33,13 @@ class Labels(NamedTuple):
 
 
 def _is_clean(array: Any, ndim: int) -> bool:
-    """Whether scikit-learn's checks would return it as it is. They cost more than a prediction."""
+    """Return whether it is a finite float64 array, which scikit-learn would accept unchanged."""
     is_plain = type(array) is np.ndarray and array.ndim == ndim and array.dtype == np.float64
     return is_plain and array.size > 0 and math.isfinite(np.einsum(array, range(ndim), ()))
 
 
 def training_data(estimator: BaseEstimator, X: Any, y: Any) -> tuple[Table, Any]:
-    """The checked rows and targets of a fit. It notes the columns on the estimator."""
+    """Return the checked rows and targets of a fit, and note the columns on the estimator."""
     has_labels = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iub"
     has_targets = (has_labels or _is_clean(y, 1)) and y.shape == getattr(X, "shape", ())[:1]
     needs_none = y is None and not get_tags(estimator).target_tags.required
@@ -47,7 +52,7 @@ def training_data(estimator: BaseEstimator, X: Any, y: Any) -> tuple[Table, Any]
 
 
 def new_rows(estimator: BaseEstimator, X: Any) -> Table:
-    """The checked rows of a prediction, which must have the columns of the fit."""
+    """Return the checked rows of a prediction, which must have the columns of the fit."""
     fitted = vars(estimator)
     if (
         "feature_names_in_" not in fitted
@@ -59,7 +64,7 @@ def new_rows(estimator: BaseEstimator, X: Any) -> Table:
 
 
 def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight) -> Labels:
-    """A class that has no weight is left out, as its rows are."""
+    """Number the classes and weigh the rows. A class with no weight is left out."""
     is_whole = y.dtype.kind in "iub"
     if not is_whole:
         check_classification_targets(y)
@@ -68,19 +73,12 @@ def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight)
         check_classification_targets(y)
     if class_weight is None and len(classes) > 1 and weights.all():
         return Labels(classes, np.ones(len(classes)), codes.astype(np.int32), weights)
-    present = np.bincount(codes, weights) > 0
-    counted = weights > 0
-    # A dictionary may name a class that has no weight; "balanced" must not count one.
-    known = np.ones_like(present) if isinstance(class_weight, dict) else present
-    factors = np.zeros(len(classes))
-    factors[known] = 1
-    if class_weight is not None:
-        factors[known] = compute_class_weight(
-            class_weight,
-            classes=classes[known],
-            y=y if known.all() else y[counted],
-            sample_weight=weights if known.all() else weights[counted],
-        )
+    totals, factors = np.bincount(codes, weights), np.ones(len(classes))
+    present = totals > 0
+    if isinstance(class_weight, dict):
+        factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    elif class_weight == "balanced":
+        factors[present] = totals.sum() / (present.sum() * totals[present])
     if not (np.isfinite(factors) & (factors >= 0)).all():
         raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
     present &= factors > 0
@@ -93,12 +91,14 @@ def encode_labels(y: np.ndarray, weights: np.ndarray, class_weight: ClassWeight)
 
 
 def as_targets(y: ArrayLike) -> np.ndarray:
+    """Return y as finite float64 numbers."""
     if isinstance(y, np.ndarray) and _is_clean(y, 1):
         return y
     return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Return a weight for each row. No weight is negative, and at least one is positive."""
     if sample_weight is None:
         return np.ones(n_rows)
     if isinstance(sample_weight, numbers.Number):

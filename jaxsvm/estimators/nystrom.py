@@ -1,20 +1,14 @@
-"""Kernel models on landmarks, for millions of rows. They approximate the exact SVM."""
+"""Kernel models on landmarks, which approximate the exact SVM for millions of rows."""
 
 from functools import partial
 
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxsvm.estimators.arguments import (
-    LANDMARK_COUNT,
-    NOT_NEGATIVE,
-    KernelArguments,
-    among,
-    argument,
-)
+from jaxsvm.estimators.arguments import LANDMARK_COUNT, NOT_NEGATIVE, among, argument
 from jaxsvm.estimators.inputs import as_targets, check_weights
-from jaxsvm.estimators.primal import Primal, PrimalClassifier, PrimalRegressor, Problems, Weights
-from jaxsvm.fitting import kernel_choice
+from jaxsvm.estimators.predictor import KernelPredictor
+from jaxsvm.estimators.primal import Primal, PrimalClassifier, PrimalProblems, PrimalRegressor
 from jaxsvm.fitting.kernel_checks import check_mercer
 from jaxsvm.kernel_names import COMPUTED
 from jaxsvm.kernels import Kernel
@@ -24,54 +18,61 @@ from jaxsvm.primal.host_rows import HostRows
 from jaxsvm.primal.landmarks import affordable
 from jaxsvm.primal.linear import REGRESSION_LOSSES
 from jaxsvm.primal.wide import INTERCEPT_SCALING
-from jaxsvm.problem.inputs import own_copy
 from jaxsvm.rows.matrix import MatrixLike, Table
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Settings
 
 
-class OnLandmarks(KernelArguments, Primal):
-    """f(x) = Σⱼ landmark_coef_[j] k(landmarks_[j], x) + intercept_."""
+class OnLandmarks(Primal, KernelPredictor):
+    """A model f(x) = Σⱼ landmark_coef_[j] k(landmarks_[j], x) + intercept_.
+
+    With Z as the landmarks, it is fitted as a linear model of the features K(X, Z) K(Z, Z)^−½.
+
+    Parameters
+    ----------
+    kernel : str or Kernel, default="rbf"
+        One of "rbf", "linear", "poly", "sigmoid", "laplacian", "exponential" and "tanimoto", or an
+        object from `jaxsvm.kernels`, which ignores `gamma`, `degree` and `coef0`.
+    n_landmarks : int, default=1000
+        The number of training rows to draw as landmarks, up to 10,000. A row's chance follows its
+        weight. Fewer are drawn if `max_time` is too short for so many.
+
+    Attributes
+    ----------
+    landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
+        The rows that were drawn.
+    landmark_coef_ : ndarray of shape (n_landmarks,), or (n_scores, n_landmarks) for a classifier
+        The coefficient of each landmark.
+    """
 
     kernel: str | Kernel = argument("rbf", among(*COMPUTED), Kernel)
     n_landmarks: int = argument(1000, LANDMARK_COUNT)
 
     fit_intercept, intercept_scaling = True, 1.0
 
-    @property
-    def _has_landmarks(self) -> bool:
-        return True
-
-    def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
-        return super()._validate_training(self._flattened(X), y)
-
     def _validate_rows(self, X: MatrixLike) -> Table:
         return super()._validate_rows(flat_rows(getattr(self, "_kernel", None), X))
 
-    def _solve(
-        self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
-    ) -> None:
+    def _solve(self, rows: HostRows, problems: PrimalProblems, settings: Settings) -> None:
+        """Solve the problems on the landmarks' features, and set the fitted attributes."""
         for stale in ("coef_", "landmarks_", "landmark_coef_", "_kernel"):
             self.__dict__.pop(stale, None)
         if not self._has_landmarks:
-            super()._solve(rows, weights, problems, settings)
+            super()._solve(rows, problems, settings)
             return
-        kernel = self._traced(self.kernel)
-        if not isinstance(kernel, Kernel):
-            moments = partial(rows.moments, weights.own)
-            gamma = kernel_choice.gamma_value(kernel, self.gamma, rows.X.shape[1], moments)
-            kernel = kernel_choice.named_kernel(kernel, gamma, self.degree, self.coef0)
-        # Weighted sampling without replacement: the rows with the shortest exponential waits.
-        usable, generator = np.flatnonzero(weights.whole > 0), rows.generator(self.random_state)
-        waits = generator.exponential(1 / weights.whole[usable])
-        count = affordable(wanted := min(self.n_landmarks, len(usable)), settings.deadline)
-        first: np.ndarray = usable[waits.argsort()[:count]]
-        Z = rows.take(np.sort(first))
-        check_mercer(kernel, Z, Z.shape[0], "smo")
-        basis, length = rows.basis(kernel, Z)
+        moments = partial(rows.moments, problems.sample_weights)
+        self._kernel, _ = self._kernel_and_gamma(self.kernel, rows.X.shape[1], moments)
+        # Taking the shortest exponential waits is weighted sampling without replacement.
+        usable = np.flatnonzero(problems.weights > 0)
+        waits = rows.generator(self.random_state).exponential(1 / problems.weights[usable])
+        wanted = min(self.n_landmarks, len(usable))
+        count = affordable(wanted, settings.deadline)
+        self.landmarks_ = Z = rows.take(np.sort(usable[waits.argsort()[:count]]))
+
+        check_mercer(self._kernel, Z, Z.shape[0], "smo")
+        basis, length = rows.basis(self._kernel, Z)
         constant = INTERCEPT_SCALING * length * self.fit_intercept
-        features = rows.on_landmarks(constant, kernel, Z, basis, settings)
-        self._kernel, self.landmarks_ = own_copy(kernel), Z
+        features = rows.on_landmarks(constant, self._kernel, Z, basis, settings)
         self.landmark_coef_ = self._minimise(features, constant, problems, settings) @ basis.T
         if count < wanted and self.report_.usable:
             self.report_ = self.report_.ended_by(Status.TIME_LIMIT)
@@ -86,22 +87,38 @@ class OnLandmarks(KernelArguments, Primal):
 
 
 class NystromSVC(OnLandmarks, PrimalClassifier):
-    """A classifier with a kernel on `n_landmarks` of the rows; one against the rest."""
+    """An approximate kernel classifier, for more rows than `SVC` can take.
+
+    For each class against the rest, it minimises ½‖w‖² + C Σ weightᵢ loss(yᵢ f(xᵢ)) over the models
+    whose support vectors are among `n_landmarks` random rows. The intercept is hardly penalised.
+    """
 
     penalty, multi_class = "l2", "ovr"
 
 
 class NystromSVR(OnLandmarks, PrimalRegressor):
-    """A regression with a kernel on `n_landmarks` of the rows."""
+    """An approximate kernel regression, for more rows than `SVR` can take.
+
+    It minimises ½‖w‖² + C Σ weightᵢ loss(yᵢ − f(xᵢ)) over the models whose support vectors are
+    among `n_landmarks` random rows. The intercept is hardly penalised.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.1
+        The half-width of the tube, within which an error costs nothing.
+    loss : str, default="squared_epsilon_insensitive"
+        The loss of a row: the square of max(0, |y − f(x)| − ε), or for "epsilon_insensitive" that
+        distance itself.
+    """
 
     epsilon: float = argument(0.1, NOT_NEGATIVE)
     loss: str = argument("squared_epsilon_insensitive", among(*REGRESSION_LOSSES))
 
-    def _fit(
+    def _fit_rows(
         self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
     ) -> None:
-        # The intercept has a small penalty, which would still hold back a large one.
+        # Even a small penalty would hold back a large intercept, so the targets are centred.
         y, weights = as_targets(y), check_weights(sample_weight, len(y))
         median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
-        super()._fit(rows, y - median, weights, settings)
+        super()._fit_rows(rows, y - median, weights, settings)
         self.intercept_ += median

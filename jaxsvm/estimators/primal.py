@@ -1,9 +1,9 @@
-"""What the estimators on the primal solver share."""
+"""What the linear, landmark and ranking estimators share, which all use the primal solver."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ from jaxsvm.estimators.arguments import (
     among,
     argument,
 )
-from jaxsvm.estimators.base import Estimator, ScoredByAccuracy
+from jaxsvm.estimators.base import ScoredByAccuracy
 from jaxsvm.estimators.inputs import (
     ClassWeight,
     as_targets,
@@ -31,6 +31,7 @@ from jaxsvm.estimators.inputs import (
     training_data,
 )
 from jaxsvm.estimators.placement import Work
+from jaxsvm.estimators.predictor import Predictor, takes_new_rows
 from jaxsvm.fitting.outcome import raise_or_warn
 from jaxsvm.kernels import Linear
 from jaxsvm.models.fitted import Fitted
@@ -46,25 +47,45 @@ from jaxsvm.runtime.arrays import in_numpy
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings
 
-# The size of X from which the classes' solves gain by threads.
+# The size of X from which the classes' solves gain by threads. Smaller ones wait for Python's lock.
 THREADED_NUMBERS = 2**18
 
 
-class Weights(NamedTuple):
-    own: np.ndarray  # the sample weights
-    whole: np.ndarray  # those times any class weights
+class PrimalProblems(NamedTuple):
+    """The problems of one fit, such as one for each class. They share their features."""
 
-
-class Problems(NamedTuple):
-    """`count` of them, for a row of weights each; or one for a vector, if that is None."""
-
-    loss_of: Callable[[int], Loss]
-    count: int | None = None  # type: ignore[assignment]  # hides tuple.count, which nothing uses
+    # Each loss is made when its turn comes, since it holds vectors as long as the data.
+    losses: Sequence[Callable[[], Loss]]
+    sample_weights: np.ndarray  # which enter gamma="scale"
+    weights: np.ndarray  # those times any class weights, by which landmarks are drawn
     penalty: str = "l2"
 
 
-class Primal(Estimator):
-    """f(x) = ⟨coef_, x⟩ + intercept_, unless a subclass has other features."""
+class Primal(Predictor):
+    """A model f(x) = ⟨coef_, x⟩ + intercept_, unless a subclass has other features.
+
+    A subclass writes `_fit_rows`, which poses its problems and passes them to `_solve`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss against the penalty.
+    tol : float, default=1e-3
+        The relative duality gap at which the fit stops.
+    max_iter : int, default=1000
+        The most Newton steps.
+    random_state : int, RandomState or None, default=None
+        The seed of the choice of landmarks. None is a fixed seed, so that a fit repeats.
+
+    Attributes
+    ----------
+    intercept_ : ndarray or float
+        The constant term of each score, or 0.0 if there is none.
+    n_iter_ : int
+        The Newton steps of the problem that took most.
+    report_ : Report
+        How the worst of the solves ended: its status and its duality gap.
+    """
 
     C: float = argument(1.0, POSITIVE)
     max_iter: int = argument(1000, COUNT)
@@ -77,143 +98,149 @@ class Primal(Estimator):
         tags.target_tags.required = True
         return tags
 
-    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the model. A weight of k counts a row k times, and a weight of 0 leaves it out."""
-        return self._fit_with(X, y, sample_weight)
-
-    def _fit_with(self, X: MatrixLike, y: ArrayLike, per_row: ArrayLike | None) -> Self:
-        self._validate_params()  # `_work` reads them
-        with self._fitting(self._work(X)) as draft:
-            validate = partial(draft._validate_training, X, y)
-            # The solver shares out its arrays itself, whatever mesh the program has set.
-            with jax.set_mesh(None):
-                settings = draft._settings()
-                draft._fit(*HostRows.read(settings.mesh, validate, per_row), settings)
-            raise_or_warn(draft.report_)
-        return self
+    def _fit(
+        self, X: Any, y: Any, per_row: ArrayLike | None, settings: Settings | None = None
+    ) -> None:
+        """Check the data and fit it. `per_row` holds the weights, or a ranking's queries."""
+        if settings is not None:
+            return self._fit_rows(X, y, per_row, settings)
+        # The solver shares out its arrays itself, whatever mesh the program has set.
+        with jax.set_mesh(None):
+            settings, validate = self._settings(), partial(self._validate_training, X, y)
+            self._fit_rows(*HostRows.read(settings.mesh, validate, per_row), settings)
+        return raise_or_warn(self.report_)
 
     def _settings(self) -> Settings:
         return Settings.of("newton", self._controls() | {"max_iter": self.max_iter})
 
     def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
-        rows, targets = training_data(self, X, y)
+        rows, targets = training_data(self, self._flattened(X), y)
         # SciPy's products take the columns of a row in any order, and sorting them is slow.
         return tidy(rows) if self._has_landmarks else rows, targets
 
     @property
     def _has_landmarks(self) -> bool:
-        return False
+        return hasattr(self, "n_landmarks")
 
     def _work(self, X: MatrixLike) -> Work:
         return Work.of_primal_fit(X, self.n_landmarks if self._has_landmarks else None)
 
-    def _fit(
-        self, rows: HostRows, y: np.ndarray, per_row: ArrayLike | None, settings: Settings
-    ) -> None:
-        raise NotImplementedError
-
-    def _solve(
-        self, rows: HostRows, weights: Weights, problems: Problems, settings: Settings
-    ) -> None:
-        has_kink = getattr(self, "loss", None) in ("hinge", "epsilon_insensitive")
-        features = rows.features(self._constant, problems.penalty == "l2", has_kink, settings)
-        self.coef_: Table = self._minimise(features, self._constant, problems, settings)
-
-    @property
-    def _constant(self) -> float:
-        return self.intercept_scaling * self.fit_intercept
+    def _solve(self, rows: HostRows, problems: PrimalProblems, settings: Settings) -> None:
+        """Solve the problems on the rows' own features, and set the fitted attributes."""
+        constant = self.intercept_scaling * self.fit_intercept
+        has_kink = self.loss in ("hinge", "epsilon_insensitive")
+        features = rows.features(constant, problems.penalty == "l2", has_kink, settings)
+        self.coef_: Table = self._minimise(features, constant, problems, settings)
 
     def _minimise(
-        self, features: Any, constant: float, problems: Problems, settings: Settings
+        self, features: Any, constant: float, problems: PrimalProblems, settings: Settings
     ) -> np.ndarray:
-        """The weights of the features. `constant` is the intercept's feature."""
-        loss_of, count, penalty = problems
-        rule = settings.stopping_rule(np.asarray(self.tol, float), 0)
+        """Return the weights of the features, and set the other fitted attributes.
+
+        The intercept is the weight of one more feature, which is always `constant`.
+        """
+        rule, count = settings.stopping_rule(np.asarray(self.tol, float), 0), len(problems.losses)
 
         def solve(number: int) -> tuple[np.ndarray, Report]:
-            loss, start = loss_of(number), self._start(number)
+            loss, start = problems.losses[number](), self._start(number, constant)
             if settings.mesh is not None:
                 loss = meshes.by_rows(loss, settings.mesh)
             elif not settings.backend.is_cpu:
                 loss = jax.device_put(loss)
-            _, point, report = solve_primal(features, loss, penalty, rule, settings, start)
+            _, point, report = solve_primal(features, loss, problems.penalty, rule, settings, start)
             return in_numpy((point.answer, report))
 
-        # Solves that share devices must take them in one order, and small ones wait for the lock.
+        # Solves that share devices must take them in one order.
         is_serial = settings.mesh is not None or math.prod(features.X.shape) < THREADED_NUMBERS
-        most = 1 if is_serial else threads.POOL_SIZE
-        with settings.running("fitting", count or 1):
-            results = threads.side_by_side(solve, range(count or 1), most)
+        with settings.running("fitting", count):
+            results = threads.parallel_map(solve, range(count), 1 if is_serial else count)
         answers, reports = zip(*results, strict=True)
         self.report_ = max(reports, key=lambda report: (report.status.code, report.duality_gap))
         self.n_iter_ = max(int(report.iterations) for report in reports)
         found = np.vstack([answer.T for answer in answers])
         self.intercept_ = found[:, -1] * constant if self.fit_intercept else 0.0
-        # In this order, as in scikit-learn, sparse rows are multiplied without a copy.
-        return (found[:, :-1] if count else found[0, :-1]).copy(order="F")
+        # As in scikit-learn, only a classifier has a matrix. In Fortran's order, sparse rows are
+        # multiplied by it without a copy.
+        return (found[:, :-1] if hasattr(self, "classes_") else found[0, :-1]).copy(order="F")
 
-    def _start(self, number: int) -> Start | None:
+    def _start(self, number: int, constant: float) -> Start | None:
+        """Return the last fit's solution of a problem, if `SweepCV` is following a path of C."""
         if not self._is_on_path:
             return None
-        bias = np.ravel(self.intercept_)[number] / self._constant if self.fit_intercept else 0
+        bias = np.ravel(self.intercept_)[number] / constant if self.fit_intercept else 0
         return Start(np.append(np.atleast_2d(self.coef_)[number], bias))
 
     @property
     def _fitted(self) -> Fitted:
-        """Made from the attributes, which a program may set, as it may scikit-learn's."""
+        """The model's record. It follows the attributes, which a program is free to set."""
         coef = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
         return Fitted(Linear(), None, coef, self.intercept_)
 
     def _evaluate(self, X: MatrixLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`function` of the model's scores, over X."""
+        """Return `function` of the model's scores for new rows."""
         check_is_fitted(self)
         if (fitted := self._fitted).vectors is None:
-            # The host has multiplied the rows before a card could have them.
+            # The host has multiplied the rows before a GPU could have received them.
             return fitted.scores(new_rows(self, X), function)
         rows = self._validate_rows(X)
         with self._placed(Work.of_prediction(rows, fitted.vectors.shape[0])):
             return fitted.scores(rows, function)
 
-    def _predictions(self, scores: np.ndarray) -> np.ndarray:
-        return scores[:, 0]
-
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        """Each row's class, target or ranking score."""
-        return self._evaluate(X, self._predictions)
-
 
 class PrimalClassifier(ScoredByAccuracy, Primal):
+    """A classifier with a score for each class, or one score for two classes.
+
+    Parameters
+    ----------
+    loss : {"hinge", "squared_hinge"}, default="squared_hinge"
+        The loss of a row: max(0, 1 − y f(x)), or its square.
+    class_weight : dict, "balanced" or None, default=None
+        A factor of the weights of each class's rows. "balanced" gives every class the same total.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes that have rows of positive weight, in sorted order.
+    """
+
     loss: str = argument("squared_hinge", among(*CLASS_LOSSES))
     class_weight: ClassWeight = argument(None, *CLASS_WEIGHTS)
 
-    def _fit(
+    def _fit_rows(
         self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
     ) -> None:
-        weights = check_weights(sample_weight, len(y))
-        self.classes_, _, codes, weighted = encode_labels(y, weights, self.class_weight)
-        n_classes, both = len(self.classes_), Weights(np.where(weighted > 0, weights, 0), weighted)
+        own = check_weights(sample_weight, len(y))
+        self.classes_, _, codes, weights = encode_labels(y, own, self.class_weight)
+        n_classes, own = len(self.classes_), np.where(weights > 0, own, 0)
         # In LIBLINEAR, the rest do not have their classes' weights.
-        of_rest = weighted if n_classes == 2 or self._has_landmarks else both.own
+        of_rest = weights if n_classes == 2 or self._has_landmarks else own
 
-        def one_against_rest(number: int) -> Loss:
-            is_own = codes == (1 if n_classes == 2 else number)
-            own = np.where(is_own, weighted, of_rest)
-            signs, prices = map(rows.padded, (np.where(is_own, 1.0, -1.0), self.C * own))
-            return tube_loss(self.loss, signs, prices, np.zeros(()))
+        def against_rest(code: int) -> Loss:
+            prices = self.C * np.where(codes == code, weights, of_rest)
+            signs = np.where(codes == code, 1.0, -1.0)
+            return tube_loss(self.loss, rows.padded(signs), rows.padded(prices), np.zeros(()))
 
         if self.multi_class == "ovr":
-            count = 1 if n_classes == 2 else n_classes
-            self._solve(rows, both, Problems(one_against_rest, count, self.penalty), settings)
+            positives = [1] if n_classes == 2 else range(n_classes)
+            losses = [partial(against_rest, code) for code in positives]
+            self._solve(rows, PrimalProblems(losses, own, weights, self.penalty), settings)
             return
-        indicators, prices = np.eye(n_classes)[codes], self.C * weighted[:, None]
-        joint = CrammerSinger(rows.padded(indicators), rows.padded(prices))
-        self._solve(rows, both, Problems(lambda _: joint, 1), settings)
+        indicators, prices = np.eye(n_classes)[codes], self.C * weights[:, None]
+        joint = partial(CrammerSinger, rows.padded(indicators), rows.padded(prices))
+        self._solve(rows, PrimalProblems([joint], own, weights), settings)
         if n_classes == 2:
             self.coef_ = np.diff(self.coef_, axis=0)
             self.intercept_ = np.diff(self.intercept_) if self.fit_intercept else 0.0
 
+    @takes_new_rows
     def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """A score for `classes_[1]`; for more classes, one for each."""
+        """Return the scores from which `predict` decides.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            With two classes, a score that is positive for `classes_[1]`. With more, one for each.
+        """
         return self._evaluate(X, self._decisions)
 
     def _decisions(self, scores: np.ndarray) -> np.ndarray:
@@ -224,13 +251,23 @@ class PrimalClassifier(ScoredByAccuracy, Primal):
 
 
 class PrimalRegressor(RegressorMixin, Primal):
+    """A regression in which errors of up to ε cost nothing.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+        The half-width of the tube, within which an error costs nothing.
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
+        The loss of a row: max(0, |y − f(x)| − ε), or its square.
+    """
+
     epsilon: float = argument(0.0, NOT_NEGATIVE)
     loss: str = argument("epsilon_insensitive", among(*REGRESSION_LOSSES))
 
-    def _fit(
+    def _fit_rows(
         self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
     ) -> None:
         weights = check_weights(sample_weight, len(y))
-        targets, prices = map(rows.padded, (as_targets(y), self.C * weights))
-        loss = tube_loss(self.loss, targets, prices, np.asarray(self.epsilon, float))
-        self._solve(rows, Weights(weights, weights), Problems(lambda _: loss), settings)
+        targets, prices = rows.padded(as_targets(y)), rows.padded(self.C * weights)
+        loss = partial(tube_loss, self.loss, targets, prices, np.asarray(self.epsilon, float))
+        self._solve(rows, PrimalProblems([loss], weights, weights), settings)

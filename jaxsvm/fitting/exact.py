@@ -24,7 +24,6 @@ from jaxsvm.kernels import Kernel, Mapped
 from jaxsvm.models.fitted import FittedSVM
 from jaxsvm.models.votes import Votes
 from jaxsvm.problem.formulations import Expansion, Formulation, NuClassification, OneClass
-from jaxsvm.problem.inputs import own_copy
 from jaxsvm.rows.matrix import Table, as_matrix
 from jaxsvm.runtime import hosts, sizes
 from jaxsvm.runtime.arrays import in_numpy
@@ -58,8 +57,8 @@ class ExactFit:
             # Mapped first, the rows are often narrower, and suit the inner kernel's shortcuts.
             features = _checked_features(kernel, X, weights)
             inner = self(kernel.kernel, features, targets, weights, start, calibration)
-            return inner.behind(own_copy(kernel), X)
-        training = self._checked_training(own_copy(kernel), X, targets, weights)
+            return inner.with_feature_map(kernel, X)
+        training = self._checked_training(kernel, X, targets, weights)
         previous, settings, votes = self._start_from(start, training), self.settings, self.votes
         pairs, is_reused = None, calibration is not None
         is_batch = self._n_classes > 2 or is_reused
@@ -82,7 +81,7 @@ class ExactFit:
         support = support[labels.argsort(kind="stable")]
         rows = training.rows[support].astype(np.int32)
         return FittedSVM(
-            kernel=training.kernel,
+            kernel=kernel,
             vectors=kernel.support_vectors(X, rows),
             coef=coef[:, support],
             bias=np.atleast_1d(found.bias),

@@ -18,7 +18,7 @@ def folds_by_content(
     is_stratified: bool = True,
     least: int = 2,
 ) -> np.ndarray:
-    """Each row's fold, as `assign_folds` gives it, with the copies of a record in one fold.
+    """Return each row's fold, as `assign_folds` gives it, with a record's copies in one fold.
 
     The records take the folds in turn, in an order that `seed` shuffles. Without a seed every fold
     spans the rows evenly, which suits only rows that have no targets: each fold would share the

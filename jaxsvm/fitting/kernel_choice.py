@@ -1,4 +1,4 @@
-"""From scikit-learn's way of naming a kernel to a kernel object."""
+"""Conversions between kernel objects and the arguments by which scikit-learn names a kernel."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,28 +9,42 @@ from jax.typing import ArrayLike
 
 from jaxsvm import kernels
 from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
-from jaxsvm.kernels import Kernel, Precomputed
+from jaxsvm.kernels import Kernel
 from jaxsvm.rows.moments import Moments
 
-# gamma=0 is allowed, and this gives the same kernel values.
+# scikit-learn allows gamma=0, and the kernels do not. This gives the same kernel values.
 LEAST_GAMMA = 1e-200
 
 Gamma = float | np.ndarray
-# From two whole sets of rows, of any type, to their kernel matrix.
+# A function from two whole sets of rows, of any type, to their kernel matrix.
 KernelFunction = Callable[[Any, Any], ArrayLike]
 KernelArgument = str | Kernel | KernelFunction
 
 
 def is_function(kernel: object) -> TypeGuard[KernelFunction]:
+    """Return whether an estimator's `kernel` argument is a function of two sets of rows."""
     return callable(kernel) and not isinstance(kernel, Kernel)
 
 
 def is_precomputed(kernel: object) -> bool:
-    return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
+    """Return whether an estimator's `kernel` argument says that X holds kernel values."""
+    return (
+        kernel == "precomputed"
+        if isinstance(kernel, str)
+        else getattr(kernel, "is_precomputed", False)
+    )
+
+
+def is_linear(kernel: object) -> bool:
+    """Return whether an estimator's `kernel` argument is the linear kernel, or its name."""
+    return kernel == "linear" if isinstance(kernel, str) else getattr(kernel, "is_linear", False)
 
 
 def gamma_value(name: str, gamma: str | Gamma, width: int, moments: Callable[[], Moments]) -> Gamma:
-    """LIBSVM's γ, or one for each feature."""
+    """Return the number that a `gamma` argument stands for, or one for each of `width` features.
+
+    `moments` gives the mean and the variance of X, and is called only for "scale".
+    """
     if np.ndim(gamma):
         gammas = np.array(gamma, float)
         if name not in WITH_WIDTHS or gammas.shape != (width,) or not (gammas >= 0).all():
@@ -47,8 +61,7 @@ def gamma_value(name: str, gamma: str | Gamma, width: int, moments: Callable[[],
         mean, variance = map(float, moments())
     if not math.isfinite(variance):
         raise ValueError("The variance of X overflows. Scale the features.")
-    is_constant = math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean)
-    if is_constant:
+    if math.sqrt(variance) <= 100 * np.finfo(float).eps * abs(mean):  # X is constant.
         return 1.0
     # γ times a typical distance is about 1, in whichever norm the kernel takes.
     of_square = 1 / (width * variance)
@@ -57,14 +70,16 @@ def gamma_value(name: str, gamma: str | Gamma, width: int, moments: Callable[[],
 
 
 def named_kernel(name: str, gamma: Gamma, degree: int, coef0: float) -> Kernel:
+    """Return the kernel of this name, with those of the arguments that it takes."""
+    named = KERNELS[name]
     gamma = np.maximum(gamma, LEAST_GAMMA) if np.ndim(gamma) else max(float(gamma), LEAST_GAMMA)
-    named, values = KERNELS[name], {"degree": int(degree), "gamma": gamma, "coef0": float(coef0)}
-    values["gamma"] = (0.5 / gamma) ** 0.5 if named.has_sigma else gamma
+    scale = (0.5 / gamma) ** 0.5 if named.has_sigma else gamma
+    values = {"degree": int(degree), "gamma": scale, "coef0": float(coef0)}
     return getattr(kernels, named.class_name)(*(values[key] for key in named.arguments))
 
 
 def arguments_of(kernel: Kernel) -> dict[str, Any] | None:
-    """The name and the estimators' arguments that give this kernel, if it has a name."""
+    """Return the estimators' arguments that give this kernel, or None if it has no name."""
     for name, named in KERNELS.items():
         if type(kernel) is getattr(kernels, named.class_name):
             return {"kernel": name} | {key: getattr(kernel, key) for key in named.arguments}
@@ -90,6 +105,7 @@ class Term(NamedTuple):
 
 
 def sum_of(terms: Iterable[Term]) -> Kernel:
+    """Return the weighted sum of these terms."""
     first, *others = (weight * named_kernel(name, gamma, 0, 0) for weight, name, gamma in terms)
     return sum(others, first)
 

@@ -1,4 +1,4 @@
-"""`fit_linear`: a linear SVM in the primal, with LIBLINEAR's objectives."""
+"""`fit_linear`, which fits a linear SVM in the primal, with LIBLINEAR's objectives."""
 
 import jax
 import numpy as np
@@ -36,10 +36,49 @@ def fit_linear(
     verbose: bool | None = None,
     mesh: Mesh | None = None,
 ) -> LinearModel:
-    """Minimise ½‖w‖², or ‖w‖₁, + C Σ weightᵢ loss(yᵢ, f(xᵢ)), until the duality gap is under `tol`.
+    """Fit a linear classifier or regression to many rows or many features.
 
-    The bias is the weight of a feature that is always `intercept_scaling`, and is penalised too.
-    The hinge losses take y in {−1, +1}.
+    It minimises ½‖w‖² + C Σ weightᵢ loss(yᵢ, f(xᵢ)), where f(x) = ⟨w, x⟩ + b, by Newton's method in
+    the primal. It works under `jit`, `vmap` and `grad`, and is differentiable in C, ε, the sample
+    weights, a dense X and a regression's y.
+
+    Parameters
+    ----------
+    X : array or SciPy sparse matrix of shape (n_rows, n_features)
+        The training rows.
+    y : array of shape (n_rows,)
+        Each row's class as −1 or +1 for the two hinge losses, and its target for the others.
+    C : float, default=1.0
+        The weight of the loss against the penalty. It must be finite.
+    loss : str, default="squared_hinge"
+        "hinge" is max(0, 1 − y f(x)), and "epsilon_insensitive" is max(0, |y − f(x)| − ε).
+        "squared_hinge" and "squared_epsilon_insensitive" are their squares.
+    penalty : {"l1", "l2"}, default="l2"
+        "l1" puts ‖w‖₁ in the place of ½‖w‖², which sets many weights to exactly zero.
+    epsilon : float, default=0.0
+        For a regression, the half-width of the tube within which an error costs nothing.
+    sample_weight : array of shape (n_rows,) or None, default=None
+        A weight of k counts a row k times, and a weight of 0 leaves it out.
+    fit_intercept : bool, default=True
+        Whether the model has the bias b.
+    intercept_scaling : float, default=1.0
+        The bias is the weight of a feature that always has this value, and is penalised with the
+        other weights. A larger value penalises it less.
+    tol : float, default=1e-4
+        The relative duality gap at which the solve stops.
+    max_iter : int, default=1000
+        The most Newton steps.
+    max_time : float or None, default=None
+        A budget in seconds. It is refused under `jit` and `vmap`, which have no clock.
+    verbose : bool or None, default=None
+        Whether to show a progress bar. By default, long work on a terminal does.
+    mesh : jax.sharding.Mesh or None, default=None
+        Devices to share the rows over.
+
+    Returns
+    -------
+    LinearModel
+        The fitted model, a pytree with `weights`, `bias` and `report`.
     """
     one_of("loss", loss, CLASS_LOSSES + REGRESSION_LOSSES)
     inputs, is_classifier = Inputs(Linear(), X, sample_weight), loss in CLASS_LOSSES
@@ -58,7 +97,7 @@ def fit_linear(
         if isinstance(inputs.X, SparseRows):
             raise ValueError("On a mesh, wide sparse rows need LinearSVC or LinearSVR.")
         hosts.require_same(settings.mesh, (inputs.X, inputs.given))
-        terms = meshes.by_rows(terms, settings.mesh)  # the rows that it adds have no price
+        terms = meshes.by_rows(terms, settings.mesh)  # The rows that it adds have no price.
 
     def solve(features: Features, loss: TubeLoss, rule: StoppingRule) -> Solved:
         if not (known := is_known((features, loss, rule))):
@@ -75,6 +114,7 @@ def fit_linear(
             return solve_primal(features, loss, penalty, rule, settings)
 
     w, report = differentiable(solve, *terms, rule)
+    # A fit that has no usable solution must give NaN scores.
     spoiled = namespace(report).where(report.status.code >= Status.OVERFLOW.code, np.nan, 1)
     bias = w[-1] * constant * spoiled.astype(w.dtype)
     return LinearModel(*in_jax((w[:-1], bias, report)), is_classifier)

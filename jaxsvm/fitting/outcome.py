@@ -25,6 +25,7 @@ _REMEDIES = {
 
 
 def raise_or_warn(report: Report, what: str = "The fit") -> None:
+    """Raise ValueError if a fit has no usable model, and warn if it stopped short of `tol`."""
     status = str(report.status)
     if status in _ERRORS:
         raise ValueError(_ERRORS[status])

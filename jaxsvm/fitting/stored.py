@@ -14,12 +14,12 @@ from jaxsvm.batch.one_vs_one import in_model_layout
 from jaxsvm.batch.tasks import coefficient_places
 from jaxsvm.fitting.training import Training
 from jaxsvm.gram.batches import GramBatch, PairsOfClasses, Stack
-from jaxsvm.gram.matrices import gram_of, stored
+from jaxsvm.gram.matrices import gram_of, is_low_rank, stored
 from jaxsvm.gram.offsets import bias_with_offset, without_offset
 from jaxsvm.models.pairs import Pairs, pair_of_each
 from jaxsvm.primal.wide import suits_primal
 from jaxsvm.problem.formulations import Expansion, Formulation
-from jaxsvm.rows.matrix import is_scipy_sparse, suits_dense
+from jaxsvm.rows.matrix import is_wide_sparse
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.solve import solve_formulation
@@ -38,7 +38,7 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
     """
     kernel, X, y, _, _ = training
     n_rows, width = X.shape
-    is_costly = is_scipy_sparse(X) and not suits_dense(X)
+    is_costly = is_wide_sparse(X)
     is_shared = n_classes > 2 and (n_rows <= WHOLE_ROWS or kernel.is_precomputed)
     if not (is_reused or is_costly or is_shared) or settings.compiles_solves:
         return False
@@ -48,7 +48,7 @@ def suits_stored(training: Training, n_classes: int, is_reused: bool, settings: 
     largest = sum(sorted(np.bincount(y).tolist())[-2:]) if n_classes > 2 else n_rows
     if kernel.is_linear and largest > sizes.FEW_LINEAR_ROWS:
         # These are solved sooner through their features, which a stored matrix does not have.
-        is_narrow = not is_costly and width <= min(sizes.LOW_RANK_LIMIT, largest / 2)
+        is_narrow = not is_costly and is_low_rank(largest, width)
         if is_narrow or suits_primal(kernel, X, largest, settings):
             return False
     return largest * math.comb(n_classes, 2) <= MOST_VARIABLES

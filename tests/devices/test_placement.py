@@ -1,6 +1,5 @@
 """Where an estimator works. The default's choice is tested as if JAX had found a GPU."""
 
-import collections
 import dataclasses
 import os
 import subprocess
@@ -33,7 +32,7 @@ def rows(n_rows, width):
 @pytest.fixture
 def beside_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(placement, "_savings", collections.OrderedDict())
+    placement._history_of.cache_clear()
     with threads.limit(16):
         yield
 
