@@ -1,4 +1,9 @@
-"""The stages of an automatic search: discrete choices, a growing sample, a width per feature."""
+"""A tuner's search, which is a series of descents called stages.
+
+Each kernel that is asked for gets a stage on a first sample of the rows. The best goes on to larger
+samples, and then to a width for each feature if that is asked for. `kernel="auto"` takes its kernel
+from `evidence.py`, so its descent moves only C, ε and the ratio of the class weights.
+"""
 
 import dataclasses
 import math
@@ -14,7 +19,6 @@ from jaxsvm.fitting.training import Training
 from jaxsvm.kernels.base import Kernel
 from jaxsvm.kernels.standard import DistanceKernel, Laplacian
 from jaxsvm.rows.matrix import Table, suits_dense, tidy
-from jaxsvm.rows.sampling import FIRST_FEW, Shuffle
 from jaxsvm.runtime import sizes
 from jaxsvm.selection import losses
 from jaxsvm.selection.descent import Descent, descend
@@ -23,26 +27,25 @@ from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.in_primal import suits_primal_fits
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.objective import Objective
-from jaxsvm.selection.space import Space
+from jaxsvm.selection.samples import first_splits, sampling_order
+from jaxsvm.selection.space import Hyperparameters, Space
 from jaxsvm.selection.starts import SUM, SearchStart
 from jaxsvm.selection.validation import CrossValidation, cross_validation_of
 from jaxsvm.solvers.settings import Settings
 
-# The search itself runs on the first sample, or on all rows if they are not many more. Each later
-# sample is this many times larger, and gets only a few steps.
+# The first sample has this many rows, or all of them if they are not many more. Each later sample
+# is GROWTH times as large, and starts near its optimum, so it gets few steps.
 FIRST_SAMPLE, NOT_MANY_MORE, GROWTH, LATER_STEPS = 1536, 2048, 8, 4
-# Splits are left out once this many rows are held out: the loss is by then precise enough.
-# A score that chooses nothing needs fewer.
+# The remaining splits are left out once this many rows are held out, since the loss is then precise
+# enough to choose by. A score that chooses nothing needs fewer rows.
 ENOUGH_HELD_OUT, ENOUGH_TO_SCORE = 4000, 1500
-# A row is informative if it is wrong, or nearly. This is how strongly the widths are held to their
-# shared value, if there were one feature for each such row.
+# A classifier that is only scored is fitted to this tolerance, which moves no score visibly.
+SCORING_TOL = 0.03
+# The widths of the features are held together this strongly if there is one feature for each
+# informative row, which is one that is wrong or nearly so.
 POOLING = 0.015
-# The share of rows that count as informative where the loss is no error rate.
+# This share of the rows counts as informative where the loss is not an error rate.
 INFORMATIVE_SHARE = 0.15
-# Rows that are only trained on, only held out, or both: each kind may fill this share of a sample.
-LEAST_SHARE = 1 / 3
-# A step on the evidence is cheaper than one on the validation loss, so it gets so many for each.
-EVIDENCE_STEPS = 2
 # With fewer rows than this for each column, kernel="auto" also tries plain kernels.
 FEW_PER_COLUMN = 15
 
@@ -56,127 +59,151 @@ class SearchRequest(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One descent, on one sample."""
+    """One descent on one sample, and what it found."""
 
     start: SearchStart
     per_feature: bool
-    rows: np.ndarray  # the caller's, in the order of the validation's
+    rows: np.ndarray  # The caller's index of each row of the sample.
     splits: list[tuple[np.ndarray, np.ndarray]]
     validation: CrossValidation
     found: Descent
 
     @property
     def loss(self) -> float:
+        """The validation loss of the best point."""
         return float(self.found.loss)
 
     @property
     def kernel(self) -> Kernel:
-        """With plain numbers."""
+        """The kernel of the best point, with its scalars as Python's floats."""
         return jax.tree.map(
             lambda leaf: leaf if np.ndim(leaf) else float(leaf), self.found.point.kernel
         )
 
     @property
     def family(self) -> str | Kernel:
-        """A learnt sum goes by the names of its terms."""
+        """The kernel as the caller named it. A learnt sum goes by the names of its terms."""
         if self.start.family != SUM:
             return self.start.family
         return " + ".join(term.name for term in terms_with_widths(self.kernel))
 
     def row_splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The splits, as indices of the caller's rows."""
+        """Return the splits as indices of the caller's rows."""
         return [(self.rows[train], self.rows[held]) for train, held in self.splits]
 
 
 @dataclasses.dataclass
 class Search:
+    """The data of a search, and the stages that it has run."""
+
     X: Table
     y: np.ndarray
-    weights: np.ndarray  # in the fits
-    own_weights: np.ndarray  # without any class weights
-    loss_weights: np.ndarray
+    weights: np.ndarray  # The rows' weights in the fits.
+    own_weights: np.ndarray  # The caller's, without any class weights.
+    loss_weights: np.ndarray  # The rows' weights in the validation loss.
     splits: Splits
     n_classes: int | None
     loss: str | Loss | None
-    is_shifted: bool  # whether the loss ignores the threshold
+    is_shifted: bool  # Whether a threshold is chosen afterwards, so that the loss must ignore it.
     seed: int
     tol: float
     settings: Settings
-    # A scorer's value of a stage, where that is to choose among the points that the descent tries.
+    # If given, this scores a stage, and chooses among the points that the descents try.
     preference: "Callable[[Search, Stage], float] | None" = None
 
     def __post_init__(self) -> None:
         self.stages: list[Stage] = []
         strata = self.y if self.n_classes else np.zeros(len(self.y), int)
-        self.order = _sampling_order(self.splits, self.weights > 0, strata, self.seed)
-        self.sizes = _sample_sizes(len(self.order))
-
-    def _suits_primal(self, start: SearchStart) -> bool:
-        counts = (len(self.order), len(self.splits.train))
-        return (self.n_classes or 2) == 2 and suits_primal_fits(
-            start.point, self.X, *counts, self.settings
-        )
+        self.order = sampling_order(self.splits, self.weights > 0, strata, self.seed)
 
     def run(self, request: SearchRequest) -> Stage:
-        """The last stage, which has the result. `candidates` are those that it was chosen from."""
+        """Run the search, and return its last stage, which holds the result.
+
+        It leaves the first sample's stages in `candidates`, and the best of them in `winner`.
+        """
         starts, max_steps, per_feature = request
         if per_feature and not allows_widths(self.X):
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
-        if len(starts) == 1 and self._suits_primal(starts[0]):
-            # Time is then linear in the rows, and a large C is slow enough to wait for a slope.
-            (only,), self.sizes = starts, [len(self.order)]
-            starts = [only._replace(others=[s for s in only.others if s["C"] < only.point.C])]
-        first, *later = self.sizes
+        first, *later = _sample_sizes(len(self.order))
+        if len(starts) == 1 and self._suits_primal(starts[0].point):
+            # Time is then linear in the rows, so no sample is needed. A large C is slow, so it is
+            # tried only if the slope leads there.
+            smaller = [other for other in starts[0].others if other["C"] < starts[0].point.C]
+            starts, first, later = [starts[0]._replace(others=smaller)], len(self.order), []
         for start in starts:
             if start.family == SUM:
-                self._with_learnt_kernel(start, max_steps)
+                self._try_learnt_kernel(start, first, max_steps)
             else:
                 self._descend(start, first, max_steps)
-        best = min(self.stages, key=lambda stage: stage.loss)
-        if self.preference is not None and len(self.stages) > 1:
-            best = self._preferred(self.stages)
-        self.candidates, self.winner = list(self.stages), best
+        self.candidates = list(self.stages)
+        best = self.winner = self._best_of(self.candidates)
+
         if best.start.family == SUM:
-            # Its widths are already those of many rows, so a larger sample only scores it.
-            for n_rows in later[:1]:
-                best = self._go_on(best, n_rows, 0, best.per_feature)
-            return best
+            return self._score_on_more_rows(best, later[0]) if later else best
         for n_rows in later:
-            best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps), per_feature=False)
+            best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps))
         if per_feature:
-            best = self._go_on(best, (later or [first])[0], max_steps, per_feature=True)
+            best = self._give_widths(best, (later or [first])[0], max_steps)
         return best
 
-    def _with_learnt_kernel(self, start: SearchStart, max_steps: int) -> None:
-        """Try the sum with one width, and then descend on C and ε with the evidence's widths."""
+    def _suits_primal(self, point: Hyperparameters) -> bool:
+        counts = (len(self.order), len(self.splits.train))
+        return (self.n_classes or 2) == 2 and suits_primal_fits(
+            point, self.X, *counts, self.settings
+        )
+
+    def _try_learnt_kernel(self, start: SearchStart, n_rows: int, max_steps: int) -> None:
+        """Try the sum before its widths are learnt, and then descend with the learnt ones."""
         rows = self.order[: FIRST_SAMPLE * GROWTH]
         X, n_classes = tidy(self.X[rows], dense=True), self.n_classes or 0
         evidence = Evidence(X, self.y[rows], self.own_weights[rows], n_classes, self.seed)
-        plain, learnt = evidence.climb(EVIDENCE_STEPS * max_steps, self.settings.deadline)
-        self._descend(start.with_kernel(plain), self.sizes[0], 0)
-        self._descend(start.with_kernel(learnt), self.sizes[0], max_steps, per_feature=True)
+        plain, learnt = evidence.climb(max_steps, self.settings.deadline)
+        self._descend(start.with_kernel(plain), n_rows, max_steps=0)
+        self._descend(start.with_kernel(learnt), n_rows, max_steps, per_feature=True)
 
-    def _go_on(self, last: Stage, n_rows: int, max_steps: int, per_feature: bool) -> Stage:
-        point, pooling = last.found.point, 0.0
-        if per_feature and not last.per_feature:
-            widths = jax.tree.map(lambda leaf: np.full(self.X.shape[1], leaf), point.kernel)
-            point, pooling = point._replace(kernel=widths), self._pooling(n_rows, last)
-        start = last.start._replace(point=point, others=[])
-        stage = self._descend(start, n_rows, max_steps, per_feature, pooling)
-        if math.isinf(stage.loss):
-            return last._replace(found=last.found._replace(point=point), per_feature=per_feature)
-        return stage
+    def _score_on_more_rows(self, last: Stage, n_rows: int) -> Stage:
+        """Score a learnt kernel on a larger sample, with C and the class ratio drawn back.
 
-    def _pooling(self, n_rows: int, last: Stage) -> float:
-        """Widths overfit as they come to outnumber the held-out rows that are wrong or nearly."""
+        The descent saw only the first sample, and its start came from the evidence of many more
+        rows. So each number returns towards its start, by up to the root of the samples' ratio.
+        A descent that went far, as it does for groups or wild targets, keeps most of its move.
+        """
+        point, factor = last.found.point, math.sqrt(n_rows / len(last.rows))
+        start, found = last.start.point.by_name(), point.by_name()
+        drawn_back = {
+            name: np.clip(start[name], found[name] / factor, found[name] * factor)
+            for name in found.keys() & {"C", "class_ratio"}
+        }
+        last = last._replace(found=last.found._replace(point=point._replace(**drawn_back)))
+        return self._go_on(last, n_rows, max_steps=0, only_scores=True)
+
+    def _give_widths(self, last: Stage, n_rows: int, max_steps: int) -> Stage:
+        """Give each feature its own width, and descend on them all."""
+        point = last.found.point
+        kernel = jax.tree.map(lambda leaf: np.full(self.X.shape[1], leaf), point.kernel)
+        found = last.found._replace(point=point._replace(kernel=kernel))
+        last = last._replace(found=found, per_feature=True)
+        return self._go_on(last, n_rows, max_steps, pooling=self._pooling(last, n_rows))
+
+    def _pooling(self, last: Stage, n_rows: int) -> float:
+        """Return how strongly to hold the widths together.
+
+        They overfit as they come to outnumber the held-out rows that are wrong or nearly so.
+        """
         is_rate = self.n_classes and not callable(self.loss)
         share = last.loss if is_rate and np.isfinite(last.loss) else INFORMATIVE_SHARE
-        # Unequal weights leave fewer rows that count. Those of the fit may count copies.
+        # Unequal weights leave fewer rows that count. The fit's weights may only count copies.
         emphasis = self.loss_weights[self.order] / self.weights[self.order]
-        n_rows = min(n_rows, ENOUGH_HELD_OUT) * emphasis.mean() ** 2 / (emphasis**2).mean()
+        n_effective = min(n_rows, ENOUGH_HELD_OUT) * emphasis.mean() ** 2 / (emphasis**2).mean()
         # The exponential kernel divides a feature by σ², and the prior is on that divisor.
         power = 2 if last.start.family == "exponential" else 1
-        return POOLING * power**2 * self.X.shape[1] / max(share * n_rows, 1)
+        return POOLING * power**2 * self.X.shape[1] / max(share * n_effective, 1)
+
+    def _go_on(self, last: Stage, n_rows: int, max_steps: int, **options: Any) -> Stage:
+        """Descend from the last stage's best point, and keep that stage if no fit converges."""
+        start = last.start._replace(point=last.found.point, others=[])
+        stage = self._descend(start, n_rows, max_steps, last.per_feature, **options)
+        return last if math.isinf(stage.loss) else stage
 
     def _descend(
         self,
@@ -185,16 +212,16 @@ class Search:
         max_steps: int,
         per_feature: bool = False,
         pooling: float = 0.0,
+        only_scores: bool = False,
     ) -> Stage:
-        sampled, settings = np.zeros(len(self.y)), self.settings
-        sampled[self.order[:n_rows]] = 1
+        """Run one stage on a sample of `n_rows`, and add it to `stages`."""
+        in_sample, settings = np.isin(np.arange(len(self.y)), self.order[:n_rows]), self.settings
         common_size = sizes.bucket if settings.compiles_solves else None
         kernel, X, y, weights, rows = Training.of(
-            start.point.kernel, self.X, self.y, self.weights * sampled, settings, common_size
+            start.point.kernel, self.X, self.y, self.weights * in_sample, settings, common_size
         )
-        is_only_scored = start.family == SUM and n_rows > self.sizes[0]
-        enough = ENOUGH_TO_SCORE if is_only_scored else ENOUGH_HELD_OUT
-        splits = _as_indices(self.splits.take(rows), enough)
+        enough = ENOUGH_TO_SCORE if only_scores else ENOUGH_HELD_OUT
+        splits = first_splits(self.splits.take(rows), enough)
         validation, inputs = cross_validation_of(
             kernel,
             X,
@@ -205,22 +232,14 @@ class Search:
             cv=splits,
             loss=self.loss,
         )
-        held, loss, quantile = rows[validation.rows], validation.loss, start.point.quantile
-        if quantile is not None and loss is losses.absolute_error:
-            loss = losses.pinball(float(quantile))
-        validation = dataclasses.replace(
-            validation,
-            weights=validation.weights * (self.loss_weights[held] / self.weights[held]),
-            loss=losses.SHIFTED[loss] if self.is_shifted else loss,
-        )
-        fixed = [] if quantile is None else ["epsilon", "quantile"]
-        if start.family == SUM:
-            fixed += [name for name in start.point.by_name() if name not in start.point._fields]
-        space = Space(start.point, inputs.X.dtype, start.bounds, fixed)
+        validation = self._with_own_loss(validation, rows, start.point.quantile)
+        space = Space(start.point, inputs.X.dtype, start.bounds, _fixed_parameters(start))
+        tol = max(self.tol, SCORING_TOL) if only_scores and self.n_classes else self.tol
         rule = settings.stopping_rule(
-            np.asarray(self.tol, float), len(y), inputs.valid, one_of_many=True
+            np.asarray(tol, float), len(y), inputs.valid, one_of_many=True
         )
-        objective = Objective(validation, space, rule, inputs.not_negative("pooling", pooling))
+        objective = Objective(validation, space, rule, np.asarray(pooling))
+
         tried: list[Descent] = []
         found = descend(
             objective, inputs.rows(), start.others, max_steps, settings, visit=tried.append
@@ -228,19 +247,35 @@ class Search:
         stage = Stage(start, per_feature, rows, splits, validation, found)
         others = [stage._replace(found=point._replace(history=found.history)) for point in tried]
         if not self.stages:
-            self.first = others[0]  # the one point that no held-out row chose
+            self.first = others[0]  # This is the one point that no held-out row chose.
         # With many classes, a scorer's value takes more fits, so it judges only the stages.
-        judges_points = self.preference is not None and (self.n_classes or 2) == 2
-        self.stages.append(self._preferred([stage, *others]) if judges_points else stage)
-        return self.stages[-1]
+        if self.preference is not None and (self.n_classes or 2) == 2:
+            stage = self._best_of([stage, *others])
+        self.stages.append(stage)
+        return stage
 
-    def _preferred(self, stages: list[Stage]) -> Stage:
-        """By the scorer, and in a tie by the loss."""
-        assert self.preference is not None
-        values = np.nan_to_num([self.preference(self, stage) for stage in stages], nan=-np.inf)
-        return stages[np.lexsort(([stage.loss for stage in stages], -values))[0]]
+    def _with_own_loss(
+        self, validation: CrossValidation, rows: np.ndarray, quantile: float | None
+    ) -> CrossValidation:
+        """Give a sample's cross-validation the loss and the weights that the tuner aims at."""
+        held, loss = rows[validation.rows], validation.loss
+        if quantile is not None and loss is losses.absolute_error:
+            loss = losses.pinball(float(quantile))
+        return dataclasses.replace(
+            validation,
+            weights=validation.weights * (self.loss_weights[held] / self.weights[held]),
+            loss=losses.SHIFTED[loss] if self.is_shifted else loss,
+        )
+
+    def _best_of(self, stages: list[Stage]) -> Stage:
+        """Choose by `preference` if there is one, and otherwise or in a tie by the loss."""
+        scores = np.zeros(len(stages))
+        if self.preference is not None and len(stages) > 1:
+            scores = np.nan_to_num([self.preference(self, stage) for stage in stages], nan=-np.inf)
+        return stages[np.lexsort(([stage.loss for stage in stages], -scores))[0]]
 
     def candidate_records(self) -> list[dict[str, Any]]:
+        """Return a tuner's `candidates_`."""
         return [
             {
                 "kernel": stage.family,
@@ -252,8 +287,17 @@ class Search:
             for stage in self.candidates
         ]
 
+    def history(self) -> list[dict[str, Any]]:
+        """Return a tuner's `history_`: each point's parameters, loss, sample size and stage."""
+        return [
+            {name: values[step].tolist() for name, values in stage.found.history.params.items()}
+            | {"loss": float(loss), "rows": len(stage.rows), "stage": number}
+            for number, stage in enumerate(self.stages)
+            for step, loss in enumerate(stage.found.history.loss.tolist())
+        ]
+
     def importances(self, stage: Stage) -> np.ndarray:
-        """Each feature's share of the distances that the kernel sees, squared if Euclidean.
+        """Return each feature's share of the distances that the kernel sees, squared if Euclidean.
 
         A term of a sum counts by how much its values vary between typical rows.
         """
@@ -264,21 +308,13 @@ class Search:
             power = 1 if isinstance(term, Laplacian) else 2
             own = np.average((deviations * np.asarray(term.scale)) ** power, 0, self.weights)
             if own.any():
-                shares += weight * -np.expm1(-(own.sum() ** (1 / power))) * own / own.sum()
+                variation = -np.expm1(-(own.sum() ** (1 / power)))
+                shares += weight * variation * own / own.sum()
         return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
-
-    def history(self) -> list[dict[str, Any]]:
-        """A record of each point tried: its parameters, its loss, and the rows it was tried on."""
-        return [
-            {name: values[step].tolist() for name, values in stage.found.history.params.items()}
-            | {"loss": float(loss), "rows": len(stage.rows), "stage": number}
-            for number, stage in enumerate(self.stages)
-            for step, loss in enumerate(stage.found.history.loss.tolist())
-        ]
 
 
 def allows_widths(X: Table) -> bool:
-    """A width for each feature needs rows that can be made dense."""
+    """Return whether the rows can be made dense, as a width for each feature needs."""
     return not sparse.issparse(X) or suits_dense(X)
 
 
@@ -300,6 +336,7 @@ def auto_families(X: Table, own_splits: Splits | None) -> list[str]:
 
 
 def _sample_sizes(n_rows: int) -> list[int]:
+    """Return the number of rows in each sample, from the first to the largest."""
     if n_rows <= NOT_MANY_MORE:
         return [n_rows]
     counts = [FIRST_SAMPLE, min(FIRST_SAMPLE * GROWTH, n_rows)]
@@ -309,29 +346,9 @@ def _sample_sizes(n_rows: int) -> list[int]:
     return counts
 
 
-def _sampling_order(
-    splits: Splits, included: np.ndarray, classes: np.ndarray, seed: int
-) -> np.ndarray:
-    """The rows in use, shuffled so that any first part has each class in proportion.
-
-    It also has enough rows on both sides of the splits, however few one side has.
-    """
-    kinds = included * (splits.train.any(axis=0) + 2 * splits.held.any(axis=0))
-    rows = np.flatnonzero(kinds)
-    order, rank, size = Shuffle.of(4 * classes[rows] + kinds[rows], seed)
-    haste = np.maximum(LEAST_SHARE / (np.bincount(kinds[rows]) / len(rows))[kinds[rows]], 1)
-    rows, place = rows[order], (np.maximum(rank + 1 - FIRST_FEW, 0) / (haste * size))[order]
-    if (kinds[rows] != 3).any():  # the rows of the splits differ, so a sample could miss one side
-        for side in splits:
-            place[np.flatnonzero(side[0, rows])[:FIRST_FEW]] = -1
-    return rows[np.argsort(place, kind="stable")]
-
-
-def _as_indices(splits: Splits, enough: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The splits that are worth fitting, as `cross_validation_of` takes them."""
-    rows, pairs, n_held = np.arange(splits.train.shape[1]), [], 0
-    for train, held in zip(*splits, strict=True):
-        if train.any() and held.any() and n_held < enough:
-            pairs.append((np.repeat(rows, train.astype(int)), np.repeat(rows, held.astype(int))))
-            n_held += held.sum()
-    return pairs
+def _fixed_parameters(start: SearchStart) -> list[str]:
+    """Return what a descent leaves alone: a quantile with its ε of 0, and a learnt kernel."""
+    fixed = [] if start.point.quantile is None else ["epsilon", "quantile"]
+    if start.family == SUM:
+        fixed += [name for name in start.point.by_name() if name not in start.point._fields]
+    return fixed
