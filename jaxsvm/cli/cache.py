@@ -1,7 +1,8 @@
-"""The folder that keeps compiled code from one run to the next."""
+"""The folder that keeps compiled code from one run of the command to the next."""
 
 import contextlib
 import glob
+import itertools
 import os
 import re
 import stat
@@ -10,16 +11,16 @@ from pathlib import Path
 
 import platformdirs
 
-# A run of a new size adds about a megabyte.
+# A run on a table of a new size adds about a megabyte, so this holds a few hundred sizes.
 MAX_BYTES = 256 * 2**20
-# JAX's names for a compiled function, and for what it has measured on a GPU.
+# These are JAX's file names for a compiled function, and for what it has measured on a GPU.
 ENTRIES = ("*-cache", "xla_gpu_per_fusion_autotune_cache_dir/*.*")
-# JAX's warning, which is its only word of a damaged entry.
+# JAX reports a damaged entry only by this warning.
 UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([^'/]+)'")
 
 
 def keep_compilations() -> None:
-    """Let the next run reuse this one's compiled code."""
+    """Turn on JAX's persistent cache, so that the next run can reuse this one's compiled code."""
     import jax
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := own_folder()):
@@ -30,13 +31,16 @@ def keep_compilations() -> None:
 
 
 def own_folder() -> Path | None:
-    """The cache, unless others could put code in it, which JAX would run."""
+    """Return the user's cache folder, or None if it cannot be made or trusted.
+
+    JAX runs the code that it finds there, so no other user may be able to write to it.
+    """
     folder = platformdirs.user_cache_path("jaxsvm", appauthor=False)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except OSError:
-        return None  # only slower
+        return None
     is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     if os.name == "posix" and (status.st_uid != os.geteuid() or is_shared):
         warnings.warn(
@@ -49,10 +53,13 @@ def own_folder() -> Path | None:
 
 
 def prune(folder: Path) -> None:
-    """Keep the entries that were used last. JAX's own bound needs another package."""
+    """Delete the entries that were used least recently, until the rest fit in `MAX_BYTES`.
+
+    JAX can bound its cache itself, but only with another package installed.
+    """
     entries = []
-    for path in (path for pattern in ENTRIES for path in folder.glob(pattern)):
-        with contextlib.suppress(OSError):  # another run may be pruning too
+    for path in itertools.chain.from_iterable(map(folder.glob, ENTRIES)):
+        with contextlib.suppress(OSError):  # Another run may be pruning too.
             status = path.stat()
             entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
     total = 0
@@ -63,17 +70,19 @@ def prune(folder: Path) -> None:
                 path.unlink()
 
 
-def heal(warning: str) -> bool:
-    """Whether the warning was of a damaged entry, which is now deleted. JAX never replaces one."""
-    if not (match := UNREADABLE.match(warning)):
-        return False
+def delete_damaged(warning: str) -> bool:
+    """Delete the damaged entry that a warning names, if any, and return whether that was done.
+
+    JAX never replaces an entry, so it would otherwise warn and compile again in every run.
+    """
     import jax
 
+    if not (match := UNREADABLE.match(warning)):
+        return False
     folder = Path(jax.config.values["jax_compilation_cache_dir"])
-    # The warning names only the function, so its other sizes go too.
-    entries = list(folder.glob(f"{glob.escape(match[1])}-*-cache"))
     try:
-        for path in entries:
+        # The warning names only the function, so its entries for other sizes go too.
+        for path in folder.glob(f"{glob.escape(match[1])}-*-cache"):
             path.unlink(missing_ok=True)
     except OSError:
         return False

@@ -1,4 +1,4 @@
-"""What a command does where no flag says: the kind of model, and the metric to tune for."""
+"""What the labels decide where no flag does: the type of model, and the metric to tune for."""
 
 from argparse import Namespace
 
@@ -9,20 +9,22 @@ from jaxsvm.models.pairs import MAX_CLASSES
 from jaxsvm.preprocessing.remarks import quote
 from jaxsvm.selection.scorers import Scoring, is_for_regression
 
-# So many whole numbers are classes, and so many are a quantity unless they look like codes.
+# Up to 12 whole numbers are classes, such as digits or months. From 30 on they are a quantity,
+# unless they look like codes. The range between has both the 26 letters and people's ages.
 FEW_VALUES, MANY_VALUES = 12, 30
-# A class is rare under this share of the rows, unless the classes are many and about equal.
+# A class is rare if it has under this share of the rows, and under this part of an even share.
 RARE_SHARE, EVEN_SHARE = 0.2, 0.8
 
 
 def type_of(options: Namespace, labels: np.ndarray | None) -> tuple[str, str | None]:
-    """The type of model that the labels suggest, with a note if the choice is not plain."""
-    if scoring := getattr(options, "scoring", None):
-        return "svr" if is_for_regression(scoring) else "svc", None
+    """Return the type that --scoring or the labels suggest, and a note if it is not obvious."""
+    if options.scoring:
+        return "svr" if is_for_regression(options.scoring) else "svc", None
     if labels is None or labels.dtype.kind not in "iuf":
         return "svc", None
     values, counts = np.unique(labels, return_counts=True)
     is_mostly_distinct = len(values) > max(len(labels) / 2, FEW_VALUES / 2)
+    # Codes of classes count up from 0 or 1, and each has a fair number of rows.
     is_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     is_even = counts.min() >= max(counts.mean() / 4, 3)
     is_many = len(values) > MAX_CLASSES or (len(values) >= MANY_VALUES and not is_numbered)
@@ -36,11 +38,13 @@ def type_of(options: Namespace, labels: np.ndarray | None) -> tuple[str, str | N
     )
 
 
-def scoring_for(options: Namespace, labels: np.ndarray | None) -> tuple[Scoring | None, str | None]:
-    """The metric to tune for, with a note if no flag chose it. Accuracy ignores a rare class."""
+def scoring_for(options: Namespace, labels: np.ndarray) -> tuple[Scoring | None, str | None]:
+    """Return the metric to tune for, and a note if no flag chose it.
+
+    A model can ignore a rare class and still be accurate, so a rare class calls for F1.
+    """
     if options.command != "tune" or options.scoring or options.type != "svc" or options.balanced:
-        return getattr(options, "scoring", None), None
-    assert labels is not None
+        return options.scoring, None
     classes, counts = np.unique(labels, return_counts=True)
     rarest, share = classes.tolist()[counts.argmin()], counts.min() / len(labels)
     if share >= min(RARE_SHARE, EVEN_SHARE / len(classes)):

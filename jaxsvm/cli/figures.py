@@ -1,118 +1,130 @@
-"""What --plot draws for each command."""
+"""What --plot draws for each command.
+
+A picture is a row of panels, and a panel is a function that draws on the `ax` that it is given.
+matplotlib is optional, so it is imported only when a picture is asked for.
+"""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import jax
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
+import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils.class_weight import compute_sample_weight
 
 import jaxsvm
-from jaxsvm import kernels, plot
-from jaxsvm.cli.estimators import axes_of_sweep, best_of
-from jaxsvm.estimators.inputs import encode_labels
+from jaxsvm.cli.flags import REGRESSORS
+from jaxsvm.evaluation.chain import best_of
 from jaxsvm.evaluation.summary import Rows
-from jaxsvm.fitting.training import Training
-from jaxsvm.rows.matrix import Table
+from jaxsvm.kernels import RBF
 from jaxsvm.rows.sampling import Shuffle
 from jaxsvm.selection.search import FIRST_SAMPLE
 
-# Points on each side of the surface behind a descent.
+Panel = Callable[..., object]
+# The surface behind a descent has so many points a side, and each costs a cross-validation.
 SURFACE_POINTS = 7
-DPI = 130
 
 
 def image_format(path: str) -> str:
+    """Return the format that a file's name asks for, or refuse one that matplotlib lacks."""
+    from matplotlib.backend_bases import FigureCanvasBase
+
     suffix = Path(path).suffix.lower().removeprefix(".")
     if suffix not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, got {path}")
     return suffix
 
 
-def draw(
-    options: Namespace,
-    estimator: BaseEstimator,
-    rows: Rows,
-    test: Rows | None,
-    feature_names: list[str],
-    file: BinaryIO,
-) -> None:
-    """The picture of a command that trains."""
-    X, y = rows
-    has_surface = options.command == "tune" and options.kernel == "rbf" and not options.scoring
-    has_surface &= options.type != "one-class" and not (options.group or options.time)
-    has_surface &= not options.quantile
-    has_widths = hasattr(estimator, "feature_importances_")
-    has_curve = test is not None and hasattr(best_of(estimator), "predict_proba")
-    figure, axes = _panels(1 + has_surface + has_widths + has_curve)
+def draw(panels: list[Panel], file: BinaryIO, path: str) -> None:
+    """Draw the panels side by side, and write them to `file` in the format of `path`."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(5.2 * len(panels) + 1, 5), layout="constrained")
+    for place, panel in enumerate(panels, 1):
+        panel(ax=figure.add_subplot(1, len(panels), place))
+    figure.savefig(file, format=image_format(path), dpi=130)
+
+
+def training_panels(
+    options: Namespace, estimator: BaseEstimator, rows: Rows, test: Rows | None, names: list[str]
+) -> list[Panel]:
+    """Return the panels of `tune`, `sweep` or `fit`. `names` are those of the features."""
+    plot, (X, y) = jaxsvm.plot, rows
     if options.command == "tune":
-        if has_surface:
-            plot.validation_surface(*_surface(options, estimator, X, y), estimator, next(axes))
-        plot.loss_by_step(estimator, next(axes))
-        if has_widths:
-            plot.feature_widths(estimator, next(axes), feature_names=feature_names)
+        panels = _tuning_panels(options, estimator, rows, names)
     elif options.command == "sweep":
-        _draw_sweep(options, estimator, y, next(axes))
-    elif X.shape[1] == 2 and not options.type.endswith("svr"):
-        names = [name + ("" if options.no_scale else ", standardised") for name in feature_names]
+        panels = [partial(_draw_sweep, options, estimator)]
+    elif X.shape[1] == 2 and options.type not in REGRESSORS:
+        names = [name if options.no_scale else f"{name}, standardised" for name in names]
         labels = None if options.type == "one-class" else y
-        plot.decision_plane(estimator, X, labels, next(axes), feature_names=names)
+        panels = [partial(plot.decision_plane, estimator, X, labels, feature_names=names)]
     else:
-        plot.score_distribution(estimator, X, y, next(axes))
-    if test is not None and has_curve:
-        plot.reliability(best_of(estimator), test[0], test[1], next(axes))
-    figure.savefig(file, format=image_format(options.plot), dpi=DPI)
+        panels = [partial(plot.score_distribution, estimator, X, y)]
+    return panels + _reliability_panels(best_of(estimator), test)
 
 
-def draw_evaluation(path: str, svm: BaseEstimator, X: Table, y: np.ndarray, file: BinaryIO) -> None:
-    """A saved model's scores on labelled rows, and the reliability of any probabilities."""
-    figure, axes = _panels(1 + hasattr(svm, "predict_proba"))
-    plot.score_distribution(svm, X, y, next(axes))
-    if (ax := next(axes, None)) is not None:
-        plot.reliability(svm, X, y, ax)
-    figure.savefig(file, format=image_format(path), dpi=DPI)
+def evaluation_panels(svm: BaseEstimator, rows: Rows) -> list[Panel]:
+    """Return the panels of `evaluate`."""
+    return [partial(jaxsvm.plot.score_distribution, svm, *rows), *_reliability_panels(svm, rows)]
 
 
-def _panels(count: int) -> tuple[Figure, Iterator[Axes]]:
-    figure = Figure(figsize=(5.2 * count + 1, 5), layout="constrained")
-    return figure, iter(figure.subplots(1, count, squeeze=False).flat)
+def _reliability_panels(svm: BaseEstimator, test: Rows | None) -> list[Panel]:
+    """Return the reliability curve of any test rows, if the model has probabilities."""
+    if test is None or not hasattr(svm, "predict_proba"):
+        return []
+    return [partial(jaxsvm.plot.reliability, svm, *test)]
 
 
-def _draw_sweep(options: Namespace, search: BaseEstimator, y: np.ndarray, ax: Axes) -> None:
-    name, values, gammas = axes_of_sweep(options, y)
-    scores = search.cv_results_["mean_test_score"].reshape(len(gammas), len(values), -1)
+def _tuning_panels(
+    options: Namespace, tuner: BaseEstimator, rows: Rows, names: list[str]
+) -> list[Panel]:
+    panels: list[Panel] = [partial(jaxsvm.plot.loss_by_step, tuner)]
+    # `jaxsvm.sweep` gives the tuner's own loss only for the default metric and folds.
+    is_default = not (options.scoring or options.quantile or options.group or options.time)
+    if options.kernel == "rbf" and options.type != "one-class" and is_default:
+        panels.insert(0, partial(_draw_descent, options, tuner, rows))
+    if hasattr(tuner, "feature_importances_"):
+        panels.append(partial(jaxsvm.plot.feature_widths, tuner, feature_names=names))
+    return panels
+
+
+def _draw_descent(options: Namespace, tuner: BaseEstimator, rows: Rows, ax: Any) -> None:
+    """Draw the descent's path on the validation loss, which is swept on a sample of the rows."""
+    tried = np.array([(r["C"], r["sigma"]) for r in tuner.history_ if np.ndim(r["sigma"]) == 0])
+    C, sigmas = np.geomspace(tried.min(axis=0) / 2, tried.max(axis=0) * 2, SURFACE_POINTS).T
+    strata = rows[1] if options.type == "svc" else np.zeros(len(rows[1]))
+    sample = Shuffle.of(strata, options.seed).first(FIRST_SAMPLE)
+    X, y = rows[0][sample], rows[1][sample]
+    problem = {"epsilon": tuner.best_params_.get("epsilon")}
+    if options.type == "svc":
+        classes, y = np.unique(y, return_inverse=True)
+        weights = compute_sample_weight(tuner.class_weight, y)
+        problem = {"n_classes": len(classes), "sample_weight": weights}
+    with jax.enable_x64(True):
+        swept = jaxsvm.sweep(list(map(RBF, sigmas)), X, y, C, cv=options.cv, **problem)
+    jaxsvm.plot.validation_surface(C, sigmas, np.asarray(swept.loss), tuner, ax)
+
+
+def _draw_sweep(options: Namespace, search: BaseEstimator, ax: Any) -> None:
+    """Draw the error over γ and C, or ν for a ν-SVC. A ν-SVR shows its best ν at each point."""
+    name = "nu" if options.type == "nu-svc" else "C"
     perfect, noun = (0, "pinball loss") if options.quantile else (1, "error")
-    errors, rows = perfect - scores.max(axis=2), [gamma or 1 for gamma in gammas]
-    plot.validation_surface(
-        values, rows, errors, ax=ax, name="gamma", loss_name=f"cross-validated {noun}"
+    points = pd.DataFrame([{"gamma": 1} | point for point in search.cv_results_["params"]])
+    points["error"] = perfect - search.cv_results_["mean_test_score"]
+    errors = points.groupby(["gamma", name])["error"].min().unstack()
+    jaxsvm.plot.validation_surface(
+        errors.columns.tolist(),
+        errors.index.tolist(),
+        errors.to_numpy(),
+        ax=ax,
+        name="gamma",
+        loss_name=f"cross-validated {noun}",
     )
     ax.set_xlabel(name)
-    if gammas == [None]:
+    if "gamma" not in search.best_params_:
         ax.set_ylabel(f"{options.kernel} kernel")
         ax.tick_params(axis="y", which="both", left=False, labelleft=False)
-
-
-def _surface(
-    options: Namespace, tuned: BaseEstimator, X: Table, y: np.ndarray
-) -> tuple[Any, Any, Any]:
-    """The tuner's loss on a grid about the points that it tried, on a sample of the rows."""
-    tried = np.array([(r["C"], r["sigma"]) for r in tuned.history_ if np.ndim(r["sigma"]) == 0])
-    C, sigmas = np.geomspace(tried.min(axis=0) / 2, tried.max(axis=0) * 2, SURFACE_POINTS).T
-    weights = np.zeros(len(y))
-    weights[
-        Shuffle.of(y if options.type == "svc" else weights, options.seed).first(FIRST_SAMPLE)
-    ] = 1
-    problem: dict[str, Any] = {"epsilon": tuned.best_params_.get("epsilon")}
-    if options.type == "svc":
-        classes, _, y, weights = encode_labels(y, weights, tuned.class_weight)
-        problem["n_classes"] = len(classes)
-    _, X, y, weights, _ = Training.of(kernels.RBF(1.0), X, y, weights)
-    with jax.enable_x64(True):
-        grid = [kernels.RBF(sigma) for sigma in sigmas]
-        swept = jaxsvm.sweep(grid, X, y, C, cv=options.cv, sample_weight=weights, **problem)
-        return C, sigmas, np.asarray(swept.loss)

@@ -1,16 +1,21 @@
-"""A command's result as text that fits one screen."""
+"""A command's report as text that fits one screen.
 
-import itertools
+The report is the object that --json prints. Each part of it becomes some entries, each of which
+has a title and a text of one or more lines. An entry with no text is left out.
+"""
+
 import math
 import shlex
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-# A wider confusion matrix would not fit a terminal; --json has it whole.
-MOST_CLASSES_SHOWN = 12
-COLUMNS_SHOWN, LONGEST_NAME = 5, 40
-_METRICS = {
+Report = dict[str, Any]
+Entries = Iterator[tuple[str, str]]
+
+# These keep a usual report within a terminal of 80 × 24. --json has everything whole.
+MOST_CLASSES_SHOWN, COLUMNS_SHOWN, LONGEST_NAME = 12, 5, 40
+_METRIC_TITLES = {
     "roc_auc": "AUC",
     "average_precision": "average precision",
     "f1": "F1",
@@ -26,7 +31,8 @@ _METRICS = {
     "ndcg": "NDCG",
     "ndcg_at_10": "NDCG@10",
 }
-_MEANINGS = {
+# These say what an error is a share of, for the types where it is not simply the rows.
+_ERROR_UNITS = {
     "one-class": " are outliers",
     "svr": " of the variance",
     "nu-svr": " of the variance",
@@ -34,12 +40,32 @@ _MEANINGS = {
 }
 
 
+def as_table(report: Report) -> str:
+    """Return the report with titles on the left, and under them any confusion matrix."""
+    lines = []
+    for part in (_leak, _parameters, _search, _size, _errors, _metrics, _moved_columns):
+        for title, text in part(report):
+            for line in text.splitlines():
+                lines += textwrap.wrap(
+                    f"{title:<17}{line}", 80, subsequent_indent=" " * 17, break_on_hyphens=False
+                )
+                title = ""
+    if 0 < len(report.get("classes", ())) <= MOST_CLASSES_SHOWN:
+        lines += ["", *_confusion_matrix(report)]
+    return "\n".join(lines)
+
+
 def printable(label: Any) -> str:
-    """On one line, and with nothing that a terminal would take as a command."""
+    """Return the text on one line, and with nothing that a terminal would take as a command."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
+def _short(name: Any, length: int = LONGEST_NAME) -> str:
+    return printable(name)[:length]
+
+
 def _shown(value: Any) -> str:
+    """Return a number to four digits, or the range of a list that has one for each feature."""
     if isinstance(value, list):
         return f"{min(value):.4g} to {max(value):.4g}, by feature"
     if isinstance(value, float):
@@ -47,174 +73,166 @@ def _shown(value: Any) -> str:
     return "-" if value is None else str(value)
 
 
-def _listed(title: str, values: Iterator[str]) -> Iterator[tuple[str, str]]:
-    return zip(itertools.chain([title], itertools.repeat("")), values, strict=False)
+def _three_to_a_line(items: list[str]) -> str:
+    return "\n".join(", ".join(items[k : k + 3]) for k in range(0, len(items), 3))
 
 
-def _in_threes(values: list[str]) -> Iterator[str]:
-    return (", ".join(values[k : k + 3]) for k in range(0, len(values), 3))
-
-
-def _leak_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if not (leak := result.get("leak")):
+def _leak(report: Report) -> Entries:
+    if not (leak := report.get("leak")):
         return
-    name, unit = printable(leak["column"]), _MEANINGS.get(result["type"], "")
+    name, unit = printable(leak["column"]), _ERROR_UNITS.get(report["type"], "")
     if leak["kind"] == "group":
-        questions = (f"for more rows of a {name} that it has seen", f"for a new {name}")
+        easy, hard = f"more rows of a {name} that it has seen", f"a new {name}"
     else:
-        questions = (f"for more rows from the same span of {name}", f"for a later {name}")
+        easy, hard = f"more rows from the same span of {name}", f"a later {name}"
     yield (
         "LIKELY LEAK",
-        f"The error is {leak['random_error']:.1%}{unit} {questions[0]}, but {leak['error']:.1%} "
-        f"{questions[1]}. The figures below answer the first question.",
+        f"The error is {leak['random_error']:.1%}{unit} for {easy}, but {leak['error']:.1%} for "
+        f"{hard}. The figures below answer the first question.\n"
+        f"For the second, give --{leak['kind']} {shlex.quote(name)}",
     )
-    yield "", f"For the second, give --{leak['kind']} {shlex.quote(name)}"
 
 
-def _saved_model(result: dict[str, Any]) -> str:
-    if result["n_test"] and result["n_refit"] == result["n_train"]:
-        return f"the tested one, of {result['n_train']} rows"
+def _parameters(report: Report) -> Entries:
+    """Yield the parameters. The weights in a sum of kernels share the line under their names."""
+    params = {name: _shown(value) for name, value in report["params"].items()}
+    weights = [params.pop(name) for name in report["params"] if name.endswith("_weight")]
+    yield "kernel", params.pop("kernel")
+    yield "their weights", ", ".join(weights)
+    yield from params.items()
+
+
+def _search(report: Report) -> Entries:
+    """Yield what a search tried, and the threshold that decides between two classes."""
+    yield "points tried", str(report.get("points_tried", ""))
+    losses = {}
+    for candidate in report.get("candidates", ()):
+        if candidate["loss"] is not None:
+            name = candidate["kernel"] + (" by feature" if candidate["per_feature"] else "")
+            losses[name] = f"{candidate['loss']:.3g}" + (" (chosen)" if candidate["chosen"] else "")
+    yield "their losses", _three_to_a_line([f"{name} {loss}" for name, loss in losses.items()])
+    if "scoring" in report:
+        yield "cross-validated", f"{report['scoring']} {_shown(report['validation_score'])}"
+    cut = report.get("probability_threshold")
+    if cut and not math.isclose(cut["above"], 0.5):
+        name = _short(cut["class"])
+        yield "threshold", f"predicts {name} above a probability of {cut['above']:.3g}"
+    elif report.get("threshold"):
+        yield "threshold", f"{_shown(report['threshold'])}, which is taken off the scores"
+
+
+def _size(report: Report) -> Entries:
+    """Yield the rows that the model keeps and has learnt from, and the columns that it uses."""
+    of_training = f" of {report['n_train']}" if report["n_train"] else ""
+    for title, key in (("support vectors", "n_support"), ("landmarks", "n_landmarks")):
+        if report.get(key) is not None:
+            yield title, f"{report[key]}{of_training}"
+    if "n_refit" in report:
+        yield "saved model", _saved_model(report)
+    leading = list((report.get("importances") or {}).items())[:COLUMNS_SHOWN]
+    yield "relies most on", "\n".join(f"{s:3.0%} {_short(name)}" for name, s in leading if s)
+
+
+def _saved_model(report: Report) -> str:
+    if report["n_test"] and report["n_refit"] == report["n_train"]:
+        return f"the tested one, of {report['n_train']} rows"
     changes = ", ".join(
         f"{name} {_shown(value)}"
-        for name, value in result["refit_params"].items()
-        if _shown(value) != _shown(result["params"].get(name))
+        for name, value in report["refit_params"].items()
+        if _shown(value) != _shown(report["params"].get(name))
     )
     reason = f", with {changes} to suit what is new in the test rows" if changes else ""
-    return f"refitted on all {result['n_refit']} rows{reason}"
+    return f"refitted on all {report['n_refit']} rows{reason}"
 
 
-def _test_rows(result: dict[str, Any]) -> str:
-    """What the test rows are shown to be."""
-    if result.get("n_test_overlap") != 0:
-        return "rows"
-    return "later rows" if result["time"] else "rows of new groups"
+def _errors(report: Report) -> Entries:
+    """Yield the errors on the training and test rows, in any earlier test, and of the baseline."""
+    unit, test_rows = _ERROR_UNITS.get(report["type"], ""), "rows"
+    if report.get("n_test_overlap") == 0:
+        test_rows = "later rows" if report["time"] else "rows of new groups"
+    yield "train error", _error(report, "train", unit)
+    yield "test error", _error(report, "test", unit, test_rows)
+    if "earlier" in report:
+        earlier = _error(report["earlier"] or {}, "test", unit)
+        yield "earlier test", earlier or "none was saved with the model"
+    if report.get("is_worse") is not None:
+        yield "since then", _change(report, report["earlier"])
+    if report["baseline_error"] is not None:
+        constant = "the commonest class" if "classes" in report else "the mean"
+        how = "a random order" if report["type"] == "rank" else f"always predicting {constant}"
+        yield "baseline error", f"{report['baseline_error']:.2%}, by {how}"
 
 
-def _model_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    params = {name: _shown(value) for name, value in result["params"].items()}
-    weights = [params.pop(name) for name in list(params) if name.endswith("_weight")]
-    for name, value in params.items():
-        yield name, value
-        if name == "kernel" and weights:
-            yield "their weights", ", ".join(weights)
-    if "points_tried" in result:
-        yield "points tried", str(result["points_tried"])
-    losses = {
-        c["kernel"] + " by feature" * c["per_feature"]: f"{c['loss']:.3g}"
-        + " (chosen)" * c["chosen"]
-        for c in result.get("candidates", ())
-        if c["loss"] is not None
-    }
-    pairs = [f"{name} {loss}" for name, loss in losses.items()]
-    yield from _listed("their losses", _in_threes(pairs))
-    if "scoring" in result:
-        yield "cross-validated", f"{result['scoring']} {_shown(result['validation_score'])}"
-    if (cut := result.get("probability_threshold")) and not math.isclose(cut["above"], 0.5):
-        name = printable(cut["class"])[:LONGEST_NAME]
-        yield "threshold", f"predicts {name} above a probability of {cut['above']:.3g}"
-    elif result.get("threshold"):
-        yield "threshold", f"{_shown(result['threshold'])}, which is taken off the scores"
-    for title, key in (("support vectors", "n_support"), ("landmarks", "n_landmarks")):
-        if result.get(key) is not None:
-            yield title, str(result[key]) + f" of {result['n_train']}" * bool(result["n_train"])
-    if "n_refit" in result:
-        yield "saved model", _saved_model(result)
-    leading = itertools.islice((result.get("importances") or {}).items(), COLUMNS_SHOWN)
-    shares = (f"{share:3.0%} {printable(name)[:LONGEST_NAME]}" for name, share in leading if share)
-    yield from _listed("relies most on", shares)
+def _error(report: Report, part: str, unit: str, rows: str = "rows") -> str:
+    """Describe the error on the "train" or "test" rows, or return "" if there is none."""
+    if (error := report.get(f"{part}_error")) is None:
+        return ""
+    details = f"{report[f'n_{part}']} {rows}"
+    if n_queries := report.get(f"n_{part}_queries"):
+        details += f" in {n_queries} {'query' if n_queries == 1 else 'queries'}"
+    if interval := report.get(f"{part}_error_interval"):
+        details += ", 95% interval {:.1%} to {:.1%}".format(*interval)
+    return f"{error:.2%}{unit} ({details})"
 
 
-def _earlier_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """A saved model's own test, to set beside the new one."""
-    if "earlier" not in result:
-        return
-    if not (earlier := result["earlier"]) or earlier["test_error"] is None:
-        yield "earlier test", "none was saved with the model"
-        return
-    ends, meaning = earlier["test_error_interval"], _MEANINGS.get(result["type"], "")
-    doubt = ", 95% interval {:.1%} to {:.1%}".format(*ends) if ends else ""
-    yield "earlier test", f"{earlier['test_error']:.2%}{meaning} ({earlier['n_test']} rows{doubt})"
-    if result["is_worse"] is not None:
-        verdict = "CLEARLY WORSE" if result["is_worse"] else "not clearly worse"
-        if earlier["test_rmse"] is not None:
-            verdict += f": RMSE {_shown(result['test_rmse'])}, from {_shown(earlier['test_rmse'])}"
-        elif result.get("judged_by") == earlier["judged_by"]:
-            scores = f"{_shown(result['test_score'])}, from {_shown(earlier['test_score'])}"
-            verdict += f": {earlier['judged_by']} {scores}"
-        yield "since then", verdict
+def _change(report: Report, earlier: Report) -> str:
+    """Say whether a saved model is now worse than in its earlier test, and by what measure."""
+    verdict = "CLEARLY WORSE" if report["is_worse"] else "not clearly worse"
+    if earlier["test_rmse"] is not None:
+        title, key = "RMSE", "test_rmse"
+    elif report.get("judged_by") == earlier["judged_by"]:
+        title, key = earlier["judged_by"], "test_score"
+    else:
+        return verdict
+    return f"{verdict}: {title} {_shown(report[key])}, from {_shown(earlier[key])}"
 
 
-def _moved_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if "moved_columns" not in result:
-        return
-    if (moved := result["moved_columns"]) is None:
-        yield "moved columns", "not checked: the rows are too few, or the model is too old"
-        return
-    lines = [
-        f"{printable(own['column'])[:LONGEST_NAME]}: {printable(own['how'])[: 2 * LONGEST_NAME]} "
-        f"(shift {own['shift']:.2g})"
-        for own in moved[:COLUMNS_SHOWN]
-    ]
-    rest = [f"and {len(moved) - COLUMNS_SHOWN} more"] if len(moved) > COLUMNS_SHOWN else []
-    yield from _listed("moved columns", iter(lines + rest or ["none"]))
-
-
-def _error_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    meaning = _MEANINGS.get(result["type"], "")
-    for part in ("train", "test"):
-        if (error := result[f"{part}_error"]) is not None:
-            interval = result.get(f"{part}_error_interval")
-            doubt = ", 95% interval {:.1%} to {:.1%}".format(*interval) if interval else ""
-            if queries := result.get(f"n_{part}_queries"):
-                doubt = f" in {queries} {'query' if queries == 1 else 'queries'}{doubt}"
-            count = f"{result[f'n_{part}']} {_test_rows(result) if part == 'test' else 'rows'}"
-            yield f"{part} error", f"{error:.2%}{meaning} ({count}{doubt})"
-    yield from _earlier_rows(result)
-    if result["baseline_error"] is not None:
-        constant = "the commonest class" if "classes" in result else "the mean"
-        how = "a random order" if result["type"] == "rank" else f"always predicting {constant}"
-        yield "baseline error", f"{result['baseline_error']:.2%}, by {how}"
-    found = result["test_metrics"] or {}
-    values = [f"{title} {_shown(found[name])}" for name, title in _METRICS.items() if name in found]
-    if "rarer_class" in result:
-        values[2] += f" for {printable(result['rarer_class'])[:LONGEST_NAME]}"
-    yield from _listed("test metrics", _in_threes(values))
-    if found := result.get("prediction_interval"):
-        width = f"and are {_shown(found['mean_width'])} wide on average"
+def _metrics(report: Report) -> Entries:
+    """Yield the other measures of the test rows, and the verdict against the baseline."""
+    metrics, titles = report["test_metrics"] or {}, _METRIC_TITLES.items()
+    values = {name: f"{title} {_shown(metrics[name])}" for name, title in titles if name in metrics}
+    if "rarer_class" in report:
+        values["f1"] += f" for {_short(report['rarer_class'])}"
+    yield "test metrics", _three_to_a_line(list(values.values()))
+    if intervals := report.get("prediction_interval"):
         yield (
-            f"{found['level']:.0%} intervals",
-            f"hold {found['coverage']:.1%} of the test rows, {width}",
+            f"{intervals['level']:.0%} intervals",
+            f"hold {intervals['coverage']:.1%} of the test rows, and are "
+            f"{_shown(intervals['mean_width'])} wide on average",
         )
-    if quantiles := result.get("score_quantiles"):
-        names = {"0%": "least", "50%": "median", "100%": "most"}
-        yield (
-            "scores",
-            ", ".join(f"{names.get(k, k)} {value:.3g}" for k, value in quantiles.items()),
-        )
-    if "beats_baseline" in result:
-        verdict = "better" if result["beats_baseline"] else "not clearly better"
-        scores = f"{_shown(result['test_score'])} against {_shown(result['baseline_score'])}"
-        yield "verdict", f"{verdict} than the baseline, by {result['judged_by']}: {scores}"
+    names = {"0%": "least", "50%": "median", "100%": "most"}
+    quantiles = report.get("score_quantiles", {}).items()
+    yield "scores", ", ".join(f"{names.get(at, at)} {score:.3g}" for at, score in quantiles)
+    if "beats_baseline" in report:
+        verdict = "better" if report["beats_baseline"] else "not clearly better"
+        scores = f"{_shown(report['test_score'])} against {_shown(report['baseline_score'])}"
+        yield "verdict", f"{verdict} than the baseline, by {report['judged_by']}: {scores}"
 
 
-def _confusion(result: dict[str, Any]) -> list[str]:
-    names = [printable(label) for label in result["classes"]]
-    cells = [[f"{'test' if result['n_test'] else 'train'} rows: true \\ predicted", *names]]
-    cells += ([name, *map(str, row)] for name, row in zip(names, result["confusion"], strict=True))
-    for metric in ("precision", "recall") if result["test_metrics"] else ():
-        values = ("-" if v is None else f"{v:.0%}" for v in result["test_metrics"][metric].values())
-        for row, cell in zip(cells, [metric, *values], strict=True):
-            row.append(cell)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.rjust, row, widths)) for row in cells]
+def _moved_columns(report: Report) -> Entries:
+    if moved := report.get("moved_columns"):
+        lines = [
+            f"{_short(entry['column'])}: {_short(entry['how'], 2 * LONGEST_NAME)} "
+            f"(shift {entry['shift']:.2g})"
+            for entry in moved
+        ]
+        if len(lines) > COLUMNS_SHOWN:
+            lines[COLUMNS_SHOWN:] = [f"and {len(lines) - COLUMNS_SHOWN} more"]
+        yield "moved columns", "\n".join(lines)
+    elif "moved_columns" in report:
+        unchecked = "not checked: the rows are too few, or the model is too old"
+        yield "moved columns", unchecked if moved is None else "none"
 
 
-def as_table(result: dict[str, Any]) -> str:
-    rows = (*_leak_rows(result), *_model_rows(result), *_error_rows(result), *_moved_rows(result))
-    lines = [
-        textwrap.fill(f"{name:<17}{value}", 80, subsequent_indent=" " * 17, break_on_hyphens=False)
-        for name, value in rows
-    ]
-    if 0 < len(result.get("classes", ())) <= MOST_CLASSES_SHOWN:
-        lines += ["", *_confusion(result)]
-    return "\n".join(lines)
+def _confusion_matrix(report: Report) -> list[str]:
+    """Return the lines of the matrix, with each class's precision and recall on any test rows."""
+    names = [printable(label) for label in report["classes"]]
+    corner = f"{'test' if report['n_test'] else 'train'} rows: true \\ predicted"
+    columns = [[corner, *names]]
+    for name, *counts in zip(names, *report["confusion"], strict=True):
+        columns.append([name, *map(str, counts)])
+    for metric in ("precision", "recall") if report["test_metrics"] else ():
+        shares = report["test_metrics"][metric].values()
+        columns.append([metric, *("-" if share is None else f"{share:.0%}" for share in shares)])
+    widths = [max(map(len, column)) for column in columns]
+    return ["  ".join(map(str.rjust, row, widths)) for row in zip(*columns, strict=True)]

@@ -13,38 +13,35 @@ from jaxsvm.preprocessing.column import Quantity
 from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
 
 
-def with_scales_of(tested: Schema, schema: Schema) -> Schema:
-    """`schema`, with its numbers scaled as in `tested`.
+def with_scales_of(tested: Any, schema: Schema) -> Schema:
+    """Return `schema` with its numbers scaled as in `tested`, a schema of the same kind.
 
-    A column that was constant there, which its scale of 1 shows, keeps the new scale.
+    A column that was constant there, which its scale of 1 shows, keeps its new scale.
     """
     if isinstance(schema, MatrixSchema):
-        assert isinstance(tested, MatrixSchema)
-        old, new = (
-            pd.DataFrame({"offset": own.offsets, "scale": own.scales}, own.used)
-            for own in (tested, schema)
-        )
+        old = pd.DataFrame({"offset": tested.offsets, "scale": tested.scales}, tested.used)
+        new = pd.DataFrame({"offset": schema.offsets, "scale": schema.scales}, schema.used)
         new.update(old[old["scale"] != 1])
         offsets = 0.0 if schema.is_sparse else new["offset"].to_numpy()
         return replace(schema, offsets=offsets, scales=new["scale"].to_numpy())
-    assert not isinstance(tested, MatrixSchema)
-    names = ("median", "tail", "knots", "ranks", "offset", "scale")
+    fields = ("median", "tail", "knots", "ranks", "offset", "scale")
     scales = {
-        column.name: {name: getattr(column, name) for name in names}
+        column.name: {field: getattr(column, field) for field in fields}
         for column in tested.columns
         if isinstance(column, Quantity) and column.scale != 1
     }
-    return replace(schema, columns=[replace(c, **scales.get(c.name, {})) for c in schema.columns])
+    columns = [replace(column, **scales.get(column.name, {})) for column in schema.columns]
+    return replace(schema, columns=columns)
 
 
-def pulled_in(X: Matrix, is_test: np.ndarray) -> tuple[Matrix, int]:
-    """X with each far value at the end of the training range, and the most that one feature has.
+def clip_far_values(X: Matrix, is_test: np.ndarray) -> tuple[Matrix, int]:
+    """Return X with far values clipped to the training range, and the most that a feature has.
 
-    A value is far if it is outside that range by over half its length. A feature that was
-    constant in training has no range to be pulled into.
+    A value is far if it is outside that range by over half the range's length. A feature that was
+    constant in training has no range, so its far values are counted but left as they are.
     """
-    known, X = X[~is_test], X.copy()
-    low, high = known.min(axis=0), known.max(axis=0)
+    training, X = X[~is_test], X.copy()
+    low, high = training.min(axis=0), training.max(axis=0)
     values, features = X, np.broadcast_to(np.arange(X.shape[1]), X.shape)
     if not isinstance(X, np.ndarray):
         values, features = X.data, X.indices
@@ -55,21 +52,28 @@ def pulled_in(X: Matrix, is_test: np.ndarray) -> tuple[Matrix, int]:
 
 
 def kernel_params(kernel: Kernel, tested: Schema, schema: Schema) -> dict[str, Any]:
-    """The tested kernel's arguments, in which γ is a number and no longer "scale"."""
+    """Return the arguments that give the tested kernel on the features of `schema`.
+
+    γ is a number in them, since "scale" would give another kernel on other rows.
+    """
     if terms := terms_with_widths(kernel):
-        widened = (term._replace(gamma=_widened(term.gamma, tested, schema)) for term in terms)
-        return {"kernel": sum_of(widened)}
-    if (named := arguments_of(kernel)) is None or "gamma" not in named:
+        extended = (term._replace(gamma=_extended(term.gamma, tested, schema)) for term in terms)
+        return {"kernel": sum_of(extended)}
+    arguments = arguments_of(kernel)
+    if arguments is None or "gamma" not in arguments:
         return {}
-    named = {name: np.asarray(value).tolist() for name, value in named.items()}
-    return named | {"gamma": _widened(named["gamma"], tested, schema)}
+    arguments = {name: np.asarray(value).tolist() for name, value in arguments.items()}
+    return arguments | {"gamma": _extended(arguments["gamma"], tested, schema)}
 
 
-def _widened(gammas: Gamma, tested: Schema, schema: Schema) -> Gamma:
-    """A new feature takes the width that is usual in its column, or else in the table."""
+def _extended(gammas: Gamma, tested: Schema, schema: Schema) -> Gamma:
+    """Return a γ for each feature of `schema`, from those of `tested`. A single γ stays.
+
+    A new feature takes the median γ of its column, or of the table if its column is new too.
+    """
     if not np.ndim(gammas):
         return gammas
-    by_name = dict(zip(tested.feature_names, np.asarray(gammas), strict=True))
+    by_feature = dict(zip(tested.feature_names, np.asarray(gammas), strict=True))
     by_column = pd.Series(gammas).groupby(np.array(tested.sources)).median()
-    usual = by_column.reindex(schema.sources, fill_value=np.median(gammas))
-    return np.array(list(map(by_name.get, schema.feature_names, usual)))
+    medians = by_column.reindex(schema.sources, fill_value=np.median(gammas))
+    return np.array(list(map(by_feature.get, schema.feature_names, medians)))

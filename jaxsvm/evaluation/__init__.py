@@ -1,4 +1,8 @@
-"""How good a fitted model is, and what it relies on: what the command line reports."""
+"""Judging a fitted model: its errors, its reasons, and whether its test can be trusted.
+
+These functions give what the command line reports. Each takes an SVM, a tuner, a search, a
+pipeline or a loaded model, with rows in the form that this model takes.
+"""
 
 from jaxsvm.evaluation.certainty import predict_interval
 from jaxsvm.evaluation.explanations import explain

@@ -1,20 +1,34 @@
-"""How sure a model says that it is, and whether new rows bear that out."""
+"""How sure a model is: a regression's intervals, and the probability at which a class is called."""
 
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from jaxsvm.evaluation.chain import Chain
-from jaxsvm.selection.conformal import intervals_around
-
-# The level whose intervals a report checks.
-REPORTED_LEVEL = 0.9
-# A class that the model rules out, or never saw, costs as much as one of this probability.
-LEAST_PROBABILITY = 1e-15
 
 
 def predict_interval(model: Any, X: Any, level: float = 0.9) -> np.ndarray:
-    """`TunedSVR.predict_interval`, also through a pipeline or a search, which lack that method."""
+    """Predict an interval for each row's target.
+
+    This is `TunedSVR.predict_interval`, but it also works through a pipeline or a search, which
+    do not pass that method on.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `TunedSVR`, a pipeline or search that ends in one, or a regression that
+        `jaxsvm tune` saved.
+    X : array-like, sparse matrix or frame
+        The rows, as `model` takes them.
+    level : float, default=0.9
+        The share of the targets that should lie within their intervals.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, 2)
+        The lower and upper ends.
+    """
     chain = Chain.of(model)
     if chain.intervals is None and not hasattr(chain.last, "predict_interval"):
         raise TypeError("Only a TunedSVR, or a regression from `jaxsvm tune`, has intervals.")
@@ -22,35 +36,28 @@ def predict_interval(model: Any, X: Any, level: float = 0.9) -> np.ndarray:
 
 
 def _intervals(chain: Chain, X: Any, level: float) -> np.ndarray:
+    """Return the intervals of rows that have been through the chain's steps."""
     if hasattr(chain.last, "predict_interval"):
         return chain.last.predict_interval(X, level)
-    return intervals_around(chain.intervals, chain.svm, X, level)
+    return chain.saved.intervals.around(chain.last, X, level)
 
 
-def coverage(chain: Chain, X: Any, y: np.ndarray) -> dict[str, Any]:
-    """The report's entry on a model's intervals, for rows as its last step takes them."""
-    if chain.intervals is None or not chain.intervals.reaches(REPORTED_LEVEL):
+def coverage_entry(chain: Chain, X: Any, y: np.ndarray, level: float = 0.9) -> dict[str, Any]:
+    """Return the report's entry on any intervals, for rows as the last estimator takes them."""
+    if chain.intervals is None or not chain.intervals.reaches(level):
         return {}
-    lower, upper = _intervals(chain, X, REPORTED_LEVEL).T
-    share, width = np.mean((lower <= y) & (y <= upper)), np.mean(upper - lower)
-    found = {"level": REPORTED_LEVEL, "coverage": float(share), "mean_width": float(width)}
-    return {"prediction_interval": found}
+    lower, upper = _intervals(chain, X, level).T
+    share, width = float(np.mean((lower <= y) & (y <= upper))), float(np.mean(upper - lower))
+    return {"prediction_interval": {"level": level, "coverage": share, "mean_width": width}}
 
 
-def probability_losses(chances: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """From rows × classes and each row's class. Two classes' Brier score is that of one of them."""
-    is_true = truth[:, None] == np.arange(chances.shape[1])
-    squares = ((chances - is_true) ** 2).sum(axis=1) / (2 if chances.shape[1] == 2 else 1)
-    logs = np.log(chances[is_true].clip(LEAST_PROBABILITY))
-    return {"log_loss": float(-logs.mean()), "brier_score": float(squares.mean())}
-
-
-def probability_threshold(svm: Any) -> dict[str, Any]:
-    """The report's entry on the probability above which the second of two classes is predicted."""
+def threshold_entry(svm: BaseEstimator) -> dict[str, Any]:
+    """Return the report's entry on the probability above which the second of two classes wins."""
     votes = getattr(svm._fitted, "votes", None)
     if votes is None or not votes.is_calibrated or len(votes.classes) != 2:
         return {}
-    # Without `break_ties`, the uncalibrated score decides.
+    # The larger of cost × probability wins. Without `break_ties` the uncalibrated score decides,
+    # and its zero is where the odds of the second class are exp(B).
     first, second = np.broadcast_to(votes.costs, 2) if svm.break_ties else np.exp([votes.B[0], 0])
-    chance = float(first / (first + second))
-    return {"probability_threshold": {"class": votes.classes.tolist()[1], "above": chance}}
+    probability = float(first / (first + second))
+    return {"probability_threshold": {"class": votes.classes.tolist()[1], "above": probability}}

@@ -1,4 +1,4 @@
-"""Any fitted model, as the steps that its rows go through and the estimator at their end."""
+"""Taking any fitted model apart, into the steps that its rows go through and the SVM at the end."""
 
 from typing import Any, NamedTuple
 
@@ -6,18 +6,33 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from jaxsvm.kernels import Kernel
 from jaxsvm.selection.conformal import Intervals
 
 
 class Chain(NamedTuple):
-    """What a pipeline, a search or a model loaded from the command line's file is made of."""
+    """The parts of an estimator, a pipeline, a search or a model from the command line's file.
 
-    steps: list[Any]  # each has `transform`
-    last: BaseEstimator  # an SVM or a tuner, which takes the rows that the steps give
-    search: BaseEstimator | None  # a tuner or a grid search, if one chose the parameters
+    Attributes
+    ----------
+    steps : list
+        The transformers, in order. A `FileModel` is a step, since it encodes its rows.
+    last : estimator
+        The SVM or tuner that takes the rows which the steps give.
+    search : estimator or None
+        The tuner or grid search that chose the parameters, if there is one.
+    saved : FileModel or None
+        The command line's model, if it is among the steps.
+    """
+
+    steps: list[Any]
+    last: BaseEstimator
+    search: BaseEstimator | None = None
+    saved: Any = None
 
     @staticmethod
     def of(model: Any) -> "Chain":
+        """Take a fitted model apart."""
         check_is_fitted(model)
         if isinstance(model, Pipeline):
             steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
@@ -25,7 +40,7 @@ class Chain(NamedTuple):
             return inner._replace(steps=steps + inner.steps)
         if is_file_model(model):
             inner = Chain.of(model.estimator)
-            return inner._replace(steps=[model, *inner.steps])
+            return inner._replace(steps=[model, *inner.steps], saved=model)
         if not hasattr(model, "cv_results_"):
             return Chain([], model, model if hasattr(model, "history_") else None)
         if not hasattr(model, "best_estimator_"):
@@ -33,27 +48,27 @@ class Chain(NamedTuple):
         return Chain.of(model.best_estimator_)._replace(search=model)
 
     @property
-    def svm(self) -> BaseEstimator:
-        """The plain estimator at the end."""
-        return getattr(self.last, "best_estimator_", self.last)
-
-    @property
-    def saved(self) -> Any:
-        """The command line's model among the steps, if there is one."""
-        return next(filter(is_file_model, self.steps), None)
-
-    @property
     def intervals(self) -> Intervals | None:
         """What a tuned regression keeps for its prediction intervals."""
         return getattr(self.saved, "intervals", None) or getattr(self.last, "_intervals", None)
 
     def transform(self, X: Any) -> Any:
-        """The caller's rows as `last` takes them."""
+        """Return the caller's rows as `last` takes them."""
         for step in self.steps:
             X = step.transform(X)
         return X
 
 
+def best_of(estimator: BaseEstimator) -> BaseEstimator:
+    """Return the estimator that a tuner or a search chose, or else the estimator itself."""
+    return getattr(estimator, "best_estimator_", estimator)
+
+
+def kernel_of(estimator: BaseEstimator) -> Kernel:
+    """Return the kernel of a fitted SVM, or of the one that a search chose."""
+    return best_of(estimator)._fitted.kernel
+
+
 def is_file_model(model: object) -> bool:
-    """`FileModel` is of a higher layer, so it is known by its schema."""
+    """Return whether this is a `FileModel`, which is of a higher layer and cannot be imported."""
     return hasattr(model, "schema")

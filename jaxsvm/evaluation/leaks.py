@@ -1,47 +1,33 @@
-"""Whether a random split flatters a model, because rows of one group or one time are alike."""
+"""Whether a random split flatters a model, because rows of one group or one period are alike."""
 
-import dataclasses
-import functools
 import os
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from jax.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
-from jaxsvm.evaluation.chain import is_file_model
-from jaxsvm.evaluation.intervals import blocks_of, interval
+from jaxsvm.evaluation.chain import best_of, is_file_model
+from jaxsvm.evaluation.intervals import blocks_of, jackknife
 from jaxsvm.evaluation.splits import copies, hold_out
-from jaxsvm.preprocessing.cells import Cells
-from jaxsvm.preprocessing.date import Date
-from jaxsvm.preprocessing.frames import Frame
-from jaxsvm.preprocessing.remarks import Remarks, TableError
-from jaxsvm.rows.matrix import count_rows, suits_dense
+from jaxsvm.evaluation.suspects import Suspect, suspects_in
+from jaxsvm.rows.matrix import count_rows
 from jaxsvm.selection.splitters import GroupFolds
 
-# A column could be groups if it has so many values, none of them in more than this share of the
-# rows, and if at least this share of the rows have a value that repeats.
-FEWEST_GROUPS, LARGEST_GROUP, LEAST_REPEATED = 8, 0.2, 0.5
-# Fewer whole numbers than this are a count if one is so many times as common as the average.
-# Holding out the commonest values of a count tests extrapolation, and not new groups.
-COUNT_VALUES, UNEVEN = 30, 2.0
-# The columns that are tried, and the rows of each fit.
-MOST_COLUMNS, MOST_ROWS = 12, 6000
-N_FOLDS = 4
-# A split is much worse if its loss is so many times the random split's, and is above that by so
-# many standard errors, and by this share of a constant prediction's.
-MUCH_WORSE, STANDARD_ERRORS, LEAST_SHARE = 1.5, 2.0, 0.02
-# A first fold that is worse by this factor has the other folds fitted too.
-SUSPECT = 1.25
+# These bound the check's time. With four folds, each holds out a quarter, as a command does.
+MOST_COLUMNS, MOST_ROWS, N_FOLDS = 12, 6000, 4
+# A split shows a leak if its loss is so many times the random split's, and exceeds that by this
+# share of a constant prediction's. A smaller difference would not change anybody's plans.
+MUCH_WORSE, LEAST_SHARE = 1.5, 0.02
 
 
 class Leak(NamedTuple):
-    kind: str  # "group" or "time"
+    """A split by one column whose error is much worse than that of a random split."""
+
+    kind: str  # It is "group" or "time".
     column: str
     random_error: float
     error: float
@@ -49,35 +35,54 @@ class Leak(NamedTuple):
 
 class _Findings(NamedTuple):
     error_by_split: dict[str, float]
-    leak: Leak | None  # the split that is much worse than a random one, if there is one
+    leak: Leak | None
 
 
 class LeakCheck(_Findings):
-    """The pair of `error_by_split` and `leak`. `skipped` says why any split was not tried.
+    """The result of `check_leaks`, which also unpacks as the pair (error_by_split, leak).
 
-    An error is the share of rows that are wrong, or for a regression 1 − R².
+    Attributes
+    ----------
+    error_by_split : dict
+        The error under "random" and under each split such as "group patient". An error is the
+        share of rows that are wrong, or for a regression 1 − R².
+    leak : Leak or None
+        The `kind`, `column`, `random_error` and `error` of the worst leak, if there is one.
+    skipped : dict
+        The reason for each split that was not tried.
     """
 
     skipped: dict[str, str]
 
 
-class _Suspect(NamedTuple):
-    """A column that could be groups or times, with a key for each row."""
-
-    likelihood: float
-    kind: str
-    name: str
-    keys: np.ndarray
-
-
 def check_leaks(
     estimator: BaseEstimator, X: Any, y: ArrayLike, columns: Any = None, seed: int = 0
 ) -> LeakCheck:
-    """Score an estimator's settings under a random split, and under each that a column suggests.
+    """Compare a random split with a split by each column that could be groups or times.
 
-    `columns` is a table with a row for each of X's, and by default X itself. A tuner must be
-    fitted, and is not tuned again. The estimator stays as it is. A split whose fits fail is
-    skipped, since the check is only advice.
+    The estimator's settings are fitted under each split. If one is much worse than the random
+    split, the model relies on having seen other rows of the same group or period. The check is
+    only advice, so a split whose fits fail is skipped.
+
+    Parameters
+    ----------
+    estimator : estimator
+        It is cloned, and stays as it is. A tuner, alone or in a pipeline, must be fitted, and is
+        not tuned again.
+    X : array-like, sparse matrix or frame
+        The rows, as `estimator` takes them.
+    y : array-like of shape (n_rows,)
+        The targets.
+    columns : frame or array-like, optional
+        The table in which to look for groups and times, with a row for each of X's. By default it
+        is X.
+    seed : int, default=0
+        The seed of the folds, and of the sample that is taken of a large table.
+
+    Returns
+    -------
+    LeakCheck
+        It has `error_by_split`, the worst `leak` or None, and the splits that were `skipped`.
     """
     y, columns = np.asarray(y), X if columns is None else columns
     if is_file_model(estimator):
@@ -86,183 +91,130 @@ def check_leaks(
         estimator, X = estimator.estimator, estimator.transform(X)
     if not count_rows(X) == count_rows(columns) == len(y):
         raise ValueError("X, y and columns must have the same number of rows.")
-    skipped: dict[str, str] = {}
-    suspects = _suspects(columns, y, is_regressor(estimator), skipped)
-    splitter = _Splitter(estimator, X.tocsr() if sparse.issparse(X) else X, y, seed)
+    suspects, skipped = suspects_in(columns, y, is_regressor(estimator))
+    trials = _Trials(estimator, X.tocsr() if sparse.issparse(X) else X, y, seed)
     errors: dict[str, float] = {}
-    leaks = []
-    for place, (_, kind, name, keys) in enumerate(suspects):
-        split = f"{kind} {name}"
-        if place >= MOST_COLUMNS:
-            skipped[split] = f"only the {MOST_COLUMNS} likeliest columns are tried"
-            continue
+    leaks: dict[Leak, float] = {}
+    for suspect in suspects[:MOST_COLUMNS]:
+        split = f"{suspect.kind} {suspect.column}"
         try:
-            random, error, ratio = splitter.compare(keys, is_time=kind == "time")
-        except Exception as failure:  # a user's estimator may raise anything
+            random_error, error, ratio = trials.compare(suspect)
+        except Exception as failure:  # A user's estimator may raise anything.
             skipped[split] = str(failure)
             continue
-        errors = {"random": errors.get("random", random)} | errors | {split: error}
-        leaks += [(ratio, Leak(kind, name, random, error))] if ratio else []
+        errors.setdefault("random", random_error)
+        errors[split] = error
+        if ratio:
+            leaks[Leak(suspect.kind, suspect.column, random_error, error)] = ratio
+    for kind, column, *_ in suspects[MOST_COLUMNS:]:
+        skipped[f"{kind} {column}"] = f"only the {MOST_COLUMNS} likeliest columns are tried"
     # Groups that were entered one after another also look like times.
-    grouped = {leak.column for _, leak in leaks if leak.kind == "group"}
-    leaks = [pair for pair in leaks if pair[1].kind == "group" or pair[1].column not in grouped]
-    check = LeakCheck(errors, max(leaks)[1] if leaks else None)
+    grouped = {leak.column for leak in leaks if leak.kind == "group"}
+    distinct = [leak for leak in leaks if leak.kind == "group" or leak.column not in grouped]
+    check = LeakCheck(errors, max(distinct, key=lambda leak: (leaks[leak], leak), default=None))
     check.skipped = skipped
     return check
 
 
-def _fitter(estimator: BaseEstimator) -> Callable[[object, np.ndarray], BaseEstimator]:
-    """It fits the chosen settings. Probabilities would only cost time."""
-    if isinstance(estimator, Pipeline):
-        *steps, (name, last) = estimator.steps
-        plain = clone(Pipeline([*steps, (name, getattr(last, "best_estimator_", last))]))
-        return lambda X, y: clone(plain).fit(X, y)
-    if getattr(estimator, "n_landmarks", None) and hasattr(estimator, "refitted"):
-        return estimator.refitted
-    plain = clone(getattr(estimator, "best_estimator_", estimator))
-    if getattr(plain, "probability", None) is True and not plain.class_weight:
-        plain.set_params(probability=False)
-    return lambda X, y: clone(plain).fit(X, y)
+class _Trials:
+    """Fits of an estimator's settings under many splits of one table."""
 
+    def __init__(self, estimator: BaseEstimator, X: Any, y: np.ndarray, seed: int) -> None:
+        self.estimator, self.X, self.y, self.seed = estimator, X, y, seed
+        self.is_regression = is_regressor(estimator)
+        self.records: np.ndarray | None = None
+        # The columns share their random split, so each fit's losses are kept, by its training rows.
+        self.known_losses: dict[bytes, np.ndarray] = {}
 
-def _suspects(
-    columns: Any, y: np.ndarray, is_regression: bool, skipped: dict[str, str]
-) -> list[_Suspect]:
-    """The likeliest come first. Columns that cannot be read are added to `skipped`."""
-    if sparse.issparse(columns):
-        if not suits_dense(columns := sparse.csr_array(columns)):
-            skipped["every column"] = "X is wide and sparse, so give the likely ones as columns"
-            return []
-        columns = columns.toarray()
-    table, found = Frame(columns), []
-    for position, name in enumerate(table.names):
-        try:
-            cells = table.cells(position, name)
-            if (codes := _as_groups(cells)) is not None:
-                found.append(_Suspect(_likeness(codes, y, is_regression), "group", name, codes))
-            if (times := _as_times(cells)) is not None:
-                # Dates that repeat are tried as times, and not also as groups.
-                found = [own for own in found if own.name != name or cells.is_typed]
-                found.append(_Suspect(np.inf, "time", name, times))
-        except TableError as error:  # such as an order of day and month that is unclear
-            skipped[f"time {name}"] = str(error)
-    return sorted(found, key=lambda suspect: -suspect.likelihood)
+    def compare(self, suspect: Suspect) -> tuple[float, float, float]:
+        """Return the errors of a random split and of this one, and their losses' ratio.
 
-
-def _as_times(cells: Cells) -> np.ndarray | None:
-    """Dates are times, and so are numbers that only rise down the table."""
-    if cells.values.dtype.kind in "iuf":
-        times = cells.values.to_numpy(float, na_value=np.nan)
-        if not (np.diff(times) >= 0).all():
-            return None
-    elif not cells.is_listed and (column := Date.infer(cells, day_first=None)):
-        times = column.numbers(column.read(cells, Remarks()))
-    else:
-        return None
-    # A row with no date is only trained on.
-    return np.nan_to_num(times, nan=-np.inf) if len(np.unique(times)) >= FEWEST_GROUPS else None
-
-
-def _as_groups(cells: Cells) -> np.ndarray | None:
-    """Words or whole numbers could be groups if they have many values, and most repeat."""
-    is_number = cells.values.dtype.kind in "iuf"
-    if is_number and (cells.values.to_numpy(float, na_value=0) % 1).any():
-        return None
-    codes = cells.codes + 1
-    sizes = np.bincount(codes)
-    n_groups, largest = np.count_nonzero(sizes), sizes.max() / len(codes)
-    is_fine = n_groups >= FEWEST_GROUPS and largest <= LARGEST_GROUP
-    is_count = is_number and n_groups < COUNT_VALUES and largest * n_groups > UNEVEN
-    is_repeated = (sizes[codes] > 1).mean() >= LEAST_REPEATED
-    return codes if is_fine and is_repeated and not is_count else None
-
-
-def _likeness(codes: np.ndarray, y: np.ndarray, is_regression: bool) -> float:
-    """The mean square of the targets between the groups. Groups leak only if theirs are alike."""
-    targets = pd.DataFrame(y) if is_regression else pd.get_dummies(y)
-    groups = (targets - targets.mean()).groupby(codes)
-    return float((groups.sum() ** 2).sum(axis=1).div(groups.size()).mean())
-
-
-@dataclasses.dataclass
-class _Splitter:
-    """It fits the estimator under splits, and remembers the losses of each."""
-
-    estimator: BaseEstimator
-    X: Any
-    y: np.ndarray
-    seed: int
-    _losses: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
-
-    @property
-    def is_regression(self) -> bool:
-        return is_regressor(self.estimator)
-
-    @functools.cached_property
-    def records(self) -> np.ndarray:
-        return copies(self.X, self.y)
-
-    def _sample(self, groups: np.ndarray) -> np.ndarray:
-        """Whole groups, since thinning them would hide their leak."""
-        rank = np.random.default_rng(self.seed).permutation(groups.max() + 1)[groups]
-        last = np.sort(rank)[: MOST_ROWS + 1][-1]
-        return np.flatnonzero(rank <= last if len(rank) <= MOST_ROWS else rank < last)
-
-    def compare(self, keys: np.ndarray, is_time: bool) -> tuple[float, float, float]:
-        """The errors of a random split and of this one, and their losses' ratio if it is a leak."""
-        rows = self._sample(self.records if is_time else keys)
-        y, keys = self.y[rows], keys[rows]
+        The ratio is 0 unless this split shows a leak.
+        """
+        if self.records is None:
+            self.records = copies(self.X, self.y)
+        is_time = suspect.kind == "time"
+        rows = self._sample(self.records if is_time else suspect.keys)
+        y, keys = self.y[rows], suspect.keys[rows]
         folds = GroupFolds(N_FOLDS, not self.is_regression, self.seed)
         at_random = [held for _, held in folds.split(rows, y, self.records[rows])]
         if is_time:
             by_key = [np.flatnonzero(hold_out(len(rows), 1 / N_FOLDS, times=keys))]
         else:
             by_key = [held for _, held in folds.split(rows, y, keys)]
+        # The other folds are fitted only if the first is at least halfway to being much worse.
         for count in (1, N_FOLDS):
-            usual, losses = (self._pooled(rows, split[:count]) for split in (at_random, by_key))
+            usual, losses = (self._losses(rows, split[:count]) for split in (at_random, by_key))
             if np.isnan(losses).all() or np.isnan(usual).all():
                 raise ValueError("Its training rows have only one value of the target.")
-            if np.nanmean(losses) <= SUSPECT * np.nanmean(usual):
+            if np.nanmean(losses) <= (1 + MUCH_WORSE) / 2 * np.nanmean(usual):
                 break
-        (own, reference), (error, random) = zip(
-            *(self._error(y, part) for part in (losses, usual)), strict=True
-        )
-        held = ~np.isnan(losses)
-        blocks = blocks_of(int(held.sum()), **{"times" if is_time else "groups": keys[held]})
-        low, high = interval(lambda kept: losses[held][kept].mean(), blocks) or (-np.inf, np.inf)
-        # In logarithms, since a few groups often hold most of the loss.
-        least = LEAST_SHARE * self._of_a_constant(y)
-        if own <= max(MUCH_WORSE * reference, reference + least):
-            return random, error, 0.0
-        reference, luck = max(reference, least), np.nanstd(usual) / np.isfinite(usual).sum() ** 0.5
-        noise = np.hypot((high - low) / 4 / own, luck / reference)
-        return random, error, own / reference * (np.log(own / reference) > STANDARD_ERRORS * noise)
+        is_held = ~np.isnan(losses)
+        blocks = blocks_of(int(is_held.sum()), **{"times" if is_time else "groups": keys[is_held]})
+        constant = y.var() if self.is_regression else 1 - np.unique_counts(y).counts.max() / len(y)
+        ratio = _leak_ratio(losses[is_held], blocks, usual[~np.isnan(usual)], float(constant))
+        return self._error(y, usual), self._error(y, losses), ratio
 
-    def _pooled(self, rows: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
-        """Each row's loss when its fold is held out; NaN for the other rows."""
+    def _sample(self, groups: np.ndarray) -> np.ndarray:
+        """Return up to `MOST_ROWS` rows in whole groups, since thinning those would hide a leak."""
+        turns = np.random.default_rng(self.seed).permutation(groups.max() + 1)[groups]
+        first_left_out = np.sort(turns)[MOST_ROWS] if len(turns) > MOST_ROWS else np.inf
+        return np.flatnonzero(turns < first_left_out)
+
+    def _losses(self, rows: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
+        """Return each row's loss when its fold is held out, or NaN if it is in none of them."""
         losses = np.full(len(rows), np.nan)
         for held in folds:
             train, test = np.delete(rows, held), rows[held]
-            if not len(test) or len(np.unique(self.y[train])) < 2:
-                continue
-            if (key := train.tobytes()) not in self._losses:
-                known, new = (_safe_indexing(self.X, side) for side in (train, test))
-                if get_tags(self.estimator).input_tags.pairwise:
-                    known, new = (_safe_indexing(side, train, axis=1) for side in (known, new))
-                model = _fitter(self.estimator)(known, self.y[train])
-                predicted, y = model.predict(new), self.y[test]
-                self._losses[key] = (predicted - y) ** 2.0 if self.is_regression else predicted != y
-            losses[held] = self._losses[key]
+            if len(test) and len(np.unique(self.y[train])) > 1:
+                if (key := train.tobytes()) not in self.known_losses:
+                    self.known_losses[key] = self._fit_and_test(train, test)
+                losses[held] = self.known_losses[key]
         return losses
 
-    def _error(self, y: np.ndarray, losses: np.ndarray) -> tuple[float, float]:
-        """The mean loss, and the same in the report's unit."""
-        mean, spread = (
-            float(np.nanmean(losses)),
-            y[~np.isnan(losses)].var() if self.is_regression else 1,
+    def _fit_and_test(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """Return the squared error of each test row, or whether its class is wrong."""
+        known, new = _safe_indexing(self.X, train), _safe_indexing(self.X, test)
+        if get_tags(self.estimator).input_tags.pairwise:
+            known, new = _safe_indexing(known, train, axis=1), _safe_indexing(new, train, axis=1)
+        predicted = _refitted(self.estimator, known, self.y[train]).predict(new)
+        return (
+            (predicted - self.y[test]) ** 2.0 if self.is_regression else predicted != self.y[test]
         )
-        return mean, mean / float(spread or 1)
 
-    def _of_a_constant(self, y: np.ndarray) -> float:
-        counts = np.unique(y, return_counts=True)[1]
-        return float(y.var() if self.is_regression else 1 - counts.max() / len(y))
+    def _error(self, y: np.ndarray, losses: np.ndarray) -> float:
+        """Return the mean loss as the report gives it, which for a regression is 1 − R²."""
+        unit = y[~np.isnan(losses)].var() if self.is_regression else 1
+        return float(np.nanmean(losses) / (unit or 1))
+
+
+def _refitted(estimator: BaseEstimator, X: Any, y: np.ndarray) -> BaseEstimator:
+    """Return a fit of these rows with the estimator's settings, or those that it chose."""
+    if isinstance(estimator, Pipeline):
+        *steps, (name, last) = estimator.steps
+        return clone(Pipeline([*steps, (name, best_of(last))])).fit(X, y)
+    if getattr(estimator, "n_landmarks", None) and hasattr(estimator, "refitted"):
+        # A model on landmarks has no argument for its threshold, so only its tuner can repeat it.
+        return estimator.refitted(X, y)
+    plain = clone(best_of(estimator))
+    if getattr(plain, "probability", None) is True and not plain.class_weight:
+        plain.set_params(probability=False)  # Probabilities would only cost time.
+    return plain.fit(X, y)
+
+
+def _leak_ratio(
+    losses: np.ndarray, blocks: np.ndarray, usual: np.ndarray, of_a_constant: float
+) -> float:
+    """Return the ratio of a split's mean loss to the `usual` one if it shows a leak, and else 0.
+
+    The ratio must be large, and two standard errors above 1. That is tested in logarithms, since
+    a few groups often hold most of the loss.
+    """
+    mean, least = losses.mean(), LEAST_SHARE * of_a_constant
+    if mean <= max(MUCH_WORSE * usual.mean(), usual.mean() + least):
+        return 0.0
+    reference = max(usual.mean(), least)
+    low, high = jackknife(lambda kept: losses[kept].mean(), blocks) or (-np.inf, np.inf)
+    # An interval of 95% is about four standard errors wide.
+    noise = np.hypot((high - low) / 4 / mean, usual.std() / len(usual) ** 0.5 / reference)
+    return mean / reference if np.log(mean / reference) > 2 * noise else 0.0

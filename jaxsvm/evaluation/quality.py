@@ -1,220 +1,250 @@
-"""How good a model is on some rows, beside the baseline: a constant prediction."""
+"""A model's metrics on test rows, and whether they beat those of a constant prediction."""
 
 import math
-import operator
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from sklearn import metrics
 from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
 
-from jaxsvm.evaluation.certainty import probability_losses
-from jaxsvm.evaluation.intervals import blocks_of, interval, share_interval
+from jaxsvm.evaluation.chain import best_of
+from jaxsvm.evaluation.intervals import (
+    blocks_of,
+    jackknife,
+    share_interval,
+    variance_share_interval,
+)
 from jaxsvm.primal.pair_loss import pairwise_accuracy
 from jaxsvm.rows.matrix import Table
-from jaxsvm.selection.metrics import (
-    CLASSIFICATION,
-    Metric,
-    as_judged,
-)
+from jaxsvm.selection.metrics import Metric, as_judged
 from jaxsvm.selection.scorers import Scoring, metric_for, regression_metric
 
-# The ranks that count in the second NDCG.
-TOP = 10
+Entries = dict[str, Any]
+
+
+class HeldOutRows(NamedTuple):
+    """Test rows, with a model's predictions for them."""
+
+    X: Table
+    y: np.ndarray
+    predicted: np.ndarray
+    blocks: np.ndarray  # The jackknife leaves out the rows of one block at a time.
+    is_dependent: bool  # The blocks are groups or periods, and not arbitrary.
+    rarer_class: object = None  # A saved model names it, since its training rows are not at hand.
 
 
 def or_null(value: float) -> float | None:
-    """JSON has no NaN."""
+    """Return a finite number as a float, and any other as None, since JSON has no NaN."""
     return float(value) if math.isfinite(value) else None
 
 
-def error_of(svm: BaseEstimator, predicted: np.ndarray, y: np.ndarray) -> float | None:
+def error_of(svm: BaseEstimator, predicted: np.ndarray, y: np.ndarray) -> float:
+    """Return the share of outliers, the share of wrong classes, or 1 − R², as suits the model."""
     if is_outlier_detector(svm):
         return float(np.mean(predicted < 0))
     if is_classifier(svm):
         return float(np.mean(predicted != y))
-    return 1 - float(metrics.r2_score(y, predicted)) if len(y) > 1 else None
+    return 1 - float(metrics.r2_score(y, predicted)) if len(y) > 1 else math.nan
 
 
-class HeldOutRows(NamedTuple):
-    X: Table
-    y: np.ndarray
-    predicted: np.ndarray
-    blocks: np.ndarray  # of rows that may depend on one another
-    is_dependent: bool
-    rarer_class: object = None  # of training, where its rows are not at hand
-
-
-def on_test_rows(
+def held_out_entries(
     svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
-) -> dict[str, Any]:
-    # A metric that these rows do not define is NaN, and then null.
+) -> Entries:
+    """Return the test error's interval, the other metrics, and the verdict by `scoring`."""
+    # A metric that these rows do not define warns and is NaN. The report says null instead.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        result = {"test_error_interval": _error_interval(svm, test)}
-        if is_outlier_detector(svm):
-            return result
-        return result | (_of_classes if is_classifier(svm) else _of_numbers)(
-            svm, test, y_train, scoring
-        )
+        entries = {"test_error_interval": _error_interval(svm, test)}
+        if is_classifier(svm):
+            entries |= _classification_entries(svm, test, y_train, scoring)
+        elif is_regressor(svm):
+            entries |= _regression_entries(svm, test, y_train, scoring)
+    return entries
 
 
 def _error_interval(svm: BaseEstimator, test: HeldOutRows) -> list[float] | None:
-    """An interval of 95% for the test error, which is wider if rows depend on one another."""
-    _, y, predicted, blocks, is_dependent, _ = test
+    """Return an interval for the test error, which is wider if rows depend on one another."""
+    y, predicted = test.y, test.predicted
 
-    def error(kept: np.ndarray | slice) -> float:
-        found = error_of(svm, predicted[kept], y[kept] if y.ndim else y)
-        return math.nan if found is None else found
+    def error(kept: np.ndarray) -> float:
+        # A one-class model's y may be None.
+        return error_of(svm, predicted[kept], y[kept] if y.ndim else y)
 
-    share = error(slice(None))
-    by_blocks = interval(error, blocks) if is_dependent else [share, share]
+    share = error_of(svm, predicted, y)
+    by_blocks = jackknife(error, test.blocks) if test.is_dependent else [share, share]
     if by_blocks is None or math.isnan(share):
         return None
-    if not is_regressor(svm):
-        return share_interval(share, len(predicted), by_blocks)
-    # The delta method, for a ratio of two means.
-    errors, deviations = (y - predicted) ** 2.0, (y - y.mean()) ** 2.0
-    spread = stats.sem(errors - share * deviations) / deviations.mean()
-    reach = max(stats.t.ppf(0.975, len(y) - 1) * spread, by_blocks[1] - share)
-    # Squared errors are skewed, so an interval that is symmetric would too often end too low.
-    factor = np.exp(reach / share) if reach else 1.0
-    return [float(share / factor), float(share * factor)] if np.isfinite(factor) else None
+    if is_regressor(svm):
+        return variance_share_interval(share, y, predicted, by_blocks)
+    return share_interval(share, len(predicted), by_blocks)
 
 
-def _verdict(
+def _verdict(name: str, score: float, baseline: float, gains: list[float] | None) -> Entries:
+    """Return the verdict. A model beats the baseline if the whole interval of its gain does."""
+    return {
+        "judged_by": name,
+        "test_score": or_null(score),
+        "baseline_score": or_null(baseline),
+        "gain_interval": gains,
+        "beats_baseline": bool(gains and gains[0] > 0),
+    }
+
+
+def _against_a_constant(
     metric: Metric, truth: np.ndarray, output: np.ndarray, blocks: np.ndarray
-) -> dict[str, Any]:
-    """A model beats the best constant if the whole interval of its gain is above 0."""
+) -> Entries:
+    """Return the verdict against the best constant. There is none if all targets are equal."""
     if not np.ptp(truth):
         return {}
     n_classes = output.shape[1] if output.ndim == 2 else 0
 
     def scores(kept: np.ndarray) -> tuple[float, float]:
-        own, weights = truth[kept], np.ones(kept.sum())
-        return metric.score_if_defined(own, output[kept], weights), metric.of_a_constant(
-            own, weights, n_classes
-        )
+        """Return the model's score and the constant's on these rows."""
+        weights = np.ones(kept.sum())
+        baseline = metric.of_a_constant(truth[kept], weights, n_classes)
+        return metric.score_if_defined(truth[kept], output[kept], weights), baseline
 
     def gain(kept: np.ndarray) -> float:
-        return operator.sub(*scores(kept)) if np.ptp(truth[kept]) else math.nan
+        return np.subtract(*scores(kept)) if np.ptp(truth[kept]) else math.nan
 
-    (score, constant), gains = scores(np.ones(len(truth), bool)), interval(gain, blocks)
-    return {
-        "judged_by": metric.name,
-        "test_score": or_null(score),
-        "baseline_score": or_null(constant),
-        "gain_interval": gains,
-        "beats_baseline": bool(gains and gains[0] > 0),
-    }
+    return _verdict(metric.name, *scores(np.ones(len(truth), bool)), jackknife(gain, blocks))
 
 
-def _of_numbers(
+def _regression_entries(
     svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
-) -> dict[str, Any]:
-    _, y, predicted, blocks, *_ = test
-    quantile = getattr(getattr(svm, "best_estimator_", svm), "quantile", 0.5)
+) -> Entries:
+    y, predicted = test.y, test.predicted
+    found = {
+        "r2": or_null(metrics.r2_score(y, predicted)),
+        "root_mean_squared_error": or_null(metrics.root_mean_squared_error(y, predicted)),
+        "mean_absolute_error": or_null(metrics.mean_absolute_error(y, predicted)),
+    }
+    quantile = getattr(best_of(svm), "quantile", 0.5)
+    if quantile != 0.5:
+        found["share_below"] = float(np.mean(y < predicted))
     # A scorer's own quantile may differ from the model's.
     metric = regression_metric(scoring, quantile if scoring is None else 0.5)
     return {
-        "baseline_error": error_of(svm, np.full(len(y), y_train.mean()), y),
-        "test_metrics": {
-            "r2": or_null(metrics.r2_score(y, predicted)),
-            "root_mean_squared_error": or_null(metrics.root_mean_squared_error(y, predicted)),
-            "mean_absolute_error": or_null(metrics.mean_absolute_error(y, predicted)),
-        }
-        | ({} if quantile == 0.5 else {"share_below": float(np.mean(y < predicted))}),
-    } | _verdict(metric, y, predicted, blocks)
-
-
-def _of_classes(
-    svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
-) -> dict[str, Any]:
-    X, y, predicted, blocks, _, known_rarer = test
-    totals = np.array([np.sum(y_train == label) for label in svm.classes_])
-    classes = np.union1d(svm.classes_, y)
-    truth, called = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
-    precision, recall, *_ = metrics.precision_recall_fscore_support(
-        truth, called, labels=np.arange(len(classes)), zero_division=np.nan
-    )
-    scores: Any = svm.decision_function(X) if len(svm.classes_) == 2 else None
-    chances = np.zeros((len(y), len(classes)))
-    if has_chances := hasattr(svm, "predict_proba"):
-        chances[:, np.searchsorted(classes, svm.classes_)] = svm.predict_proba(X)
-
-    def judged(metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-        """The truth and the output that a metric takes."""
-        if metric.reads == "probabilities":
-            if not has_chances:
-                raise ValueError(f"{metric.name} needs a model with probability=True.")
-            return truth, chances
-        if scores is None or not (metric.is_binary or metric.reads == "scores"):
-            return truth, called
-        # A test row of a class that training lacked counts as not the positive one.
-        is_positive = (labels == svm.classes_[metric.positive] for labels in (y, predicted))
-        own, own_called = (
-            np.where(mask, metric.positive, 1 - metric.positive) for mask in is_positive
-        )
-        return as_judged(metric, own, scores, own_called)
-
-    result: dict[str, Any] = {}
-    names = ["accuracy", "balanced_accuracy", "f1_macro"]
-    rarer = int(totals[1] <= totals[0] if known_rarer is None else svm.classes_[1] == known_rarer)
-    if scores is not None:
-        names[2:], result["rarer_class"] = (
-            ["roc_auc", "average_precision", "f1"],
-            svm.classes_.tolist()[rarer],
-        )
-    shown = {name: CLASSIFICATION[name]._replace(positive=rarer) for name in names}
-    found: dict[str, Any] = {
-        name: or_null(own.score(*judged(own), None)) for name, own in shown.items()
-    }
-    if scores is not None and not (y == svm.classes_[rarer]).any():
-        found |= {"average_precision": None, "f1": None}
-    found |= probability_losses(chances, truth) if has_chances else {}
-    for name, values in (("precision", precision), ("recall", recall)):
-        found[name] = dict(zip(map(str, classes.tolist()), map(or_null, values), strict=True))
-
-    metric = metric_for(scoring, svm.classes_, totals)
-    # A scorer knows only the classes of training.
-    can_judge = not metric.is_scorer or len(classes) == len(svm.classes_)
-    return result | {
-        "baseline_error": float(np.mean(y != svm.classes_[totals.argmax()])),
+        "baseline_error": or_null(error_of(svm, np.full(len(y), y_train.mean()), y)),
         "test_metrics": found,
-        **(_verdict(metric, *judged(metric), blocks) if can_judge else {}),
+        **_against_a_constant(metric, y, predicted, test.blocks),
+    }
+
+
+class _Outputs(NamedTuple):
+    """A classifier's answers for test rows, which may have classes that training lacked."""
+
+    classes: np.ndarray  # These are the classes of training and of the test rows.
+    truth: np.ndarray  # It and `called` are indices into `classes`.
+    called: np.ndarray
+    scores: np.ndarray | None  # Only a model of two classes has them.
+    probabilities: np.ndarray | None
+
+    @staticmethod
+    def of(svm: BaseEstimator, test: HeldOutRows) -> "_Outputs":
+        classes, probabilities = np.union1d(svm.classes_, test.y), None
+        if hasattr(svm, "predict_proba"):
+            probabilities = np.zeros((len(test.y), len(classes)))
+            probabilities[:, np.searchsorted(classes, svm.classes_)] = svm.predict_proba(test.X)
+        scores = svm.decision_function(test.X) if len(svm.classes_) == 2 else None
+        truth, called = np.searchsorted(classes, test.y), np.searchsorted(classes, test.predicted)
+        return _Outputs(classes, truth, called, scores, probabilities)
+
+    def for_metric(self, metric: Metric, svm: BaseEstimator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the truth and the output that this metric reads."""
+        if metric.reads == "probabilities":
+            if self.probabilities is None:
+                raise ValueError(f"{metric.name} needs a model with probability=True.")
+            return self.truth, self.probabilities
+        if self.scores is None or not (metric.is_binary or metric.reads == "scores"):
+            return self.truth, self.called
+        # A class that training lacked counts as the one that is not positive.
+        is_positive = self.classes == svm.classes_[metric.positive]
+        codes = np.where(is_positive, metric.positive, 1 - metric.positive)
+        return as_judged(metric, codes[self.truth], self.scores, codes[self.called])
+
+
+def _classification_entries(
+    svm: BaseEstimator, test: HeldOutRows, y_train: np.ndarray, scoring: Scoring | None
+) -> Entries:
+    outputs = _Outputs.of(svm, test)
+    counts = np.array([np.sum(y_train == label) for label in svm.classes_])
+    entries: Entries = {"baseline_error": float(np.mean(test.y != svm.classes_[counts.argmax()]))}
+    if len(counts) == 2:
+        rarer = svm.classes_.tolist()[int(counts[1] <= counts[0])]
+        entries["rarer_class"] = rarer if test.rarer_class is None else test.rarer_class
+    entries["test_metrics"] = _class_metrics(svm, outputs, entries.get("rarer_class"))
+    metric = metric_for(scoring, svm.classes_, counts)
+    # A scorer knows only the classes of training.
+    if not metric.is_scorer or len(outputs.classes) == len(svm.classes_):
+        entries |= _against_a_constant(metric, *outputs.for_metric(metric, svm), test.blocks)
+    return entries
+
+
+def _class_metrics(svm: BaseEstimator, outputs: _Outputs, rarer_class: object) -> Entries:
+    """Return a classifier's usual metrics. Those of two classes take the rarer as positive."""
+    classes, truth, called, scores, probabilities = outputs
+    labels = np.arange(len(classes))
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        truth, called, labels=labels, zero_division=np.nan
+    )
+    found = {"accuracy": np.mean(truth == called), "balanced_accuracy": np.nanmean(recall)}
+    if scores is None:
+        found["f1_macro"] = np.nanmean(f1)
+    else:
+        rarer = classes.tolist().index(rarer_class)
+        is_rarer, leads = truth == rarer, scores if rarer_class == svm.classes_[1] else -scores
+        found |= {
+            "roc_auc": metrics.roc_auc_score(is_rarer, leads),
+            "average_precision": metrics.average_precision_score(is_rarer, leads),
+            "f1": f1[rarer],
+        }
+        if not is_rarer.any():
+            found["average_precision"] = found["f1"] = math.nan
+    if probabilities is not None:
+        # A class that the model rules out, or never saw, costs as if it had this probability.
+        found["log_loss"] = metrics.log_loss(truth, probabilities.clip(1e-15), labels=labels)
+        found["brier_score"] = metrics.brier_score_loss(truth, probabilities, labels=labels)
+    names = list(map(str, classes.tolist()))
+    return {name: or_null(value) for name, value in found.items()} | {
+        "precision": dict(zip(names, map(or_null, precision), strict=True)),
+        "recall": dict(zip(names, map(or_null, recall), strict=True)),
+    }
+
+
+def ranking_entries(
+    y: np.ndarray, scores: np.ndarray, queries: np.ndarray, accuracy: float
+) -> Entries:
+    """Return a ranking's metrics, given its pairwise accuracy. A random order's is ½."""
+    gains = jackknife(
+        lambda kept: pairwise_accuracy(y[kept], scores[kept], queries[kept]) - 0.5,
+        blocks_of(len(y), queries),
+    )
+    interval = gains and share_interval(1 - accuracy, len(y), [0.5 - gain for gain in gains])
+    return {
+        "test_error_interval": interval,
+        "baseline_error": 0.5,
+        "test_metrics": {
+            "pairwise_accuracy": accuracy,
+            "ndcg": ndcg(y, scores, queries),
+            "ndcg_at_10": ndcg(y, scores, queries, top=10),
+        },
+        **_verdict("pairwise_accuracy", accuracy, 0.5, gains),
     }
 
 
 def ndcg(y: np.ndarray, scores: np.ndarray, queries: np.ndarray, top: float = np.inf) -> float:
-    """The mean over the queries that have any gain. A label is its gain, and ties share theirs."""
+    """Return the mean normalised discounted cumulative gain of the queries that have any gain.
+
+    A query's DCG is Σ gain / log₂(1 + rank) over its `top` ranks, and is divided by that of the
+    best order. A row's gain is its label, and rows whose scores tie share their gains.
+    """
     rows = pd.DataFrame({"gain": y - min(y.min(), 0), "score": scores, "query": queries})
 
-    def total(key: str) -> pd.Series:
-        place = rows.groupby("query")[key].rank(method="first", ascending=False)
-        gains = rows.groupby(["query", key])["gain"].transform("mean")
-        return (gains * (place <= top) / np.log2(place + 1)).groupby(rows["query"]).sum()
+    def dcg(order: str) -> pd.Series:
+        ranks = rows.groupby("query")[order].rank(method="first", ascending=False)
+        gains = rows.groupby(["query", order])["gain"].transform("mean")
+        return (gains * (ranks <= top) / np.log2(1 + ranks)).groupby(rows["query"]).sum()
 
-    return float((total("score") / total("gain")).mean())
-
-
-def of_ranking(
-    y: np.ndarray, scores: np.ndarray, queries: np.ndarray, accuracy: float
-) -> dict[str, Any]:
-    found = {"ndcg": ndcg(y, scores, queries), f"ndcg_at_{TOP}": ndcg(y, scores, queries, TOP)}
-    gains = interval(
-        lambda kept: pairwise_accuracy(y[kept], scores[kept], queries[kept]) - 0.5,
-        blocks_of(len(y), queries),
-    )
-    return {
-        "test_error_interval": gains
-        and share_interval(1 - accuracy, len(y), [0.5 - g for g in gains]),
-        "baseline_error": 0.5,
-        "test_metrics": {"pairwise_accuracy": accuracy} | found,
-        "judged_by": "pairwise_accuracy",
-        "test_score": accuracy,
-        "baseline_score": 0.5,
-        "gain_interval": gains,
-        "beats_baseline": bool(gains and gains[0] > 0),
-    }
+    return float((dcg("score") / dcg("gain")).mean())

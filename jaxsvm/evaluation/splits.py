@@ -1,4 +1,4 @@
-"""The rows that are kept back to test on."""
+"""Choosing the rows that are held out to test on."""
 
 import os
 
@@ -15,10 +15,22 @@ from jaxsvm.selection.splitters import group_codes, strata_of, time_codes
 
 
 def copies(X: object, y: ArrayLike | None = None) -> np.ndarray:
-    """A number for each row, which only copies of its record share. Pass it as `groups`.
+    """Number the rows so that only the copies of one record share a number.
 
-    X is a matrix or a table of any library. Rows that are equal by nature, as in a designed
-    experiment, get different numbers. The targets `y` help to tell the two apart.
+    Pass the result as `groups`, and a split keeps a record's copies on one side. Rows that are
+    equal by nature, as in a designed experiment, get different numbers.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or frame
+        The rows.
+    y : array-like of shape (n_rows,), optional
+        The targets, which help to tell copies from rows that are equal by nature.
+
+    Returns
+    -------
+    ndarray of shape (n_rows,)
+        Each row's record, counted from 0 in order of appearance.
     """
     if isinstance(X, str | os.PathLike):
         raise TypeError("X must be rows, and not a path: give jaxsvm.io.read_data(path).features.")
@@ -42,7 +54,29 @@ def hold_out(
     times: ArrayLike | None = None,
     seed: int = 0,
 ) -> np.ndarray:
-    """A mask of test rows: a share of each class's rows or `groups`, or the latest `times`."""
+    """Choose test rows: at random, in whole groups, or as the latest.
+
+    Parameters
+    ----------
+    n_rows : int
+        The number of rows.
+    fraction : float, default=0.25
+        The share of the rows, or of the groups, to hold out. It is rounded down.
+    classes : array-like of shape (n_rows,), optional
+        Each row's class. The share is then taken of each class.
+    groups : array-like of shape (n_rows,), optional
+        Each row's group. A group is held out whole or not at all.
+    times : array-like of shape (n_rows,), optional
+        Numbers, dates or ISO 8601 text, with none missing. The latest rows are then held out, and
+        `classes`, `groups` and `seed` have no effect.
+    seed : int, default=0
+        The seed of the random choice.
+
+    Returns
+    -------
+    ndarray of shape (n_rows,)
+        A mask that is true for the test rows.
+    """
     if times is not None:
         order = time_codes(times, n_rows)
         return order > np.quantile(order, 1 - fraction, method="lower")

@@ -270,7 +270,7 @@ def test_a_late_failure_keeps_every_earlier_file(run, monkeypatch, step):
     def fail(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(f"jaxsvm.cli.train.{step}", fail)
+    monkeypatch.setattr(f"jaxsvm.cli.output.{step}", fail)
     for name in ("model", "plot.png"):
         Path(name).write_text("earlier")
     before = {path: path.read_bytes() for path in Path().iterdir()}

@@ -34,12 +34,12 @@ def result_of(run, command):
     ],
 )
 def test_the_labels_choose_the_type(labels, expected):
-    assert type_of(Namespace(data="a.csv"), labels)[0] == expected
+    assert type_of(Namespace(data="a.csv", scoring=None), labels)[0] == expected
 
 
 def test_unclear_labels_ask_for_the_type():
     with pytest.raises(ValueError, match="--type svc or --type svr"):
-        type_of(Namespace(data="a.csv"), np.arange(500) % 20 + 18)
+        type_of(Namespace(data="a.csv", scoring=None), np.arange(500) % 20 + 18)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from sklearn.model_selection import GroupKFold, cross_val_predict, cross_val_score
 
 from jaxsvm import evaluation
-from jaxsvm.evaluation.intervals import interval
+from jaxsvm.evaluation.intervals import jackknife
 
 
 def visits(seed=0, own_level=2.0):
@@ -103,7 +103,7 @@ def test_times_whose_order_is_unknown_are_refused(times, message):
 def test_the_jackknife_of_a_mean_is_students_interval():
     values = np.random.default_rng(0).normal(size=15)
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert_allclose(interval(lambda kept: values[kept].mean(), np.arange(15)), expected)
+    assert_allclose(jackknife(lambda kept: values[kept].mean(), np.arange(15)), expected)
 
 
 def test_the_leak_check_finds_groups():
