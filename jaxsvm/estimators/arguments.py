@@ -48,6 +48,7 @@ class Arguments:
     """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+    _own_docstring: ClassVar[str | None]
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
@@ -61,7 +62,9 @@ class Arguments:
         in_order = [(field.name, field.type, copy.copy(field)) for field in fields]
         constructor = vars(dataclasses.make_dataclass(cls.__name__, in_order))["__init__"]
         type.__setattr__(cls, "__init__", constructor)
-        with_entries_of(*(base.__doc__ for base in cls.__bases__))(cls)
+        # The docstring is kept as it was written, since it may describe arguments of subclasses.
+        cls._own_docstring = cls.__doc__
+        with_entries_of(*(vars(base).get("_own_docstring") for base in cls.__mro__))(cls)
 
     def _validate_params(self) -> None:
         """Check the arguments that were given. Checking the defaults too would slow a small fit."""

@@ -15,7 +15,6 @@ from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.estimators.arguments import POSITIVE, Arguments, argument, at_least
 from jaxsvm.estimators.inputs import new_rows
@@ -233,11 +232,3 @@ class ScoredByAccuracy(ClassifierMixin):
         if is_alike and predicted.dtype.kind in "iubU" and sample_weight is None:
             return float(np.count_nonzero(y == predicted) / len(predicted))
         return accuracy(y, predicted, sample_weight)
-
-
-def of_best(name: str) -> property:
-    def get(tuner: BaseEstimator) -> object:
-        check_is_fitted(tuner)
-        return getattr(tuner.best_estimator_, name)
-
-    return property(get, doc="That of `best_estimator_`.")

@@ -1,6 +1,7 @@
-"""The only classes that a file ever builds, by the names under which they are stored.
+"""The only classes that loading a model file can build, by the names under which they are stored.
 
-A name never changes. If its class moves, only its place here does. Each is imported when needed.
+A stored name never changes. If a class moves, only its module here does. A class is imported when
+it is first needed, so this list may name layers above this one.
 """
 
 import functools
@@ -9,10 +10,11 @@ from typing import Any
 
 
 def _at(module: str, names: str) -> dict[str, str]:
+    """Map each of these names, which spaces separate, to the module that has it."""
     return dict.fromkeys(names.split(), module)
 
 
-# Built from their arguments and their fitted attributes.
+# These are built from their arguments and their fitted attributes, which `fields.py` lists.
 ESTIMATORS = {
     **_at("jaxsvm", "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR NystromSVC NystromSVR"),
     **_at("jaxsvm", "RankSVM TunedSVC TunedSVR TunedRankSVM SweepCV TableEncoder"),
@@ -22,13 +24,13 @@ ESTIMATORS = {
         "sklearn.preprocessing", "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer"
     ),
 }
-# What the fitting functions return.
+# These are what the fitting functions return.
 MODELS = {
     **_at("jaxsvm.models.model", "Model Classifier OutlierDetector"),
     **_at("jaxsvm.models.multiclass", "MulticlassModel"),
     **_at("jaxsvm.models.linear", "LinearModel"),
 }
-# Built by calling the class with its fields.
+# These are built by calling the class with its fields.
 RECORDS = {
     **_at("jaxsvm.kernels", "Linear Polynomial RBF Exponential Laplacian Sigmoid Precomputed"),
     **_at("jaxsvm.kernels", "Sum Product Scaled Matern RationalQuadratic Tanimoto"),
@@ -56,10 +58,11 @@ RECORDS = {
 
 @functools.cache
 def class_named(name: str) -> Any:
+    """Return the class that is stored under this name."""
     return getattr(importlib.import_module((ESTIMATORS | RECORDS)[name]), name)
 
 
 def is_among(classes: dict[str, str], value: object) -> bool:
-    """A subclass is not, and nor is another class of the same name."""
+    """Return whether the value's class is listed. A subclass or a namesake does not count."""
     name = type(value).__name__
     return name in classes and type(value) is class_named(name)

@@ -19,6 +19,7 @@ _TUNER = (
     "feature_importances_"
 )
 _PRIMAL, _LANDMARKS = f"{_INPUT} intercept_ n_iter_ report_", "landmarks_ landmark_coef_ _kernel"
+# The fitted attributes of each of our estimators.
 FIELDS = {
     "SVC": _CLASSIFIER,
     "NuSVC": _CLASSIFIER,
@@ -38,8 +39,6 @@ FIELDS = {
     "SweepCV": "feature_names_in_ cv_results_ best_estimator_ best_params_ best_score_ best_index_ "
     "n_splits_ multimetric_ refit_time_",
 }
-# These arguments describe a machine, and a file must open on any.
-LOCAL = ("device",)
 # The arguments that every file has. Any other is newer than some files, and takes its default.
 FIRST_ARGUMENTS = (
     "C break_ties cache_size categorical class_weight coef0 cv day_first decision_function_shape "
@@ -47,19 +46,19 @@ FIRST_ARGUMENTS = (
     "max_iter max_steps max_time multi_class n_landmarks nu param_grid penalty per_feature "
     "probability random_state refit scale shrinking solver tol verbose warm_start"
 )
-# The classes that gained one of those arguments later.
+# These classes gained one of those arguments later.
 LATER_ARGUMENTS = {"SVC": "loss"} | dict.fromkeys(
     ("TunedSVC", "TunedSVR", "TunedRankSVM"), "n_landmarks"
 )
-# The fields that a whole file may lack, since not every fit has them.
+# An undamaged file may lack these fields, since not every fit or version has them.
 OPTIONAL = {
     *("knots", "ranks"),
     *f"{_INPUT} n_iter_ class_weight_ feature_importances_ best_score_ refit_time_".split(),
     *("candidates_", "threshold_", "importances", "_intervals", "intervals", "tested", "profile"),
 }
-# Where scikit-learn keeps what `set_output` chose. The next step was trained on that.
+# scikit-learn keeps the choice of `set_output` here. A pipeline's next step was trained on it.
 OUTPUT = "_sklearn_output_config"
-# What scikit-learn's own steps need, of arguments and of fitted attributes. Others vary by version.
+# The arguments and the attributes that scikit-learn's own steps need. The rest vary by version.
 STEP_FIELDS = {
     "Pipeline": ("steps", ""),
     "StandardScaler": ("with_mean with_std", "mean_ scale_"),
@@ -71,48 +70,52 @@ STEP_FIELDS = {
 
 
 def fields_of(estimator: BaseEstimator) -> Fields:
-    """Those that it has. Of scikit-learn's own estimators, they are the public attributes."""
+    """Return the arguments and the fitted attributes that a file holds of an estimator."""
     state, kind = vars(estimator), type(estimator)
-    fitted = [name for name in state if name.endswith("_") and not name.startswith("_")]
-    names = [*(FIELDS[kind.__name__].split() if kind.__name__ in FIELDS else fitted), OUTPUT]
+    # For scikit-learn's own estimators, those are all the public fitted attributes.
+    public = [name for name in state if name.endswith("_") and not name.startswith("_")]
+    names = FIELDS[kind.__name__].split() if kind.__name__ in FIELDS else public
     arguments = {name: getattr(estimator, name) for name in _arguments(kind)}
-    return arguments | {name: state[name] for name in names if name in state}
+    return arguments | {name: state[name] for name in (*names, OUTPUT) if name in state}
 
 
 def estimator_from(kind: type[BaseEstimator], fields: Fields) -> BaseEstimator:
+    """Build an estimator from what `fields_of` gave, or raise KeyError if a field is missing."""
     require(_needed(kind, fields), fields)
     estimator = kind(**{name: fields[name] for name in _arguments(kind) if name in fields})
     known = [*FIELDS[kind.__name__].split(), OUTPUT] if kind.__name__ in FIELDS else fields
     vars(estimator).update({name: fields[name] for name in known if name in fields})
-    if "cv_results_" in fields:
+    if "cv_results_" in fields:  # A search's scorers are code, and so are made again.
         estimator._set_scorers()
     return estimator
 
 
 def require(names: Iterable[str], present: Container[str]) -> None:
-    """A default in a missing one's place would silently make another model."""
+    """Raise KeyError for a missing name, since a default would silently make another model."""
     for name in names:
         if name not in present:
             raise KeyError(name)
 
 
 def _arguments(kind: type) -> list[str]:
-    return [name for name in inspect.signature(kind).parameters if name not in LOCAL]
+    """Return the arguments that are stored. A device is not, since a file must open anywhere."""
+    return [name for name in inspect.signature(kind).parameters if name != "device"]
 
 
 def _needed(kind: type, fields: Fields) -> list[str]:
-    if kind.__name__ in FIELDS:
-        arguments = [name for name in _arguments(kind) if name in FIRST_ARGUMENTS.split()]
-        arguments = [name for name in arguments if name != LATER_ARGUMENTS.get(kind.__name__)]
-        fitted = FIELDS[kind.__name__].split()
+    """Return the names that every undamaged file has for an estimator like this one."""
+    if (class_name := kind.__name__) in FIELDS:
+        first = set(FIRST_ARGUMENTS.split()) - {LATER_ARGUMENTS.get(class_name)}
+        arguments = [name for name in _arguments(kind) if name in first]
+        fitted = FIELDS[class_name].split()
     else:
-        arguments, fitted = (names.split() for names in STEP_FIELDS[kind.__name__])
-    if kind.__name__ == "SweepCV" and not fields.get("refit"):
+        arguments, fitted = (names.split() for names in STEP_FIELDS[class_name])
+    # The estimator that a search was given is stored too, and is not fitted.
+    if not any(name.endswith("_") or name == "_fitted" for name in fields):
+        return arguments
+    if class_name == "SweepCV" and not fields.get("refit"):
         fitted = [name for name in fitted if not name.startswith("best_")]
-    if kind.__name__ == "RankSVM":
+    if class_name == "RankSVM":  # It has either weights or landmarks.
         absent = _LANDMARKS if "coef_" in fields else "coef_"
         fitted = [name for name in fitted if name not in absent.split()]
-    is_fitted = any(
-        name.endswith("_") or name == "_fitted" for name in fields
-    )  # a search's own estimator is not
-    return [name for name in arguments + fitted * is_fitted if name not in OPTIONAL]
+    return arguments + [name for name in fitted if name not in OPTIONAL]

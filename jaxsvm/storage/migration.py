@@ -1,4 +1,4 @@
-"""What earlier releases stored, in files or in pickles, as today's fields."""
+"""The conversion of what earlier releases stored, in files or pickles, to the present fields."""
 
 import dataclasses
 import sys
@@ -13,7 +13,7 @@ from jaxsvm.rows.matrix import tidy
 from jaxsvm.storage.classes import ESTIMATORS, RECORDS, class_named
 from jaxsvm.storage.fields import Fields
 
-# Before version 4, a table's model had these plain fields beside a dictionary of its columns.
+# Before version 4, a table's model had records of these names beside a dictionary of its columns.
 Preprocessor, Categories, Gap, Cycle, Words = (
     type(name, (types.SimpleNamespace,), {})
     for name in ("Preprocessor", "Categories", "Gap", "Cycle", "Words")
@@ -21,6 +21,7 @@ Preprocessor, Categories, Gap, Cycle, Words = (
 
 
 def upgraded(kind: type, fields: Fields, version: int) -> Fields:
+    """Return the fields of an object of this class and version, after every migration since."""
     for first_without, name, migrate in MIGRATIONS:
         if version < first_without and any(base.__name__ == name for base in kind.__mro__):
             fields = migrate(kind, dict(fields))
@@ -28,12 +29,12 @@ def upgraded(kind: type, fields: Fields, version: int) -> Fields:
 
 
 def _with_costs(_: type, fields: Fields) -> Fields:
-    """Class weights were inside the probabilities."""
+    """Add costs of 1, since version 1 had the class weights inside its probabilities."""
     return {"_costs": 1.0} | fields if "probA_" in fields else fields
 
 
 def _with_record(kind: type, fields: Fields) -> Fields:
-    """An exact fit was a dozen attributes, in scikit-learn's signs."""
+    """Gather an exact fit's attributes, which had scikit-learn's signs, into a `FittedSVM`."""
     if "support_" not in fields:
         return fields
     take, votes, reports = fields.pop, None, fields.pop("report_")
@@ -61,29 +62,30 @@ def _with_record(kind: type, fields: Fields) -> Fields:
 
 
 def _with_file_schema(_: type, fields: Fields) -> Fields:
-    if not isinstance(fields["schema"], dict):
-        return fields
-    fields["schema"] = _file_schema(fields.pop("preprocessor"), fields["schema"])
+    """Turn a command line model's preprocessor and dictionary of columns into a schema."""
+    if isinstance(fields["schema"], dict):
+        fields["schema"] = _file_schema(fields.pop("preprocessor"), fields["schema"])
     return fields
 
 
 def _with_table_schema(_: type, fields: Fields) -> Fields:
-    if not isinstance(fields.get("_schema"), dict):
-        return fields
-    old = fields.pop("_preprocessor")
-    columns = _columns(old, fields["_schema"], usual_decimal=".")
-    fields["_schema"] = _build("TableSchema", old.input_names, columns, old.sparse_output)
+    """Turn a `TableEncoder`'s preprocessor and dictionary of columns into a schema."""
+    if isinstance(fields.get("_schema"), dict):
+        old = fields.pop("_preprocessor")
+        columns = _columns(old, fields["_schema"], usual_decimal=".")
+        fields["_schema"] = _build("TableSchema", old.input_names, columns, old.sparse_output)
     return fields
 
 
 def _with_training_shares(kind: type, fields: Fields) -> Fields:
-    """A schema knew no more of training than its encoding. The defaults keep that encoding."""
+    """Add what a schema now records of its training rows, as defaults that keep its encoding."""
     added = ("gap_share", "marks_unseen", "limits", "is_clock", "ceiling", "knows_scripts")
     defaults = {own.name: own.default for own in dataclasses.fields(kind) if own.name in added}
     return defaults | ({"rare_share": 0.0} if kind.__name__ == "Text" else {}) | fields
 
 
 def _file_schema(old: types.SimpleNamespace, described: Fields) -> object:
+    """Return the schema of a file's model, from its `Preprocessor` and the file's description."""
     if described["kind"] == "sparse":
         offsets = 0.0 if old.sparse_output else old.offsets
         return _build(
@@ -118,7 +120,8 @@ def _file_schema(old: types.SimpleNamespace, described: Fields) -> object:
 def _columns(
     old: types.SimpleNamespace, described: Fields, usual_decimal: str | None
 ) -> list[object]:
-    if hasattr(old, "categories"):  # before version 3; a missing word counted as the commonest
+    """Return a record for each column in use, from a `Preprocessor` and the table's description."""
+    if hasattr(old, "categories"):  # Before version 3, a missing word counted as the commonest.
         old.tails, old.day_first = 0 * old.medians, {}
         old.encodings = [
             Categories(column=name, words=words, other=-1, missing=0)
@@ -127,6 +130,7 @@ def _columns(
     parts = defaultdict(list)
     for part in old.encodings:
         parts[part.column, type(part).__name__].append(part)
+    # The preprocessor had arrays over the numbers and the dates, and `parts` for all the rest.
     columns: dict[str, object] = {}
     for k, position in enumerate(old.columns):
         name = old.input_names[position]
@@ -155,11 +159,13 @@ def _columns(
 
 
 def _build(name: str, *fields: object, **named: object) -> object:
+    """Build a record by its stored name, since its class may be in a higher layer."""
     return class_named(name)(*fields, **named)
 
 
-# The first version that needs none, the class that it is for, and the migration. Pickles from
-# before version 5 do not say theirs, so each migration leaves newer fields as they are.
+# A row has the first version that does not need the migration, the class that it is for, and the
+# migration. Pickles from before version 5 do not say their version, so each migration must leave
+# newer fields as they are.
 MIGRATIONS = [
     (2, "BaseSVM", _with_costs),
     (4, "FileModel", _with_file_schema),
@@ -171,7 +177,7 @@ MIGRATIONS = [
 
 
 class _FormerModule(types.ModuleType):
-    """Those pickles name each class by the module that it was in."""
+    """A stand-in for a module that is gone, whose classes pickles before version 5 still name."""
 
     def __getattr__(self, name: str) -> type:
         if name not in ESTIMATORS | RECORDS:

@@ -1,4 +1,7 @@
-"""Estimators as JSON and arrays, for model files and for pickles."""
+"""The conversion of estimators to JSON and arrays and back, for model files and for pickles.
+
+docs/model-files.md describes the format.
+"""
 
 import dataclasses
 import inspect
@@ -14,6 +17,7 @@ from jaxsvm.storage.classes import ESTIMATORS, RECORDS, class_named, is_among
 from jaxsvm.storage.fields import OPTIONAL, Fields, estimator_from, fields_of, require
 from jaxsvm.storage.migration import upgraded
 
+# Raise this whenever `migration.py` gains a row.
 VERSION = 6
 SPARSE = {"csr_matrix": sparse.csr_matrix, "csr_array": sparse.csr_array}
 
@@ -21,9 +25,10 @@ JSON = Any
 
 
 def encode(value: Any, arrays: Fields, where: str = "the model", in_pickle: bool = False) -> JSON:
-    """`value` as JSON, which names the arrays that are added to `arrays`.
+    """Return `value` as JSON, which refers by name to the arrays that it adds to `arrays`.
 
-    A pickle can hold any object, so there only our own records are taken apart.
+    A value that holds code raises ValueError, whose message calls it `where`. A pickle can hold any
+    object, so `in_pickle` takes apart only our own records, and adds the rest to `arrays` whole.
     """
 
     def part(value: object, name: object = where) -> JSON:
@@ -33,7 +38,8 @@ def encode(value: Any, arrays: Fields, where: str = "the model", in_pickle: bool
         return {name: part(value, name) for name, value in values.items()}
 
     kind = type(value).__name__
-    if in_pickle and type(value) not in (list, tuple, dict) and not _is_own_record(value):
+    is_own_record = type(value).__module__.startswith("jaxsvm.") and is_among(RECORDS, value)
+    if in_pickle and type(value) not in (list, tuple, dict) and not is_own_record:
         arrays[name := f"object{len(arrays)}"] = value
         return {"type": "array", "name": name}
     if isinstance(value, np.generic):
@@ -74,11 +80,9 @@ def encode(value: Any, arrays: Fields, where: str = "the model", in_pickle: bool
     )
 
 
-def _is_own_record(value: object) -> bool:
-    return type(value).__module__.startswith("jaxsvm.") and is_among(RECORDS, value)
-
-
 def decode(node: JSON, arrays: Mapping[str, Any], version: int) -> Any:
+    """Undo `encode` for JSON of this version. It builds only the classes of `classes.py`."""
+
     def part(node: JSON) -> Any:
         return decode(node, arrays, version)
 
@@ -120,5 +124,5 @@ def decode(node: JSON, arrays: Mapping[str, Any], version: int) -> Any:
             generator.set_state(part(node["state"]))
             return generator
     matrix = SPARSE[node["type"]](tuple(part(node["parts"])), tuple(node["shape"]))
-    matrix.check_format(full_check=True)  # SciPy's routines trust the indices
+    matrix.check_format(full_check=True)  # SciPy's routines trust the indices.
     return matrix
