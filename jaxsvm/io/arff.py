@@ -137,19 +137,18 @@ def _declaration(line: str, date_formats: list[str]) -> str:
 
 def _cause(error: str, line: str, n_attributes: int) -> str:
     """Say what is wrong with a line, given the name of the error that the parser raised."""
-    if error == "BadAttributeName":
-        return "another attribute has this name"
-    if line.lower().startswith("@attribute") and error != "BadLayout":
+    if line.lower().startswith("@attribute") and error not in ("BadLayout", "BadAttributeName"):
         return "an attribute needs a name and a type: numeric, string, date, or values in {braces}"
-    if not n_attributes:
+    if not n_attributes and error != "BadAttributeName":
         return "an ARFF file has @relation, then each @attribute, then @data"
-    if re.search(r",\s*\{[^,{}]*\}$", line):
+    if n_attributes and re.search(r",\s*\{[^,{}]*\}$", line):
         return "rows with weights are not supported"
-    if error == "BadNominalValue":
-        return "a value is not among those that its @attribute lists"
-    if error == "BadNumericalValue":
-        return "a value of a numeric attribute is not a number"
-    return (
-        f"a row needs {counted(n_attributes, 'value')} between commas, "
-        "with quotes round any that has a space"
+    causes = {
+        "BadAttributeName": "another attribute has this name",
+        "BadNominalValue": "a value is not among those that its @attribute lists",
+        "BadNumericalValue": "a value of a numeric attribute is not a number",
+    }
+    values = counted(n_attributes, "value")
+    return causes.get(
+        error, f"a row needs {values} between commas, with quotes round any that has a space"
     )

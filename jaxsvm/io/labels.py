@@ -25,8 +25,6 @@ from jaxsvm.preprocessing.remarks import Remarks, counted, listing, quote
 MAX_LABELS = 1_000
 # A spelling is a slip unless it has this many rows, and this share of the commonest one's.
 FEWEST_ROWS, LEAST_SHARE = 3, 0.1
-# In a symbol as short as this, such as Aa or mm, letter case has a meaning.
-LONGEST_SYMBOL = 2
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class Label:
         if not number and not is_text:
             doubt_words(cells, remarks)
         classes = list(counts) if choices.exact_text else _classes(cells.name, counts, remarks)
+        # The commonest spelling of a word comes last, and so is the one that is kept.
         by_count = (cells.distinct[code] for code in np.argsort(cells.counts, kind="stable"))
         typed = {tidy(text): text.strip() for text in map(text_of, by_count)}
         column = Category(cells.name, classes, is_exact=choices.exact_text)
@@ -66,7 +65,8 @@ class Label:
                 missing, f"{problem}, use --skip-lines, or choose another with --label"
             )
         if isinstance(values, pd.Categorical):
-            return np.array([self.typed.get(w, w) for w in values.categories], str)[values.codes]
+            classes = [self.typed.get(word, word) for word in values.categories]
+            return np.array(classes, str)[values.codes]
         assert isinstance(self.column, Number)
         if np.abs(values).max() >= 2**53:  # A float has lost digits.
             wholes = _whole_numbers(cells.words, self.column.decimal)
@@ -141,7 +141,8 @@ def _classes(name: str, counts: Counter[str], remarks: Remarks) -> list[str]:
         ]
         # If every class comes in two ways, the rows were typed by two hands.
         is_habit = {chosen[word] for word in apart} == commonest
-        is_symbol = all(len(key) <= LONGEST_SYMBOL for key in keys.values())
+        # In a symbol of one or two letters, such as Aa or mm, letter case has a meaning.
+        is_symbol = all(len(key) <= 2 for key in keys.values())
         if (is_habit and not is_symbol) or set(keys.values()) <= {*ANSWERS, *"yntf"}:
             apart = []
     if apart:

@@ -101,9 +101,11 @@ def parse_rows(
     """
     parts = []
     for number, line in lines:
-        if tokens := _tokens(line):
-            if not (match := _LINE.fullmatch(" ".join(tokens))):
-                raise ValueError(f"line {number}: {_describe_bad_token(tokens)}")
+        if text := " ".join(_tokens(line)):
+            match = _LINE.match(text)
+            assert match, "each of its parts is optional"
+            if match.end() < len(text):
+                raise ValueError(f"line {number}: {_describe_bad_token(text, match.end())}")
             parts.append((number, *match.groups()))
     if not parts:
         raise ValueError("there are no data rows")
@@ -144,13 +146,9 @@ def _to_matrix(
     return matrix
 
 
-def _describe_bad_token(tokens: list[str]) -> str:
-    """Say what is wrong with the first token of a line that does not belong where it is."""
-    if ":" not in tokens[0]:
-        label, *tokens = tokens
-        if not re.fullmatch(_NUMBER, label):
-            return f"the label {quote(label)} is not a finite number"
-    if re.fullmatch(_QID, tokens[0]):
-        tokens = tokens[1:]
-    token = next(token for token in tokens if not re.fullmatch(_PAIR, token))
+def _describe_bad_token(line: str, start: int) -> str:
+    """Say what is wrong with the token at `start`, which is where a line stops being valid."""
+    token = line[start:].split()[0]
+    if start == 0 and ":" not in token:
+        return f"the label {quote(token)} is not a finite number"
     return f"{quote(token)} is not index:value, with a whole index and a finite number, like 3:0.5"

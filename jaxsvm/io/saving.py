@@ -42,7 +42,9 @@ def save(estimator: BaseEstimator | FileModel | eqx.Module, path: str | os.PathL
     Raises
     ------
     TypeError
-        If the object is of another kind, or holds code such as a kernel function.
+        If the object is of another kind.
+    ValueError
+        If it holds code, such as a kernel function or another step of a pipeline.
     """
     _check_savable(estimator)
     with replacing(path) as file:

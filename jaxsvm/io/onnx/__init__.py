@@ -1,6 +1,5 @@
-"""A fitted model as an ONNX graph of standard operators, in float64."""
+"""Export a fitted model as an ONNX graph of standard operators, in float64."""
 
-import importlib.util
 import os
 
 from sklearn.base import BaseEstimator
@@ -10,18 +9,34 @@ from sklearn.utils.validation import check_is_fitted
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.svm import BaseSVM
 from jaxsvm.io.atomic import replacing
+from jaxsvm.io.extras import require
 from jaxsvm.io.file_model import FileModel
 from jaxsvm.preprocessing.encoder import TableEncoder
 
 
 def write_onnx(model: BaseEstimator | FileModel, path: str | os.PathLike[str]) -> None:
-    """Write an estimator, a pipeline or the command line's model, with its preprocessing.
+    """Write a fitted model, with its preprocessing, as a graph that runs without Python.
 
-    A table's model has an [n, 1] input for each column, and any other has `X`. The outputs are
-    `label`, `scores` and any `probabilities`.
+    A table's model has an input of shape [rows, 1] for each column, and any other has `X`. The
+    outputs are `label`, `scores` and, if the model has them, `probabilities`.
+
+    Parameters
+    ----------
+    model : estimator or FileModel
+        A fitted estimator of this library, alone or at the end of a pipeline of `TableEncoder` and
+        scikit-learn's scalers, or the command line's model.
+    path : str or path-like
+        The file to write. It is replaced only once the new one is complete.
+
+    Raises
+    ------
+    ImportError
+        If the `onnx` package is not installed.
+    ValueError
+        If the model has a part that standard operators cannot express, such as free text or a
+        kernel of your own, or if the graph would be over 2 GiB.
     """
-    if importlib.util.find_spec("onnx") is None:
-        raise ImportError("ONNX export needs the onnx package: pip install 'jaxsvm[onnx]'")
+    require("onnx", "ONNX export", "onnx")
     from jaxsvm.io.onnx import machine, scalers
     from jaxsvm.onnx_graph import Graph
 
@@ -50,7 +65,7 @@ def write_onnx(model: BaseEstimator | FileModel, path: str | os.PathLike[str]) -
 
 
 def _steps(model: BaseEstimator | FileModel) -> list[BaseEstimator]:
-    """What the rows go through, in order."""
+    """Return the fitted steps that rows go through, in order, with searches and nesting undone."""
     if isinstance(model, Pipeline):
         steps = [step for _, step in model.steps if step not in (None, "passthrough")]
         return [part for step in steps for part in _steps(step)]

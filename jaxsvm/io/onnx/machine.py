@@ -1,5 +1,10 @@
-"""From the SVM's features to its scores, probabilities and labels."""
+"""Express a fitted SVM as nodes of an ONNX graph, from its features to its labels.
 
+Each function repeats a computation of `models/` or `kernels/` with ONNX's operators, and the tests
+compare the two. A `Value` is a tensor of the graph, and a NumPy array becomes a constant.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
@@ -13,45 +18,49 @@ from jaxsvm.models.calibration import LEAST_PROBABILITY
 from jaxsvm.models.fitted import Fitted, FittedSVM
 from jaxsvm.models.pairs import class_pairs, pair_numbers
 from jaxsvm.models.votes import Votes
-from jaxsvm.onnx_graph import Output, Value
-from jaxsvm.rows.matrix import Table, is_scipy_sparse
+from jaxsvm.onnx_graph import Graph, Output, Value
+from jaxsvm.rows.matrix import Table, tidy
 
 # Up to this squared size, in widths, the expanded square leaves RBF's values eleven digits.
 LARGEST_EXPANDED = 1e5
 
 
 def outputs(svm: BaseSVM | Primal, X: Value) -> dict[str, Output]:
-    scores = _scores(fitted := svm._fitted, X).finite("a score")
+    """Return the graph's `label`, `scores` and any `probabilities` for the features X."""
+    fitted = svm._fitted
+    scores = _scores(fitted, X).finite("a score")
     if isinstance(fitted, FittedSVM) and fitted.votes:
         return _classified(fitted.votes, scores, svm.break_ties, svm.decision_function_shape)
+    if is_classifier(svm) and len(svm.classes_) > 2:  # Each class has a score against the rest.
+        by_class = Output(scores, float, (len(svm.classes_),))
+        return {"label": _label(svm.classes_, scores), "scores": by_class}
+    label = score = Output(scores.Squeeze([1]), float, ())
     if is_classifier(svm):
-        return _one_against_rest(svm.classes_, scores)
-    score = Output(scores.Squeeze([1]), float, ())
-    if not is_outlier_detector(svm):
-        return {"label": score, "scores": score}
-    label = score.value.GreaterOrEqual(0.0).Where(1, -1)
-    return {"label": Output(label, np.int64, ()), "scores": score}
+        label = _label(svm.classes_, scores * [-1.0, 1.0])
+    elif is_outlier_detector(svm):
+        label = Output(score.value.GreaterOrEqual(0.0).Where(1, -1), np.int64, ())
+    return {"label": label, "scores": score}
 
 
-def _dense(X: Table) -> np.ndarray:
-    return np.asarray(X.toarray() if is_scipy_sparse(X) else X, float)
+def _dense(array: Table, graph: Graph) -> np.ndarray:
+    """Return an array as dense floats, unless the graph could not hold it."""
+    graph.reserve(8 * math.prod(array.shape))
+    return np.asarray(tidy(array, dense=True), float)
 
 
 def _scores(fitted: Fitted, X: Value) -> Value:
-    """As `fitted.scores`."""
+    """Return rows × scores, each Σⱼ coefⱼ k(x, vectorⱼ) + bias, as `fitted.scores` does."""
     coef, bias = fitted.coef, fitted.bias
     if isinstance(fitted, FittedSVM) and fitted.function is not None:
         raise ValueError("A kernel function cannot be exported to ONNX, since it is code.")
-    if fitted.vectors is None or type(fitted.kernel) is kernels.Linear:
-        X.graph.reserve(8 * int(np.prod((normals := fitted.normals()).shape)))
-        return X @ _dense(normals).T + bias
-    if not coef.size:
+    if fitted.vectors is None or fitted.kernel.is_linear:
+        return X @ _dense(fitted.normals(), X.graph).T + bias
+    if not coef.size:  # A regression whose targets all lie within ε has no support vector.
         return X.sum(1) * 0.0 + bias
-    if isinstance(fitted, FittedSVM) and isinstance(fitted.kernel, kernels.Precomputed):
+    if isinstance(fitted, FittedSVM) and fitted.kernel.is_precomputed:
         K = X.Gather(fitted.support.astype(np.int64), axis=1)
     else:
-        X.graph.reserve(8 * int(np.prod(fitted.vectors.shape)))
-        K = _kernel_matrix(fitted.kernel, X, _dense(fitted.vectors))
+        K = _kernel_matrix(fitted.kernel, X, _dense(fitted.vectors, X.graph))
     if len(coef) == 1 or not isinstance(fitted, FittedSVM):
         return K @ coef.T + bias
     # Each class's support vectors add to its own pairs, as in `models.multiclass`.
@@ -66,6 +75,8 @@ def _scores(fitted: Fitted, X: Value) -> Value:
 
 
 def _kernel_matrix(kernel: Any, X: Value, Z: np.ndarray) -> Value:
+    """Return k(x, z) for each row x of X and z of Z. A subclass may have another formula."""
+
     def parameter(name: str) -> np.ndarray:
         return np.asarray(getattr(kernel, name), float)
 
@@ -93,7 +104,8 @@ def _kernel_matrix(kernel: Any, X: Value, Z: np.ndarray) -> Value:
         case kernels.Matern:
             r = _distances(X, Z, (2 * kernel.nu) ** 0.5 / parameter("sigma"), power=2).Sqrt()
             r = r.Min(FARTHEST)
-            return r.Neg().Exp() * (r * (r * ((kernel.nu > 2) / 3) + float(kernel.nu > 1)) + 1.0)
+            linear, quadratic = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}[kernel.nu]
+            return r.Neg().Exp() * (r * (r * quadratic + linear) + 1.0)
         case kernels.RationalQuadratic:
             scale = (2 * parameter("alpha")) ** -0.5 / parameter("sigma")
             return (_squared_distances(X, Z, scale) + 1.0).Pow(-parameter("alpha"))
@@ -103,7 +115,7 @@ def _kernel_matrix(kernel: Any, X: Value, Z: np.ndarray) -> Value:
 
 
 def _distances(X: Value, Z: np.ndarray, scale: np.ndarray, power: int) -> Value:
-    """Σₖ |(xₖ − zₖ) · scaleₖ| ^ power, for one x at a time so that memory stays that of Z."""
+    """Return Σₖ |(xₖ − zₖ) · scaleₖ| ^ power, for one x at a time, in the memory of Z."""
     weights = np.broadcast_to(scale**power, Z.shape[1:])
 
     def from_row(x: Value) -> Value:
@@ -114,7 +126,7 @@ def _distances(X: Value, Z: np.ndarray, scale: np.ndarray, power: int) -> Value:
 
 
 def _squared_distances(X: Value, Z: np.ndarray, scale: np.ndarray) -> Value:
-    """By a matrix product, unless far rows would make that cancel."""
+    """Return ‖(x − z) · scale‖² as ‖x‖² + ‖z‖² − 2⟨x, z⟩, unless far rows make that cancel."""
     centre = np.median(Z, axis=0)
     z = (Z - centre) * scale
     if (sizes := (z * z).sum(axis=1)).max() > LARGEST_EXPANDED:
@@ -124,27 +136,34 @@ def _squared_distances(X: Value, Z: np.ndarray, scale: np.ndarray) -> Value:
 
 
 def _against_each(pairwise: Value, n_classes: int, reverse: Value) -> Value:
-    """As in `models.pairs`."""
+    """Return rows × classes × classes, with [i, j] from `pairwise` and [j, i] from `reverse`."""
     numbers, above = pair_numbers(n_classes), np.triu(np.ones((n_classes, n_classes)), 1)
     return pairwise.Gather(numbers, axis=1) * above + reverse.Gather(numbers, axis=1) * above.T
 
 
 def _votes(wins: Value, n_classes: int) -> Value:
+    """Return each class's votes, given the share of each pair's vote that its first class won."""
     return _against_each(wins, n_classes, 1.0 - wins).sum(2, keepdims=False)
 
 
 def _tally(scores: Value, n_classes: int) -> Value:
+    """Return each class's votes, plus under a third of a vote that grows with its summed scores."""
     confidence = _against_each(scores, n_classes, scores.Neg()).sum(2, keepdims=False)
     votes = _votes(0.5 * (scores.Sign() + 1.0), n_classes)
     return votes + confidence / (3.0 * (confidence.Abs() + 1.0))
 
 
 def _log_sigmoid(logits: Value) -> Value:
+    """Return log(1 / (1 + exp(−logits))), with no overflow."""
     return logits.Min(0.0) - (logits.Abs().Neg().Exp() + 1.0).Log()
 
 
 def _log_probabilities(logits: Value, k: int) -> Value:
-    """`models.calibration.couple`. ONNX has no linear solve, so it is Gauss–Jordan elimination."""
+    """Couple the pairs' logits into the log probabilities of k classes, as `couple` does.
+
+    They solve Qp = 1, up to their sum. ONNX has no linear solve, so the graph runs Gauss–Jordan
+    elimination on the augmented matrix [Q | 1].
+    """
     if k == 2:
         return _log_sigmoid(logits * [1.0, -1.0])
     wins = _log_sigmoid(logits).Exp().Clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
@@ -152,7 +171,7 @@ def _log_probabilities(logits: Value, k: int) -> Value:
     Q = (r * r).sum(1) * np.eye(k) - r * r.Transpose(perm=[0, 2, 1]) + 1.0
 
     def eliminate(system: Value, unit: Value) -> Value:
-        """Q is positive definite, so it needs no pivoting."""
+        """Clear the column that a unit vector picks. Q is positive definite: no pivoting."""
         across, down = unit.Unsqueeze([0]), unit.Unsqueeze([1])
         column = system.Slice([0], [k], [2]) @ down
         return system - (column - down) * ((across @ system) / (across @ column))
@@ -164,8 +183,12 @@ def _log_probabilities(logits: Value, k: int) -> Value:
 
 
 def _classified(votes: Votes, scores: Value, break_ties: bool, shape: str) -> dict[str, Output]:
-    """As `Votes.decisions` and `Votes.predictions`."""
-    k, (first, second), found = len(votes.classes), class_pairs(len(votes.classes)), {}
+    """Return the outputs of a one-vs-one classifier, as `Votes` computes them from its scores.
+
+    `break_ties` and `shape` are the estimator's `break_ties` and `decision_function_shape`.
+    """
+    k, found = len(votes.classes), {}
+    first, second = class_pairs(k)
     standings = _tally(scores, k)
     if votes.is_calibrated:
         logs = _log_probabilities(scores * -votes.A - votes.B, k)
@@ -179,26 +202,20 @@ def _classified(votes: Votes, scores: Value, break_ties: bool, shape: str) -> di
         decisions = Output(standings, float, (k,))
     else:
         decisions = Output(scores, float, (len(first),))
-    if not break_ties:
+    if not break_ties:  # LIBSVM settles a score of 0, and then equal votes, by the classes' order.
         rank = np.argsort(votes.order)
         wins_a_tie = 0.5 * np.sign(rank[first] - rank[second])
         standings = _votes((scores.Sign() + wins_a_tie > 0.0).as_numbers(), k) - rank / k
     return {"label": _label(votes.classes, standings), "scores": decisions} | found
 
 
-def _one_against_rest(classes: np.ndarray, scores: Value) -> dict[str, Output]:
-    if (k := len(classes)) > 2:
-        return {"label": _label(classes, scores), "scores": Output(scores, float, (k,))}
-    score = Output(scores.Squeeze([1]), float, ())
-    return {"label": _label(classes, scores * [-1.0, 1.0]), "scores": score}
-
-
 def _label(given: np.ndarray, standings: Value) -> Output:
-    classes = np.array(labels := given.tolist())
-    if isinstance(labels[0], int) and max(labels) >= 2**63:  # NumPy would make floats of them
-        classes = np.array(
-            labels, np.uint64 if min(labels) >= 0 and max(labels) < 2**64 else object
-        )
+    """Return for each row the class whose standing is the highest."""
+    labels = given.tolist()
+    classes = np.array(labels)
+    if isinstance(labels[0], int) and max(labels) >= 2**63:  # NumPy would make floats of them.
+        is_unsigned = min(labels) >= 0 and max(labels) < 2**64
+        classes = np.array(labels, np.uint64 if is_unsigned else object)
     if classes.dtype.kind not in "Uiufb":
         raise ValueError(f"Labels of type {given.dtype} cannot be exported to ONNX.")
     label = standings.graph.node("Gather", classes, standings.ArgMax(axis=1, keepdims=0))
