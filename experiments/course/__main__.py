@@ -1,4 +1,4 @@
-"""python -m experiments.course [EXPERIMENT ...] [--out FOLDER]"""
+"""Run the course: python -m experiments.course [EXPERIMENT ...] [--out FOLDER]"""
 
 import argparse
 import multiprocessing
@@ -12,15 +12,17 @@ from experiments.course.runner import ESTIMATOR_EXPERIMENTS, EXPERIMENTS, run, w
 
 
 def _experiment(word: str) -> str:
+    """Return the module of an experiment that is given as 4, 04, soft_margin or e04_soft_margin."""
     for name in EXPERIMENTS:
-        if word in (name, name[4:], name[1:3], str(int(name[1:3]))):
+        number, title = name.removeprefix("e").split("_", 1)
+        if word in (name, title, number, number.lstrip("0")):
             return name
     raise argparse.ArgumentTypeError(
         f"give a number from 1 to 12, or one of {', '.join(EXPERIMENTS)}"
     )
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m experiments.course")
     add = parser.add_argument
     add(
@@ -31,13 +33,18 @@ def main() -> None:
         help="by number or name; all by default",
     )
     add("--out", type=Path, default=Path("course-results"), help="the folder to write to")
-    add("--seed", type=int, default=0)
+    add("--seed", type=int, default=0, help="the seed of the generated data and of the splits")
     add("--linsep", type=Path, help="your own separable points, such as linsep.mat")
     add("--nlinsep", type=Path, help="your own inseparable points")
     add("--cancer", type=Path, default=BREAST_CANCER, help="your own table, such as bcw.asc")
     add("--sentences", type=Path, help="a folder of sentence<TAB>label files, for experiment 12")
     add("--quick", action="store_true", help="fewer repeats and smaller grids")
-    options = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    """Run the chosen experiments in two processes, and print the path of their report."""
+    options = _parser().parse_args()
     lab = Lab(
         options.seed,
         options.linsep,
@@ -48,11 +55,12 @@ def main() -> None:
     )
     names = sorted(set(options.names or EXPERIMENTS))
     batches = [
-        [n for n in names if (n in ESTIMATOR_EXPERIMENTS) == apart] for apart in (False, True)
+        [name for name in names if name not in ESTIMATOR_EXPERIMENTS],
+        [name for name in names if name in ESTIMATOR_EXPERIMENTS],
     ]
     try:
         options.out.mkdir(parents=True, exist_ok=True)
-        # JAX is not safe to fork.
+        # The processes are spawned, since JAX is not safe to fork.
         with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
             first, second = pool.map(partial(run, lab=lab, folder=options.out), batches)
         print(write_report(first | second, lab, options.out))

@@ -1,6 +1,8 @@
 """The hard margin, solved in the primal.
 
-Minimise ½‖w‖² subject to yᵢ(⟨w, xᵢ⟩ + b) ≥ 1.
+The hyperplane ⟨w, x⟩ + b = 0 with the widest margin minimises ½‖w‖², subject to yᵢ(⟨w, xᵢ⟩ + b) ≥ 1
+for every row. A constraint is active if it holds with equality, and its row then lies on the edge
+of the margin. Only such rows can be support vectors.
 """
 
 import numpy as np

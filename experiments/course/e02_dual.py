@@ -1,6 +1,8 @@
 """The hard margin, solved in the dual.
 
-Maximise Σαᵢ − ½ Σ αᵢαⱼyᵢyⱼ⟨xᵢ, xⱼ⟩ subject to α ≥ 0 and Σαᵢyᵢ = 0.
+The dual has one multiplier αᵢ for each of the primal's constraints. It maximises Σαᵢ − ½ Σ
+αᵢαⱼyᵢyⱼ⟨xᵢ, xⱼ⟩, subject to α ≥ 0 and Σαᵢyᵢ = 0. Both problems are convex, so they have the same
+optimum and give the same hyperplane.
 """
 
 import numpy as np
@@ -13,6 +15,7 @@ from jaxsvm.kernels import Linear
 
 def run(lab: Lab, report: Report) -> None:
     X, y = lab.linsep()
+    # An infinite C allows no row inside the margin.
     dual = jaxsvm.fit_svc(Linear(), X, y, np.inf, **EXACT)
     primal = jaxsvm.fit_primal(X, y, tol=EXACT["tol"])
     if not dual.report.converged:
@@ -25,12 +28,14 @@ def run(lab: Lab, report: Report) -> None:
     difference = np.abs(np.append(w - primal.weights, dual.bias - primal.bias)).max()
     report.answer("Is it the primal's hyperplane?", largest_difference=difference)
 
+    # Each support vector has ⟨w, x⟩ + b = y. So b follows from any one, or from one of each class.
     x_plus, x_minus = X[support & (y > 0)][0], X[support & (y < 0)][0]
     report.answer(
         "Do the two formulas for b agree?",
         mean_over_support_vectors=(y - X @ w)[support].mean(),
         from_two_points=-0.5 * w @ (x_plus + x_minus),
     )
+    # Any feasible α gives a lower bound on the optimum, and any feasible w an upper bound.
     lower = jaxsvm.dual_objective(Linear(), X, y, alpha, np.inf)
     upper = 0.5 * primal.weights @ primal.weights
     report.answer("Is there a duality gap?", primal=upper, dual=lower, gap=upper - lower)
@@ -46,8 +51,9 @@ def run(lab: Lab, report: Report) -> None:
     scores = X @ w
     b_range = (1 - scores[y > 0].min(), -1 - scores[y < 0].max())
     report.answer("Is the hyperplane unique? w is, and b may lie in", range_of_b=b_range)
-    # α solves Σ αᵢyᵢ(xᵢ, 1) = (w, 0) over the active rows.
-    active = np.c_[X, np.ones(len(y))][np.isclose(y * (scores + dual.bias), 1, atol=1e-6)]
+    # α solves the linear system Σ αᵢyᵢ(xᵢ, 1) = (w, 0) over the active rows.
+    is_active = np.isclose(y * (scores + dual.bias), 1, atol=1e-6)
+    active = np.column_stack([X, np.ones(len(y))])[is_active]
     report.answer(
         "Is α unique? It is if the active rows (xᵢ, 1) are linearly independent.",
         active_rows=len(active),

@@ -1,4 +1,8 @@
-"""The hard margin on data that no line separates."""
+"""The hard margin on data that no line separates.
+
+No hyperplane meets all the primal's constraints, so the primal is infeasible. The dual is then
+unbounded: there is a direction along which its objective grows for ever.
+"""
 
 import numpy as np
 
@@ -15,13 +19,10 @@ def run(lab: Lab, report: Report) -> None:
     dual = jaxsvm.fit_svc(Linear(), X, y, np.inf, **EXACT)
     report.answer("Is the dual bounded?", dual_status=str(dual.report.status))
 
-    # Such an α weights each class to the same point, so w = 0 and the objective is Σα.
+    # With these weights the two classes have the same mean, so w = 0 and the objective is Σα.
     direction = dual.alpha / dual.alpha.sum()
-    rows = [
-        {
-            "Σα": size,
-            "dual objective": jaxsvm.dual_objective(Linear(), X, y, size * direction, np.inf),
-        }
-        for size in (1, 100, 10_000)
-    ]
+    rows = []
+    for size in (1, 100, 10_000):
+        objective = jaxsvm.dual_objective(Linear(), X, y, size * direction, np.inf)
+        rows.append({"Σα": size, "dual objective": objective})
     report.table("ray", "How does the dual grow along the direction that the solver found?", rows)

@@ -1,6 +1,8 @@
 """The soft margin over a range of C.
 
-Minimise ½‖w‖² + C Σ ξᵢ (the hinge) or C Σ ξᵢ² (the squared hinge).
+A row may now fall short of the margin by its slack, ξᵢ = max(0, 1 − yᵢ(⟨w, xᵢ⟩ + b)). The hinge
+loss minimises ½‖w‖² + C Σ ξᵢ, and the squared hinge minimises ½‖w‖² + C Σ ξᵢ². A larger C buys less
+slack with a narrower margin. A row is on the wrong side if its slack is over 1.
 """
 
 import numpy as np
@@ -23,8 +25,11 @@ def run(lab: Lab, report: Report) -> None:
             model = jaxsvm.fit_svc(Linear(), X, y, C, loss=loss, **EXACT)
             slacks = np.maximum(1 - y * model.decision_function(X), 0)
             rows.append(
-                {"C": C, "w": model.weights, "b": model.bias, "margin": model.margin}
-                | {
+                {
+                    "C": C,
+                    "w": model.weights,
+                    "b": model.bias,
+                    "margin": model.margin,
                     "Σξ": slacks.sum(),
                     "wrong": (slacks > 1).sum(),
                     "support vectors": model.support.sum(),
@@ -36,6 +41,6 @@ def run(lab: Lab, report: Report) -> None:
             loss, f"How does the solution move with C, for the {loss.replace('_', ' ')}?", rows
         )
 
-    for ax in (axes[0, 0], *axes[1]):  # one legend serves all four
+    for ax in (axes[0, 0], *axes[1]):  # One legend serves all four.
         ax.get_legend().remove()
     report.figure("04_soft_margin", "The margin narrows as C grows", axes)

@@ -1,6 +1,8 @@
 """A function that is no kernel.
 
-A kernel is an inner product, so no Gram matrix of it has a negative eigenvalue.
+A kernel is an inner product in some space, so none of its Gram matrices has a negative eigenvalue.
+This is Mercer's condition. One set of rows can show that a function fails it, but cannot prove that
+a function is a kernel.
 """
 
 import jax.numpy as jnp

@@ -1,4 +1,8 @@
-"""Breast cancer with a linear kernel."""
+"""Breast cancer with a linear kernel.
+
+The first real data has nine measurements of each sample of cells. One split into training and test
+rows gives one error rate, and many splits show how much of that rate is luck.
+"""
 
 import numpy as np
 import pandas as pd
@@ -13,7 +17,7 @@ def run(lab: Lab, report: Report) -> None:
     table = lab.cancer()
     data = table.split(lab.seed)
     for part, X, y in (("train", data.X, data.y), ("test", data.X_test, data.y_test)):
-        frame = pd.DataFrame(np.c_[X, y], columns=[*table.names, "class"])
+        frame = pd.DataFrame(np.column_stack([X, y]), columns=[*table.names, "class"])
         frame.to_csv(report.folder / f"bcw_{part}.csv", index=False, float_format="%.17g")
     report.answer(
         "How are the rows split, in bcw_train.csv and bcw_test.csv?",

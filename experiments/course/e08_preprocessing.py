@@ -1,4 +1,8 @@
-"""Three kinds of preprocessing by three kernels."""
+"""Three kinds of preprocessing by three kernels.
+
+A kernel sees only distances or inner products, so the scale of the features changes the model. Each
+of the nine combinations is a cell of this experiment's table, and none is tuned yet.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +18,7 @@ PREPROCESSING = {
     "unit length": Normalizer(),
     "standardised": StandardScaler(),
 }
-# ⟨x, z⟩, exp(−‖x − z‖² / 2) and (⟨x, z⟩ + 1)².
+# These are ⟨x, z⟩, exp(−‖x − z‖² / 2) and (⟨x, z⟩ + 1)².
 KERNELS: dict[str, dict[str, Any]] = {
     "linear": {},
     "rbf": {"gamma": 0.5},
@@ -23,7 +27,7 @@ KERNELS: dict[str, dict[str, Any]] = {
 
 
 def cells(lab: Lab) -> Iterator[tuple[dict[str, Any], Split, jaxsvm.SVC]]:
-    """Each cell's name, its data, and its untuned SVM."""
+    """Yield each cell's name, its data, and its untuned SVM."""
     data = lab.cancer().split(lab.seed)
     for name, transformer in PREPROCESSING.items():
         for kernel, arguments in KERNELS.items():

@@ -1,6 +1,7 @@
 """Tuning all nine cells, by descent and by a sweep.
 
-Both see only the training rows: a quarter of them as a validation set, or all in five folds.
+A sweep tries every point of a grid, and a descent follows the gradient of the validation loss. Both
+see only the training rows. They validate on a quarter of those, or on all of them in five folds.
 """
 
 from typing import Any
@@ -16,15 +17,16 @@ C_GRID, GAMMA_GRID = [0.01, 0.1, 1, 10, 100], [0.003, 0.03, 0.3, 3]
 
 
 def by_descent(data: Split, svm: Any, cv: Any) -> tuple[Any, int, float]:
-    """The search, the points that it tried, and its validation accuracy."""
+    """Tune by descent. Return the search, how many points it tried, and its validation accuracy."""
     search = jaxsvm.TunedSVC(svm.kernel, degree=svm.degree, cv=cv).fit(data.X, data.y)
-    # The descent follows a smooth loss, so its accuracy takes one more look.
+    # The descent follows a smooth loss. A sweep of its one result scores it as the grid is scored.
     scored = jaxsvm.SweepCV(search.best_estimator_, {}, cv=cv, refit=False).fit(data.X, data.y)
     return search, len(search.history_), scored.best_score_
 
 
 def by_sweep(data: Split, svm: Any, cv: Any) -> tuple[Any, int, float]:
-    grid = {"C": C_GRID} | ({} if svm.kernel == "linear" else {"gamma": GAMMA_GRID})
+    """Tune over a grid, and return the same three things."""
+    grid = {"C": C_GRID} if svm.kernel == "linear" else {"C": C_GRID, "gamma": GAMMA_GRID}
     search = jaxsvm.SweepCV(svm, grid, cv=cv).fit(data.X, data.y)
     return search, len(search.cv_results_["params"]), search.best_score_
 
@@ -34,17 +36,18 @@ def run(lab: Lab, report: Report) -> None:
         "a validation set": StratifiedShuffleSplit(1, test_size=0.25, random_state=lab.seed),
         "cross-validation": StratifiedKFold(5, shuffle=True, random_state=lab.seed),
     }
+    chosen = list(cells(lab))
+    if lab.quick:
+        chosen = [chosen[-2]]  # This is the RBF kernel on standardised rows.
     for scheme, cv in schemes.items():
         rows = []
-        for cell, data, svm in list(cells(lab))[-2:-1] if lab.quick else cells(lab):
+        for cell, data, svm in chosen:
             for method, tune in (("descent", by_descent), ("sweep", by_sweep)):
                 search, n_points, accuracy = tune(data, svm, cv)
-                found = {
-                    name: search.best_params_.get(name, "") for name in ("C", "gamma", "coef0")
-                }
-                cost = {
-                    "fits": n_points * cv.get_n_splits(),
-                    "validation error": 100 * (1 - accuracy),
-                }
-                rows.append(cell | {"method": method} | found | cost | data.errors(search))
+                row = cell | {"method": method}
+                for name in ("C", "gamma", "coef0"):
+                    row[name] = search.best_params_.get(name, "")
+                row["fits"] = n_points * cv.get_n_splits()
+                row["validation error"] = 100 * (1 - accuracy)
+                rows.append(row | data.errors(search))
         report.table(scheme, f"What does tuning find with {scheme}?", rows)

@@ -1,4 +1,9 @@
-"""The KKT conditions."""
+"""The KKT conditions.
+
+A feasible α is optimal exactly if each row's margin yᵢf(xᵢ) agrees with it. The margin is at least
+1 where αᵢ = 0, exactly 1 where 0 < αᵢ < C, and at most 1 where αᵢ = C. This is complementary
+slackness.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +15,7 @@ from jaxsvm.kernels import RBF
 
 
 def lagrangian(point: jax.Array) -> jax.Array:
-    """Of the toy problem: minimise x² + y² subject to y − x = 1."""
+    """Return the Lagrangian of a toy problem: minimise x² + y² subject to y − x = 1."""
     x, y, multiplier = point
     return x**2 + y**2 - multiplier * (y - x - 1)
 
@@ -19,6 +24,7 @@ def run(lab: Lab, report: Report) -> None:
     X, y = lab.nlinsep()
     kernel, C = RBF(0.5), 10.0
     model = jaxsvm.fit_svc(kernel, X, y, C, **EXACT)
+    # A spoilt α shows what the residuals look like away from the optimum.
     candidates = {"the fit": (model.alpha, model.bias), "α doubled": (model.alpha * 2, model.bias)}
     rows = []
     for name, (alpha, bias) in candidates.items():

@@ -1,4 +1,8 @@
-"""The sentiment of sentences, from a bag of words."""
+"""The sentiment of sentences, from a bag of words.
+
+Each sentence becomes a sparse row that counts its words. A linear SVM and a perceptron both find a
+hyperplane, but only the SVM seeks a wide margin. Its weights show which words count most.
+"""
 
 from pathlib import Path
 
@@ -17,12 +21,12 @@ SOURCE = (
 
 
 def read_sentences(folder: Path) -> list[tuple[str, str]]:
-    """Each `sentence<TAB>label` line of the folder's text files, but for a readme and headers."""
+    """Return the sentences and labels of a folder's text files, skipping a readme and headers."""
     rows = []
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() not in (".txt", ".tsv") or path.stem.lower() == "readme":
             continue
-        # Not `splitlines`, which would also cut a sentence at characters such as U+0085.
+        # `splitlines` would also cut a sentence at characters such as U+0085.
         for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1):
             sentence, tab, label = line.strip().lower().rpartition("\t")
             if label and not tab:
@@ -37,6 +41,7 @@ def read_sentences(folder: Path) -> list[tuple[str, str]]:
 
 
 def bag_of_words(folder: Path, seed: int) -> tuple[Split, np.ndarray]:
+    """Return a split of the sentences as counts of words, and the word of each column."""
     sentences, labels = map(np.array, zip(*read_sentences(folder), strict=True))
     train, test, y, y_test = train_test_split(
         sentences, labels, test_size=0.2, stratify=labels, random_state=seed

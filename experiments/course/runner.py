@@ -1,4 +1,4 @@
-"""Running experiments, and joining their reports."""
+"""Run experiments, and join their sections into one report."""
 
 import importlib
 import sys
@@ -16,6 +16,7 @@ ESTIMATOR_EXPERIMENTS = ("e08_preprocessing", "e09_tuning")
 
 
 def run(names: list[str], lab: Lab, folder: Path) -> dict[str, Report]:
+    """Run the named experiments in float64. Each one's title is the first line of its docstring."""
     matplotlib.use("agg")
     reports = {}
     for name in names:
@@ -30,6 +31,7 @@ def run(names: list[str], lab: Lab, folder: Path) -> dict[str, Report]:
 
 
 def write_report(reports: dict[str, Report], lab: Lab, folder: Path) -> Path:
+    """Write the experiments' sections to report.md in a folder, and return that file's path."""
     paragraphs = ["# Support vector machines: results", "Errors and accuracies are in per cent."]
     stand_ins = [name for name in ("linsep", "nlinsep") if not getattr(lab, f"{name}_file")]
     if stand_ins:
