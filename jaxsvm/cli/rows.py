@@ -13,10 +13,10 @@ from jaxsvm.cli.flags import CLASSIFIERS
 from jaxsvm.cli.output import tell
 from jaxsvm.cli.screen import printable
 from jaxsvm.evaluation.summary import Rows
-from jaxsvm.io.columns import column_position
 from jaxsvm.io.data import read_data
 from jaxsvm.io.dataset import Dataset, FileSchema, Schema
 from jaxsvm.io.file_model import features_of
+from jaxsvm.io.roles import column_position
 from jaxsvm.models.pairs import MAX_CLASSES
 from jaxsvm.preprocessing.schema import CLOCK_REACH
 

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from scipy import sparse, special
 
-from jaxsvm.gram.prepared import gather, in_precision_of, prepare_whole, unguarded
+from jaxsvm.gram.prepared import gather, in_precision_of, prepare_whole
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.rows.matrix import Table, centre_of
-from jaxsvm.rows.points import may_cancel
+from jaxsvm.rows.points import may_cancel, unguarded
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.threads import parallel_map
@@ -42,7 +42,7 @@ class Gradient:
         self.tiles, self.is_guarded = [], False
         for start in range(0, len(coef), TILE_VECTORS):
             tile = np.arange(start, min(start + TILE_VECTORS, len(coef)))
-            Z = prepare_whole(self.kernel, gather(vectors, tile, TILE_VECTORS), self.centre, True)
+            Z = prepare_whole(self.kernel, gather(vectors, tile, TILE_VECTORS), self.centre)
             self.tiles.append((Z.rows, np.pad(coef[tile], (0, TILE_VECTORS - len(tile)))))
             self.is_guarded |= may_cancel(Z.rows, Z.rows)
 
