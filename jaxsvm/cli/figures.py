@@ -49,34 +49,29 @@ def draw(panels: list[Panel], file: BinaryIO, path: str) -> None:
     figure.savefig(file, format=image_format(path), dpi=130)
 
 
-def training_panels(
+def panels_for(
     options: Namespace, estimator: BaseEstimator, rows: Rows, test: Rows | None, names: list[str]
 ) -> list[Panel]:
-    """Return the panels of `tune`, `sweep` or `fit`. `names` are those of the features."""
-    plot, (X, y) = jaxsvm.plot, rows
+    """Return the command's panels, which show `rows`, and the reliability of any `test` rows.
+
+    `names` are those of the features. There are no panels without --plot.
+    """
+    if not options.plot:
+        return []
+    plot, X, y = jaxsvm.plot, rows[0], rows[1]
     if options.command == "tune":
         panels = _tuning_panels(options, estimator, rows, names)
     elif options.command == "sweep":
         panels = [partial(_draw_sweep, options, estimator)]
-    elif X.shape[1] == 2 and options.type not in REGRESSORS:
+    elif options.command == "fit" and X.shape[1] == 2 and options.type not in REGRESSORS:
         names = [name if options.no_scale else f"{name}, standardised" for name in names]
         labels = None if options.type == "one-class" else y
         panels = [partial(plot.decision_plane, estimator, X, labels, feature_names=names)]
     else:
         panels = [partial(plot.score_distribution, estimator, X, y)]
-    return panels + _reliability_panels(best_of(estimator), test)
-
-
-def evaluation_panels(svm: BaseEstimator, rows: Rows) -> list[Panel]:
-    """Return the panels of `evaluate`."""
-    return [partial(jaxsvm.plot.score_distribution, svm, *rows), *_reliability_panels(svm, rows)]
-
-
-def _reliability_panels(svm: BaseEstimator, test: Rows | None) -> list[Panel]:
-    """Return the reliability curve of any test rows, if the model has probabilities."""
-    if test is None or not hasattr(svm, "predict_proba"):
-        return []
-    return [partial(jaxsvm.plot.reliability, svm, *test)]
+    if test is not None and hasattr(best_of(estimator), "predict_proba"):
+        panels.append(partial(plot.reliability, best_of(estimator), *test))
+    return panels
 
 
 def _tuning_panels(

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector
 from sklearn.utils import get_tags
 
 from jaxsvm import evaluation
-from jaxsvm.cli.figures import evaluation_panels
+from jaxsvm.cli.figures import panels_for
 from jaxsvm.cli.output import check_outputs, write_results
 from jaxsvm.cli.rows import announced, read, with_checked_labels
 from jaxsvm.fitting.kernel_choice import is_precomputed
@@ -87,7 +87,7 @@ def evaluate(options: Namespace) -> None:
     # Opening the model has already given the warnings about these rows.
     with warnings.catch_warnings(action="ignore", category=TableWarning):
         report = evaluation.report(model, None, test, **_groups_or_times(earlier, data))
-    panels = evaluation_panels(svm, (X, y)) if options.plot else []
+    panels = panels_for(options, svm, (X, y), test=(X, y), names=[])
     write_results(options, {"type": options.type} | report, panels)
 
 

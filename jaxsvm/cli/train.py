@@ -10,7 +10,7 @@ import numpy as np
 from jaxsvm import evaluation
 from jaxsvm.cli.defaults import scoring_for
 from jaxsvm.cli.estimators import fit_estimator
-from jaxsvm.cli.figures import training_panels
+from jaxsvm.cli.figures import panels_for
 from jaxsvm.cli.output import check_outputs, tell, write_results
 from jaxsvm.cli.refit import joined, refit
 from jaxsvm.cli.rows import read_test, read_training, rows_of, time_column, with_ceilings
@@ -55,8 +55,7 @@ def train(options: Namespace) -> None:
         data = joined(options, data, test)
         is_test = np.arange(data.features.shape[0]) >= len(is_test)
     model = _final_model(options, tested, rows[0], data, is_test, report)
-    names = schema.feature_names
-    panels = training_panels(options, estimator, rows, test_rows, names) if options.plot else []
+    panels = panels_for(options, estimator, rows, test_rows, schema.feature_names)
     write_results(options, report, panels, model)
     if report.get("beats_baseline") is False:
         _warn_of_no_gain(options)
