@@ -52,14 +52,15 @@ class _Recipe(NamedTuple):
     terms: tuple[TermForm, ...]
     variance: float  # The sum of the terms' weights starts here.
     noise: float  # So does the noise's variance, which classes do not use.
-    steps: float  # This many steps on the evidence stand for one on the validation loss.
-    kept_share: float  # Each column's width keeps this share of its move.
+    steps: float = 2.0  # This many steps on the evidence stand for one on the validation loss.
+    kept_share: float = 1.0  # Each column's width keeps this share of its move.
 
 
-# Labels tell less than numbers, and their likeliest widths differ too much among the columns.
-# Keeping three quarters of each move lowered the test loss of two classes by about 1%.
-_FOR_CLASSES = _Recipe(CLASS_TERMS, variance=8.0, noise=1.0, steps=1.2, kept_share=0.75)
-_FOR_NUMBERS = _Recipe(REGRESSION_TERMS, variance=1.0, noise=0.25, steps=2.0, kept_share=1.0)
+_FOR_NUMBERS = _Recipe(REGRESSION_TERMS, variance=1.0, noise=0.25)
+_FOR_CLASSES = _Recipe(CLASS_TERMS, variance=8.0, noise=1.0)
+# A label of two classes tells little, and the likeliest widths then differ too much among the
+# columns. Keeping three quarters of each move lowers the test loss by about 1%.
+_FOR_TWO_CLASSES = _FOR_CLASSES._replace(steps=1.2, kept_share=0.75)
 
 
 class Learnt(NamedTuple):
@@ -79,7 +80,7 @@ class Evidence:
     def __init__(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: int, seed: int
     ) -> None:
-        self.recipe = _FOR_CLASSES if n_classes else _FOR_NUMBERS
+        self.recipe = {0: _FOR_NUMBERS, 2: _FOR_TWO_CLASSES}.get(n_classes, _FOR_CLASSES)
         X, y, weights = _without_copies(X, y, weights, n_classes)
         self.unit_weight = float(np.median(weights))
         self.unit_target = 1.0 if n_classes or not np.ptp(y) else float(y.std())
