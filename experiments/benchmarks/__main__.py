@@ -81,13 +81,13 @@ ON_REQUEST = {"gpu": gpu.gpu}
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
-    parser.add_argument(
-        "names",
-        nargs="*",
-        metavar="NAME",
-        help=f"{', '.join(BENCHMARKS)}, which all run by default; or gpu",
+    listed = (f"  {name:19}{run.__doc__}" for name, run in (BENCHMARKS | ON_REQUEST).items())
+    parser = argparse.ArgumentParser(
+        prog="python -m experiments.benchmarks",
+        epilog="\n".join(["benchmarks:", *listed]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all of them but gpu")
     parser.add_argument("--data", type=Path, help="a folder of NAME.npz; generated data without it")
     parser.add_argument("--max-rows", type=int, help="cut every set short, for a trial run")
     parser.add_argument("--guide", type=Path, help="a folder with svmguide1, 3 and their .t files")

@@ -26,6 +26,7 @@ GUIDE = {
 
 
 def svmguide(sets: Sets) -> None:
+    """Repeat the accuracies that LIBSVM's practical guide publishes."""
     if sets.guide is None:
         print("\nsvmguide is skipped: it needs --guide, a folder with the guide's files.")
         return
@@ -54,6 +55,7 @@ def svmguide(sets: Sets) -> None:
 
 
 def agreement(sets: Sets) -> None:
+    """Compare each estimator's support vectors and scores with scikit-learn's."""
     cases = {
         "SVC": "pendigits",
         "NuSVC": "spambase",
@@ -90,6 +92,8 @@ def agreement(sets: Sets) -> None:
 
 
 def probabilities(sets: Sets) -> None:
+    """Compare the test log loss with that of scikit-learn's calibration."""
+
     def rows() -> Iterator[list[Any]]:
         for name in ("magic", "spambase", "pendigits", "covtype20k"):
             data = sets.split(name, 3000)
@@ -107,6 +111,7 @@ def probabilities(sets: Sets) -> None:
 
 
 def gradients(sets: Sets) -> None:
+    """Compare a validation loss's gradient with central differences."""
     data = sets.split("magic", 1000, 1000)
     points = np.log(list(itertools.product((1.0, 2.0, 4.0), (0.3, 3.0, 30.0))))
 

@@ -38,7 +38,7 @@ class TableSplit(NamedTuple):
 
 
 def split_of(folder: Path, name: str, seed: int) -> TableSplit:
-    """Two thirds of a table, or at most `MOST_ROWS`, and the rest. The label is its last column."""
+    """Split a table into two thirds, or at most `MOST_ROWS`, and the rest. Its label is last."""
     table = pd.read_csv(folder / f"{name}.csv.gz").sample(frac=1, random_state=seed)
     X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(float)
     count = min(MOST_ROWS, 2 * len(table) // 3)
@@ -51,7 +51,7 @@ def tuned_on(split: TableSplit, seed: int) -> Any:
 
 
 def cpu_seconds(work: Callable[[], Any], repeats: int = 3) -> tuple[Any, float]:
-    """The result, and the least time over all threads, which other programs hardly change."""
+    """Return the result, and the least CPU time, which other programs hardly change."""
     times = []
     for _ in range(repeats):
         start, result = time.process_time(), work()
@@ -60,14 +60,14 @@ def cpu_seconds(work: Callable[[], Any], repeats: int = 3) -> tuple[Any, float]:
 
 
 def quality(ends: np.ndarray, predictions: np.ndarray, truth: np.ndarray) -> list[float]:
-    """The coverage in per cent, overall and in each quarter of the predictions, and the width."""
+    """Return the coverage in per cent, overall and by quarter of the predictions, and the width."""
     is_covered = 100.0 * ((ends[:, 0] <= truth) & (truth <= ends[:, 1]))
     quarters = np.array_split(is_covered[np.argsort(predictions)], 4)
     return [is_covered.mean(), *map(np.mean, quarters), np.diff(ends).mean()]
 
 
 def mapie_quality(booster: type, encoder: Any, split: TableSplit, seed: int) -> list[float]:
-    """Conformal quantile regression, which keeps a quarter of the rows to conformalise on."""
+    """Return the `quality` of conformal quantile regression, with a quarter held out."""
     X, new = (sparse.csr_array(encoder.transform(rows)).toarray() for rows in (split.X, split.new))
     peer = import_module("mapie.regression").ConformalizedQuantileRegressor(
         booster(loss="quantile", random_state=seed), LEVEL
@@ -79,6 +79,8 @@ def mapie_quality(booster: type, encoder: Any, split: TableSplit, seed: int) -> 
 
 
 def intervals(options: argparse.Namespace) -> None:
+    """Compare the coverage and the width of prediction intervals with MAPIE's."""
+
     def of_split(name: str, seed: int) -> list[list[float]]:
         model = tuned_on(split := split_of(options.tables, name, seed), seed)
         ends = evaluation.predict_interval(model, split.new, LEVEL)
@@ -99,6 +101,8 @@ def intervals(options: argparse.Namespace) -> None:
 
 
 def explanations(options: argparse.Namespace) -> None:
+    """Time the explanations of rows beside shap's."""
+
     def of_table(name: str) -> list[Any]:
         model = tuned_on(split := split_of(options.tables, name, 0), 0)
         explain = partial(evaluation.explain, model, new := split.new[:EXPLAINED_ROWS])
@@ -126,7 +130,7 @@ def explanations(options: argparse.Namespace) -> None:
 
 
 def molecules() -> tuple[sparse.csr_array, np.ndarray]:
-    """Morgan fingerprints of RDKit's sample molecules, and whether each is in the oilier half."""
+    """Return Morgan fingerprints of RDKit's molecules, and whether each is in the oilier half."""
     Chem, folder = import_module("rdkit.Chem"), import_module("rdkit.RDConfig").RDDataDir
     import_module("rdkit.RDLogger").DisableLog("rdApp.*")
     lines = Path(folder, "NCI", "first_5K.smi").read_text().splitlines()
@@ -146,6 +150,7 @@ def tanimoto_matrix(X: Any, is_dense: bool) -> np.ndarray:
 
 
 def fingerprints(_: argparse.Namespace) -> None:
+    """Time the Tanimoto kernel beside scikit-learn with a precomputed matrix."""
     X, y = molecules()
 
     def precomputed(is_dense: bool, tol: float = 1e-3) -> Any:

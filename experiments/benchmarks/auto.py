@@ -32,7 +32,7 @@ BOOSTING_TRIALS = {
 
 
 def auto(sets: Sets) -> None:
-    """Times are of the first seed, and the grid's other errors are `SweepCV`'s."""
+    """Compare kernel="auto" with the grid and boosting. The times are those of the first seed."""
 
     def row(name: str) -> list[Any]:
         splits, grid = [task(sets, name, s) for s in range(sets.seeds)], peer_grid(sets, name)
@@ -79,6 +79,7 @@ def _metrics(data: Split, seed: int) -> list[float]:
 
 
 def scoring(sets: Sets) -> None:
+    """Compare the AUC and the F1 that `scoring` reaches with those of tuned boosting."""
     if sets.tables is None:
         print("\nThe benchmark of scoring needs --tables.")
         return
@@ -96,6 +97,8 @@ def scoring(sets: Sets) -> None:
 
 
 def regression(sets: Sets) -> None:
+    """Compare the RMSE of kernel="auto" with that of a grid and of boosting."""
+
     def errors(name: str, seed: int) -> list[float]:
         source = sets.table if name == "ames" else sets.split
         data = source(name, REGRESSION_ROWS, seed=seed)
@@ -126,7 +129,7 @@ def regression(sets: Sets) -> None:
 
 
 def xrfm(sets: Sets) -> None:
-    """At its defaults, with a fifth of the training rows to validate on."""
+    """Run xRFM at its defaults, with a fifth of the training rows to validate on."""
     if find_spec("xrfm") is None:
         print("\nThe benchmark of xRFM needs `pip install xrfm`.")
         return

@@ -113,6 +113,7 @@ def _compare(tables: Iterator[Table], n_rows: int, sets: Sets) -> None:
 
 
 def catboost(sets: Sets) -> None:
+    """Compare the loss and the time of kernel="auto" with CatBoost's."""
     if find_spec("catboost") is None:
         print("\nThe benchmark of CatBoost needs `pip install catboost`.")
         return

@@ -36,7 +36,7 @@ except KeyboardInterrupt:
 
 
 def letters(n_rows: int) -> Split:
-    """26 overlapping classes of 16 features."""
+    """Generate 26 overlapping classes of 16 features."""
     X, y = make_classification(
         n_rows + TEST_ROWS, 16, n_informative=12, n_redundant=0, n_classes=26, random_state=0
     )
@@ -45,7 +45,7 @@ def letters(n_rows: int) -> Split:
 
 
 def small_classes(n_classes: int) -> Split:
-    """Clouds of ten rows each, in 16 features."""
+    """Generate classes of ten rows each, in 16 features."""
     generator, n_rows = np.random.default_rng(0), 10 * n_classes
     y = np.arange(n_rows + TEST_ROWS) % n_classes
     X = generator.normal(size=(n_classes, 16))[y] + generator.normal(size=(len(y), 16))
@@ -53,13 +53,15 @@ def small_classes(n_classes: int) -> Split:
 
 
 def _peak_of_fits(estimator: Any, data: Split) -> tuple[Any, float, float]:
-    """The best score if it has one, the seconds of a first fit, and the peak of memory."""
+    """Return the best score if there is one, the seconds of a first fit, and the peak of memory."""
     with warnings.catch_warnings(action="ignore"):
         fitted, seconds = fit_once(estimator, data.X, data.y)
     return getattr(fitted, "best_score_", np.nan), seconds, peak_gigabytes()
 
 
 def multiclass(sets: Sets) -> None:
+    """Time fits of 7 to 1,000 classes beside scikit-learn's."""
+
     def row(label: str, data: Split, rounds: int = ROUNDS) -> list[Any]:
         scripts = [
             tuning_script(imports, f"SVC(**{ARGUMENTS})", data)
@@ -91,6 +93,7 @@ def multiclass(sets: Sets) -> None:
 
 
 def leave_one_out(sets: Sets) -> None:
+    """Time searches of many classes that leave one row out at a time."""
     data, grid = letters(sets.max_rows or 1000), {"C": [1, 10], "gamma": [1 / 16]}
     peer = sklearn.svm.SVC(break_ties=True)
     searches = {
@@ -112,6 +115,8 @@ def leave_one_out(sets: Sets) -> None:
 
 
 def ctrl_c(_: Sets) -> None:
+    """Measure how soon a long search ends when it is interrupted."""
+
     def row(delay: float) -> list[Any]:
         command = [sys.executable, "-c", INTERRUPTED]
         with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as run:

@@ -14,7 +14,7 @@ from experiments.benchmarks.sets import Sets, Split
 
 
 def _programs(work: Callable[[], object]) -> list[float]:
-    """How many it compiles, and its seconds."""
+    """Return how many programs the work compiles, and its seconds."""
     events: list[str] = []
 
     def note(event: str, duration_secs: float, **_: str | int) -> None:
@@ -43,6 +43,7 @@ def _sizes(data: Split) -> list[float]:
 
 
 def programs(sets: Sets) -> None:
+    """Count the programs that a new process compiles."""
     first, more = in_new_process(_tables, sets.split("magic", 2000))
     lines = [
         ['`TunedSVC("auto")` on 1,500 rows, and a prediction', *first],
@@ -56,6 +57,7 @@ def programs(sets: Sets) -> None:
 
 
 def first_fit(sets: Sets) -> None:
+    """Time a whole script of one large fit, beside the peers' scripts."""
     modules = ["sklearn.svm", "sklearnex.svm", "jaxsvm"]
     modules = [name for name in modules if importlib.util.find_spec(name.split(".")[0])]
 

@@ -36,7 +36,7 @@ NORMAL_ROWS = 2000
 
 
 def _tuned(train: pd.DataFrame, test: pd.DataFrame | None, seed: int, *flags: str) -> Any:
-    """What `jaxsvm tune --json` prints."""
+    """Return what `jaxsvm tune --json` prints."""
     with tempfile.TemporaryDirectory() as folder:
         train.to_csv(f"{folder}/train.csv", index=False)
         if test is not None:
@@ -60,6 +60,8 @@ def _by_hand(table: pd.DataFrame, flag: str, column: str, seed: int) -> list[pd.
 
 
 def leaks(sets: Sets) -> None:
+    """Show the command's alarms on tables in which a random split misleads."""
+
     def dependent() -> Iterator[list[Any]]:
         for name, (label, flag, column) in DEPENDENT.items() if sets.tables else ():
             table = _table(sets, name)
@@ -112,6 +114,8 @@ def _f1s(table: pd.DataFrame, label: str, seed: int) -> list[float]:
 
 
 def rare_classes(sets: Sets) -> None:
+    """Compare the command's F1 for a rare class with that of tuned boosting."""
+
     def rows() -> Iterator[list[Any]]:
         for name in ("lending_club", "mlc_churn") if sets.tables else ():
             runs = [_f1s(_table(sets, name), LABELS[name], seed) for seed in range(sets.seeds)]
@@ -132,6 +136,8 @@ def _one_class_results(sets: Sets, name: str, label: int, seed: int) -> list[flo
 
 
 def one_class(sets: Sets) -> None:
+    """Compare the AUC of `TunedOneClassSVM` with the default width's and an isolation forest's."""
+
     def rows() -> Iterator[list[Any]]:
         for name, label in ONE_CLASS_TASKS:
             runs = [_one_class_results(sets, name, label, seed) for seed in range(sets.seeds)]

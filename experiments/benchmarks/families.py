@@ -24,7 +24,7 @@ TURNS = 11
 
 
 def _at_the_scale_of(X: np.ndarray) -> dict[str, kernels.Kernel]:
-    """Each kernel as `gamma="scale"` sets it."""
+    """Return each kernel with the width that `gamma="scale"` gives it."""
     width, spread = X.shape[1], float(X.std())
     distance = width**0.5 * spread
     return {
@@ -56,6 +56,8 @@ def _measure(data: Split, kernel: kernels.Kernel) -> list[Any]:
 
 
 def families(sets: Sets) -> None:
+    """Time fits, gradients and predictions with the RBF, exponential and Laplacian kernels."""
+
     def rows() -> Iterator[list[Any]]:
         for name in ("magic", "covtype20k", "usps"):
             data = sets.split(name, N_ROWS).binary()
@@ -68,13 +70,15 @@ def families(sets: Sets) -> None:
 
 
 def _nanoseconds(kernel: kernels.Kernel, X: np.ndarray) -> float:
-    """For one value of a product, from a model of which every row is a support vector."""
+    """Time one kernel value of a product, by a model in which every row is a support vector."""
     model = jaxsvm.fit_one_class(kernel, X, 1.0)
     model.decision_function(X)  # compiles
     return 1e9 * median_seconds(lambda: model.decision_function(X), 5) / len(X) ** 2
 
 
 def kernel_values(sets: Sets) -> None:
+    """Time one value of each kernel, at several numbers of features."""
+
     def rows() -> Iterator[list[Any]]:
         for name in ("magic", "covtype20k", "usps"):
             X = sets.split(name, 8192).X.astype(np.float32)
@@ -98,7 +102,7 @@ class _UsersExponential(kernels.Stationary):
 
 
 def _own_kernel(data: Split, kind: str, by: str) -> list[Any]:
-    """Both sides solve one problem, and take turns."""
+    """Time a user's kernel and its built-in equal in turns, on one problem."""
     network = eqx.nn.MLP(data.X.shape[1], 16, 64, 2, jax.numpy.tanh, key=jax.random.key(0))
     mapping, rbf = jax.jit(jax.vmap(network)), kernels.RBF(0.3)
 
@@ -128,6 +132,8 @@ def _own_kernel(data: Split, kind: str, by: str) -> list[Any]:
 
 
 def own_kernels(sets: Sets) -> None:
+    """Time a user's kernels beside their built-in equals."""
+
     def rows() -> Iterator[list[Any]]:
         for kind, by in (("Stationary", "SVC"), ("Mapped", "SVC"), ("Mapped", "fit_svc")):
             for name in ("magic", "usps"):

@@ -68,13 +68,13 @@ def _measure(library: str, data: Split, C: float) -> Result:
 
 
 def _in_turns(libraries: list[str], data: Split, C: float, rounds: int) -> dict[str, Result]:
-    """Medians over new processes that take turns, so that a slow minute is shared by all."""
+    """Return medians over new processes. They take turns, so that all share a slow minute."""
     runs = [[in_new_process(_measure, name, data, C) for name in libraries] for _ in range(rounds)]
     return dict(zip(libraries, map(Result._make, np.median(runs, axis=0).tolist()), strict=True))
 
 
 def product_rate() -> float:
-    """Operations a second in a large float32 matrix product, at the best of several tries."""
+    """Return the best rate of a large float32 matrix product, in operations a second."""
     A = jax.device_put(np.random.default_rng(0).normal(size=(2048, 2048)).astype(np.float32))
     product = jax.jit(lambda A: jax.numpy.matmul(A, A, precision="highest"))
     return (
@@ -83,6 +83,7 @@ def product_rate() -> float:
 
 
 def one_fit(sets: Sets) -> None:
+    """Time one large fit and its predictions beside the peers'."""
     libraries = [name for name in LIBRARIES if importlib.util.find_spec(name)]
     rate = product_rate()
     firsts: list[list[Any]] = []
@@ -121,6 +122,8 @@ def one_fit(sets: Sets) -> None:
 
 
 def linear(sets: Sets) -> None:
+    """Time the linear kernel beside the peers'."""
+
     def rows() -> Iterator[list[Any]]:
         for name, n_rows in (("a9a", 32_561), ("ijcnn1", None), ("cod_rna", 50_000)):
             data, ours = sets.split(name, n_rows), jaxsvm.SVC(kernel="linear")

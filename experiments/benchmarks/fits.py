@@ -15,7 +15,7 @@ HEADER_OF_SCORES = ("scikit-learn's score", "jaxsvm's score")
 
 
 def _score(estimator: Any, data: Split) -> float:
-    """Test accuracy, R² or the share of inliers, in per cent."""
+    """Return the test accuracy, the R² or the share of inliers, in per cent."""
     if hasattr(estimator, "score"):
         return 100 * estimator.score(data.X_test, data.y_test)
     return 100 * float(np.mean(estimator.predict(data.X_test) > 0))
@@ -31,6 +31,8 @@ def _race(label: str, data: Split, estimator: str, **arguments: Any) -> list[Any
 
 
 def formulations(sets: Sets) -> None:
+    """Time a regression and a one-class fit beside scikit-learn's."""
+
     def rows() -> Iterator[list[Any]]:
         data = sets.split("california_housing")
         centre, spread = data.y.mean(), data.y.std()
@@ -42,6 +44,8 @@ def formulations(sets: Sets) -> None:
 
 
 def hard_corners(sets: Sets) -> None:
+    """Time two ill-conditioned fits beside scikit-learn's."""
+
     def rows() -> Iterator[list[Any]]:
         scaled, raw = sets.split("magic", 1200), sets.split("magic", 1200, raw=True)
         yield _race("magic, γ = 2⁻⁵, C = 2¹⁵", scaled, "SVC", gamma=2**-5, C=2**15)

@@ -114,7 +114,7 @@ def _cases(sets: Sets) -> list[Case]:
 
 
 def _run(case: Case, library: str, file: Path, end: float) -> Run | str:
-    """The run, or why there is none."""
+    """Return the run, or the reason why there is none."""
     is_ours = library.startswith("jaxsvm")
     program = SCRIPT.format(
         imports=IMPORTS[library],
@@ -150,6 +150,7 @@ def _lines(case: Case, shape: str, library: str, run: Run | str, card: Run | str
 
 
 def gpu(sets: Sets) -> None:
+    """Time the default device beside this machine's CPU and the peers."""
     end, cases = time.monotonic() + WHOLE_LIMIT, _cases(sets)
     installed = [library for library, module in OPTIONAL.items() if find_spec(module)]
 

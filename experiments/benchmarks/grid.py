@@ -19,12 +19,13 @@ class GridResult(NamedTuple):
 
 
 def task(sets: Sets, name: str, seed: int) -> Split:
+    """Return the training and test rows of one tuning task."""
     return sets.split(name, TRAIN_ROWS, TEST_ROWS, seed)
 
 
 @functools.cache
 def peer_grid(sets: Sets, name: str) -> GridResult:
-    """Of the first seed. It is read from the folder of kept results, if that has it."""
+    """Run the grid on the first seed's task, unless the folder of kept results has it."""
     kept = sets.keep / f"{name}-script.json" if sets.keep else None
     if kept and kept.exists():
         return GridResult(*json.loads(kept.read_text()))

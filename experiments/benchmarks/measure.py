@@ -22,6 +22,7 @@ class Timed(NamedTuple):
 
 
 def seconds(work: Callable[[], Any]) -> tuple[Any, float]:
+    """Return the result of the work, and its time."""
     start = time.perf_counter()
     result = work()
     return result, time.perf_counter() - start
@@ -36,13 +37,13 @@ def new_processes(count: int) -> ProcessPoolExecutor:
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """With nothing compiled, and no earlier peak of memory."""
+    """Call the function in a process that has compiled nothing, and has no peak of memory yet."""
     with new_processes(1) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def peak_gigabytes() -> float:
-    """This process's resident memory at its highest. `getrusage` would count its parent's too."""
+    """Return this process's peak of resident memory. `getrusage` would count its parent's too."""
     status = Path("/proc/self/status")
     found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
     return int(found[1]) * 1024 / 1e9 if found else math.nan
@@ -61,7 +62,7 @@ def fit_twice(estimator: Any, X: Any, y: Any) -> Timed:
 def with_means(
     rows: Iterable[list[Any]], ratios: Sequence[int], errors: Sequence[int] = ()
 ) -> Iterator[list[Any]]:
-    """The rows, and then the geometric means of some ratios and the means of some errors."""
+    """Yield the rows, and then the geometric means of some ratios and the means of some errors."""
     seen = []
     for row in rows:
         seen.append(row)
@@ -73,7 +74,7 @@ def with_means(
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Markdown, a row at a time so that a long run shows its progress."""
+    """Print Markdown a row at a time, so that a long run shows its progress."""
     print(f"\n## {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)

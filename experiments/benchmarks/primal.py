@@ -34,7 +34,7 @@ def _split(X: Any, scores: np.ndarray) -> Split:
 
 
 def documents(n_rows: int, n_words: int = 100_000) -> Split:
-    """Fifty words to a row, of which a few are common and most are rare."""
+    """Generate rows of fifty words, of which a few are common and most are rare."""
     generator, count = np.random.default_rng(0), 50 * (n_rows + TEST_ROWS)
     places = (
         np.arange(count, dtype="i4") // 50,
@@ -47,7 +47,7 @@ def documents(n_rows: int, n_words: int = 100_000) -> Split:
 
 
 def plane(n_rows: int, width: int) -> Split:
-    """Correlated features, and a noisy hyperplane."""
+    """Generate correlated features, whose classes a noisy hyperplane parts."""
     generator = np.random.default_rng(0)
     X = generator.normal(size=(n_rows + TEST_ROWS, width))
     X += X @ generator.normal(size=(width, width)) / width**0.5
@@ -56,7 +56,7 @@ def plane(n_rows: int, width: int) -> Split:
 
 
 def waves(n_rows: int) -> Split:
-    """A curved boundary in eight features, which takes many rows to learn."""
+    """Generate a curved boundary in eight features, which takes many rows to learn."""
     generator = np.random.default_rng(0)
     directions = generator.normal(size=(8, 12)) * 0.45
     X = generator.normal(size=(n_rows + TEST_ROWS, 8))
@@ -73,6 +73,8 @@ def _objective(svm: Any, data: Split) -> float:
 
 
 def liblinear(sets: Sets) -> None:
+    """Time `LinearSVC` beside scikit-learn's, and compare their objectives."""
+
     def row(name: str, data: Split, **arguments: Any) -> list[Any]:
         peer, ours = sklearn.svm.LinearSVC(**arguments), jaxsvm.LinearSVC(**arguments)
         with warnings.catch_warnings(action="ignore"):  # LIBLINEAR may stop at its limit
@@ -107,6 +109,7 @@ def liblinear(sets: Sets) -> None:
 
 
 def text_tuning(sets: Sets) -> None:
+    """Time the tuning of a linear model on text, beside a grid."""
     grid = {"C": (10 ** np.linspace(-2, 2, 9)).tolist()}
     searches = {
         "`GridSearchCV`": f"GridSearchCV(LinearSVC(), {grid})",
@@ -147,7 +150,7 @@ def _on_waves(estimator: Any, n_rows: int) -> list[Any]:
 
 
 def landmarks(sets: Sets) -> None:
-    """Each fit is the first of a new process."""
+    """Time models on landmarks. Each fit is the first of a new process."""
     most, count = sets.max_rows or 10**6, min(sets.max_rows or 2000, 2000)
     ours = jaxsvm.NystromSVC(n_landmarks=count)
     peer = make_pipeline(Nystroem(n_components=count, random_state=0), sklearn.svm.LinearSVC())
@@ -171,6 +174,7 @@ def _ranked(n_rows: int) -> list[Any]:
 
 
 def ranking(sets: Sets) -> None:
+    """Time a linear `RankSVM` on many queries."""
     most = sets.max_rows or 10**6
     rows = (in_new_process(_ranked, n_rows) for n_rows in (most // 10, most))
     print_table("Ranking", ("Rows", "Seconds", "Pairs in order", "Peak GB"), rows)

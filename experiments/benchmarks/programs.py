@@ -16,7 +16,7 @@ FEW_SHOT_C = 0.1
 
 
 def _first_and_later(function: Any, *arguments: Any) -> tuple[Any, float, float]:
-    """The result, the first call's seconds, and a later call's milliseconds."""
+    """Return the result, the first call's seconds, and a later call's milliseconds."""
 
     def call() -> Any:
         return jax.block_until_ready(function(*arguments))
@@ -43,6 +43,8 @@ def _gradient(data: Split, jitted: bool) -> list[float]:
 
 
 def jit_of_grad(sets: Sets) -> None:
+    """Time the gradient of a validation loss, under `jit` and without it."""
+
     def row(n_rows: int) -> list[Any]:
         data = sets.split("magic", n_rows, n_rows // 2)
         jitted, eager = (in_new_process(_gradient, data, flag) for flag in (True, False))
@@ -96,7 +98,7 @@ def _few_shot(data: Split) -> list[Any]:
 
 
 def few_shot(sets: Sets) -> None:
-    """A training step as in MetaOptNet. The peer fits and predicts, with no gradient."""
+    """Time a training step as in MetaOptNet. The peer fits and predicts, with no gradient."""
     header = ("scikit-learn, ms", "First call, s", "jaxsvm, ms", "Speed-up", "Accuracies")
     rows = (in_new_process(_few_shot, sets.split(name)) for name in ["usps"])
     print_table(f"{TASKS} tasks, {WAYS}-way and {SHOTS}-shot", header, rows)

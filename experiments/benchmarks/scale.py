@@ -35,6 +35,7 @@ def _gradient_cost(data: Split, C: float) -> list[Any]:
 
 
 def gradient_cost(sets: Sets) -> None:
+    """Measure how many fits a value and its gradient cost."""
     rows = (
         [name, *in_new_process(_gradient_cost, sets.split(name, n_rows).binary(), C)]
         for name, n_rows, C in (("magic", None, 10), ("covtype20k", None, 10), ("a9a", 32_561, 1))
@@ -52,6 +53,7 @@ def _growth(n_rows: int, n_predicted: int) -> list[Any]:
 
 
 def growth(sets: Sets) -> None:
+    """Measure the time and the memory of a fit as the rows grow."""
     share = min((sets.max_rows or SIZES[-1]) / SIZES[-1], 1)
     sizes, results = [int(share * size) for size in SIZES], []
 

@@ -45,14 +45,14 @@ def _bundled(name: str) -> Split:
 
 
 def _wide(n_rows: int, width: int, n_classes: int) -> Split:
-    """Few of its features tell the class, as with genes."""
+    """Generate rows in which few of the features tell the class, as with genes."""
     X, y = np.random.default_rng(0).normal(size=(n_rows, width)), np.arange(n_rows) % n_classes
     X[:, :100] += np.random.default_rng(1).normal(size=(n_classes, 100))[y]
     return _split(X, y)
 
 
 def _text(n_rows: int, n_words: int = 20_000, length: int = 40) -> Split:
-    """Rows of unit length, in which a word's frequency falls with its rank."""
+    """Generate rows of unit length, in which a word's frequency falls with its rank."""
     generator, size = np.random.default_rng(0), n_rows * length
     words = (n_words ** generator.random(size)).astype(np.int32)
     starts = np.arange(0, size + 1, length, dtype=np.int32)
@@ -63,7 +63,7 @@ def _text(n_rows: int, n_words: int = 20_000, length: int = 40) -> Split:
 
 
 def _lines(sets: Sets) -> Iterator[tuple[str, str, dict[str, Any], Split]]:
-    """Each line's name, its estimator, that estimator's arguments, and its data."""
+    """List each line's name, its estimator, that estimator's arguments, and its data."""
 
     def public(name: str, n_rows: int) -> Split:
         return sets.split(name, n_rows, test_rows=2000)
@@ -93,7 +93,7 @@ def _lines(sets: Sets) -> Iterator[tuple[str, str, dict[str, Any], Split]]:
 
 
 def _later(work: Callable[[], object], budget: float) -> float:
-    """The median seconds after a first call, over as many calls as the budget allows."""
+    """Return the median seconds after a first call, over as many calls as the budget allows."""
     work()
     times: list[float] = []
     end = time.perf_counter() + budget
@@ -103,7 +103,7 @@ def _later(work: Callable[[], object], budget: float) -> float:
 
 
 def _measured(library: Any, kind: str, arguments: dict[str, Any], data: Split) -> list[float]:
-    """The seconds to fit, to predict the test rows and to predict one, and the test score."""
+    """Return the seconds to fit, to predict the test rows and to predict one, and the score."""
     svm, one = getattr(library, kind, getattr(sklearn.svm, kind))(**arguments), data.X_test[:1]
     times = [_later(lambda: svm.fit(data.X, data.y), 0.4)]
     times += [_later(partial(svm.predict, rows), 0.1) for rows in (data.X_test, one)]
@@ -115,7 +115,7 @@ def _measured(library: Any, kind: str, arguments: dict[str, Any], data: Split) -
 
 
 def _first_run(kind: str, arguments: dict[str, Any], data: Split) -> float:
-    """scikit-learn's script over ours."""
+    """Return the time of scikit-learn's whole script over that of ours."""
     peer, ours = (
         repeated_script(f"from {module} import {kind}", f"{kind}(**{arguments})", data, 0).script
         for module in ("sklearn.svm", "jaxsvm")
@@ -124,6 +124,7 @@ def _first_run(kind: str, arguments: dict[str, Any], data: Split) -> float:
 
 
 def scoreboard(sets: Sets) -> None:
+    """Time ordinary fits and predictions beside the peers'."""
     warnings.simplefilter("ignore", FutureWarning)  # scikit-learn's, of `probability`
     modules = [name for name in ("sklearn", "sklearnex") if importlib.util.find_spec(name)]
     libraries = [jaxsvm, *(importlib.import_module(f"{name}.svm") for name in modules)]
@@ -164,6 +165,7 @@ def scoreboard(sets: Sets) -> None:
 
 
 def loops(sets: Sets) -> None:
+    """Time many small fits inside scikit-learn's own tools."""
     X, y, *_ = _wide(160, 100, 2)
     grid = {"C": [0.1, 1, 10], "gamma": [0.001, 0.01, 0.1]}
     scripts: dict[str, Callable[[Any], object]] = {
@@ -196,7 +198,7 @@ def loops(sets: Sets) -> None:
 
 
 def busy_cores(sets: Sets) -> None:
-    """Each fit on idle cores, and beside a process for each core that never rests."""
+    """Time each fit on idle cores, and beside a busy process on each core."""
     fits = {
         "genes, `LinearSVC()`": (jaxsvm.LinearSVC(), _wide(400, 10_000, 4)),
         "magic, `LinearSVC()`": (jaxsvm.LinearSVC(), sets.split("magic")),

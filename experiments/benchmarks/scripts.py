@@ -54,7 +54,7 @@ print(json.dumps({{"test_error": 1 - GridSearchCV(SVC(), {GRID}).fit(X, y).score
 
 
 def run_python(arguments: list[str], cache: str, limit: float | None = None) -> tuple[Any, float]:
-    """What a Python process prints as JSON, and its whole time. It may take `limit` seconds."""
+    """Return what a Python process prints as JSON, and its time. It may take `limit` seconds."""
     settings = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
     settings.pop("PYTHONDONTWRITEBYTECODE", None)
     done, whole = seconds(
@@ -73,7 +73,7 @@ def run_python(arguments: list[str], cache: str, limit: float | None = None) -> 
 def tuning_script(
     imports: str, search: str, data: Split
 ) -> tuple[float, float, list[float], float]:
-    """The fit's seconds, the test error, any grid's scores, and the whole script's seconds."""
+    """Return the fit's seconds, the test error, any grid's scores, and the script's seconds."""
     (fit, error, scores), whole = _on_data(TUNING.format(imports=imports, search=search), data)
     return fit, error, scores, whole
 
@@ -92,12 +92,14 @@ class Repeated(NamedTuple):
 
 
 def repeated_script(imports: str, estimator: str, data: Split, repeats: int) -> Repeated:
+    """Time a script of one fit, and the later fits of the same process."""
     program = REPEATED.format(imports=imports, estimator=estimator, repeats=repeats)
     ((first, *later), accuracy), whole = _on_data(program, data)
     return Repeated(whole - sum(later), first, median(later or [math.nan]), accuracy)
 
 
 def command(sets: Sets) -> None:
+    """Time `jaxsvm tune` beside a script that runs the grid."""
     tune = ["-m", "jaxsvm", "tune", "data/bcw.csv", "--json"]
     commands = {
         "the grid, on one core": ["-c", GRID_ON_FILE],

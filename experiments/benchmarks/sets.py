@@ -49,16 +49,16 @@ class Split(NamedTuple):
     y_test: np.ndarray
 
     def binary(self) -> "Split":
-        """Odd against even class index."""
+        """Return the problem of telling the odd classes from the even ones."""
         return self._replace(y=self.y % 2, y_test=self.y_test % 2)
 
     def error(self, classifier: Any) -> float:
-        """On the test rows, in per cent."""
+        """Return the classifier's error on the test rows, in per cent."""
         return 100 * float(np.mean(classifier.predict(self.X_test) != self.y_test))
 
 
 def clouds(n_rows: int, n_test: int, width: int = 20) -> Split:
-    """Two classes that overlap alike at any width. Every size is drawn from one distribution."""
+    """Generate two classes that overlap alike at any width, from one distribution at any size."""
     shape = np.random.default_rng(0)
     centres, labels = shape.normal(size=(8, width)) * 0.8 * (20 / width) ** 0.5, np.arange(8) % 2
 
@@ -94,7 +94,7 @@ class Sets(NamedTuple):
     suite: Path | None = None  # a folder of tables with an index.csv
 
     def table(self, name: str, rows: int | None = None, seed: int = 0) -> Split:
-        """Standardised and one-hot, with 30% to test on. The rarer of two classes is 1."""
+        """Return a table standardised and one-hot, with 30% to test on. The rarer class is 1."""
         assert self.tables is not None
         data = jaxsvm.io.read_data(self.tables / f"{name}.csv.gz", label=LABELS[name])
         y: Any = data.labels
@@ -139,6 +139,7 @@ class Sets(NamedTuple):
         return Split(X[:rows], y[:rows], X[rows:][:test_rows], y[rows:][:test_rows])
 
     def read(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return a set's rows and targets from the folder, or generated ones if there is none."""
         n_rows, n_features, n_classes = SHAPES[name]
         if self.folder is not None:
             with np.load(self.folder / f"{name}.npz") as arrays:

@@ -57,6 +57,8 @@ def _with_and_without(work: Callable[[], object], constant: str) -> list[float]:
 
 
 def shortcuts(sets: Sets) -> None:
+    """Time a fit or a prediction with and without each special case."""
+
     def row(shortcut: str, constant: str, name: str, n_rows: int | None, C: float) -> list[object]:
         data = sets.split(name, n_rows)
         X, y, X_test, _ = data if "pairs" in shortcut else data.binary()

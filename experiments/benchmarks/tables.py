@@ -51,7 +51,7 @@ numpy.savez("served.npz", label=numpy.array(label.tolist()), scores=scores)
 
 
 def _tuned(folder: Path, parts: list[pd.DataFrame], *flags: str) -> tuple[Any, float]:
-    """The command's test metrics, and its whole time with an empty cache."""
+    """Return the command's test metrics, and its whole time with an empty cache."""
     for name, part in zip(("train", "test"), parts, strict=True):
         part.to_csv(folder / f"{name}.csv", index=False)
     files = (f"{folder}/train.csv", "--test", f"{folder}/test.csv", "--out", f"{folder}/model")
@@ -61,7 +61,7 @@ def _tuned(folder: Path, parts: list[pd.DataFrame], *flags: str) -> tuple[Any, f
 
 
 def _served_difference(folder: Path, rows: pd.DataFrame) -> float:
-    """Of the scores, on rows with missing cells and unseen categories. Other labels give inf."""
+    """Return how far ONNX's scores are from ours on odd rows, or inf if a label differs."""
     chance = np.random.default_rng(0).random(rows.shape)
     is_word = ~rows.columns.isin(rows.select_dtypes("number").columns)
     rows.mask(chance < 0.05).mask((chance > 0.95) & is_word, "new").to_csv(
@@ -142,6 +142,8 @@ def _encoding_costs(path: Path, is_ours: bool) -> list[float]:
 
 
 def encoding(sets: Sets) -> None:
+    """Time the reading and encoding of a large file, beside pandas and scikit-learn."""
+
     def rows() -> Iterator[list[Any]]:
         for n_categorical in (0, 6):
             with tempfile.TemporaryDirectory() as folder:
@@ -158,6 +160,8 @@ def encoding(sets: Sets) -> None:
 
 
 def tables(sets: Sets) -> None:
+    """Compare the command on raw tables with tuned boosting."""
+
     def rows() -> Iterator[list[Any]]:
         for name, label in LABELS.items() if sets.tables else ():
             table = pd.read_csv(f"{sets.tables}/{name}.csv.gz", nrows=sets.max_rows)

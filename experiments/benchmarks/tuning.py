@@ -22,7 +22,7 @@ from experiments.benchmarks.sets import NOISE_COLUMNS, SHAPES, Sets, Split
 
 
 def _tpe_error(data: Split, seconds: float) -> float:
-    """Optuna's TPE over the grid's ranges, on two cores."""
+    """Return the test error of Optuna's TPE over the grid's ranges, on two cores."""
     import optuna  # no other benchmark needs it
 
     def accuracy(trial: optuna.Trial) -> float:
@@ -38,6 +38,8 @@ def _tpe_error(data: Split, seconds: float) -> float:
 
 
 def descent(sets: Sets) -> None:
+    """Time `TunedSVC` beside the grid, and compare their test errors."""
+
     def row(name: str) -> list[Any]:
         data, grid = task(sets, name, 0), peer_grid(sets, name)
         script = tuning_script("import jaxsvm", "jaxsvm.TunedSVC(random_state=0)", data)[3]
@@ -55,6 +57,7 @@ def descent(sets: Sets) -> None:
 
 
 def per_feature(sets: Sets) -> None:
+    """Measure what a width for each feature gains and costs."""
     noise_ranks = []
 
     def one_run(name: str, seed: int) -> list[float]:
@@ -81,6 +84,8 @@ def per_feature(sets: Sets) -> None:
 
 
 def sweep(sets: Sets) -> None:
+    """Time `SweepCV` beside `GridSearchCV`, and compare their scores."""
+
     def row(name: str) -> list[Any]:
         data, grid = task(sets, name, 0), peer_grid(sets, name)
         script = tuning_script("import jaxsvm", f"jaxsvm.SweepCV(jaxsvm.SVC(), {GRID})", data)[3]
@@ -95,7 +100,7 @@ def sweep(sets: Sets) -> None:
 
 
 def other_tasks(sets: Sets) -> None:
-    """The grids are `SweepCV`'s, which has the peer's scores."""
+    """Compare the descent with `SweepCV`'s grid, on many classes and on regressions."""
 
     def rows() -> Iterator[list[Any]]:
         for name in ("pendigits", "usps"):
@@ -132,6 +137,7 @@ def _on_all_rows(data: Split) -> list[Any]:
 
 
 def many_rows(sets: Sets) -> None:
+    """Measure how many fits it costs to tune on a large set."""
     row = in_new_process(_on_all_rows, sets.split("cod_rna", test_rows=SHAPES["cod_rna"][0]))
     header = ("Rows", "First call, s", "Later, s", "One fit, s", "In fits", "Peak, GB")
     print_table("Tuning on all of cod_rna", header, [row])
