@@ -7,22 +7,22 @@ import numpy as np
 
 from jaxsvm.runtime.arrays import Array, namespace
 
-# Half a million pairs. More is a regression target, or a job for another method.
+# This many classes make half a million pairs. A target with more is probably one for regression.
 MAX_CLASSES = 1000
-# Up to so many classes, a dense product sums their pairs sooner than a sparse one.
+# Up to this many classes, a dense product sums their pairs sooner than a sparse one.
 FEW_CLASSES = 12
 
 
 @functools.lru_cache(8)
 def class_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's first and second class, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
+    """Return each pair's first and second class, in LIBSVM's order: (0, 1), (0, 2), …, (1, 2), …"""
     first, second = np.triu_indices(n_classes, 1)
     return first.astype(np.int32), second.astype(np.int32)
 
 
 @functools.lru_cache(8)
 def pair_numbers(n_classes: int) -> np.ndarray:
-    """Classes × classes: the number of the pair of any two, in either order."""
+    """Return a symmetric table, classes × classes, of the number of each pair."""
     first, second = class_pairs(n_classes)
     table = np.zeros((n_classes, n_classes), np.int32)
     table[first, second] = table[second, first] = np.arange(len(first))
@@ -30,7 +30,7 @@ def pair_numbers(n_classes: int) -> np.ndarray:
 
 
 def pair_of_each(labels: Array, n_classes: int) -> Array:
-    """The pair that each entry of `dual_coef` belongs to."""
+    """Return the pair that each entry of `dual_coef` belongs to, given the class of each row."""
     # Entry j is against class j below a row's own class, and j + 1 from there on.
     slot, table = np.arange(n_classes - 1, dtype=np.int32)[:, None], pair_numbers(n_classes)
     other = slot + (slot >= labels[None]).astype(np.int32)
@@ -38,7 +38,7 @@ def pair_of_each(labels: Array, n_classes: int) -> Array:
 
 
 def signed_sums(pairwise: Array, n_classes: int) -> Array:
-    """Rows × classes: the sum over each class's pairs, negated where it is the second class."""
+    """Sum rows × pairs into rows × classes, with a minus sign for a pair's second class."""
     if namespace(pairwise) is not np:
         return against_each(pairwise, n_classes, -pairwise).sum(axis=2)
     return (_incidence(n_classes) @ pairwise.T).T
@@ -46,7 +46,7 @@ def signed_sums(pairwise: Array, n_classes: int) -> Array:
 
 @functools.lru_cache(8)
 def _incidence(n_classes: int) -> Any:
-    """Classes × pairs, with +1 for a pair's first class and −1 for its second."""
+    """Return classes × pairs, with +1 for a pair's first class and −1 for its second."""
     from scipy import sparse
 
     first, second = class_pairs(n_classes)
@@ -56,23 +56,39 @@ def _incidence(n_classes: int) -> Any:
 
 
 def against_each(pairwise: Array, n_classes: int, reverse: Array) -> Array:
-    """Rows × classes × classes, with [i, j] from `pairwise`, [j, i] from `reverse`, 0 at [i, i]."""
-    numbers, (row, column) = pair_numbers(n_classes), np.indices((1, n_classes, n_classes))[1:]
-    xp = namespace(pairwise)
+    """Spread rows × pairs into rows × classes × classes.
+
+    For i < j, entry [i, j] comes from `pairwise` and [j, i] from `reverse`. The diagonal is 0.
+    """
+    xp, numbers = namespace(pairwise), pair_numbers(n_classes)
+    _, row, column = np.indices((1, n_classes, n_classes))
     below = xp.where(row > column, reverse[:, numbers], 0)
     return xp.where(row < column, pairwise[:, numbers], below)
 
 
 class Pairs(NamedTuple):
-    """A pair has its leading class's rows and then the other's. The earliest row's class leads."""
+    """The rows of each pair of classes: those of its leading class, and then those of the other.
 
-    order: Array  # the rows, class by class
-    starts: Array  # of each class in `order`
+    The class with the earliest row leads, so that renaming the classes changes no pair's problem.
+
+    Attributes
+    ----------
+    order : array
+        The indices of the rows, class by class.
+    starts, counts : arrays
+        Where each class starts in `order`, and how many rows it has.
+    classes : array of shape (n_pairs, 2)
+        The classes of each pair, with the leading one first.
+    """
+
+    order: Array
+    starts: Array
     counts: Array
-    classes: Array  # pairs × 2, the leading class first
+    classes: Array
 
     @staticmethod
     def of(labels: Array, included: Array | bool, n_classes: int) -> "Pairs":
+        """Find the pairs of the `included` rows, given the class of each row."""
         xp = namespace((labels, included))
         keys = xp.where(included, labels, n_classes)
         order = xp.argsort(keys, stable=True).astype(np.int32)
@@ -85,12 +101,14 @@ class Pairs(NamedTuple):
 
     @property
     def lengths(self) -> Array:
+        """The number of rows in each pair."""
         return self.counts[self.classes].sum(axis=1)
 
     def places(self, pairs: Array, size: int) -> tuple[Array, Array]:
-        """For one pair or a vector of them, the place in `order` of each of `size` rows.
+        """Return where in `order` the rows of some pairs are, padded to `size` rows for each.
 
-        Also which of those are the pair's own. The others repeat its first row.
+        `pairs` is one number or a vector. The second result marks the rows that are a pair's own.
+        The padding repeats its first row.
         """
         _, starts, counts, classes = self
         xp = namespace(starts, pairs)

@@ -1,4 +1,4 @@
-"""The mean and the variance of all the cells of a matrix."""
+"""The mean and the variance of all the cells of a matrix, from which `gamma="scale"` follows."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,18 +8,20 @@ from scipy import sparse
 
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, of_each_row
 
-# Cells of X in one pass, so that its temporary stays in cache.
+# One pass takes this many cells of X, so that its temporary array stays in cache.
 CACHED_CELLS = 2**15
 
 
 class Moments(NamedTuple):
+    """The mean and the variance of a set of numbers."""
+
     mean: float
     variance: float
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def moments_of(X: Table, weights: np.ndarray) -> Moments:
-    """Of all the cells of X, where a row of weight k counts as k rows."""
+    """Return the moments of all the cells of X, where a row of weight k counts as k rows."""
     shares = weights / (weights.sum() * X.shape[1])
     if is_scipy_sparse(X):
         mean = (shares * np.asarray(X.sum(axis=1)).ravel()).sum()
@@ -32,6 +34,7 @@ def moments_of(X: Table, weights: np.ndarray) -> Moments:
 
 
 def _squared_deviations(mean: float, X: np.ndarray) -> np.ndarray:
+    """Return Σₖ (xₖ − mean)² for each row, without a copy of X."""
     squares, step = np.empty(len(X)), max(CACHED_CELLS // X.shape[1], 1)
     for start in range(0, len(X), step):
         part = X[start : start + step] - mean

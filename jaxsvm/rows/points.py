@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxsvm.rows import sparse_tiles
 from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.rows.sparse_products import SparseColumns
@@ -83,7 +84,7 @@ class Points(NamedTuple):
             return other.as_columns.inner(X)
         if namespace(X, Z) is np:
             return SparseColumns(like_sparse(Z)).inner(X)
-        return X.inner(like_sparse(Z))
+        return sparse_tiles.inner_products(X, like_sparse(Z))
 
     def squared_distances(self, other: "Points", factor: Array | float) -> Array:
         """Return the matrix of factor · ‖x − z‖². Rounding can take a square below 0."""

@@ -7,12 +7,12 @@ import numpy as np
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, of_each_row
 
 Seed = int | np.random.RandomState | None
-# The rows of each class that a sample has before all others, so that a rare class can be split.
+# A sample has at least this many rows of each class, so that a rare one can fill five folds.
 FIRST_FEW = 5
 
 
 def seed_of(random_state: Seed) -> int:
-    """None is a fixed seed, so that a fit repeats unless it is asked not to."""
+    """Turn a `random_state` into a seed. None gives a fixed one, so that a fit repeats exactly."""
     if random_state is None:
         return 0
     if not isinstance(random_state, np.random.RandomState):
@@ -21,15 +21,19 @@ def seed_of(random_state: Seed) -> int:
 
 
 class Shuffle(NamedTuple):
-    """The rows in a random order. A stratified sample takes the first of each stratum."""
+    """The rows in a random order. A stratified sample takes the first rows of each stratum.
+
+    For each row, `rank` counts the rows of its stratum that come before it in that `order`, and
+    `size` counts all the rows of its stratum.
+    """
 
     order: np.ndarray
-    # For each row, how many of its stratum come before it, and how many there are.
     rank: np.ndarray
     size: np.ndarray
 
     @staticmethod
     def of(strata: np.ndarray, seed: int) -> "Shuffle":
+        """Shuffle the rows, given the stratum of each."""
         order = np.random.default_rng(seed).permutation(len(strata))
         _, codes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
         by_stratum, rank = order[np.argsort(codes[order], kind="stable")], np.empty_like(order)
@@ -37,17 +41,17 @@ class Shuffle(NamedTuple):
         return Shuffle(order, rank, sizes[codes])
 
     def share(self, fraction: float) -> np.ndarray:
-        """A mask of this share of each stratum, rounded down so that each keeps a row."""
+        """Return a mask of this share of each stratum, rounded down so that each keeps a row."""
         return self.rank < np.floor(fraction * self.size)
 
     def first(self, count: int) -> np.ndarray:
-        """The first `count` rows and a few of every stratum, however rare, as sorted indices."""
+        """Return the sorted indices of the first `count` rows, and of a few from every stratum."""
         return np.union1d(self.order[:count], np.flatnonzero(self.rank < FIRST_FEW))
 
 
 def fingerprints(X: Table, frequency: float = 1.0) -> np.ndarray:
-    """A number for each row that depends on its content alone, so that copies stay together."""
-    # A direction given by a formula, since wide sparse data could not afford a stored one.
+    """Return a number for each row that depends only on its values, so that equal rows share it."""
+    # The rows are projected on a direction from a formula, which wide sparse data need not store.
     if is_scipy_sparse(X):
         terms = X.data * np.sin(frequency * (X.indices + 1.0) ** 1.5)
         return np.asarray(type(X)((terms, X.indices, X.indptr), X.shape).sum(axis=1)).ravel()
@@ -58,10 +62,10 @@ def fingerprints(X: Table, frequency: float = 1.0) -> np.ndarray:
 def assign_folds(
     keys: np.ndarray, strata: np.ndarray, included: np.ndarray, n_folds: int, least: int = 2
 ) -> np.ndarray:
-    """Each row's fold, which each stratum's distinct keys take in turn.
+    """Return each row's fold. Within a stratum, the distinct keys take the folds in turn.
 
-    The fold is −1, for never held out, where a row is not included or its stratum has fewer than
-    `least` distinct keys.
+    A row has the fold −1, and so is never held out, if it is not `included` or if its stratum has
+    fewer than `least` distinct keys.
     """
     folds = np.full(len(keys), -1)
     for stratum in np.unique(strata[included]):

@@ -29,7 +29,7 @@ class SparseColumns:
         self.rest, self.counts = rest, np.diff(rest.indptr)
 
     def inner(self, X: SparseRows) -> np.ndarray:
-        """X Zᵀ, for rows with Z's vocabulary."""
+        """Return X Zᵀ, for rows that have Z's vocabulary."""
         rows = X.in_use()
         frequent = np.zeros((rows.shape[0], len(self.dense)), rows.dtype)
         owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
@@ -40,7 +40,7 @@ class SparseColumns:
         return total
 
     def _rest_times(self, rows: Any) -> Any:
-        """`rows @ self.rest`, with several values at a place if they are still to be added."""
+        """Return `rows @ self.rest`, in which a place may hold several values still to be added."""
         counts = self.counts[rows.indices]
         shape = (rows.shape[0], self.rest.shape[1])
         if counts.sum() > shape[0] * shape[1]:
