@@ -4,11 +4,27 @@ from typing import NamedTuple
 
 
 class NamedKernel(NamedTuple):
-    class_name: str  # in `jaxsvm.kernels`
-    arguments: tuple[str, ...] = ()  # the estimators' arguments that it uses
-    libsvm: str | None = None  # its name in LIBSVM's files; scikit-learn has the same kernels
-    has_widths: bool = False  # whether γ may differ by feature
-    has_sigma: bool = False  # whether its class takes σ, where γ = 1 / 2σ²
+    """What the estimators, the command line and the model files know about a kernel's name.
+
+    Attributes
+    ----------
+    class_name : str
+        Its class in `jaxsvm.kernels`.
+    arguments : tuple of str
+        The estimators' arguments that it uses.
+    libsvm : str or None
+        Its name in LIBSVM's files. scikit-learn has the same kernels as LIBSVM.
+    has_widths : bool
+        Whether γ may differ by feature.
+    has_sigma : bool
+        Whether its class takes σ, where γ = 1 / 2σ².
+    """
+
+    class_name: str
+    arguments: tuple[str, ...] = ()
+    libsvm: str | None = None
+    has_widths: bool = False
+    has_sigma: bool = False
 
 
 KERNELS = {
@@ -26,4 +42,5 @@ WITH_WIDTHS = tuple(name for name, kernel in KERNELS.items() if kernel.has_width
 
 
 def kernels_with(argument: str) -> tuple[str, ...]:
+    """Return the names of the kernels that use this argument of the estimators."""
     return tuple(name for name, kernel in KERNELS.items() if argument in kernel.arguments)

@@ -1,4 +1,8 @@
-"""Kernels: `k(X, Z)` is the matrix of k(x, z) over the rows of X and Z."""
+"""Kernels. For any of them, `kernel(X, Z)` is the matrix of k(x, z) over the rows of X and Z.
+
+They combine by `+` and `*`. For one of your own, use `Custom` or `Mapped`, or write a subclass of
+`Stationary` or `Kernel`.
+"""
 
 from jaxsvm.kernels.base import Kernel, Product, Scaled, Sum, positive
 from jaxsvm.kernels.custom import Custom

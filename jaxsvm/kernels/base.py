@@ -33,18 +33,31 @@ from jaxsvm.runtime import backends, process
 from jaxsvm.runtime.arrays import Array, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled
 
-# What `Kernel.prepare` returns: a pytree whose arrays have one entry per row.
+# `Kernel.prepare` returns a pytree whose arrays have an entry for each row.
 Prepared = Any
-# The arrays of a batch of `evaluate` may be as large as so many tiles of rows.
+# A batch of `evaluate` may hold arrays as large as this many tiles of rows, which bounds memory.
 BATCH_TILES = 4
 
 
 def positive(**field_options: Any) -> Any:
-    """Declare a kernel parameter positive, so that it is checked, and tuned in logarithms."""
+    """Declare a kernel's parameter positive, so that it is checked, and tuned in logarithms.
+
+    Parameters
+    ----------
+    **field_options
+        Options of `equinox.field`, such as `default`.
+
+    Returns
+    -------
+    dataclasses.Field
+        The field, to be used as in `sigma: float = positive()`.
+    """
     return eqx.field(metadata={"positive": True}, **field_options)
 
 
 class _Shown:
+    """A parameter that prints as its values, where Equinox would print only its shape."""
+
     def __init__(self, value: object) -> None:
         self.value = value
 
@@ -55,10 +68,14 @@ class _Shown:
 
 
 class Kernel(eqx.Module):
-    """A kernel, with its parameters as pytree leaves. A subclass needs only `evaluate`.
+    """The base class of kernels. A kernel is an immutable pytree whose leaves are its parameters.
 
-    A solver visits each row thousands of times, so matrices are built in two stages: `prepare`
-    does the work that depends on one row, and `between` the work that depends on two.
+    `kernel(X, Z)` is the matrix of its values. `k1 + k2`, `k1 * k2` and `a * k` are kernels too.
+
+    A subclass declares its parameters as fields, and needs only the method `evaluate`. For more
+    speed it can define `prepare`, `between` and `diagonal` instead. A solver visits each row
+    thousands of times, so `prepare` does the work that depends on one row, and `between` the work
+    that depends on two.
     """
 
     # Equinox would make each method a pytree, which takes longer than a small matrix does.
@@ -80,13 +97,37 @@ class Kernel(eqx.Module):
         return False
 
     def evaluate(self, x: Array, z: Array) -> Array:
-        """k(x, z) for two vectors."""
+        """Compute the kernel's value for one pair of rows.
+
+        Parameters
+        ----------
+        x, z : arrays of shape (n_features,)
+            The two rows.
+
+        Returns
+        -------
+        scalar
+            k(x, z).
+        """
         if type(self).between is Kernel.between:
             raise NotImplementedError(f"{type(self).__name__} must define evaluate(self, x, z).")
         return self(x[None], z[None])[0, 0]
 
     def __call__(self, X: MatrixLike, Z: MatrixLike) -> Array:
-        """The matrix of k(X[i], Z[j])."""
+        """Compute the kernel's value for every pair of rows.
+
+        Parameters
+        ----------
+        X : matrix of shape (n, n_features)
+            The first set of rows, dense or sparse.
+        Z : matrix of shape (m, n_features)
+            The second set of rows.
+
+        Returns
+        -------
+        array of shape (n, m)
+            The matrix of k(X[i], Z[j]).
+        """
         process.enter()
         kernel = traced(self, Z)
         columns = as_matrix(flat_rows(kernel, Z), "Z")
@@ -97,7 +138,6 @@ class Kernel(eqx.Module):
         return _matrix(kernel, rows, columns)
 
     def __repr__(self) -> str:
-        """With the parameters' values, where Equinox would give only their shapes."""
         return eqx.tree_pformat(jax.tree.map(_Shown, self))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -110,14 +150,39 @@ class Kernel(eqx.Module):
         return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
 
     __rmul__ = __mul__
-    __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches __rmul__
+    # This makes a NumPy scalar times a kernel reach `__rmul__`.
+    __array_ufunc__ = None
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
-        """Per-row work. A kernel of x − z may subtract `centre`, a point amid the data."""
+        """Do the work that depends on one row alone.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_rows, n_features)
+            The rows.
+        centre : array of shape (n_features,), or a scalar zero
+            A point amid the data. A kernel of x − z may subtract it, to keep more digits.
+
+        Returns
+        -------
+        pytree
+            Arrays that have an entry for each row, for `between` and `diagonal` to read.
+        """
         return as_vectors(self, X)
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
-        """The kernel matrix of two prepared sets of rows."""
+        """Compute the kernel matrix of two prepared sets of rows.
+
+        Parameters
+        ----------
+        rows, columns : pytrees
+            The results of `prepare` for n rows and for m rows.
+
+        Returns
+        -------
+        array of shape (n, m)
+            The kernel's values.
+        """
         # `evaluate` may hold many numbers for each pair, so the pairs go in batches.
         a_row, a_column = jax.tree.map(lambda leaf: leaf[0], (rows, columns))
         numbers = _largest_array(jax.make_jaxpr(self.evaluate)(a_row, a_column).jaxpr)
@@ -130,19 +195,33 @@ class Kernel(eqx.Module):
         return _map_in_batches(of_row, rows, n_pairs // width)
 
     def diagonal(self, rows: Prepared) -> Array:
-        """k(x, x) for each prepared row."""
+        """Compute each prepared row's kernel value with itself.
+
+        Parameters
+        ----------
+        rows : pytree
+            The result of `prepare` for n rows.
+
+        Returns
+        -------
+        array of shape (n,)
+            The values k(x, x).
+        """
         return jax.vmap(self.evaluate)(rows, rows)
 
+    # The remaining methods serve the library. A kernel of one's own need not define them.
+
     def apply(self, rows: Prepared, columns: Prepared, coef: Array) -> Array:
-        """`between(rows, columns) @ coef`."""
+        """Return `between(rows, columns) @ coef`, for a vector or a matrix `coef`."""
         # On a CPU, a tile times two vectors is quicker than times one: up to 7 times on JAX 0.12.
         if coef.ndim == 1 and backends.current().is_cpu:
             return self.apply_each(rows, columns, jnp.stack([coef, jnp.zeros_like(coef)]))[0]
         return self.apply_each(rows, columns, coef.T).T
 
     def apply_each(self, rows: Prepared, columns: Prepared, vectors: Array) -> Array:
-        """`between(rows, columns)` times each row of `vectors`."""
-        if lengths_of(rows) is not None:  # sparse columns become a dense table, so must be few
+        """Return `between(rows, columns)` times each row of `vectors`, as vectors × rows."""
+        if lengths_of(rows) is not None:
+            # Sparse columns become a dense table, so they must be the smaller side.
             return (self.between(rows, columns) @ vectors.T).T
         # This way round, the sums run along memory, which is a fifth faster on a CPU.
         return vectors @ self.between(columns, rows)
@@ -177,11 +256,11 @@ class Kernel(eqx.Module):
         return namespace(rows, new_rows).concatenate([rows, new_rows])
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """This kernel with its parameters as arrays of `dtype`."""
+        """Return this kernel with its parameters as JAX's arrays of `dtype`."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), self)
 
     def positive_leaves(self) -> list[bool]:
-        """For each of `jax.tree.leaves(self)`, whether it is declared positive."""
+        """Return, for each of `jax.tree.leaves(self)`, whether it is declared `positive`."""
         flags: list[bool] = []
         for field in dataclasses.fields(self):
             if field.metadata.get("static"):
@@ -193,7 +272,7 @@ class Kernel(eqx.Module):
         return flags
 
     def check(self, n_features: int) -> None:
-        """Refuse parameters that are out of range, as far as their values are known."""
+        """Raise `ValueError` for a known parameter that is out of range for rows of this width."""
         leaves = jax.tree.leaves_with_path(self)
         for (path, leaf), is_positive in zip(leaves, self.positive_leaves(), strict=True):
             if isinstance(leaf, jax.core.Tracer) or is_captured(path):
@@ -208,7 +287,7 @@ class Kernel(eqx.Module):
 
 
 def _largest_array(program: Any) -> int:
-    """The most numbers in any array of a jaxpr."""
+    """Return the most numbers that any array of a jaxpr holds."""
     results = [result for step in program.eqns for result in step.outvars]
     own = [math.prod(getattr(value.aval, "shape", ())) for value in [*program.invars, *results]]
     inner = [part for step in program.eqns for part in jaxprs_in_params(step.params)]
@@ -216,6 +295,7 @@ def _largest_array(program: Any) -> int:
 
 
 def _map_in_batches(function: Callable[[Prepared], Array], rows: Prepared, size: int) -> Array:
+    """Map a function over rows, with at most `size` of them at once."""
     if count_of(rows) <= size:
         return jax.vmap(function)(rows)
     # Without the checkpoint, a gradient would keep every batch's arrays.
@@ -223,6 +303,7 @@ def _map_in_batches(function: Callable[[Prepared], Array], rows: Prepared, size:
 
 
 def as_vectors(kernel: Kernel, X: Matrix) -> Array:
+    """Return dense rows, or refuse sparse ones for a kernel that cannot take them."""
     if isinstance(X, SparseRows):
         raise TypeError(
             f"{type(kernel).__name__} works on dense vectors, and X is too wide and sparse to "
@@ -240,6 +321,8 @@ def _matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> Array:
 
 
 class _Pair(Kernel):
+    """A combination of two kernels, each of which prepares the rows in its own way."""
+
     left: Kernel
     right: Kernel
 
@@ -252,7 +335,13 @@ class _Pair(Kernel):
 
 
 class Sum(_Pair):
-    """k₁(x, z) + k₂(x, z), written `k1 + k2`."""
+    """The sum k₁(x, z) + k₂(x, z) of two kernels, which is written `k1 + k2`.
+
+    Parameters
+    ----------
+    left, right : Kernel
+        The two terms.
+    """
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
         return self.left.between(rows[0], columns[0]) + self.right.between(rows[1], columns[1])
@@ -262,7 +351,13 @@ class Sum(_Pair):
 
 
 class Product(_Pair):
-    """k₁(x, z) · k₂(x, z), written `k1 * k2`."""
+    """The product k₁(x, z) · k₂(x, z) of two kernels, which is written `k1 * k2`.
+
+    Parameters
+    ----------
+    left, right : Kernel
+        The two factors.
+    """
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
         return self.left.between(rows[0], columns[0]) * self.right.between(rows[1], columns[1])
@@ -272,7 +367,15 @@ class Product(_Pair):
 
 
 class Scaled(Kernel):
-    """a · k(x, z) with a > 0, written `a * k`."""
+    """The multiple a · k(x, z) of a kernel, which is written `a * k`.
+
+    Parameters
+    ----------
+    weight : float
+        The positive factor a.
+    kernel : Kernel
+        The kernel that it multiplies.
+    """
 
     weight: ArrayLike = positive()
     kernel: Kernel  # type: ignore[misc]  # mypy takes positive() for a default value

@@ -1,4 +1,4 @@
-"""Mercer's condition, checked on a sample."""
+"""Checking Mercer's condition on a sample of rows."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,18 +12,40 @@ def _gram_matrix(kernel: Kernel, X: ArrayLike) -> Array:
 
 
 def smallest_eigenvalue(kernel: Kernel, X: ArrayLike) -> Array:
-    """The smallest eigenvalue of the Gram matrix of X. It forms that matrix, so pass a sample."""
+    """Compute the smallest eigenvalue of the Gram matrix of some rows.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to test.
+    X : array of shape (n_rows, n_features)
+        The rows, or a precomputed kernel's matrix. The whole matrix is formed, so pass a sample.
+
+    Returns
+    -------
+    scalar
+        The eigenvalue. If it is clearly below zero, the kernel fails Mercer's condition.
+    """
     return jnp.linalg.eigvalsh(_gram_matrix(kernel, X))[0]
 
 
 def is_positive_semidefinite(kernel: Kernel, X: ArrayLike) -> Array:
-    """Whether the Gram matrix of X is symmetric with no eigenvalue below zero, rounding aside.
+    """Test whether a Gram matrix is symmetric and has no eigenvalue below zero, rounding aside.
 
-    False proves that the function is no kernel. True speaks only for these rows.
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to test.
+    X : array of shape (n_rows, n_features)
+        The rows, or a precomputed kernel's matrix. The whole matrix is formed, so pass a sample.
+
+    Returns
+    -------
+    boolean scalar
+        False proves that the function is no kernel. True speaks only for these rows.
     """
     K = _gram_matrix(kernel, X)
-    eigenvalues = jnp.linalg.eigvalsh(K)
-    # Two thirds of the digits: kernel values carry more rounding than one operation's.
-    rounding = jnp.finfo(K.dtype).eps ** (2 / 3)
-    symmetric = jnp.abs(K - K.T).max() <= rounding * jnp.abs(K).max()
-    return symmetric & (eigenvalues[0] >= -rounding * jnp.abs(K).max() * len(K) ** 0.5)
+    # Only two thirds of the digits count, since a kernel value has been rounded many times.
+    rounding = jnp.finfo(K.dtype).eps ** (2 / 3) * jnp.abs(K).max()
+    is_symmetric = jnp.abs(K - K.T).max() <= rounding
+    return is_symmetric & (jnp.linalg.eigvalsh(K)[0] >= -rounding * len(K) ** 0.5)

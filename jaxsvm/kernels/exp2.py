@@ -1,6 +1,6 @@
-"""2ᵗ for t ≤ 0, the costliest step of a narrow RBF tile.
+"""The power 2ᵗ for t ≤ 0, which is the costliest step in an RBF tile of narrow rows.
 
-XLA's `exp` must also handle overflow and divides, so a tile takes half as long again with it.
+XLA's `exp` must also handle overflow, and it divides, so a tile takes half as long again with it.
 """
 
 import functools
@@ -16,16 +16,16 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from jaxsvm.runtime.arrays import Array
 
-# Of the polynomial, by the bits of a float: enough for an error of one in the last place.
+# For floats of so many bits, a polynomial of this degree errs by one in the last place.
 DEGREES = {32: 6, 64: 11}
 
 
 @functools.cache
 def _coefficients(degree: int) -> list[float]:
-    """Of 2ᶠ on [−½, ½], highest first. The last is exactly 1."""
+    """Return a polynomial for 2ᶠ on [−½, ½], highest power first. It is exactly 1 at 0."""
 
     def beyond_the_tangent(f: np.ndarray) -> Any:
-        # (2ᶠ − 1 − f ln 2) / f², as a series since the quotient would lose digits.
+        # This is (2ᶠ − 1 − f ln 2) / f², as a series since the quotient would lose digits.
         return sum(math.log(2) ** k / math.factorial(k) * f ** (k - 2) for k in range(20, 1, -1))
 
     fit = Chebyshev.interpolate(beyond_the_tangent, degree - 2, domain=(-0.5, 0.5))
@@ -33,7 +33,7 @@ def _coefficients(degree: int) -> list[float]:
 
 
 def exp2(t: Array) -> Array:
-    """2ᵗ, where a t above 0 is taken for rounding and gives 1. NumPy overwrites t."""
+    """Return 2ᵗ. A t above 0 is taken for rounding, and gives 1. A NumPy array is overwritten."""
     if type(t) is not np.ndarray:
         return _in_jax(t)
     # NumPy is many times slower where a result underflows, so the least values become 0 this way.
@@ -45,7 +45,9 @@ def exp2(t: Array) -> Array:
 
 @jax.custom_jvp
 def _in_jax(t: ArrayLike) -> Array:
-    info = jnp.finfo((t := jnp.asarray(t)).dtype)
+    """Compute 2ᵗ as 2ⁿ · 2ᶠ, where n is the nearest whole number and f is the rest."""
+    t = jnp.asarray(t)
+    info = jnp.finfo(t.dtype)
     bias = info.maxexp - 1
     t = jnp.clip(t, -bias, 0)
     whole = lax.round(t, lax.RoundingMethod.TO_NEAREST_EVEN)
@@ -59,6 +61,6 @@ def _in_jax(t: ArrayLike) -> Array:
 
 
 @_in_jax.defjvp
-def _slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _in_jax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     value = _in_jax(*primals)
     return value, value * (math.log(2) * tangents[0])

@@ -8,8 +8,8 @@ import equinox as eqx
 from jaxsvm.kernels.base import Kernel
 
 
-def _own(kernel: Kernel) -> dict[str, dataclasses.Field]:
-    """The fields that are parameters, which leaves out those that hold code."""
+def _parameter_fields(kernel: Kernel) -> dict[str, dataclasses.Field]:
+    """Return the fields that are parameters, which leaves out those that hold code."""
     return {
         field.name: field
         for field in dataclasses.fields(kernel)
@@ -19,9 +19,9 @@ def _own(kernel: Kernel) -> dict[str, dataclasses.Field]:
 
 
 def fields_by_name(kernel: Kernel) -> dict[str, object]:
-    """Each field of the kernel, and of the kernels within it, under its nested name."""
+    """Return each field of the kernel, and of the kernels within it, under its nested name."""
     found = {}
-    for name in _own(kernel):
+    for name in _parameter_fields(kernel):
         found[name] = value = getattr(kernel, name)
         if isinstance(value, Kernel):
             found |= {f"{name}__{inner}": part for inner, part in fields_by_name(value).items()}
@@ -29,12 +29,12 @@ def fields_by_name(kernel: Kernel) -> dict[str, object]:
 
 
 def with_field(kernel: Kernel, path: str, value: object) -> Kernel:
-    """Return a changed copy, since a kernel is immutable."""
+    """Return a copy of the kernel in which the field with this nested name has a new value."""
     if path not in (known := fields_by_name(kernel)):
         raise ValueError(f"Invalid parameter {path!r} for {kernel}; it has {list(known)}.")
     name, _, inner = path.partition("__")
     value = with_field(getattr(kernel, name), inner, value) if inner else value
-    metadata = _own(kernel)[name].metadata
+    metadata = _parameter_fields(kernel)[name].metadata
     if metadata.get("static"):
         return dataclasses.replace(kernel, **{name: value})
     value = metadata["converter"](value) if metadata.get("converter") else value

@@ -20,26 +20,29 @@ from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.control import throughout_batch
 
-# In widths. The Matérn kernels are 0 long before, and their polynomial must not overflow.
+# A Matérn kernel is 0 long before this many widths, past which its polynomial could overflow.
 FARTHEST = 1e4
 
 
 def _parameter(value: ArrayLike | list[float] | tuple[float, ...]) -> ArrayLike:
-    # A list would become one pytree leaf per feature.
+    """Turn a list into an array, since it would be a pytree with a leaf for each feature."""
     return namespace(value).asarray(value) if isinstance(value, list | tuple) else value
 
 
-class _Standard(Kernel):
+class BuiltIn(Kernel):
+    """A kernel of this library, whose formula works in NumPy as well as in JAX."""
+
     @property
     def has_numpy_form(self) -> bool:
         # A user's subclass is written in `jax.numpy`.
-        return type(self).__module__ == __name__
+        return type(self).__module__.startswith("jaxsvm.")
 
 
-class _InnerProductKernel(_Standard):
-    """A function of ⟨x, z⟩."""
+class _InnerProductKernel(BuiltIn):
+    """A kernel that is a function of ⟨x, z⟩."""
 
     def profile(self, inner: Array) -> Array:
+        """Return the kernel's value at each of an array of inner products."""
         raise NotImplementedError
 
     def prepare(self, X: Matrix, centre: Array) -> Points:
@@ -53,7 +56,7 @@ class _InnerProductKernel(_Standard):
 
 
 class Linear(_InnerProductKernel):
-    """⟨x, z⟩."""
+    """The linear kernel ⟨x, z⟩. It has no parameters, and its models have `weights`."""
 
     @property
     def is_linear(self) -> bool:
@@ -67,7 +70,17 @@ class Linear(_InnerProductKernel):
 
 
 class Polynomial(_InnerProductKernel):
-    """(γ⟨x, z⟩ + c)^d, which is positive semidefinite for c ≥ 0."""
+    """The polynomial kernel (γ⟨x, z⟩ + c)^d, which is positive semidefinite for c ≥ 0.
+
+    Parameters
+    ----------
+    degree : int
+        The degree d, which is 0 or more. It is static, so it has no derivative.
+    gamma : float, default=1.0
+        The positive factor γ.
+    coef0 : float, default=1.0
+        The constant c.
+    """
 
     degree: int = eqx.field(static=True)
     gamma: ArrayLike = positive(default=1.0)
@@ -82,7 +95,7 @@ class Polynomial(_InnerProductKernel):
 
 
 def _power(base: Array, exponent: int) -> Array:
-    """By repeated squaring, since NumPy's own power is several times slower."""
+    """Raise to a power by repeated squaring, since NumPy's own is several times slower."""
     if exponent < 2:
         return base if exponent else namespace(base).ones_like(base)
     root = _power(base, exponent // 2)
@@ -90,7 +103,15 @@ def _power(base: Array, exponent: int) -> Array:
 
 
 class Sigmoid(_InnerProductKernel):
-    """tanh(γ⟨x, z⟩ + c), which in general is not positive semidefinite."""
+    """The sigmoid kernel tanh(γ⟨x, z⟩ + c), which in general is not positive semidefinite.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        The positive factor γ.
+    coef0 : float, default=0.0
+        The constant c.
+    """
 
     gamma: ArrayLike = positive(default=1.0)
     coef0: ArrayLike = 0.0
@@ -99,11 +120,12 @@ class Sigmoid(_InnerProductKernel):
         return namespace(inner).tanh(inner * self.gamma + self.coef0)
 
 
-class DistanceKernel(_Standard):
-    """A function of (x − z) · scale. The scale may differ by feature."""
+class DistanceKernel(BuiltIn):
+    """A kernel that is a function of (x − z) · scale."""
 
     @property
     def scale(self) -> Array:
+        """The factor of the differences: one number, or one for each feature."""
         raise NotImplementedError
 
     def prepare(self, X: Matrix, centre: Array) -> Any:
@@ -113,16 +135,25 @@ class DistanceKernel(_Standard):
                 f"{type(self).__name__} takes one width, or one for each of the {X.shape[1]} "
                 f"features, got shape {scale.shape}."
             )
+        # Dense rows are scaled after they are subtracted, which keeps more digits.
         return X.scale_columns(scale) if isinstance(X, SparseRows) and scale.ndim else X
 
     def distances(self, X: Matrix, Z: Matrix, power: int) -> Array:
-        """Σₖ |(xₖ − zₖ) · scale|^power."""
+        """Return the matrix of Σₖ |(xₖ − zₖ) · scaleₖ|^power, for prepared rows."""
         is_scaled = isinstance(X, SparseRows) and self.scale.ndim
         return pairwise_distances(X, Z, np.ones((), X.dtype) if is_scaled else self.scale, power)
 
 
 class Stationary(DistanceKernel):
-    """A function of ‖(x − z) / σ‖, with σ a scalar or one per feature. It needs a `profile`."""
+    """The base class of kernels that are a function of the distance ‖(x − z) / σ‖.
+
+    A subclass defines only `profile`. It gets fast distances, and a finite derivative at 0.
+
+    Parameters
+    ----------
+    sigma : float or array of shape (n_features,)
+        The positive width σ, or one for each feature.
+    """
 
     sigma: ArrayLike = positive(converter=_parameter)
 
@@ -131,11 +162,22 @@ class Stationary(DistanceKernel):
         return 1 / namespace(self.sigma).asarray(self.sigma)
 
     def profile(self, distance: Array) -> Array:
-        """The kernel's value at each of an array of distances, in units of σ."""
+        """Compute the kernel's value from the distance.
+
+        Parameters
+        ----------
+        distance : array
+            Distances between rows, in units of σ.
+
+        Returns
+        -------
+        array of the same shape
+            The kernel's value at each distance.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define profile(self, distance).")
 
     def between(self, rows: Any, columns: Any) -> Array:
-        # The root would magnify the expanded square's rounding where rows are near.
+        # These are direct differences, since the root would magnify an expanded square's rounding.
         squared = self.distances(rows, columns, 2)
         if namespace(squared) is np:
             return self.profile(np.sqrt(squared))
@@ -146,10 +188,9 @@ class Stationary(DistanceKernel):
         return jnp.where(apart, values, values + 0.5 * self._curvature(squared.dtype) * squared)
 
     def _curvature(self, dtype: np.dtype) -> Array | float:
-        """The profile's second derivative at 0, or 0 if it has none."""
-        second = jax.grad(jax.grad(lambda r: self.profile(r[None, None]).sum()))(
-            jnp.zeros((), dtype)
-        )
+        """Return the profile's second derivative at 0, or 0 if it has none."""
+        slope = jax.grad(lambda r: self.profile(r[None, None]).sum())
+        second = jax.grad(slope)(jnp.zeros((), dtype))
         return jnp.where(jnp.isfinite(second), second, 0)
 
     def diagonal(self, rows: Any) -> Array:
@@ -157,7 +198,16 @@ class Stationary(DistanceKernel):
 
 
 class RBF(Stationary):
-    """exp(−‖x − z‖² / 2σ²). It needs no root, so its tiles are a matrix product."""
+    """The Gaussian kernel exp(−‖x − z‖² / 2σ²).
+
+    It needs no square root, so its values come from a matrix product. That makes it the quickest of
+    the kernels of a distance.
+
+    Parameters
+    ----------
+    sigma : float or array of shape (n_features,)
+        The positive width σ, or one for each feature.
+    """
 
     def __check_init__(self) -> None:
         if type(self).profile is not RBF.profile and type(self).between is RBF.between:
@@ -168,7 +218,7 @@ class RBF(Stationary):
 
     @property
     def gamma(self) -> ArrayLike:
-        """LIBSVM's parameter, 1 / 2σ²."""
+        """LIBSVM's parameter γ = 1 / 2σ²."""
         return 0.5 / self.sigma**2
 
     def profile(self, distance: Array) -> Array:
@@ -176,13 +226,14 @@ class RBF(Stationary):
 
     @property
     def shared_scale(self) -> Array | float:
-        """The part of the scale that `prepare` leaves. A scalar's derivative is cheaper there."""
+        """The part of the scale that `prepare` leaves to `between`, where a scalar costs less."""
         return 1.0 if (scale := self.scale).ndim else scale
 
     def prepare(self, X: Matrix, centre: Array) -> Points:
         X, given = super().prepare(X, centre), None
         if not isinstance(X, SparseRows):
-            X, given = X - centre[None, :] if centre.ndim else X, X
+            given = X
+            X = X - centre[None, :] if centre.ndim else X
             X = capped(X * self.scale[None, :], 1) if self.scale.ndim else X
         points = Points.of(X)
         return points._replace(guard=Guard.of(points.sizes * self.shared_scale**2 / 2, given))
@@ -201,19 +252,27 @@ class RBF(Stationary):
 
 
 def _by_expansion(kernel: RBF, rows: Points, columns: Points) -> Array:
+    """Compute an RBF kernel from ‖x‖² + ‖z‖² − 2⟨x, z⟩, which is quick but may cancel."""
     return exp2(rows.squared_distances(columns, -(kernel.shared_scale**2) / math.log(4)))
 
 
 def _by_differences(kernel: RBF, rows: Points, columns: Points) -> Array:
+    """Compute an RBF kernel from x − z, which is accurate for any rows."""
     return exp2(kernel.distances(rows.given, columns.given, 2) / -math.log(4))
 
 
 class Exponential(Stationary):
-    """exp(−‖x − z‖ / 2σ²), the norm not squared."""
+    """The exponential kernel exp(−‖x − z‖ / 2σ²), in which the norm is not squared.
+
+    Parameters
+    ----------
+    sigma : float or array of shape (n_features,)
+        The positive width σ, or one for each feature.
+    """
 
     @property
     def gamma(self) -> ArrayLike:
-        """The estimators' parameter, 1 / 2σ²."""
+        """The estimators' parameter γ = 1 / 2σ²."""
         return 0.5 / self.sigma**2
 
     @property
@@ -228,7 +287,17 @@ class Exponential(Stationary):
 
 
 class Matern(Stationary):
-    """A polynomial in r = √(2ν) ‖x − z‖ / σ times exp(−r). A larger ν is smoother."""
+    """The Matérn kernel p(r) exp(−r), where r = √(2ν) ‖x − z‖ / σ.
+
+    The polynomial p is 1 for ν = 0.5, 1 + r for ν = 1.5, and 1 + r + r²/3 for ν = 2.5.
+
+    Parameters
+    ----------
+    sigma : float or array of shape (n_features,)
+        The positive width σ, or one for each feature.
+    nu : {0.5, 1.5, 2.5}, default=1.5
+        The smoothness ν. It is static, so it has no derivative.
+    """
 
     nu: float = eqx.field(static=True, default=1.5)
 
@@ -238,12 +307,22 @@ class Matern(Stationary):
 
     def profile(self, distance: Array) -> Array:
         r = namespace(distance).minimum(distance, FARTHEST) * math.sqrt(2 * self.nu)
-        polynomial = 1 if self.nu == 0.5 else 1 + r if self.nu == 1.5 else 1 + r + r * r / 3
-        return exp2(r / -math.log(2)) * polynomial
+        decay = exp2(r / -math.log(2))
+        if self.nu == 0.5:
+            return decay
+        return decay * (1 + r if self.nu == 1.5 else 1 + r + r * r / 3)
 
 
 class RationalQuadratic(Stationary):
-    """(1 + ‖x − z‖² / 2ασ²)^−α: a mixture of RBF kernels of all widths."""
+    """The rational quadratic kernel (1 + ‖x − z‖² / 2ασ²)^−α, a mixture of RBFs of all widths.
+
+    Parameters
+    ----------
+    sigma : float or array of shape (n_features,)
+        The positive width σ, or one for each feature.
+    alpha : float, default=1.0
+        The positive exponent α. As it grows, the kernel tends to `RBF(sigma)`.
+    """
 
     alpha: ArrayLike = positive(default=1.0)
 
@@ -253,7 +332,13 @@ class RationalQuadratic(Stationary):
 
 
 class Laplacian(DistanceKernel):
-    """exp(−γ‖x − z‖₁), with γ a scalar or one per feature."""
+    """The Laplacian kernel exp(−γ‖x − z‖₁).
+
+    Parameters
+    ----------
+    gamma : float or array of shape (n_features,)
+        The positive factor γ, or one for each feature.
+    """
 
     gamma: ArrayLike = positive(converter=_parameter)
 
@@ -269,7 +354,7 @@ class Laplacian(DistanceKernel):
 
 
 class Precomputed(Kernel):
-    """Says that X already holds kernel values: X[i, j] is k(row i, training row j).
+    """The kernel to use when X already holds kernel values: X[i, j] is k(row i, training row j).
 
     The training input is then the square Gram matrix, and the input of a prediction has a column
     for each training row.

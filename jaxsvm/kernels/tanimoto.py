@@ -1,21 +1,17 @@
 """The Tanimoto kernel, which compares fingerprints of molecules, and other sets and counts."""
 
-from jaxsvm.kernels.base import Kernel
+from jaxsvm.kernels.standard import BuiltIn
 from jaxsvm.rows.matrix import Matrix
 from jaxsvm.rows.points import Points
 from jaxsvm.runtime.arrays import Array, namespace
 
 
-class Tanimoto(Kernel):
-    """⟨x, z⟩ / (‖x‖² + ‖z‖² − ⟨x, z⟩), and 1 for two rows of zeros.
+class Tanimoto(BuiltIn):
+    """The Tanimoto kernel ⟨x, z⟩ / (‖x‖² + ‖z‖² − ⟨x, z⟩), which is 1 for two rows of zeros.
 
-    For bits it is the Jaccard index: the share of the bits in either row that are in both.
+    For bits it is the Jaccard index: the share of the bits in either row that are in both. It has
+    no parameters.
     """
-
-    @property
-    def has_numpy_form(self) -> bool:
-        # A user's subclass is written in `jax.numpy`.
-        return type(self) is Tanimoto
 
     def prepare(self, X: Matrix, centre: Array) -> Points:
         return Points.of(X)
