@@ -364,5 +364,7 @@ class _FromScores:
     def score(
         self, scores: np.ndarray, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        # The SVM's own method needs nothing but `predict`.
-        return type(self.svm).score(self, scores, np.asarray(y), sample_weight)
+        if is_classifier(self.svm) and np.ndim(y) == 1:
+            # This is its accuracy, without a check of the labels that would outlast a small fit.
+            return float(np.average(self.predict(scores) == np.asarray(y), weights=sample_weight))
+        return type(self.svm).score(self, scores, y, sample_weight)

@@ -241,7 +241,9 @@ class _Tuned(Tuner):
             self.best_params_["threshold"] = verdict.threshold
         svm = self._estimator_class(**self.best_params_, **self._placement())
         splits = search.splits if self._has_own_folds else None
-        self.best_estimator_ = self._final_fit(svm, rows, np.ravel(y), sample_weight, splits)
+        self.best_estimator_ = self._final_fit(
+            svm, rows, np.asarray(y).ravel(), sample_weight, splits
+        )
         if classes is not None:
             self.threshold_ = verdict.threshold if len(classes) == 2 else None
         else:
@@ -415,7 +417,7 @@ class _Tuned(Tuner):
                 "With n_landmarks, a sample is split: give cv as a number or a splitter."
             )
         rows, targets, own, weights = self._read(X, y, sample_weight)
-        metric, y, seed = self._metric(targets, own), np.ravel(y), self.random_state
+        metric, y, seed = self._metric(targets, own), np.asarray(y).ravel(), self.random_state
         if is_precomputed(self.kernel) or hasattr(self, "predict_proba") or metric.quantile != 0.5:
             raise ValueError(
                 "A model on landmarks has no precomputed kernel, no probabilities and no quantile."
