@@ -120,7 +120,7 @@ def _linear_path(
     weights = None if data.fit_weights is None else data.fit_weights[train]
     for (svm.C,), candidate in zip(group.path, group.candidates[0], strict=True):
         with unshared_on(ValueError):  # It checks the labels and the weights.
-            svm._fit(HostRows(X), y, weights, settings.quiet())
+            svm._fit_rows(HostRows(X), y, weights, settings.quiet())
         if not svm.report_.converged:  # A fit of its own will then warn.
             return
         svm._is_on_path = True
