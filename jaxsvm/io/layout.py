@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import statistics
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from jaxsvm.preprocessing.remarks import Remarks, counted, quote
 
 # These are in order of preference, since a comma or a space is the likeliest to be part of a value.
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
+# A header outweighs the few numbers that spaces would split off values such as "5 kg".
+HEADER_SCORE = 0.5
 
 
 class Layout(NamedTuple):
@@ -80,14 +83,15 @@ def _trained_separator(lines: Lines, has_header: bool | None, like: FileSchema) 
 
 
 def _likeliest_separator(lines: Lines) -> str:
-    """Return the separator with the best score, or refuse a tie of commas and spaces.
+    """Return the separator with the best score, or refuse a near tie of commas and spaces.
 
     `csv.Sniffer` goes by counts of characters alone, which titles and decimal commas defeat.
     """
     scores = dict.fromkeys(SEPARATORS, 0.0)
     scores |= {own.separator: _score(own, lines) for own in _samples(lines, SEPARATORS, None)}
     best = max(SEPARATORS, key=lambda separator: scores[separator])
-    if best == "," and scores[best] == scores[WHITESPACE] > 0:
+    # Every comma of `4,5 p` may be a decimal mark, so commas must win by as much as a header gives.
+    if best == "," and scores[WHITESPACE] > max(scores[best] - HEADER_SCORE, 0):
         raise ValueError(
             "commas and spaces both split the rows; give --separator ',' or --separator space"
         )
@@ -98,22 +102,36 @@ def _score(sample: Sample, lines: Lines) -> float:
     """Rate a separator. The right one gives rows of equal length, numbers, and clean names."""
     if sample.fields > MAX_COLUMNS:  # It is chosen, so that the file is refused for its width.
         return float("inf")
-    has_other_separator = sample.separator == WHITESPACE and all(
-        _is_delimited(lines[row.line - 1]) for row in sample.body
-    )
-    if sample.fields < 2 or has_other_separator:
+    if sample.fields < 2 or all(
+        _is_only_in_values(sample.separator, lines[row.line - 1]) for row in sample.body
+    ):
         return 0
+    # A title may hold any character, so the table is judged from its first regular row on.
     regular = [row for row in sample.rows if len(row.cells) == sample.fields]
+    first = next((row for row in regular if not sample.is_title(row)), regular[0])
+    share_regular = statistics.fmean(
+        len(row.cells) == sample.fields for row in sample.rows if row.line >= first.line
+    )
     share_of_numbers = sum(not is_word(cell) for cell in sample.body[-1].cells) / sample.fields
-    has_names = all(re.fullmatch(r"[^\W\d][^,;|\t]*", cell) for cell in regular[0].cells)
-    # A header outweighs the few numbers that spaces would split off values such as "5 kg".
-    return len(regular) / len(sample.rows) + share_of_numbers + has_names / 2
+    has_names = all(re.fullmatch(r"[^\W\d][^,;|\t]*", cell) for cell in first.cells)
+    return share_regular + share_of_numbers + HEADER_SCORE * has_names
 
 
-def _is_delimited(line: str) -> bool:
-    """Return whether a line has a separator that is neither quoted nor part of a number."""
-    pieces = re.sub('"[^"]*"', "x", line).split()
-    return any(
+def _is_only_in_values(separator: str, line: str) -> bool:
+    """Return whether a line has another separator, and its commas or spaces belong to its values.
+
+    Examples are the commas of `1,5;2,5`, and the spaces of `a, b` or of `5 kg` between tabs.
+    """
+    line = re.sub('"[^"]*"', "x", line)
+    cells = [cell.strip() for cell in re.split("[\t;|]", line)]
+    if separator == ",":
+        return len(cells) > 1 and all(is_number(cell) for cell in cells if "," in cell)
+    if separator != WHITESPACE:
+        return False
+    # Several numbers between two tabs are columns, but a number and its unit are one value.
+    counts = [sum(map(is_number, cell.split())) for cell in cells if " " in cell]
+    has_phrases = "\t" in line and bool(counts) and max(counts) < 2
+    return has_phrases or any(
         piece.endswith(",") or (re.search("[,;|]", piece) and not is_number(piece))
-        for piece in pieces
+        for piece in line.split()
     )

@@ -40,6 +40,8 @@ SAVED_AS = {
     "padded": CLEAN.replace(",", " , "),
     "title": "Survey, spring 2024\n\n" + CLEAN,
     "padded title": "Survey,,,\nRows,4,,\n,,,\n" + CLEAN,
+    "short title row": "Survey\nRows,4\n\n" + CLEAN,
+    "title with commas above semicolons": "Survey, spring, 2024\n" + SEMICOLONS.replace(".", ","),
     "comments": "# by hand\n" + CLEAN.replace("no\n", "no\n# checked\n"),
     "excel hint": "sep=;\n" + SEMICOLONS,
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -121,6 +123,30 @@ def test_words_that_resemble_structure(read, separator, word):
     assert data.features.to_dict("list") == {"a": [word] * 3}
 
 
+@pytest.mark.parametrize("title", ["", "My data\n", "Survey, spring 2024\n\n", "Report\t\t\n"])
+@pytest.mark.parametrize("header", ["", "dose\tHeight cm\tclass\n"])
+def test_spaces_between_tabs_belong_to_the_values(read, title, header):
+    data = read(title + header + "5 kg\t170\t1\n7 kg\t165\t0\n5 kg\t181\t1\n")
+    assert (rows(data), data.labels.tolist()) == (
+        [["5 kg", 170], ["7 kg", 165], ["5 kg", 181]],
+        [1, 0, 1],
+    )
+
+
+def test_numbers_may_lie_between_both_spaces_and_tabs(read):
+    assert rows(read("1.5 2 3\tp\n4 5 6\tq\n")) == [[1.5, 2, 3], [4, 5, 6]]
+    assert rows(read("1.5\t\t2\tp\n4\t5\tq\n6\t7\t\tp\n")) == [[1.5, 2], [4, 5], [6, 7]]
+
+
+@pytest.mark.parametrize("separator", ";|\t")
+def test_decimal_commas_do_not_separate_cells(read, separator):
+    """Commas would give each row a number at both ends, and so more numbers than it has."""
+    body = "-22,81;red;n33;big;17,5\n54,9;blue;n13;small;-60,26\n4,5;red;n80;big;31,5\n"
+    data = read(body.replace(";", separator))
+    assert rows(data)[0] == [-22.81, "red", "n33", "big"]
+    assert data.labels.tolist() == [17.5, -60.26, 31.5]
+
+
 def test_times_do_not_make_a_libsvm_file(read):
     data = read("2024-05-01 10:30,7\n2024-05-01 11:30,8\n2024-05-01 11:30,9\n")
     assert data.labels.tolist() == [7, 8, 9]
@@ -136,6 +162,7 @@ def test_times_do_not_make_a_libsvm_file(read):
         ("a,y\ncm,kg\n1,2\n3,4\n", "lines 1 and 2.*--skip-lines", {"skip_lines": [2]}, [1]),
         ("a,y\np,1\nq,2\nTotal,3\n", "--skip-lines 4", {"skip_lines": [4]}, ["p"]),
         ("4,5 p\n2,5 q\n", "--separator", {"separator": "space"}, [4.5]),
+        ("4,5 a b 1,5\n2,5 c d 2,5\n", "--separator", {"separator": "space"}, [4.5, "a", "b"]),
         ("a~y\n1~p\n2~q\n", "--separator", {"separator": "~"}, [1]),
         (b"a,y\n1,p\n2,\xe9\n", "line 3 .*--encoding", {"encoding": "cp1252"}, [1]),
     ],
