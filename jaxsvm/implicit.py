@@ -26,7 +26,7 @@ from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
-from jaxsvm.runtime.control import choose, in_float64, one_at_a_time, throughout_batch
+from jaxsvm.runtime.control import switch, in_float64, one_at_a_time, throughout_batch
 from jaxsvm.solvers import blocks, large_bordered
 from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
@@ -221,4 +221,4 @@ def _invert(qp: QP, free: Array, right: Array, capacities: Capacities) -> Array:
     if len(capacities) == 1:
         return branches[0]()
     has_room = throughout_batch(free.sum(dtype=jnp.int32) <= jnp.array(capacities[:-1], jnp.int32))
-    return choose((~has_room).sum(), branches)
+    return switch((~has_room).sum(), branches)

@@ -13,7 +13,7 @@ from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, is_scipy_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
-from jaxsvm.runtime.threads import in_stripes
+from jaxsvm.runtime.threads import map_row_slices
 
 # The most features for a dense preconditioner.
 NARROW = 1024
@@ -128,13 +128,13 @@ class Features(NamedTuple):
 def product(X: Any, w: Array) -> Array:
     """X @ w. Our own threads share a large one in NumPy, since those of BLAS spin."""
     if type(X) is type(w) is np.ndarray:
-        return np.concatenate(in_stripes(lambda some: X[some] @ w, len(X), X.nbytes))
+        return np.concatenate(map_row_slices(lambda some: X[some] @ w, len(X), X.nbytes))
     return X @ w
 
 
 def _inner_of_columns(X: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Xᵀ @ other, on our own threads."""
-    parts = in_stripes(lambda some: X[some].T @ other[some], len(X), X.nbytes)
+    parts = map_row_slices(lambda some: X[some].T @ other[some], len(X), X.nbytes)
     return functools.reduce(np.add, parts)
 
 

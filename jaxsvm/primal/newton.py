@@ -18,7 +18,7 @@ from jaxsvm.primal.scale import Scale, scale_of
 from jaxsvm.primal.terms import L1, L2, CrammerSinger, Penalty, TubeLoss
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled_unless_numpy
-from jaxsvm.runtime.control import choose, repeat
+from jaxsvm.runtime.control import switch, while_loop
 from jaxsvm.runtime.deadline import OutOfTimeError
 from jaxsvm.solvers.monitor import Monitor
 from jaxsvm.solvers.report import SOLVER_NAMES, STATUS_NAMES, Name, Report, Status, first_status
@@ -108,7 +108,7 @@ def solve(
         state = _begin(problem, start, rule)
     except OutOfTimeError:
         return _unstarted(start.w)
-    state = repeat(going, step, state)
+    state = while_loop(going, step, state)
     return state.point, _last_report(state)
 
 
@@ -195,7 +195,7 @@ def _begin(problem: PrimalProblem, start: Start, rule: StoppingRule) -> NewtonSt
 def _step(problem: PrimalProblem, rule: StoppingRule, state: NewtonState) -> NewtonState:
     xp, last, smoothing = namespace(state.status), state.point, state.smoothing
     hessian = hessian_at(problem, last.multipliers, last.slope, smoothing.width).lighter()
-    preconditioner = choose(state.is_stale, [lambda: state.preconditioner, hessian.preconditioner])
+    preconditioner = switch(state.is_stale, [lambda: state.preconditioner, hessian.preconditioner])
     is_smooth = isinstance(problem.penalty, L2) and getattr(problem.loss, "is_squared", False)
     reduction = xp.where(
         is_smooth & (rule.tol < CLOSE_TOL), CLOSE_REDUCTION, STEP_REDUCTION
@@ -218,7 +218,7 @@ def _step(problem: PrimalProblem, rule: StoppingRule, state: NewtonState) -> New
     is_real = length * promise > float(xp.finfo(w.dtype).eps) ** 0.8 * last.scale.stake
     is_settled = (is_settled & (last.gap <= MOST_GAP * last.smoothing_gap)) | ~is_real
     is_too_smooth = last.scale.relative(last.smoothing_gap / 0.3) > _aim(rule)
-    smoothing = choose(is_settled & is_too_smooth, [lambda: smoothing, moved_anchors])
+    smoothing = switch(is_settled & is_too_smooth, [lambda: smoothing, moved_anchors])
     point = _certified(problem, smoothing, w, z)
     stalls = xp.where(is_real | (point.gap < 0.9 * state.least_gap), 0, state.stalls + 1)
     least_gap = xp.minimum(state.least_gap, point.gap)
@@ -263,11 +263,11 @@ def _line_search(
                 xp.where(low > 0, xp.minimum((low + high) / 2, 4 * length), high / 8),
             )
 
-        return choose(is_found, [following, lambda: length]), low, high, is_found, count + 1
+        return switch(is_found, [following, lambda: length]), low, high, is_found, count + 1
 
     one = xp.ones_like(fall)
     start: tuple[Array, ...] = (one, 0 * one, xp.inf * one, ~(fall > 0), xp.int32(0))
-    length, low, _, is_found, _ = repeat(lambda c: ~c[3] & (c[4] < MAX_TRIALS), trial, start)
+    length, low, _, is_found, _ = while_loop(lambda c: ~c[3] & (c[4] < MAX_TRIALS), trial, start)
     return xp.where(is_found & (fall > 0), length, low)
 
 

@@ -82,4 +82,4 @@ class PrimalFits:
             assert loss is not None
             return function(task, features, loss)
 
-        return stacked(threads.side_by_side(of_task, range(len(tasks.splits))))
+        return stacked(threads.parallel_map(of_task, range(len(tasks.splits))))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.control import repeat
+from jaxsvm.runtime.control import while_loop
 
 
 class _State(NamedTuple):
@@ -45,7 +45,7 @@ def conjugate_gradients(
     xp, direction = namespace(right), precondition(right)
     start = _State(xp.zeros_like(right), right, direction, _inner(right, direction), xp.int32(0))
     enough = reduction**2 * error(start)
-    end = repeat(lambda state: (error(state) > enough) & (state.n_steps < max_steps), step, start)
+    end = while_loop(lambda state: (error(state) > enough) & (state.n_steps < max_steps), step, start)
     return end.point, end.n_steps
 
 
