@@ -11,7 +11,8 @@ from scipy import sparse
 
 import jaxsvm
 from jaxsvm import kernels
-from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime import backends
+from jaxsvm.solvers import large_bordered, vecchia
 from tests.problems import ROWS, central_differences, classes, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -118,11 +119,9 @@ def test_nu_and_epsilon(name):
     assert_gradient(lambda p: loss_of(FITS[name](kernels.RBF(p[0]), p[1])), [1.3, 0.21])
 
 
-@pytest.mark.parametrize(
-    ("name", "most_factorised"), [("nu_svc", 0), ("nu_svc", 128), ("svr", 128)]
-)
-def test_conjugate_gradients_take_over_from_the_largest_block(name, most_factorised, monkeypatch):
-    monkeypatch.setattr(sizes, "MOST_FACTORISED", most_factorised)
+@pytest.mark.parametrize(("name", "most_stored"), [("nu_svc", 0), ("nu_svc", 128), ("svr", 128)])
+def test_conjugate_gradients_take_over_from_the_largest_block(name, most_stored, monkeypatch):
+    monkeypatch.setattr(large_bordered, "MOST_STORED", most_stored)
 
     def fit(p):
         return FITS[name](kernels.RBF(p[0]), p[1])
@@ -134,6 +133,35 @@ def test_conjugate_gradients_take_over_from_the_largest_block(name, most_factori
     host, xla = (dataclasses.replace(e, stored_rows=0, blocks=(8,)) for e in backends.current()[:2])
     with backends.impose(backends.current()._replace(host=host, xla=xla)):
         assert_allclose(jax.grad(lambda p: loss_of(fit(p)))(point), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kernel_of", [kernels.Exponential, lambda s: kernels.Sigmoid(s, -1.0)])
+def test_conjugate_gradients_on_repeated_rows_and_an_indefinite_kernel(kernel_of):
+    twice = np.arange(ROWS) % (3 * ROWS // 4)
+
+    def loss(p):
+        return loss_of(jaxsvm.fit_svc(kernel_of(p[0]), X[twice], Y[twice], p[1], solver="smo"))
+
+    point = np.array([0.2, 3.0])
+    expected = jax.grad(loss)(point)
+    host, xla = (dataclasses.replace(e, stored_rows=0, blocks=(2,)) for e in backends.current()[:2])
+    with backends.impose(backends.current()._replace(host=host, xla=xla)):
+        assert_allclose(jax.grad(loss)(point), expected, rtol=1e-5)
+
+
+def test_the_approximate_inverse_leaves_a_kernel_matrix_well_conditioned():
+    rows, is_valid = np.random.default_rng(0).normal(size=(256, 3)), np.arange(256) % 8 > 0
+    K = np.asarray(kernels.Exponential(2.0)(rows, rows))
+
+    @jax.jit
+    def preconditioned(K):
+        return jax.vmap(vecchia.approximate_inverse(K, jnp.zeros(256), jnp.asarray(is_valid)))(K)
+
+    found, among_valid = np.asarray(preconditioned(K)), np.ix_(is_valid, is_valid)
+    eigenvalues = np.linalg.eigvals(found[among_valid]).real
+    assert np.linalg.cond(K[among_valid]) > 1e4
+    assert eigenvalues.max() < 2 * eigenvalues.min()
+    assert not found[:, ~is_valid].any()
 
 
 class WithLateOperations(kernels.Kernel):

@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients.
+"""Preconditioned conjugate gradients, for NumPy's arrays and JAX's.
 
 JAX's own `cg` does not run in NumPy, and cannot be compiled in float64 inside a float32 program.
 """
@@ -6,29 +6,35 @@ JAX's own `cg` does not run in NumPy, and cannot be compiled in float64 inside a
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.control import while_loop
+from jaxsvm.runtime.control import switch, while_loop
+
+LinearMap = Callable[[Array], Array]
 
 
 class _State(NamedTuple):
     point: Array
     residual: Array
     direction: Array
-    size: Array  # the residual's squared norm under the preconditioner
+    size: Array  # The residual's squared norm under the preconditioner.
     n_steps: Array
 
 
 def conjugate_gradients(
-    times: Callable[[Array], Array],
-    precondition: Callable[[Array], Array],
+    times: LinearMap,
+    precondition: LinearMap,
     right: Array,
     reduction: float,
     max_steps: int,
     in_plain_norm: bool = False,
 ) -> tuple[Array, Array]:
-    """The x with `times(x)` = `right`, and the steps that it took.
+    """Return the x with `times(x)` = `right`, and the number of steps that it took.
 
-    It ends once the residual has fallen by `reduction`, by default in the preconditioner's norm.
+    The iteration ends once the residual has fallen by the factor `reduction`, by default in the
+    preconditioner's norm. Each direction is made conjugate to the last one explicitly (the flexible
+    form of the method), so `precondition` may itself be an inexact solve.
     """
 
     def error(state: _State) -> Array:
@@ -36,16 +42,22 @@ def conjugate_gradients(
 
     def step(state: _State) -> _State:
         image = times(state.direction)
-        length = state.size / _inner(state.direction, image)
+        curvature = _inner(state.direction, image)
+        length = state.size / curvature
         point, residual = state.point + length * state.direction, state.residual - length * image
-        size = _inner(residual, preconditioned := precondition(residual))
-        direction = preconditioned + (size / state.size) * state.direction
-        return _State(point, residual, direction, size, state.n_steps + 1)
+        # In the plain norm, the last step can spare a costly preconditioner.
+        is_last = _inner(residual, residual) <= enough if in_plain_norm else np.False_
+        descent = switch(is_last, [lambda: precondition(residual), lambda: residual])
+        direction = descent - (_inner(descent, image) / curvature) * state.direction
+        return _State(point, residual, direction, _inner(residual, descent), state.n_steps + 1)
+
+    def is_unfinished(state: _State) -> Array:
+        return (error(state) > enough) & (state.n_steps < max_steps)
 
     xp, direction = namespace(right), precondition(right)
     start = _State(xp.zeros_like(right), right, direction, _inner(right, direction), xp.int32(0))
     enough = reduction**2 * error(start)
-    end = while_loop(lambda state: (error(state) > enough) & (state.n_steps < max_steps), step, start)
+    end = while_loop(is_unfinished, step, start)
     return end.point, end.n_steps
 
 

@@ -1,66 +1,91 @@
-"""`bordered`'s system for more free variables than a dense block holds."""
+"""The system of `bordered.py`, for more free variables than a dense block holds.
 
-from collections.abc import Callable
+Conjugate gradients solve it, on the moves that keep each group's sum. Each step computes all the
+kernel values among the free variables, so the steps must be few. Where there is room, the free
+block of Q is therefore stored in float32, and the preconditioner is a rough solve on that copy.
+The rough solve is by conjugate gradients too, since factorising the block takes several fits' time.
+"""
+
+from functools import partial
 
 import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import cho_solve
+import numpy as np
 
 from jaxsvm.gram.scan_tiles import Subset
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array, put
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.solvers.bordered import rounding_ridge
-from jaxsvm.solvers.conjugate_gradients import conjugate_gradients
+from jaxsvm.solvers.conjugate_gradients import LinearMap, conjugate_gradients
+from jaxsvm.solvers.vecchia import approximate_inverse, matrix_times
 
+# The most free variables whose block is stored, which then takes 600 MB.
+MOST_STORED = 12_288
+# The residual to aim for, as a share of the right side. It leaves a gradient within about 10⁻⁶ of
+# the exact one, which is as near as finite differences can tell.
+REDUCTION = 1e-5
+# With no preconditioner, an exponential kernel takes some hundreds of steps.
 MAX_STEPS = 2000
-# The preconditioner's ridge, in units of the rounding in its eigenvalues.
+# The stored block's ridge, in units of the rounding in its eigenvalues. It keeps it definite.
 RIDGE = 10
+# That ridge leaves an error of about the first share, so a rough solve gains nothing by going
+# further. It takes about 12 steps for an exponential kernel, and 40 for a narrow RBF.
+ROUGH_REDUCTION, MAX_ROUGH_STEPS = 1e-3, 100
 
 
 @compiled("capacity")
 def solve(qp: QP, free: Array, right: Array, capacity: int | None) -> Array:
-    """The move of the free variables whose product is `right` + a bias, or NaN if none is found."""
-    members = qp.constraints.groups & free[None]
-    counts = jnp.maximum(members.sum(axis=1, keepdims=True), 1).astype(right.dtype)
+    """Return the move of the free variables whose product with Q is `right` plus a bias.
 
-    def centred(values: Array) -> Array:
-        """The projection onto the moves of the free variables that keep each group's sum."""
-        means = jnp.where(members, values[None], 0).sum(axis=1, keepdims=True) / counts
-        return jnp.where(members, values[None] - means, 0).sum(axis=0)
+    `capacity` is the size of the stored block, which must hold all the free variables, or None for
+    no preconditioner. The move is NaN if conjugate gradients do not find it.
+    """
+    centred = partial(_centred, qp.constraints.groups & free[None])
 
     def curvature(step: Array) -> Array:
         return centred(qp.quick_product(step, free))
 
+    precondition = centred if capacity is None else _rough_solver(qp, free, capacity)
+    right, eps = centred(right), float(jnp.finfo(right.dtype).eps)
+    # The plain norm is the one in which the step is then judged.
+    step, _ = conjugate_gradients(
+        curvature, precondition, right, max(REDUCTION, eps**0.5), MAX_STEPS, in_plain_norm=True
+    )
+    error = jnp.linalg.norm(curvature(step) - right)
+    return jnp.where(error <= eps**0.25 * jnp.linalg.norm(right), step, jnp.nan)
+
+
+def _centred(members: Array, values: Array) -> Array:
+    """Project onto the vectors that are 0 off the groups' members, and sum to 0 in each group."""
+    counts = jnp.maximum(members.sum(axis=1, keepdims=True), 1).astype(values.dtype)
+    means = jnp.where(members, values[None], 0).sum(axis=1, keepdims=True) / counts
+    return jnp.where(members, values[None] - means, 0).sum(axis=0)
+
+
+def _rough_solver(qp: QP, free: Array, capacity: int) -> LinearMap:
+    """Return a function that roughly solves the system, on a float32 copy of the free block."""
+    # The caller's rows may be sorted, and the pivots must be a fair sample of them.
+    order = np.random.default_rng(0).permutation(min(capacity, qp.size)).astype(np.int32)
+    indices, members = Subset.where(free).indices[order], qp.constraints.groups & free[None]
+    centred, gram = partial(_centred, members[:, indices]), qp.gram.single_precision() or qp.gram
+    block = gram.tile(qp.row_of(indices)).astype(jnp.float32)
+    ridge = qp.ridge[indices].astype(jnp.float32) + RIDGE * rounding_ridge(jnp.diagonal(block))
+    inverse = approximate_inverse(block, ridge, free[indices])
+
+    def curvature(step: Array) -> Array:
+        return centred(matrix_times(block, step) + ridge * step)
+
     def precondition(residual: Array) -> Array:
         return centred(inverse(residual))
 
-    inverse = (lambda values: values) if capacity is None else _rough_inverse(qp, free, capacity)
-    right, tol = centred(right), float(jnp.finfo(right.dtype).eps) ** 0.5
-    # The plain norm is the one in which the step is then judged.
-    step, _ = conjugate_gradients(
-        curvature, precondition, right, tol, MAX_STEPS, in_plain_norm=True
-    )
-    error = jnp.linalg.norm(curvature(step) - right)
-    return jnp.where(error <= tol**0.5 * jnp.linalg.norm(right), step, jnp.nan)
+    def rough_solve(right: Array) -> Array:
+        size = jnp.abs(right).max() + jnp.finfo(right.dtype).tiny  # Float32 has less range.
+        scaled = (right[indices] / size).astype(jnp.float32)
+        step, _ = conjugate_gradients(
+            curvature, precondition, scaled, ROUGH_REDUCTION, MAX_ROUGH_STEPS
+        )
+        step = _centred(members, put(jnp.zeros_like(right), indices, step.astype(right.dtype)))
+        # An indefinite kernel has no such inverse, and then the step does not descend.
+        return jnp.where(step @ right > 0, size * step, right)
 
-
-def _rough_inverse(qp: QP, free: Array, capacity: int) -> Callable[[Array], Array]:
-    """Of Q's free block, by Cholesky in float32. The ridge keeps it from amplifying rounding."""
-    listed = Subset.where(free)
-    indices, valid = listed.indices[:capacity], listed.valid[:capacity]
-    rows, gram = qp.row_of(indices), qp.gram.single_precision() or qp.gram
-    diagonal = gram.diagonal[rows].astype(jnp.float32)
-    ridge = qp.ridge[indices].astype(jnp.float32) + RIDGE * rounding_ridge(diagonal)
-    block = jnp.where(valid[:, None] & valid[None], gram.tile(rows).astype(jnp.float32), 0)
-    # Its transpose is already in LAPACK's layout.
-    factor = lax.linalg.cholesky((block + jnp.diag(ridge)).T, symmetrize_input=False)
-
-    def inverse(values: Array) -> Array:
-        size = jnp.abs(values).max() + jnp.finfo(values.dtype).tiny  # float32 has less range
-        own = jnp.where(valid, values[indices] / size, 0).astype(jnp.float32)
-        found = put(jnp.zeros_like(values), indices, size * cho_solve((factor, True), own))
-        # An indefinite kernel has no such factor.
-        return jnp.where(jnp.isfinite(factor[-1, -1]), found, values)
-
-    return inverse
+    return rough_solve
