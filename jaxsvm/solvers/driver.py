@@ -81,9 +81,11 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
     if qp.features is None:
         qp = qp._replace(features=qp.gram.features())
     tries_shortcuts = uses_smo and qp.engine.on_host and rule.valid_input
-    may_sample = tries_shortcuts and settings.deadline.max_time is None and few_vectors.suits(qp)
-    if may_sample and (point := few_vectors.solve(qp, start, rule)):
-        return rounds.run(qp, point)
+    may_sample = tries_shortcuts and few_vectors.suits(qp)
+    if may_sample and (point := few_vectors.solve_sample(qp, start, rule)):
+        engine = dataclasses.replace(qp.engine, working_sets=((math.inf, few_vectors.WORKING_SET),))
+        rounds = rounds._replace(rounded=qp.gram.single_precision())
+        return rounds.run(qp._replace(engine=engine), point)
 
     # OSQP on the primal problem reads the rows, which a stored matrix does not keep.
     if settings.stores(qp.gram) and settings.solver != "primal":

@@ -1,33 +1,29 @@
-"""SMO for one problem with few support vectors, on a working set that follows them.
+"""A test of whether a problem has few support vectors, which solves it on a sample of its rows.
 
-    solve the problem on a sample of the rows
-    while some variable violates the optimality conditions:
-        solve the problem on the support vectors and the worst violators
-
-This computes little more than the kernel values of the support vectors, and so is two or three
-times quicker than storing the whole matrix. It gives up as soon as they prove to be many. Unlike
-`chunking`, it has no cache of kernel rows, so it drops the variables that return to zero.
+If they are few, SMO with a small working set computes little more than their kernel values. That
+is several times quicker than storing the whole matrix, which is quicker if they are many.
 """
 
 import numpy as np
 
 from jaxsvm.gram.matrices import KernelGram
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array
-from jaxsvm.solvers import blocks, smo, smo_steps, violators
+from jaxsvm.runtime.arrays import Array, put
+from jaxsvm.solvers import smo, smo_steps
 from jaxsvm.solvers.certificate import Proposal
 from jaxsvm.solvers.settings import StoppingRule
-from jaxsvm.solvers.tolerances import AIM, Tolerances
+from jaxsvm.solvers.tolerances import Tolerances
 
-# With fewer rows than this, the whole matrix costs less than the turns do.
+# With fewer rows than this, the whole matrix costs less than SMO's working sets do.
 FEWEST_ROWS = 1500
-# The number of rows in the sample, and the fewest violators that join in a turn.
-SAMPLE = 128
-# It gives up if the sample's solution has more than this share of support vectors, or leaves more
-# than this share of all the rows a whole margin from where they should be.
+# The number of rows in the sample, and of variables in a working set if the test is passed. Sets of
+# 128 and of 256 both take about a fifth longer.
+SAMPLE, WORKING_SET = 128, 192
+# The test fails if more than this share of the sample become support vectors. From a cold start, it
+# also fails if over the second share of all the rows are left a whole margin from their place.
 SAMPLE_SHARE, ERROR_SHARE = 0.6, 0.03
-# It also gives up once this share of all the rows are support vectors, or after so many turns.
-SUPPORT_SHARE, MOST_TURNS = 0.12, 12
+# It fails at once if more than this share of the rows are support vectors of the start.
+SUPPORT_SHARE = 0.06
 
 
 def suits(qp: QP) -> bool:
@@ -37,36 +33,28 @@ def suits(qp: QP) -> bool:
     return qp.engine.is_native and in_numpy and FEWEST_ROWS <= qp.n_rows <= qp.engine.whole_set
 
 
-def solve(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:
-    """Return a point that SMO takes to be solved, or None if the support vectors are too many."""
-    constraints, most_support = qp.constraints, SUPPORT_SHARE * qp.n_rows
-    beta, steps = constraints.project(start), 0
-    if np.count_nonzero(beta) > most_support / 2:
+def solve_sample(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:
+    """Improve the start on a sample of the rows. Return None if support vectors seem to be many."""
+    constraints, beta = qp.constraints, qp.constraints.project(start)
+    n_support = np.count_nonzero(beta)
+    if n_support > SUPPORT_SHARE * qp.n_rows:
         return None
-    residual, is_sample = qp.residual(beta, constraints.movable), not beta.any()
-    sample = np.isin(np.arange(qp.n_rows), np.linspace(0, qp.n_rows - 1, SAMPLE, dtype=int))
-    joining, bias = qp.per_variable(sample), constraints.bias(beta, residual)
+    in_sample = np.isin(np.arange(qp.n_rows), np.linspace(0, qp.n_rows - 1, SAMPLE, dtype=int))
+    chosen = (qp.per_variable(in_sample) | (beta != 0)) & constraints.movable
+    indices, residual = np.flatnonzero(chosen), qp.residual(beta, constraints.movable)
+    target = Tolerances.at(qp, rule, beta, residual, constraints.bias(beta, residual)).target
+    budget = np.minimum(rule.max_iter, smo.whole_budget(SAMPLE))
+    solved, steps = smo_steps.improve(
+        qp.block(indices, beta, residual), target, budget, rule.shrinking
+    )
+    if steps >= budget or np.count_nonzero(solved) - n_support > SAMPLE_SHARE * SAMPLE:
+        return None
 
-    for _ in range(MOST_TURNS):
-        target = Tolerances.at(qp, rule, beta, residual, bias).target
-        chosen = (joining | (beta != 0)) & constraints.movable
-        budget = np.minimum(rule.max_iter - steps, smo.whole_budget(int(chosen.sum())))
-        limits = (target * AIM, budget, rule.shrinking)
-        improved, taken = blocks.solve_part(
-            smo_steps.improve, qp, chosen, int(chosen.sum()), beta, residual, *limits
-        )
-        n_support = int(np.count_nonzero(improved))
-        if taken >= budget or n_support > (SAMPLE_SHARE * SAMPLE if is_sample else most_support):
-            return None
-        residual = residual - qp.quick_product(improved - beta, constraints.movable)
-        beta, steps = improved, steps + int(taken)
-        if constraints.violation(beta, residual) <= target:
-            return Proposal.of(beta, steps)
-
+    beta = put(beta, indices, solved)
+    if n_support == 0 and solved.any():
+        residual = qp.residual(beta, constraints.movable)
         bias = constraints.bias(beta, residual)
-        violations = constraints.variable_violations(beta, residual, bias)
-        if is_sample and n_support and (violations > qp.margin(bias)).mean() > ERROR_SHARE:
+        is_far_off = constraints.variable_violations(beta, residual, bias) > qp.margin(bias)
+        if is_far_off.mean() > ERROR_SHARE:
             return None
-        count = max(SAMPLE, n_support)
-        joining, is_sample = violators.top(violations, np.array(count), count), False
-    return None
+    return Proposal.of(beta, steps)
