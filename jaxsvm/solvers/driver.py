@@ -96,8 +96,8 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
 
     if tries_shortcuts and first_round.suits(qp) and settings.deadline.in_time:
         outcome = first_round.solve(qp, start, rule)
-        if isinstance(outcome, first_round.Unfinished):
-            return rounds.run(qp, *outcome)
+        if isinstance(outcome, Proposal):
+            return rounds.run(qp, outcome)
         monitor(outcome.report.kkt_violation)
         return outcome
     if uses_smo:

@@ -34,12 +34,14 @@ def suits(qp: QP) -> bool:
 
 
 def solve_sample(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:
-    """Improve the start on a sample of the rows. Return None if support vectors seem to be many."""
+    """Improve the start on a sample of the rows, or return None if support vectors seem many."""
     constraints, beta = qp.constraints, qp.constraints.project(start)
     n_support = np.count_nonzero(beta)
-    if n_support > SUPPORT_SHARE * qp.n_rows:
+    if n_support > SUPPORT_SHARE * qp.n_rows or not constraints.movable.any():
         return None
-    in_sample = np.isin(np.arange(qp.n_rows), np.linspace(0, qp.n_rows - 1, SAMPLE, dtype=int))
+    rows = np.flatnonzero(qp.rows_in(constraints.movable))
+    in_sample = np.zeros(qp.n_rows, bool)
+    in_sample[rows[np.linspace(0, len(rows) - 1, SAMPLE, dtype=int)]] = True
     chosen = (qp.per_variable(in_sample) | (beta != 0)) & constraints.movable
     indices, residual = np.flatnonzero(chosen), qp.residual(beta, constraints.movable)
     target = Tolerances.at(qp, rule, beta, residual, constraints.bias(beta, residual)).target

@@ -5,8 +5,6 @@ keeps no history and plans nothing, which saves a third of the time of a small f
 fails goes on to the loop in `rounds`.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxsvm.problem.qp import QP
@@ -24,26 +22,21 @@ MOST_TURNS = 3
 LARGE_GAP = 0.02
 
 
-class Unfinished(NamedTuple):
-    """The point from which the later rounds go on."""
-
-    point: Proposal
-    first_violation: Array  # the violation at the start, which shows how quick SMO has been
-
-
 def suits(qp: QP) -> bool:
     """Say whether SMO can read the whole matrix in place, and that matrix has not overflowed."""
     is_whole = qp.gram.is_stored and not qp.gram.is_partial and qp.size <= qp.engine.whole_set
     return is_whole and bool(np.isfinite(qp.gram.diagonal).all())
 
 
-def solve(qp: QP, start: Array, rule: StoppingRule) -> Solution | Unfinished:
-    """Take as many steps as an ordinary problem needs, for one problem or a batch."""
+def solve(qp: QP, start: Array, rule: StoppingRule) -> Solution | Proposal:
+    """Take as many steps as an ordinary problem needs, for one problem or a batch.
+
+    The result is the solution, or else the point from which the later rounds should go on.
+    """
     constraints, beta, residual = qp.constraints, start, qp.linear
     if start.any() or constraints.totals.any():
         beta = constraints.project(start)
         residual = qp.residual(beta, constraints.movable)
-    first_point = (beta, residual)
     # The target needs the bias only where the margin depends on it.
     bias = constraints.bias(beta, residual) if qp.unit_per_bias.any() else qp.unit_per_bias
     target = Tolerances.at(qp, rule, beta, residual, bias).target
@@ -58,7 +51,7 @@ def solve(qp: QP, start: Array, rule: StoppingRule) -> Solution | Unfinished:
         solution = solved or solution
         if (target == np.inf).all() or (steps >= budget).any():
             break
-    return solution or Unfinished(Proposal.of(beta, steps), constraints.violation(*first_point))
+    return solution or Proposal.of(beta, steps)
 
 
 def _budget(qp: QP, rule: StoppingRule) -> int:

@@ -43,11 +43,8 @@ class Plan(NamedTuple):
 Carry = tuple[State, Plan]
 
 
-def begin(qp: QP, rule: StoppingRule, first_violation: Array | float = np.inf) -> Carry:
-    """Return the state before any round, and the plan to certify the starting point.
-
-    If steps of SMO led to that point, `first_violation` is the violation before them.
-    """
+def begin(qp: QP, rule: StoppingRule) -> Carry:
+    """Return the state before any round, and the plan to certify the starting point."""
     state = initial_state(qp, rule)
     zero = state.rounds
     return state, Plan(
@@ -56,7 +53,7 @@ def begin(qp: QP, rule: StoppingRule, first_violation: Array | float = np.inf) -
         block_size=zero,
         smo_steps=zero,
         newton_rounds=zero,
-        violation=namespace(zero).minimum(state.violation, first_violation),
+        violation=state.violation,
         going=state.status == Status.RUNNING.code,
     )
 

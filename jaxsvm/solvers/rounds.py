@@ -13,12 +13,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from jax import named_scope
 
 from jaxsvm.gram.matrices import Gram
 from jaxsvm.problem.qp import QP
-from jaxsvm.runtime.arrays import Array, in_library_of
+from jaxsvm.runtime.arrays import in_library_of
 from jaxsvm.runtime.control import switch, while_loop
 from jaxsvm.runtime.deadline import OutOfTimeError
 from jaxsvm.solvers import batched, blocks, chunking, newton, plan, smo
@@ -42,13 +41,12 @@ class Rounds(NamedTuple):
     rounded: Gram | None = None  # the Gram matrix in float32, if SMO is to try that first
     on_card: QP | None = None  # a GPU's copy of the problem, if the GPU proposes the points
 
-    def run(self, qp: QP, start: Proposal, first_violation: Array | float = np.inf) -> Solution:
-        """Go on from `start` until the solve ends. `first_violation` is as for `plan.begin`."""
+    def run(self, qp: QP, start: Proposal) -> Solution:
+        """Go on from `start` until the solve ends."""
         is_batch = qp.linear.ndim > 1
         step = partial(batched.next_round, self._one_round) if is_batch else self._one_round
-        carry = plan.begin(qp, self.rule, first_violation)
         with named_scope("rounds"):
-            carry = while_loop(plan.is_going, partial(step, qp, start), carry)
+            carry = while_loop(plan.is_going, partial(step, qp, start), plan.begin(qp, self.rule))
         return plan.finish(qp, self.rule, *carry, self.solver)
 
     def _one_round(self, qp: QP, start: Proposal, carry: Carry) -> Carry:

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.runtime import backends, threads
-from jaxsvm.solvers import smo_steps
+from jaxsvm.solvers import few_vectors, smo_steps
 from tests.kernels.test_kernels import DEFINITE
 from tests.problems import ROWS, classes, curve, kkt_violation, rbf, signs
 
@@ -212,6 +212,15 @@ def test_above_the_working_set_under_jit(name, solver):
     model = jax.jit(lambda tol: FORMULATIONS[name](solver=solver, tol=tol))(1e-5)
     assert model.report.converged
     assert_allclose(model.decision_function(NEW), libsvm_scores(name), atol=2e-3)
+
+
+def test_weights_of_zero_on_all_the_rows_of_an_evenly_spaced_sample():
+    rows, y = signs(n=few_vectors.FEWEST_ROWS, spread=3.0)
+    weights = np.ones(len(y))
+    weights[np.linspace(0, len(y) - 1, few_vectors.SAMPLE, dtype=int)] = 0
+    model = jaxsvm.fit_svc(RBF, rows, y, sample_weight=weights, tol=1e-6)
+    peer = sklearn.svm.SVC(gamma=0.5, tol=1e-8).fit(rows[weights > 0], y[weights > 0])
+    assert_allclose(model.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
 
 
 def test_warm_start_and_limits():
