@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxsvm.io.dataset import Dataset, FileSchema, Options
 from jaxsvm.io.labels import Label, read_queries
-from jaxsvm.io.roles import Roles, column_position  # noqa: F401
+from jaxsvm.io.roles import Roles
 from jaxsvm.preprocessing.cells import MISSING, Cells
 from jaxsvm.preprocessing.column import Column
 from jaxsvm.preprocessing.date import Date
