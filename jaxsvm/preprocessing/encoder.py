@@ -134,7 +134,7 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         remarks.issue_warnings()
 
         self._schema, self.n_features_in_, self.notes_ = schema, len(table), remarks.notes
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if list(frame.table.columns) == frame.names:
             self.feature_names_in_ = np.array(frame.names, object)
         return values
