@@ -41,7 +41,7 @@ OPEN_FRACTION = NumberType("above 0 and under 1", lambda x: 0 < x < 1)
 
 def _positive_list(text: str) -> list[float]:
     """Read a list such as 0.1,1,10, and return its distinct numbers in order."""
-    return sorted(set(map(POSITIVE, text.split(","))))
+    return sorted({POSITIVE(word) for word in text.split(",")})
 
 
 class Flag:
@@ -62,7 +62,7 @@ class Flag:
     ) -> None:
         self.names, self.commands = names.split(), commands
         self.types, self.kernels = types, kernels
-        self.keywords = keywords | {"help": help}
+        self.keywords: dict[str, Any] = keywords | {"help": help}
         self.attribute = self.names[-1].lstrip("-").replace("-", "_")
 
 

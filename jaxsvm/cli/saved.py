@@ -24,10 +24,10 @@ from jaxsvm.rows.matrix import Table, tidy
 
 
 class Opened(NamedTuple):
-    """A saved model and the rows of DATA. A LIBSVM file's `model` is just its `svm`."""
+    """A saved model and the rows of DATA. The `model` is a `FileModel`, or LIBSVM's `svm`."""
 
     data: Dataset
-    model: FileModel | BaseEstimator
+    model: Any
     rows: "Dataset | Table"  # The rows as `model` takes them.
     svm: BaseEstimator
     X: Table  # The rows as `svm` takes them.
@@ -44,9 +44,9 @@ def open_model(options: Namespace) -> Opened:
             "use jaxsvm.load, or make a model with --out"
         )
     # --keep takes a list, but a column of the training file may itself have a comma in its name.
-    known, keep = getattr(model.schema, "file_names", ()), []
+    keep: list[str] = []
     for names in options.keep:
-        keep += [names] if names in known else names.split(",")
+        keep += [names] if names in getattr(model.schema, "file_names", ()) else names.split(",")
     needs_labels = options.command == "evaluate" and not is_outlier_detector(model)
     data = read(
         options.data,

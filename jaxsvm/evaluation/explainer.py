@@ -115,9 +115,8 @@ class Explainer:
         """Return these rows × columns: the mean of the parts over the paths that end at each."""
         starts, n_starts, follow = self.starts, self.starts.shape[0], self._method(margin)
         # A dense path has about eight arrays of its width. A sparse one has more for each value.
-        per_path = (
-            64 * (starts.nnz // n_starts + 1) if sparse.issparse(starts) else 8 * starts[0].size
-        )
+        stored = starts.size // n_starts
+        per_path = 64 * (stored + 1) if sparse.issparse(starts) else 8 * stored
         height, found = max(sizes.PREDICTION_BYTES // (8 * n_starts * per_path), 1), []
         for first in range(0, len(members), height):
             batch = members[first : first + height]

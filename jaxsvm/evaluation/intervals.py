@@ -33,8 +33,8 @@ def jackknife(statistic: Callable[[np.ndarray], float], blocks: np.ndarray) -> l
     t · s · √(m − 1) to either side of its value on all the rows, where t is Student's quantile.
     The result is None if fewer than two of those values are finite.
     """
-    numbers = np.unique(blocks) if np.ptp(blocks) else []
-    values = np.array([statistic(blocks != number) for number in numbers])
+    # A single block cannot be left out, since no row would remain.
+    values = np.array([statistic(blocks != k) for k in np.unique(blocks) if np.ptp(blocks)])
     values = values[np.isfinite(values)]
     if len(values) < 2:
         return None

@@ -182,7 +182,7 @@ def _classification_entries(
     return entries
 
 
-def _class_metrics(svm: BaseEstimator, outputs: _Outputs, rarer_class: object) -> Entries:
+def _class_metrics(svm: BaseEstimator, outputs: _Outputs, rarer_class: Any) -> Entries:
     """Return a classifier's usual metrics. Those of two classes take the rarer as positive."""
     classes, truth, called, scores, probabilities = outputs
     labels = np.arange(len(classes))
@@ -193,7 +193,7 @@ def _class_metrics(svm: BaseEstimator, outputs: _Outputs, rarer_class: object) -
     if scores is None:
         found["f1_macro"] = np.nanmean(f1)
     else:
-        rarer = classes.tolist().index(rarer_class)
+        rarer = np.searchsorted(classes, rarer_class)
         is_rarer, leads = truth == rarer, scores if rarer_class == svm.classes_[1] else -scores
         found |= {
             "roc_auc": metrics.roc_auc_score(is_rarer, leads),
