@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from jaxsvm.estimators.arguments import FINITE, FRACTION, among, argument
 from jaxsvm.estimators.inputs import check_weights
 from jaxsvm.estimators.placement import Work
+from jaxsvm.estimators.predictor import takes_new_rows
 from jaxsvm.estimators.svm import BaseSVM, from_record
 from jaxsvm.estimators.tuner import Tuner, of_best
 from jaxsvm.fitting.folds import folds_by_content
@@ -27,7 +28,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     """The one-class SVM, in place of scikit-learn's `OneClassSVM`.
 
     It finds a region that holds all but about a share ν of the training rows. A row's score is
-    Σᵢ αᵢ k(xᵢ, x) − ρ, which is negative outside the region.
+    Σᵢ αᵢ k(xᵢ, x) − ρ, which is negative outside the region. `predict` gives −1 there, and +1
+    inside the region or on its boundary.
 
     Parameters
     ----------
@@ -76,17 +78,27 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         return np.where(scores[:, 0] >= 0, 1, -1)
 
+    @takes_new_rows
     def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """Return a score for each row of X, which is negative for an outlier."""
+        """Score new rows against the boundary.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Scores that are negative for outliers.
+        """
         return self._evaluate(X, self._decisions)
 
+    @takes_new_rows
     def score_samples(self, X: MatrixLike) -> np.ndarray:
-        """Return `decision_function(X) + offset_`, which is the kernel sum at each row of X."""
-        return self.decision_function(X) + self.offset_
+        """Score new rows by how typical they are.
 
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        """Return −1 for each row of X that is an outlier, and +1 inside or on the boundary."""
-        return self._evaluate(X, self._predictions)
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The sums Σᵢ αᵢ k(xᵢ, x), which are `decision_function(X) + offset_`.
+        """
+        return self.decision_function(X) + self.offset_
 
 
 class TunedOneClassSVM(OutlierMixin, Tuner):
@@ -194,10 +206,24 @@ class TunedOneClassSVM(OutlierMixin, Tuner):
         folds = partial(folds_by_content, rows, y, weights, None)
         return rows, weights, splits_of(self.cv or 5, rows, y, groups, folds).pairs(weights > 0)
 
+    @takes_new_rows
     def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """Return `best_estimator_`'s score for each row of X, which is negative for an outlier."""
+        """Score new rows against the boundary, with `best_estimator_`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Scores that are negative for outliers.
+        """
         return self._ask("decision_function", X)
 
+    @takes_new_rows
     def score_samples(self, X: MatrixLike) -> np.ndarray:
-        """Return `decision_function(X) + offset_`, which is the kernel sum at each row of X."""
+        """Score new rows by how typical they are.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The sums Σᵢ αᵢ k(xᵢ, x), which are `decision_function(X) + offset_`.
+        """
         return self._ask("score_samples", X)

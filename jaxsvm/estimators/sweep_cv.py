@@ -153,7 +153,18 @@ class SweepCV(Stored, GridSearchCV):
         return self
 
     def score(self, X: MatrixLike, y: ArrayLike | None = None, **params: object) -> float:
-        """Return `best_estimator_`'s `scoring` on the rows X and their y, with any metadata."""
+        """Score `best_estimator_` on some rows.
+
+        Parameters
+        ----------
+        X, y, **params
+            The rows, their labels or targets, and any metadata for the scorer, as for `fit`.
+
+        Returns
+        -------
+        float
+            The value of `scoring`, or with several metrics, of the one that `refit` names.
+        """
         with self._routing_queries():
             return super().score(X, y, **params)
 

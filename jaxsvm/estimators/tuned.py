@@ -29,6 +29,7 @@ from jaxsvm.estimators.inputs import ClassWeight
 from jaxsvm.estimators.linear import LinearSVC, LinearSVR
 from jaxsvm.estimators.nystrom import NystromSVC, NystromSVR, OnLandmarks
 from jaxsvm.estimators.placement import Work
+from jaxsvm.estimators.predictor import takes_new_rows
 from jaxsvm.estimators.primal import Primal
 from jaxsvm.estimators.regressors import SVR
 from jaxsvm.estimators.svm import BaseSVM
@@ -515,13 +516,9 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
         are_costs = self.class_weight is not None or not self._scores_probabilities()
         return given | {"weights_are_costs": are_costs}
 
+    @takes_new_rows
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Score new rows with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or frame of shape (n_rows, n_features)
-            New rows, with the columns of training.
 
         Returns
         -------
@@ -531,13 +528,9 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
         return self._ask("decision_function", X)
 
     @available_if(_has_probabilities)
+    @takes_new_rows
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Estimate each class's probability, with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or frame of shape (n_rows, n_features)
-            New rows, with the columns of training.
 
         Returns
         -------
@@ -547,8 +540,15 @@ class TunedSVC(ScoredByAccuracy, _Tuned):
         return self._ask("predict_proba", X)
 
     @available_if(_has_probabilities)
+    @takes_new_rows
     def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
-        """Return the logarithm of `predict_proba(X)`, as an array of shape (n_rows, n_classes)."""
+        """Estimate the logarithm of each class's probability, with `best_estimator_`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The log probabilities, in the order of `classes_`.
+        """
         return self._ask("predict_log_proba", X)
 
 

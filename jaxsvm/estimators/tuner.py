@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm.estimators.base import Estimator
+from jaxsvm.estimators.predictor import takes_new_rows
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.rows.matrix import MatrixLike, Table
 
@@ -56,13 +57,9 @@ class Tuner(Estimator):
         rows = self._checked(X)
         return getattr(self.best_estimator_, method)(rows, *others)
 
+    @takes_new_rows
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Predict with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or frame of shape (n_rows, n_features)
-            New rows, with the columns of training.
 
         Returns
         -------

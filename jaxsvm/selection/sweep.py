@@ -9,6 +9,8 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxsvm.batch.runner import Runner
+from jaxsvm.fitting.docstrings import with_entries_of
+from jaxsvm.fitting.functions import fit_svc
 from jaxsvm.gram.offsets import without_offset
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.tracing import traced
@@ -19,6 +21,7 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
+from jaxsvm.selection.tune import tune
 from jaxsvm.selection.validation import CrossValidation, cross_validation_of, pooled_loss
 from jaxsvm.solvers.settings import Controls, settings_for
 
@@ -43,6 +46,7 @@ class Sweep(NamedTuple):
         return jnp.unravel_index(jnp.nanargmin(self.loss), self.loss.shape)
 
 
+@with_entries_of(tune.__doc__, fit_svc.__doc__)
 def sweep(
     kernels: Sequence[Kernel],
     X: MatrixLike,
@@ -70,18 +74,10 @@ def sweep(
     ----------
     kernels : sequence of Kernel
         Kernels of one structure, which differ only in the values of their parameters.
-    X : array or sparse matrix of shape (n_rows, n_features)
-        The rows.
-    y : array of shape (n_rows,)
-        Labels of −1 and +1, classes from 0 to `n_classes` − 1, or the targets of a regression.
     C : array of shape (n_values_of_C,)
         Positive values, in any order.
     epsilon : float, optional
         The half-width of a regression's tube. Giving it makes the problem a regression.
-    cv, validation, loss, n_classes, sample_weight, groups, seed, solver, tol
-        As for `tune`.
-    **controls
-        `max_iter`, `max_time`, `verbose`, `shrinking`, `cache_size` and `mesh`, as for `fit_svc`.
 
     Returns
     -------

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jax.typing import ArrayLike
 
+from jaxsvm.fitting.docstrings import with_entries_of
 from jaxsvm.fitting.functions import fit_svc, fit_svr
 from jaxsvm.fitting.multiclass import fit_multiclass
 from jaxsvm.kernels import Kernel
@@ -53,6 +54,7 @@ class Tuned(NamedTuple):
     epsilon: Array | None
 
 
+@with_entries_of(fit_svc.__doc__)
 def tune(
     kernel: Kernel,
     X: MatrixLike,
@@ -130,8 +132,10 @@ def tune(
         The seed of the folds, if `cv` is a number.
     refit : bool, default=True
         Whether to fit a model on all of X at the best point.
-    solver, tol, cache_size, verbose
-        As for `fit_svc`.
+    cache_size : float, default=200.0
+        The megabytes of kernel values to keep.
+    verbose : bool, optional
+        Whether to show a progress bar. By default, only long work on a terminal shows one.
 
     Returns
     -------

@@ -1,5 +1,6 @@
 """The estimators that choose their own hyperparameters."""
 
+import doctest
 import os
 
 import jax
@@ -187,3 +188,10 @@ def test_tuning_makes_no_nan_on_the_way(k):
     expected = jaxsvm.TunedSVC(max_steps=3).fit(rows, y).best_params_
     with jax.debug_nans(True):
         assert jaxsvm.TunedSVC(max_steps=3).fit(rows, y).best_params_ == expected
+
+
+@pytest.mark.parametrize("tuner", [TunedSVC, TunedSVR])
+def test_the_example_in_the_docstring_runs(tuner):
+    example = doctest.DocTestParser().get_doctest(tuner.__doc__, {tuner.__name__: tuner}, "", "", 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert failed == 0 < attempted

@@ -5,6 +5,7 @@ import optax
 import pytest
 import sklearn.svm
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_predict
 
 import jaxsvm
@@ -102,6 +103,29 @@ def test_validation_set_and_splitters():
         assert_allclose(
             start_loss(X, Y, cv=cv, groups=given), expected(cv.split(X, Y, given)), atol=1e-5
         )
+
+
+def test_a_validation_set_may_be_sparse_or_precomputed():
+    def loss(kernel, train, new):
+        options = {"validation": (new, Y[90:]), "max_steps": 0, "tol": 1e-8, "refit": False}
+        return jaxsvm.tune(kernel, train, Y[:90], **options).loss
+
+    rbf, rows = kernels.RBF(1.0), sparse.csr_array(X)
+    K, expected = np.asarray(rbf(X, X[:90])), loss(rbf, X[:90], X[90:])
+    assert_allclose(loss(rbf, rows[:90], rows[90:]), expected, rtol=1e-6)
+    assert_allclose(loss(kernels.Precomputed(), K[:90], K[90:]), expected, rtol=1e-6)
+
+
+def test_under_jit_the_places_that_an_early_stop_leaves_are_nan():
+    def history(C):
+        options = {"fixed": ["sigma"], "refit": False, "solver": "smo", "cv": 2, "tol": 1e-8}
+        return jaxsvm.tune(kernels.RBF(1.0), X, Y, C, **options).history
+
+    eager, traced = history(0.5), jax.jit(history)(0.5)
+    assert len(eager.loss) < len(traced.loss) == 21
+    for found, expected in zip(jax.tree.leaves(traced), jax.tree.leaves(eager), strict=True):
+        assert_allclose(found[: len(expected)], expected, rtol=1e-4)
+        assert np.isnan(found[len(expected) :]).all()
 
 
 def test_under_jit_with_an_optimizer_that_searches_lines():
