@@ -35,8 +35,6 @@ from jaxsvm.runtime.threads import THREADED_WORK, n_threads, parallel_map, seria
 XLA_SIDE = 512
 # A Gram matrix is cut into at least 3 × 3 tiles, so that a third of them can be mirrored.
 FEWEST_PARTS = 3
-# With this many jobs for each thread, their unequal sizes even out.
-JOBS_PER_THREAD = 4
 # A product of up to this many kernel values does not repay a compilation of its own.
 SMALL_PRODUCT = 2**24
 
@@ -238,9 +236,8 @@ class HostMatrix(NamedTuple):
                 values = np.asarray(compute(self.kernel, x, columns.tiles[number]))
                 visit(down, across, values[: down.stop - top, : across.stop - across.start])
 
-        # Each job gathers its rows, so bands are split only if they are too few for the threads.
-        n_parts = 1 if whole_bands or len(tops) >= JOBS_PER_THREAD * n_threads() else n_threads()
-        jobs = []
+        # The threads share each band if they may, since bands can be few and unequal.
+        n_parts, jobs = 1 if whole_bands else n_threads(), []
         for top in tops:
             numbers = range(top // width if upper_half else 0, len(columns.tiles))
             jobs += [(top, numbers[part::n_parts]) for part in range(min(n_parts, len(numbers)))]

@@ -35,4 +35,5 @@ def _linear_product(X: Matrix, Z: Matrix, coef: Array, columns: Array) -> Array:
     coef = jnp.where(columns, coef, 0)
     if isinstance(X, SparseRows):
         return X.inner_times(like_sparse(Z), coef)
-    return X @ (coef @ dense(Z))
+    # Over many rows in float32, XLA's sum is as quick as its matrix product and rounds less.
+    return X @ (coef[:, None] * dense(Z)).sum(axis=0)

@@ -61,9 +61,6 @@ class Gram(Record, abc.ABC):
         has none, and its cost follows the non-zeros of coef.
         """
 
-    def stored_part(self, indices: Array) -> "StoredGram":
-        return stored_part(self, indices)
-
     def quick_product(self, coef: Array, rows: Array) -> Array:
         return self.product(coef, rows)
 
@@ -217,9 +214,6 @@ class StoredGram(Gram):
 
     def tile(self, indices: Array) -> Array:
         return pick(self.matrix, (indices[:, None], indices[None, :]))
-
-    def row(self, index: Array) -> Array:
-        return pick(self.matrix, index)
 
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         if columns is not None:

@@ -13,14 +13,14 @@ from jaxsvm.runtime.arrays import Array, namespace, sums_at
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 
 
-def is_movable(kernel: Kernel, X: Matrix) -> bool:
+def _is_movable(kernel: Kernel, X: Matrix) -> bool:
     """Return whether the rows can be moved. Moving sparse rows would fill in their zeros."""
     return kernel.is_linear and not isinstance(X, SparseRows)
 
 
 def without_offset(kernel: Kernel, X: Matrix) -> Matrix:
     """Return a linear kernel's rows less any large offset, and other rows as they are."""
-    return _moved(dense(X)) if is_movable(kernel, X) else X
+    return _moved(dense(X)) if _is_movable(kernel, X) else X
 
 
 def bias_with_offset(
@@ -30,9 +30,9 @@ def bias_with_offset(
 
     With several pairs of classes, `pairs` has the number of the pair of each entry of `coef`.
     """
-    if not is_movable(kernel, X):
+    if not _is_movable(kernel, X):
         return bias
-    shares = bias_shares(coef, dense(X))
+    shares = _bias_shares(coef, dense(X))
     if pairs is None:
         return bias - shares.sum()
     return bias - sums_at(pairs.ravel(), shares.ravel(), len(bias))
@@ -45,7 +45,7 @@ def _moved(X: Array) -> Array:
 
 
 @compiled_unless_numpy
-def bias_shares(coef: Array, X: Array) -> Array:
+def _bias_shares(coef: Array, X: Array) -> Array:
     """Return each coefficient's share of ⟨w, c⟩, by which the moved fit's bias is too high."""
     xp, offset = namespace(X), offset_of(X)
     if xp is np and not offset.any():

@@ -65,7 +65,7 @@ def prepare_guarded(kernel: Kernel, X: Matrix, centre: Array) -> PreparedRows:
 
 
 @compiled()
-def prepare_whole(kernel: Kernel, X: Matrix, centre: Array, _: object = None) -> PreparedRows:
+def prepare_whole(kernel: Kernel, X: Matrix, centre: Array) -> PreparedRows:
     """Prepare all the rows in one compiled call."""
     rows = kernel.prepare(X, centre)
     return PreparedRows(rows, kernel.diagonal(rows))

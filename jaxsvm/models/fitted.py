@@ -23,7 +23,7 @@ from jaxsvm.gram.prepared import mapped_rows
 from jaxsvm.kernels import RBF, Kernel, Mapped
 from jaxsvm.models.float32_scorer import MANY_VALUES, Float32Scorer
 from jaxsvm.models.host_scorer import Finish, HostScorer, KernelScorer, weighted_sums
-from jaxsvm.models.model import Model, OutlierDetector, on_rows
+from jaxsvm.models.model import Model, OutlierDetector
 from jaxsvm.models.multiclass import MulticlassModel
 from jaxsvm.models.pairs import pair_of_each
 from jaxsvm.models.prediction import checked_scores, finite, in_tiles
@@ -209,11 +209,9 @@ class FittedSVM(Fitted):
 
     def coef_by_score(self) -> Table:
         count = len(self.support)
-        return self.coef if len(self.bias) == 1 else self._spread_by_pair(np.arange(count), count)
+        return self.coef if len(self.bias) == 1 else self._coef_by_pair(np.arange(count), count)
 
-    _coef_by_pair = coef_by_score
-
-    def _spread_by_pair(self, columns: np.ndarray, width: int) -> Table:
+    def _coef_by_pair(self, columns: np.ndarray, width: int) -> Table:
         """Return pairs × `width`, with each support vector's coefficients in one of `columns`."""
         slots, vectors = self.coef.nonzero()
         pairs = pair_of_each(self.labels, len(self.coef) + 1)[slots, vectors]
@@ -226,7 +224,7 @@ class FittedSVM(Fitted):
 
     def normals(self) -> Table:
         if self.kernel.is_precomputed:
-            return self._spread_by_pair(self.support, self.width)
+            return self._coef_by_pair(self.support, self.width)
         coef, vectors = self.coef_by_score(), self.vectors
         if sparse.issparse(vectors):
             return type(vectors)(sparse.csr_array(coef) @ vectors)
@@ -243,17 +241,18 @@ class FittedSVM(Fitted):
     @functools.cached_property
     def model(self) -> Model | MulticlassModel:
         """The fit as a pytree in NumPy, padded so that nearby sizes share compiled code."""
+        return self._as_pytree(sizes.bucket(len(self.support)))
+
+    def _as_pytree(self, size: int) -> Model | MulticlassModel:
+        """Return the fit as a pytree, with its support vectors repeated to make `size` rows."""
         count = len(self.support)
         if self.kernel.is_precomputed:
             # It has a column for each training row, since that is what a prediction is given.
             places, size = self.support, self.width
             X: Matrix = np.empty((0, size))
         else:
-            places, size = np.arange(count), sizes.bucket(count)
-            shape = (size, self.width)
-            rows = (
-                gathered(self.vectors, sizes.padded(places)) if count else sparse.csr_array(shape)
-            )
+            places, blank = np.arange(count), sparse.csr_array((size, self.width))
+            rows = gathered(self.vectors, np.resize(places, size)) if count else blank
             with jax.enable_x64(True):
                 X = as_matrix(rows, "support_vectors_")
         coef, labels = np.zeros((len(self.coef), size)), np.zeros(size, np.int32)
@@ -269,10 +268,7 @@ class FittedSVM(Fitted):
         """Return the fit as a pytree of JAX's arrays, in JAX's current precision."""
         if not jax.enable_x64.value and len(self.support):
             refuse_rounding("support_vectors_", self.vectors, self.kernel)
-        model = self.model
-        if not self.kernel.is_precomputed:
-            model = on_rows(model, np.arange(max(len(self.support), 1)))
-        return jax.tree.map(jnp.asarray, model)
+        return jax.tree.map(jnp.asarray, self._as_pytree(max(len(self.support), 1)))
 
     def with_threshold(self, threshold: float) -> "FittedSVM":
         """Return a fit of one class or two with its boundary moved to this uncalibrated score.
@@ -304,8 +300,6 @@ class FittedSVM(Fitted):
         whole = dataclasses.replace(self, kernel=kernel, vectors=vectors, training_shape=X.shape)
         vars(whole)["_inner"] = self
         return whole
-
-    behind = with_feature_map
 
     @functools.cached_property
     def _inner(self) -> "FittedSVM | None":

@@ -143,20 +143,16 @@ def scoring(function: Callable[[M, Matrix], Array]) -> Callable[[M, Matrix], Arr
     return scores
 
 
-def on_rows(model: M, rows: np.ndarray) -> M:
-    """Return the model with only these of its training rows."""
-    per_row = {name: getattr(model, name)[..., rows] for name in model.PER_ROW}
-    return dataclasses.replace(model, X=take(model.X, rows), **per_row)
-
-
 def _on_support(model: M) -> M:
     """Drop the rows that are no support vectors if they are many, to spare preparing them."""
     # Sparse rows would be compiled for each number of them, and a batch is refused later.
     has_dense_rows = isinstance(model.X, np.ndarray) and not model.kernel.is_precomputed
     if not has_dense_rows or len(model.X.shape) != 2 or (support := model.support).ndim != 1:
         return model
-    spares_many = FEWEST_SPARED <= 1 - support.mean() < 1
-    return on_rows(model, np.flatnonzero(support)) if spares_many else model
+    if not FEWEST_SPARED <= 1 - support.mean() < 1:
+        return model
+    per_row = {name: getattr(model, name)[..., support] for name in model.PER_ROW}
+    return dataclasses.replace(model, X=take(model.X, np.flatnonzero(support)), **per_row)
 
 
 def signs_of(scores: Array, at_zero: int) -> Array:

@@ -8,9 +8,6 @@ from scipy import sparse
 
 from jaxsvm.rows.matrix import Table, is_scipy_sparse, of_each_row
 
-# One pass takes this many cells of X, so that its temporary array stays in cache.
-CACHED_CELLS = 2**15
-
 
 class Moments(NamedTuple):
     """The mean and the variance of a set of numbers."""
@@ -34,9 +31,6 @@ def moments_of(X: Table, weights: np.ndarray) -> Moments:
 
 
 def _squared_deviations(mean: float, X: np.ndarray) -> np.ndarray:
-    """Return Σₖ (xₖ − mean)² for each row, without a copy of X."""
-    squares, step = np.empty(len(X)), max(CACHED_CELLS // X.shape[1], 1)
-    for start in range(0, len(X), step):
-        part = X[start : start + step] - mean
-        squares[start : start + step] = np.einsum("ij,ij->i", part, part)
-    return squares
+    """Return Σₖ (xₖ − mean)² for each row."""
+    deviations = X - mean
+    return np.einsum("ij,ij->i", deviations, deviations)
