@@ -8,17 +8,16 @@ A weight at L1's kink is held there by a very narrow smoothing. Both equations a
 and the free β, and their derivative takes a few more solves with the Hessian.
 """
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jaxsvm.implicit import partial_jvp
+from jaxsvm.implicit import nonzero_tangents, partial_jvp, zero_tangents
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.hessian import Hessian
 from jaxsvm.primal.newton import PrimalPoint, PrimalProblem, hessian_at
@@ -26,13 +25,15 @@ from jaxsvm.primal.terms import L2, Penalty, TubeLoss
 from jaxsvm.runtime.arrays import Array, is_traced
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import in_float64
+from jaxsvm.solvers.conjugate_gradients import LinearMap
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import StoppingRule
 
+# These limits only end a solve that does not converge, whose derivative is then NaN.
 MAX_STEPS, MAX_REFINEMENTS = 5000, 20
+# A descent needs only a rough slope, from a smoothing this wide and a residual reduced this far.
 ROUGH_WIDTH, ROUGH_REDUCTION = 0.05, 0.03
 
-Linear = Callable[[Array], Array]
 Solved = tuple[Penalty, PrimalPoint, Report]
 Solve = Callable[[Features, TubeLoss, StoppingRule], Solved]
 
@@ -40,10 +41,9 @@ Solve = Callable[[Features, TubeLoss, StoppingRule], Solved]
 def differentiable(
     solve: Solve, features: Features, loss: TubeLoss, rule: StoppingRule
 ) -> tuple[Array, Report]:
-    """The weights that `solve` finds, with their derivative in all that the two terms hold."""
-    if is_traced((features, loss)):
-        return _with_derivative(solve, features, loss, rule)
-    return _weights(solve, features, loss, rule)
+    """Return the weights that `solve` finds, differentiable in the features and the loss."""
+    weights = _with_derivative if is_traced((features, loss)) else _weights
+    return weights(solve, features, loss, rule)
 
 
 def _weights(
@@ -56,128 +56,116 @@ def _weights(
 _with_derivative = jax.custom_jvp(_weights, nondiff_argnums=(0,))
 
 
-@functools.partial(_with_derivative.defjvp, symbolic_zeros=True)
+@partial(_with_derivative.defjvp, symbolic_zeros=True)
 def _jvp(solve: Solve, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """Return the weights and the report, and their tangents."""
     features, loss, rule = primals
-    terms = (features, loss)
     # One row on the wrong side of its kink gives the slope of another smooth piece. Float32 cannot
     # tell the sides apart, which matters less where the loss has a slope there.
-    settle = solve if loss.is_squared else functools.partial(in_float64, solve)
-    penalty, point, report = settle(
-        *lax.stop_gradient(terms), rule._replace(settles=np.array(True))
-    )
+    settle = solve if loss.is_squared else partial(in_float64, solve)
+    rule = rule._replace(settles=np.array(True))
+    penalty, point, report = settle(*lax.stop_gradient((features, loss)), rule)
 
     def weights(terms: tuple[Features, TubeLoss]) -> Array:
-        return _at_solution(PrimalProblem(*terms, penalty), point, report.has_derivative)
+        return _at_solution(*terms, penalty, point, report.has_derivative)
 
-    changes = [None if isinstance(t, SymbolicZero) else t for t in jax.tree.leaves(tangents[:2])]
-    w, change = partial_jvp(weights, terms, changes)
-    zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), report)
-    return (w, report), (change, zeros)
+    w, change = partial_jvp(weights, (features, loss), nonzero_tangents(tangents[:2]))
+    return (w, report), (change, zero_tangents(report))
 
 
 @compiled()
-def _at_solution(problem: PrimalProblem, point: PrimalPoint, is_solution: Array) -> Array:
-    """`point.answer`, with the derivative that keeps the optimality conditions."""
-    features, loss, _ = problem
-    assert isinstance(loss, TubeLoss)
-    known = lax.stop_gradient(problem)
-    hessian, at_kink = _stiff_hessian(known, point), loss.at_kink(point.multipliers)
-    known_loss, size = lax.stop_gradient(loss), len(point.w)
+def _at_solution(
+    features: Features, loss: TubeLoss, penalty: Penalty, point: PrimalPoint, is_solution: Array
+) -> Array:
+    """Return `point.answer`, with the derivative that keeps the optimality conditions."""
+    known_features, known_loss = lax.stop_gradient((features, loss))
+    at_kink, size = loss.at_kink(point.multipliers), len(point.w)
+    width = _narrowest_width(known_features, known_loss, at_kink)
+    known = PrimalProblem(known_features, known_loss, penalty)
+    hessian = hessian_at(known, point.multipliers, point.slope, width)
 
     def conditions(unknowns: Array) -> Array:
         w, beta = jnp.split(unknowns, [size])
-        moved = loss.change_in_slack(
-            features.times(w) - point.scores, known_loss, point.multipliers
-        )
         multipliers = point.multipliers
+        moved = loss.change_in_slack(features.times(w) - point.scores, known_loss, multipliers)
         if loss.is_squared:
             multipliers += jnp.where(multipliers != 0, 2 * moved, 0)
         coef = jnp.where(at_kink, beta, loss.coefficients(multipliers))
         slope = point.slope + hessian.of_penalty * (w - point.w)
+        # The β of a row off its kink is no unknown, so its place is held at 0.
         held = jnp.where(at_kink, moved, beta)
         return jnp.concatenate([slope - features.transposed_times(coef), held])
 
-    def solve(times: Linear, right: Array) -> Array:
-        def refined(times: Linear, right: Array) -> Array:
-            return jnp.where(is_solution, _refined(hessian, at_kink, times, right), jnp.nan)
-
-        return lax.custom_linear_solve(times, right, refined, symmetric=True)
+    def solve(times: LinearMap, right: Array) -> Array:
+        return jnp.where(is_solution, _refined(hessian, at_kink, times, right), jnp.nan)
 
     beta = jnp.where(at_kink, known_loss.coefficients(point.multipliers), 0)
-    root = lax.custom_root(conditions, jnp.concatenate([point.w, beta]), lambda _, at: at, solve)
+    # The root is known already, so JAX is asked only for its derivative.
+    root = lax.custom_root(
+        conditions,
+        jnp.concatenate([point.w, beta]),
+        solve=lambda _, root: root,
+        tangent_solve=partial(lax.custom_linear_solve, solve=solve, symmetric=True),
+    )
     return jnp.where(point.answer == point.w, root[:size], 0)
 
 
-def _stiff_hessian(problem: PrimalProblem, point: PrimalPoint) -> Hessian:
-    """With each kink smoothed as narrowly as conjugate gradients can bear."""
-    features, loss, _ = problem
-    assert isinstance(loss, TubeLoss)
-    width = jnp.asarray(jnp.finfo(point.w.dtype).eps ** 0.4, point.w.dtype)
-    if not loss.is_squared:
-        # Relative to a typical price × ‖x‖², by a geometric mean, since features may differ widely.
-        at_kink = loss.at_kink(point.multipliers)
-        squares = features.gram_diagonal(jnp.where(at_kink, loss.prices, 0))[:-1]
-        n_rows, n_used = (
-            jnp.maximum(mask.sum(), 1).astype(width.dtype) for mask in (at_kink, squares > 0)
-        )
-        typical = jnp.exp(jnp.log(jnp.where(squares > 0, squares, 1)).sum() / n_used)
-        width *= typical * n_used / (n_rows * loss.unit)
-    return hessian_at(problem, point.multipliers, point.slope, width)
+def _narrowest_width(features: Features, loss: TubeLoss, at_kink: Array) -> Array:
+    """Return the narrowest smoothing of the kinks that conjugate gradients can bear."""
+    width = jnp.asarray(jnp.finfo(features.dtype).eps ** 0.4, features.dtype)
+    if loss.is_squared:
+        return width
+    # It is relative to a typical price × ‖x‖², by a geometric mean, as features may differ widely.
+    squares = features.gram_diagonal(jnp.where(at_kink, loss.prices, 0))[:-1]
+    n_rows = jnp.maximum(at_kink.sum(), 1).astype(width.dtype)
+    n_used = jnp.maximum((squares > 0).sum(), 1).astype(width.dtype)
+    typical = jnp.exp(jnp.log(jnp.where(squares > 0, squares, 1)).sum() / n_used)
+    return width * (typical * n_used / (n_rows * loss.unit))
 
 
-def _refined(hessian: Hessian, at_kink: Array, times: Linear, right: Array) -> Array:
-    """The change of (w, β) whose `times` is `right`, or NaN.
+def _refined(hessian: Hessian, at_kink: Array, times: LinearMap, right: Array) -> Array:
+    """Return the change of (w, β) whose `times` is `right`, or NaN if none is found.
 
-    The smoothed system lets rows leave their kinks a little. Refinement takes that back.
+    The smoothed Hessian lets rows leave their kinks a little. Iterative refinement takes that back.
     """
-    features, eps, size = (
-        hessian.features,
-        float(jnp.finfo(right.dtype).eps),
-        hessian.features.width,
-    )
-    stiffness, inverse = jnp.where(at_kink, hessian.of_loss.diagonal, 0), hessian.preconditioner()
+    features, eps = hessian.features, float(jnp.finfo(right.dtype).eps)
+    stiffness, size = jnp.where(at_kink, hessian.of_loss.diagonal, 0), features.width
+    inverse = hessian.preconditioner()
 
     def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        found, _, _, count = carry
-        force, slip = jnp.split(right - times(found), [size])
-        force -= features.transposed_times(stiffness * slip)
-        step, _ = hessian.solve(force, inverse, eps**0.5, MAX_STEPS)
-        beta = jnp.where(at_kink, -stiffness * (slip + features.times(step)), slip)
-        length = jnp.linalg.norm(step)
-        return (
-            found + jnp.concatenate([step, beta]),
-            length,
-            jnp.maximum(carry[2], length),
-            count + 1,
-        )
+        found, _, longest, count = carry
+        of_slope, of_slack = jnp.split(right - times(found), [size])
+        of_slope -= features.transposed_times(stiffness * of_slack)
+        step, _ = hessian.solve(of_slope, inverse, eps**0.5, MAX_STEPS)
+        beta = jnp.where(at_kink, -stiffness * (of_slack + features.times(step)), of_slack)
+        found, length = found + jnp.concatenate([step, beta]), jnp.linalg.norm(step)
+        return found, length, jnp.maximum(longest, length), count + 1
 
-    def going(carry: tuple[Array, ...]) -> Array:
+    def is_unfinished(carry: tuple[Array, ...]) -> Array:
         _, last, longest, count = carry
         return (count == 0) | ((last > eps**0.5 * longest) & (count < MAX_REFINEMENTS))
 
     zero = jnp.zeros((), right.dtype)
     start: tuple[Array, ...] = (jnp.zeros_like(right), zero, zero, jnp.int32(0))
-    found = lax.while_loop(going, refine, start)[0]
+    found = lax.while_loop(is_unfinished, refine, start)[0]
     # Only the first condition is checked, since copies of a row may not all keep their kink.
-    pull = features.transposed_times(jnp.where(at_kink, jnp.abs(found[size:]), 0))
-    error, scale = (right - times(found))[:size], jnp.abs(right[:size]) + jnp.abs(pull)
+    of_beta = features.transposed_times(jnp.where(at_kink, jnp.abs(found[size:]), 0))
+    error, scale = (right - times(found))[:size], jnp.abs(right[:size]) + jnp.abs(of_beta)
     return jnp.where(jnp.linalg.norm(error) <= eps**0.2 * jnp.linalg.norm(scale), found, jnp.nan)
 
 
 def rough_slopes(
     features: Features, loss: TubeLoss, coef: Array, cotangent: Array
 ) -> tuple[Array, Array]:
-    """Of Σ cotangent · scores, in each row's log price and its ε, at an L2 solution's β.
+    """Return the slopes of Σ cotangent · scores in each row's log price, and in its ε.
 
-    It is the same derivative in reverse and in NumPy, and only as exact as a descent needs.
+    `coef` is the β of a solution under the L2 penalty. This is the same derivative in reverse and
+    in NumPy, and it is only as exact as a descent needs.
     """
-    multipliers = coef / np.where(loss.prices > 0, loss.prices, 1)
-    w = np.zeros_like(pull := features.transposed_times(cotangent))
-    hessian = hessian_at(
-        PrimalProblem(features, loss, L2()), multipliers, w, np.array(ROUGH_WIDTH, w.dtype)
-    )
-    lighter = hessian.lighter()
-    step, _ = lighter.solve(pull, lighter.preconditioner(), ROUGH_REDUCTION, MAX_STEPS)
+    problem, of_w = PrimalProblem(features, loss, L2()), features.transposed_times(cotangent)
+    width = np.array(ROUGH_WIDTH, of_w.dtype)
+    hessian = hessian_at(problem, loss.multipliers_of(coef), np.zeros_like(of_w), width)
+    smaller = hessian.on_fewer_rows()
+    step, _ = smaller.solve(of_w, smaller.preconditioner(), ROUGH_REDUCTION, MAX_STEPS)
     adjoint = features.times(step)
     return adjoint * coef, -adjoint * hessian.of_loss.diagonal * np.sign(coef)

@@ -1,4 +1,4 @@
-"""Newton's system, by preconditioned conjugate gradients."""
+"""Newton's linear system for the primal problem, solved by preconditioned conjugate gradients."""
 
 from typing import NamedTuple
 
@@ -8,26 +8,28 @@ from jaxsvm.primal.terms import Curvature
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.solvers.conjugate_gradients import conjugate_gradients
 
+# A Newton step need not be exact, so past this many products the next step is the better use.
 MAX_STEPS = 200
-# The share of the loss's diagonal in a diagonal preconditioner. All of it was slower on w8a.
+# The share of the loss's diagonal in a diagonal preconditioner. All of it is slower on w8a.
 DIAGONAL_SHARE = 0.1
 
 
 class Hessian(NamedTuple):
-    """diag(of_penalty) + Φᵀ H Φ, for the loss's curvature H."""
+    """The matrix diag(of_penalty) + Φᵀ H Φ, where H is `of_loss`, the curvature in the scores."""
 
     features: Features
     of_loss: Curvature | PairCurvature
     of_penalty: Array
 
     def times(self, step: Array) -> Array:
+        """Multiply a step in the weights, or raise `OutOfTimeError` if time is up."""
         if self.features.deadline is not None:
             self.features.deadline.check()
-        bent = self.of_loss.times(self.features.times(step))
-        return self.of_penalty * step + self.features.transposed_times(bent)
+        per_row = self.of_loss.times(self.features.times(step))
+        return self.of_penalty * step + self.features.transposed_times(per_row)
 
-    def lighter(self) -> "Hessian":
-        """The same, or on landmarks nearly so, from fewer rows."""
+    def on_fewer_rows(self) -> "Hessian":
+        """Return the same matrix without its idle rows, or on landmarks an estimate of it."""
         if not isinstance(self.of_loss, Curvature):
             return self
         features, diagonal = self.features.for_hessian(self.of_loss.diagonal)
@@ -36,9 +38,9 @@ class Hessian(NamedTuple):
     def solve(
         self, right: Array, preconditioner: Array, reduction: float, max_steps: int = MAX_STEPS
     ) -> tuple[Array, Array]:
-        """The step with `times(step)` = `right`, and the products that it took.
+        """Return the step with `times(step)` = `right`, and the products that it took.
 
-        It ends once the residual has fallen by `reduction`.
+        The solve ends once the residual has fallen by the factor `reduction`.
         """
 
         def precondition(residual: Array) -> Array:
@@ -50,25 +52,24 @@ class Hessian(NamedTuple):
         return conjugate_gradients(self.times, precondition, right, reduction, max_steps)
 
     def preconditioner(self) -> Array:
-        """About the inverse: a matrix for each class, or else a diagonal."""
+        """Return an approximate inverse: a matrix for each class, or for a wide Φ a diagonal."""
         xp, features, weights = namespace(self.of_penalty), self.features, self.of_loss.diagonal
         if not features.suits_gram:
             return 1 / (self.of_penalty + DIAGONAL_SHARE * features.gram_diagonal(weights))
-        of_loss, of_penalty = (xp.atleast_2d(part.T) for part in (weights, self.of_penalty))
-        blocks = [features.gram(D) + xp.diag(d) for D, d in zip(of_loss, of_penalty, strict=True)]
-        return xp.stack([_inverse(block) for block in blocks])
+        by_class = zip(xp.atleast_2d(weights.T), xp.atleast_2d(self.of_penalty.T), strict=True)
+        return xp.stack([_inverse(features.gram(own) + xp.diag(ridge)) for own, ridge in by_class])
 
 
 def blank_preconditioner(features: Features, w: Array) -> Array:
-    """Only of the right shape."""
+    """Return zeros in the preconditioner's shape, which a compiled loop needs at its start."""
     shape = (w.size // len(w), len(w), len(w)) if features.suits_gram else w.shape
     return namespace(w).zeros(shape, w.dtype)
 
 
 def _inverse(matrix: Array) -> Array:
-    """Scaled to a unit diagonal, with a ridge that keeps it positive definite under rounding."""
+    """Invert the matrix at a unit diagonal, with a ridge that keeps it definite under rounding."""
     xp = namespace(matrix)
     scales = xp.diagonal(matrix) ** -0.5
-    scales, identity = scales[:, None] * scales[None], xp.eye(len(matrix), dtype=matrix.dtype)
-    ridge = float(xp.finfo(matrix.dtype).eps) ** 0.75
-    return xp.linalg.inv(matrix * scales + ridge * identity) * scales
+    scales = scales[:, None] * scales[None]
+    ridge = float(xp.finfo(matrix.dtype).eps) ** 0.75 * xp.eye(len(matrix), dtype=matrix.dtype)
+    return xp.linalg.inv(matrix * scales + ridge) * scales

@@ -1,4 +1,8 @@
-"""A primal estimator's training rows: all of them, or on a cluster this host's share."""
+"""A primal estimator's training rows, and the features Φ that are made from them.
+
+On one machine these are all the rows. On a cluster each host has its own share, and every host must
+call the same methods in the same order, since most of them exchange something.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,8 +18,16 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.primal.features import Features, product
 from jaxsvm.primal.landmarks import Landmarks, basis_for
 from jaxsvm.primal.sharded import Sharded
-from jaxsvm.primal.wide_rows import shorter_form
-from jaxsvm.rows.matrix import Table, as_matrix, csr_of, is_scipy_sparse, stacked_rows, suits_dense
+from jaxsvm.primal.wide_rows import reduced_form
+from jaxsvm.rows.matrix import (
+    Table,
+    as_matrix,
+    csr_of,
+    is_scipy_sparse,
+    is_wide_sparse,
+    stacked_rows,
+    tidy,
+)
 from jaxsvm.rows.moments import Moments, moments_of
 from jaxsvm.rows.sampling import Seed, seed_of
 from jaxsvm.rows.sparse import SparseRows
@@ -25,16 +37,16 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.threads import serial_blas
 from jaxsvm.solvers.settings import Settings
 
-# Up to this many numbers, the features of landmarks are computed once and kept.
+# Up to this many numbers, or 134 MB, the features of landmarks are computed once and kept.
 STORED_NUMBERS = 2**24
 
 
 class HostRows(NamedTuple):
-    """Indices and per-row values are of all the hosts' rows, host after host."""
+    """This host's rows X. Indices and per-row values are of all the hosts' rows, host by host."""
 
     X: Table
-    first: int = 0  # the index of X's first row
-    places: hosts.RowPlaces | None = None
+    first: int = 0  # The index of X's first row.
+    places: hosts.RowPlaces | None = None  # Where each row goes, if there is a mesh.
 
     @staticmethod
     def read(
@@ -42,7 +54,10 @@ class HostRows(NamedTuple):
         validate: Callable[[], tuple[Table, np.ndarray]],
         per_row: ArrayLike | None,
     ) -> tuple["HostRows", np.ndarray, ArrayLike | None]:
-        """With every host's y, and their weights or queries."""
+        """Return this host's rows, with all the hosts' y and their weights or queries.
+
+        `validate` checks this host's X and y and returns them. Its error is raised on every host.
+        """
         if not hosts.is_cluster(mesh):
             X, y = validate()
             return HostRows(X, 0, hosts.RowPlaces.of(mesh, [len(y)]) if mesh else None), y, per_row
@@ -51,8 +66,9 @@ class HostRows(NamedTuple):
         def of_host() -> tuple[int, int, np.ndarray, np.ndarray]:
             X, y = validate()
             own.append(X)
-            values = np.ones(len(y)) if per_row is None else np.asarray(per_row)
-            check_consistent_length(y, values := values if values.ndim else np.full(len(y), values))
+            values = np.asarray(1.0 if per_row is None else per_row)
+            values = values if values.ndim else np.full(len(y), values)
+            check_consistent_length(y, values)
             return number, X.shape[1], y, values
 
         numbers, widths, ys, values = zip(*hosts.from_every_host(mesh, of_host), strict=True)
@@ -61,10 +77,8 @@ class HostRows(NamedTuple):
                 f"The hosts' rows have different numbers of features: {np.array(widths)}."
             )
         counts = [len(y) for y in ys]
-        rows = HostRows(
-            own[0], sum(counts[: numbers.index(number)]), hosts.RowPlaces.of(mesh, counts)
-        )
-        return rows, np.concatenate(ys), np.concatenate(values)
+        first, places = sum(counts[: numbers.index(number)]), hosts.RowPlaces.of(mesh, counts)
+        return HostRows(own[0], first, places), np.concatenate(ys), np.concatenate(values)
 
     def _from_every_host(
         self, compute: Callable[[], Sequence[ArrayLike]]
@@ -72,37 +86,34 @@ class HostRows(NamedTuple):
         return hosts.from_every_host(None if self.places is None else self.places.mesh, compute)
 
     def padded(self, per_row: np.ndarray) -> np.ndarray:
-        """To go with the rows of `features`."""
+        """Arrange a value for each row as the rows of `features` are, with 0 for any padding."""
         return per_row if self.places is None else self.places.padded(per_row)
 
     def take(self, rows: np.ndarray) -> Table:
-        """For indices in ascending order."""
-        X = self.X[rows[(rows >= self.first) & (rows < self.first + self.X.shape[0])] - self.first]
-        parts = self._from_every_host(
-            lambda: [X.data, X.indices, X.indptr] if is_scipy_sparse(X) else [X]
-        )
+        """Gather from all the hosts the rows at these indices, which must be in ascending order."""
+        indices = rows - self.first
+        X = self.X[indices[(indices >= 0) & (indices < self.X.shape[0])]]
 
-        def matrix(own: list[np.ndarray]) -> Table:
-            return (
-                own[0]
-                if len(own) == 1
-                else sparse.csr_array(tuple(own), (len(own[2]) - 1, X.shape[1]))
-            )
+        def matrix_of(arrays: list[np.ndarray]) -> Table:
+            if len(arrays) == 1:
+                return arrays[0]
+            return sparse.csr_array(tuple(arrays), (len(arrays[2]) - 1, X.shape[1]))
 
-        return stacked_rows(list(map(matrix, parts)))
+        own = [X.data, X.indices, X.indptr] if is_scipy_sparse(X) else [X]
+        return stacked_rows(list(map(matrix_of, self._from_every_host(lambda: own))))
 
     def generator(self, random_state: Seed) -> np.random.Generator:
-        """The first host's, since all must draw alike."""
-        return np.random.default_rng(
-            self._from_every_host(lambda: [seed_of(random_state)])[0][0].item()
-        )
+        """Return a generator with the first host's seed, since all the hosts must draw alike."""
+        (seed,) = self._from_every_host(lambda: [seed_of(random_state)])[0]
+        return np.random.default_rng(seed.item())
 
     def basis(self, kernel: Kernel, Z: Table) -> tuple[np.ndarray, float]:
-        """The first host's, since another LAPACK could give other eigenvectors."""
+        """Return the first host's `basis_for`, since another LAPACK may give other eigenvectors."""
         basis, length = self._from_every_host(lambda: () if self.first else basis_for(kernel, Z))[0]
         return basis, float(length)
 
     def moments(self, weights: np.ndarray) -> Moments:
+        """Return the weighted mean and variance of the values in all the hosts' rows."""
         own = weights[self.first :][: self.X.shape[0]]
         parts = self._from_every_host(
             lambda: (own.sum(), *moments_of(self.X, own)) if own.any() else ()
@@ -114,32 +125,20 @@ class HostRows(NamedTuple):
     def features(
         self, constant: float, is_l2: bool, has_kink: bool, settings: Settings
     ) -> Features | Sharded:
-        """Φ of the rows themselves. `is_l2` says whether the penalty is ½‖w‖²."""
+        """Return Φ for a linear model, where `constant` is the intercept's feature.
+
+        `is_l2` says that the penalty is ½‖w‖², and `has_kink` that the loss is not a squared one.
+        """
         if self.places is not None:
             return self._sharded(self.places, constant)
         X = self.X if settings.backend.is_cpu else settings.on_device(as_matrix(self.X, "X"))
-        shorter = shorter_form(X, constant, has_kink, settings) if is_l2 else None
-        return Features(X, np.array(constant, float), shorter=shorter)
-
-    def _sharded(
-        self, places: hosts.RowPlaces, constant: float, Z: "Table | None" = None
-    ) -> Sharded:
-        """Each device's rows may come after Z."""
-        is_wide = is_scipy_sparse(self.X) and not suits_dense(self.X)
-        is_wide = bool(np.any(self._from_every_host(lambda: [is_wide])))
-
-        def of_device(rows: np.ndarray) -> Features:
-            X = self.X[rows] if Z is None else stacked_rows([Z, self.X[rows]])
-            X = SparseRows.from_scipy(csr_of(X)) if is_wide else X
-            return Features(X.toarray() if is_scipy_sparse(X) else X, np.array(constant, float))
-
-        return Sharded(
-            hosts.from_devices(places.mesh, list(map(of_device, places.own))), places.mesh
-        )
+        reduced = reduced_form(X, constant, has_kink, settings) if is_l2 else None
+        return Features(X, np.array(constant, float), reduced=reduced)
 
     def on_landmarks(
         self, constant: float, kernel: Kernel, Z: Table, basis: np.ndarray, settings: Settings
     ) -> Features | Sharded:
+        """Return Φ = K(X, Z) @ basis for the landmarks Z. It is held whole where there is room."""
         if self.places is not None:
             return _on_landmarks(self._sharded(self.places, constant, Z), kernel, basis)
         is_cpu, n_numbers = settings.backend.is_cpu, self.X.shape[0] * len(basis)
@@ -152,6 +151,21 @@ class HostRows(NamedTuple):
         is_stored = not is_cpu and n_numbers <= settings.room(basis.dtype, on_device=True)
         return Features(_whole(features) if is_stored else features, np.array(constant, float))
 
+    def _sharded(
+        self, places: hosts.RowPlaces, constant: float, Z: "Table | None" = None
+    ) -> Sharded:
+        """Send each device its rows, after a copy of the landmarks Z if there are any."""
+        # All the devices need rows of one form, so the hosts must agree on it.
+        is_wide = np.any(self._from_every_host(lambda: [is_wide_sparse(self.X)]))
+
+        def of_device(rows: np.ndarray) -> Features:
+            X = self.X[rows] if Z is None else stacked_rows([Z, self.X[rows]])
+            X = SparseRows.from_scipy(csr_of(X)) if is_wide else tidy(X, dense=True)
+            return Features(X, np.array(constant, float))
+
+        parts = hosts.from_devices(places.mesh, list(map(of_device, places.own)))
+        return Sharded(parts, places.mesh)
+
 
 @compiled()
 def _whole(features: Landmarks) -> Array:
@@ -160,7 +174,10 @@ def _whole(features: Landmarks) -> Array:
 
 @compiled()
 def _on_landmarks(rows: Sharded, kernel: Kernel, basis: Array) -> Sharded:
+    """Turn each device's landmarks and rows into the rows' features."""
+
     def of_part(part: Features, shared: tuple[Kernel, Array]) -> Features:
-        return part._replace(X=Landmarks.of(shared[0], part.X, shared[1]))
+        kernel, basis = shared
+        return part._replace(X=Landmarks.of(kernel, part.X, basis))
 
     return rows.map(of_part, (kernel, basis))

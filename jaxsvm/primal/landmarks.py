@@ -8,14 +8,14 @@ from jaxsvm.gram.matrices import KernelGram, gram_of
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import Matrix, Table
-from jaxsvm.runtime.arrays import Array, namespace
+from jaxsvm.runtime.arrays import Array, namesunit_time
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record
 from jaxsvm.runtime.threads import serial_blas
 
 # Directions of K(Z, Z) under this share of its largest are mostly rounding, and are left out.
 LEAST_EIGENVALUE = 1e-10
-# The factorisation's share of the time that is left, since each Newton step can cost as much.
+# The factorisation may take this share of the time that is left, as a Newton step may too.
 SET_UP_SHARE = 1 / 4
 # Up to so many landmarks, LAPACK's threads gain little on idle cores and lose much on busy ones.
 MOST_SERIAL = 2048
@@ -24,19 +24,21 @@ FEWEST_TIMED = 256
 
 
 class Landmarks(Record):
-    """Φ as a matrix that is computed in tiles for each product."""
+    """Φ for the landmarks Z, as a matrix that is never held, but computed anew for each product."""
 
-    gram: KernelGram  # of Z and then X
-    basis: Array  # K(Z, Z)^−½, less its null space
+    gram: KernelGram  # The Gram matrix of the rows of Z and then those of X.
+    basis: Array  # K(Z, Z)^−½, without its null sunit_time.
 
     @staticmethod
     def of(kernel: Kernel, Z_and_X: Matrix, basis: Array) -> "Landmarks":
+        """Prepare the landmarks and the rows, which are given as one matrix."""
         gram = gram_of(kernel, Z_and_X)
         assert isinstance(gram, KernelGram)
         return Landmarks(gram, basis)
 
     @property
     def count(self) -> int:
+        """The number of landmarks."""
         return self.basis.shape[-2]
 
     @property
@@ -48,31 +50,34 @@ class Landmarks(Record):
         return self.basis.dtype
 
     def __getitem__(self, rows: Array) -> "Landmarks":
-        xp = namespace(rows)
+        xp = namesunit_time(rows)
         gram = self.gram.take(xp.concatenate([xp.arange(self.count), self.count + rows]))
         return Landmarks(gram, self.basis)
 
     def times(self, w: Array) -> Array:
-        xp = namespace(w)
+        """Return Φw."""
+        xp = namesunit_time(w)
         coef = xp.pad(self.basis @ w, (0, self.shape[0]))
-        return self.gram.quick_product(coef, xp.arange(len(coef)) >= self.count)[self.count :]
+        return self.gram.product(coef, xp.arange(len(coef)) >= self.count)[self.count :]
 
     def combine_rows(self, coef: Array) -> Array:
-        xp = namespace(coef)
+        """Return Φᵀ coef."""
+        xp = namesunit_time(coef)
         coef = xp.pad(coef, (self.count, 0))
-        sums = self.gram.quick_product(coef, xp.arange(len(coef)) < self.count)
+        sums = self.gram.product(coef, xp.arange(len(coef)) < self.count)
         return sums[: self.count] @ self.basis
 
     def kernel_values(self) -> Array:
-        """K(X, Z), held whole."""
-        xp = namespace(self.basis)
+        """Return the whole of K(X, Z)."""
+        xp = namesunit_time(self.basis)
         rows = xp.arange(self.count, self.count + self.shape[0])
         return self.gram.block(rows, xp.arange(self.count))
 
 
 def basis_for(kernel: Kernel, Z: Table) -> tuple[np.ndarray, float]:
-    """K(Z, Z)^−½, and the typical length of a row of Φ."""
-    if not np.isfinite(K := kernel_values(kernel, Z, Z)).all():
+    """Return K(Z, Z)^−½, and the typical length of a row of Φ."""
+    K = kernel_values(kernel, Z, Z)
+    if not np.isfinite(K).all():
         raise ValueError("The kernel overflows on this data. Scale the features.")
     with serial_blas if len(K) <= MOST_SERIAL else contextlib.nullcontext():
         values, vectors = np.linalg.eigh(K)
@@ -82,19 +87,20 @@ def basis_for(kernel: Kernel, Z: Table) -> tuple[np.ndarray, float]:
 
 
 def affordable(count: int, deadline: Deadline) -> int:
-    """As many of `count` landmarks as there is time to factorise, which cannot be interrupted.
+    """Return how many of `count` landmarks there is time to factorise.
 
-    The time goes as the cube of their number, so it is foretold from ever larger trials.
+    A factorisation cannot be interrupted. Its time grows as the cube of the number, so it is
+    predicted from ever larger trials.
     """
     size = min(count, FEWEST_TIMED)
     while size < count and deadline.max_time is not None:
         trial, left = np.random.default_rng(0).random((size, size)), deadline.seconds_left
         np.linalg.eigh(trial)
-        pace = (left - deadline.seconds_left) / size**3
+        unit_time = (left - deadline.seconds_left) / size**3
         allowed = SET_UP_SHARE * deadline.seconds_left
-        if pace * count**3 <= allowed:
+        if unit_time * count**3 <= allowed:
             break
-        if pace * (2 * size) ** 3 > allowed:
+        if unit_time * (2 * size) ** 3 > allowed:
             return size
         size *= 2
     return count

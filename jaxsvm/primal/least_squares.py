@@ -4,24 +4,28 @@
         fit those rows by ridge regression
         go towards that fit while the objective falls
 
-It ends at the exact solution, at little cost for each step. `newton` then only has to certify it.
+It ends at the exact solution, and on small problems each step costs a fraction of one of
+`newton.py`'s, which then only has to certify the result.
 """
 
 import numpy as np
 from scipy.linalg import lapack
 
 from jaxsvm.primal.features import Features
+from jaxsvm.primal.newton import Start
 from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.rows.matrix import is_scipy_sparse, tidy
 from jaxsvm.runtime.deadline import Deadline
 
-# Past so many multiplications in a step, `newton`'s inexact steps are the cheaper.
+# Past so many multiplications in a step, for dense rows and for sparse ones, inexact steps are
+# the cheaper.
 MOST_WORK, MOST_SPARSE_WORK = 2**29, 2**24
+# A problem that needs more steps than this, or more halvings of one, is left to `newton.py`.
 MOST_STEPS, MOST_HALVINGS = 40, 12
 
 
 def suits(features: Features) -> bool:
-    """Whether these rows are known, and few enough."""
+    """Say whether the rows are known, in float64, and few enough for direct solves."""
     X = features.X
     if not (type(X) is np.ndarray or is_scipy_sparse(X)) or X.dtype != np.float64:
         return False
@@ -29,10 +33,8 @@ def suits(features: Features) -> bool:
     return bool(max(X.shape) * X.shape[1] ** 2 <= most)
 
 
-def solve(
-    features: Features, loss: TubeLoss, most_steps: int, deadline: Deadline
-) -> tuple[np.ndarray, int]:
-    """The w that minimises ½‖w‖² + the squared loss, or one near it, and the steps taken."""
+def solve(features: Features, loss: TubeLoss, most_steps: int, deadline: Deadline) -> Start:
+    """Return the w that minimises ½‖w‖² + the squared loss, or one near it."""
     prices, rows = np.asarray(loss.prices), np.empty((len(loss.y), features.width))
     rows[:, :-1], rows[:, -1] = tidy(features.X, dense=True), features.constant
     roots = np.sqrt(2 * prices)
@@ -41,13 +43,13 @@ def solve(
     highest = np.where((loss.lower < 0) & (prices > 0), loss.y + loss.epsilon, np.inf)
 
     def objective_at(w: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """Also the nearest scores that have no loss."""
-        slack = (targets := scores.clip(lowest, highest)) - scores
-        return 0.5 * (w @ w) + (prices * slack) @ slack, targets
+        """Return the objective, and the nearest scores that have no loss."""
+        targets = scores.clip(lowest, highest)
+        return 0.5 * (w @ w) + prices @ (targets - scores) ** 2, targets
 
-    w, scores, steps = np.zeros(features.width), np.zeros(len(prices)), 0
+    w, scores, steps, is_exact = np.zeros(features.width), np.zeros(len(prices)), 0, False
     objective, targets = objective_at(w, scores)
-    while steps < min(most_steps, MOST_STEPS) and deadline.in_time:
+    while not is_exact and steps < min(most_steps, MOST_STEPS) and deadline.in_time:
         has_loss, steps = targets != scores, steps + 1
         tried = _ridge_fit(rows[has_loss], targets[has_loss], roots[has_loss])
         tried_scores = rows @ tried
@@ -58,15 +60,14 @@ def solve(
             tried, tried_scores = (w + tried) / 2, (scores + tried_scores) / 2
         else:
             break
+        # A whole step that leaves each row on its side of the tube has reached the solution.
         is_exact = not halvings and (new_targets == np.where(has_loss, targets, tried_scores)).all()
         w, scores, objective, targets = tried, tried_scores, value, new_targets
-        if is_exact:
-            break
-    return w, steps
+    return Start(w, None, steps)
 
 
 def _ridge_fit(rows: np.ndarray, targets: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    """The w that minimises ‖w‖² + ‖roots · (rows @ w − targets)‖². It overwrites `rows`."""
+    """Return the w that minimises ‖w‖² + ‖roots · (rows @ w − targets)‖², and overwrite `rows`."""
     rows *= roots[:, None]
     system = rows.T @ rows
     system.flat[:: len(system) + 1] += 1

@@ -14,31 +14,31 @@ from jaxsvm.runtime.records import Record, static
 
 
 class Level(NamedTuple):
-    """The groups of one bit."""
+    """The groups of rows for one bit of their ranks."""
 
-    groups: Array  # each row's
-    is_upper: Array
-    # For each place in an order by group, where its group begins and ends.
+    groups: Array  # The number of each row's group.
+    is_upper: Array  # Whether each row has the bit set.
+    # With the rows sorted by group, these are where the group at each place begins and ends.
     first: Array
     end: Array
 
 
 def levels_of(y: np.ndarray, queries: np.ndarray) -> list[Level]:
-    """`queries` are whole numbers from 0."""
+    """Return a level for each bit of the ranks of y, within `queries` numbered from 0."""
     order = np.lexsort((y, queries))
     is_new_query = np.diff(queries[order], prepend=-1) != 0
     grades: np.ndarray = y[order]
     is_new_grade: np.ndarray = np.diff(grades, prepend=grades[:1]) != 0
-    count = is_new_grade.cumsum()
-    ranks = np.empty(len(y), np.int64)
+    count, ranks = is_new_grade.cumsum(), np.empty(len(y), np.int64)
+    # The count of grades starts again in each query.
     ranks[order] = count - np.maximum.accumulate(count * is_new_query)
-    levels = []
-    for bit in range(n_bits := int(ranks.max()).bit_length()):
-        keys = queries.astype(np.int64) << n_bits | ranks >> bit + 1
+    levels, n_bits = [], int(ranks.max()).bit_length()
+    for bit in range(n_bits):
+        keys = (queries.astype(np.int64) << n_bits) | (ranks >> (bit + 1))
         _, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        end = np.repeat(np.cumsum(counts), counts)
-        parts = (groups, ranks >> bit & 1 > 0, end - np.repeat(counts, counts), end)
-        levels.append(Level(*(p if p.dtype == bool else p.astype(np.int32) for p in parts)))
+        ends = np.cumsum(counts)
+        first, end = np.repeat([ends - counts, ends], counts, axis=1).astype(np.int32)
+        levels.append(Level(groups.astype(np.int32), (ranks >> bit) % 2 == 1, first, end))
     return levels
 
 
@@ -47,17 +47,19 @@ class Violations(NamedTuple):
 
     levels: list[Level]
     orders: list[Array]
-    places: list[Array]  # the orders' inverses
+    places: list[Array]  # The inverse of each order.
 
     @staticmethod
     def of(levels: list[Level], z: Array, margin: Array | float) -> "Violations":
+        """Sort each group by score, with its upper rows lowered by the margin."""
         xp = namespace(z)
         # In a tie the lower row is first, so that a pair exactly at the margin does not count.
         orders = [xp.lexsort((at.is_upper, z - margin * at.is_upper, at.groups)) for at in levels]
-        return Violations(levels, orders, [_inverse(order) for order in orders])
+        places = [put(order, order, xp.arange(len(z), dtype=order.dtype)) for order in orders]
+        return Violations(levels, orders, places)
 
     def sums(self, values: Array) -> tuple[Array, Array]:
-        """For each row, the sum of `values` over its partners below it, and over those above."""
+        """Return each row's sums of `values` over its partners of lower and of higher grade."""
         xp = namespace(values)
         below = above = xp.zeros_like(values)
         for level, order, place in zip(*self, strict=True):
@@ -66,6 +68,7 @@ class Violations(NamedTuple):
                 xp.concatenate([xp.zeros_like(values[:1]), xp.cumsum(ordered * side)])
                 for side in (~is_upper, is_upper)
             )
+            # An upper row's partners are the lower rows after it, and a lower row's the reverse.
             found = xp.where(
                 is_upper, lower[level.end] - lower[1:], upper[:-1] - upper[level.first]
             )
@@ -74,22 +77,18 @@ class Violations(NamedTuple):
         return below, above
 
 
-def _inverse(order: Array) -> Array:
-    xp = namespace(order)
-    return put(xp.zeros_like(order), order, xp.arange(len(order), dtype=order.dtype))
-
-
 class Slacks(NamedTuple):
-    """Of the violating pairs, each of which has the slack t = margin − (zᵢ − zⱼ)."""
+    """Sums over the violating pairs, each of which has the slack t = margin − (zᵢ − zⱼ)."""
 
     violations: Violations
-    degrees: Array  # each row's number of them
-    net: Array  # each row's Σt as the upper one, less that as the lower
+    degrees: Array  # The number of such pairs that each row is in.
+    net: Array  # Each row's Σt as the upper one of a pair, less its Σt as the lower.
     total: Array  # Σt
     squares: Array  # Σt²
 
     @staticmethod
     def of(levels: list[Level], z: Array, margin: Array | float) -> "Slacks":
+        """Add up the slacks of the scores z, which are centred to keep their digits."""
         violations, z = Violations.of(levels, z, margin), z - z.mean()
         n_below, n_above = violations.sums(namespace(z).ones_like(z))
         below, above = violations.sums(z)
@@ -98,12 +97,16 @@ class Slacks(NamedTuple):
         return Slacks(violations, n_below + n_above, net, total, margin * total - (net * z).sum())
 
     def laplacian(self, change: Array) -> Array:
+        """Return each row's Σ (its change − its partner's change), over its violating pairs."""
         change = change - change.mean()
         return self.degrees * change - namespace(change).add(*self.violations.sums(change))
 
 
 class PairCurvature(NamedTuple):
-    """`factor` times the Laplacian of the graph of pairs that are in the first set alone."""
+    """The loss's Hessian in the scores, which is `factor` times the Laplacian of a graph of pairs.
+
+    The pairs are those of the first set, less those of the second if there is one.
+    """
 
     factor: Array
     sets: tuple[Slacks, ...]
@@ -121,10 +124,10 @@ def _less_the_second(values: list[Array]) -> Array:
 
 
 class PairLoss(Record):
-    """C Σ max(0, t), or its square.
+    """The loss C Σ max(0, t), or C Σ max(0, t)², with the methods of `terms.TubeLoss`.
 
-    Pairs are too many to have anchors, so the hinge is only narrowed. Smoothed over a width h, it
-    is the difference of the squared hinges at the margins 1 and 1 − h, over 2h.
+    The pairs are too many to have anchors, so the hinge's smoothing is only narrowed. Over a width
+    h, it is the difference of the squared hinges at the margins 1 and 1 − h, divided by 2h.
     """
 
     levels: list[Level]
@@ -134,7 +137,7 @@ class PairLoss(Record):
     unit = 1.0
 
     def multipliers(self, z: Array, anchor: Array, width: Array) -> PairCurvature:
-        """They hold the orders that the Hessian needs, so they serve as the curvature too."""
+        """Return the pairs' multipliers as sums of slacks, which serve as the curvature too."""
         margins = (1,) if self.is_squared else (1, 1 - width)
         factor = self.price * (2 if self.is_squared else 1 / width)
         return PairCurvature(factor, tuple(Slacks.of(self.levels, z, m) for m in margins))
@@ -150,7 +153,7 @@ class PairLoss(Record):
         return multipliers.factor * _less_the_second([slacks.net for slacks in multipliers.sets])
 
     def gap(self, z: Array, multipliers: PairCurvature) -> Array:
-        """C Σ t (1 − t / h) over the pairs with 0 < t < h, as the rest have none."""
+        """Return C Σ t (1 − t / h) over the pairs with 0 < t < h. The others have no gap."""
         xp = namespace(z)
         if self.is_squared:
             return xp.zeros((), z.dtype)
@@ -164,9 +167,10 @@ class PairLoss(Record):
 
 
 def pairwise_accuracy(y: np.ndarray, scores: np.ndarray, queries: np.ndarray) -> float:
-    """The share of pairs that are in order, where a tie counts half."""
+    """Return the share of the queries' pairs that the scores put in order. A tie counts half."""
     levels, ones = levels_of(y, queries), np.ones(len(y))
     ranks = np.unique(scores, return_inverse=True)[1]
+    # Between whole ranks, a margin of 0.5 adds the ties, and one of len(y) takes in every pair.
     wrong, not_right, every = (
         Violations.of(levels, ranks, margin).sums(ones)[0].sum() for margin in (0, 0.5, len(y))
     )

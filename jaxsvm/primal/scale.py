@@ -1,54 +1,57 @@
-"""What the duality gap is relative to.
+"""The size against which the primal solver measures its duality gap.
 
 The objective will not do, since it may be nearly all a constant: the loss of a far target, of a
 heavy row, or of rows that tiny features hardly move. Even w = 0 would then pass for solved.
 
-The scores account for about Σ |β| × their spread of it. An error in them costs its square, so the
-gap is measured against the objective times the square of that share. A gap of `tol` then leaves the
-scores right to about √tol of their spread.
+The scores account for about Σ |β| × their spread of the objective. An error in them costs its
+square, so the gap is measured against the objective times the square of that share. A gap of `tol`
+then leaves the scores right to about √tol of their spread.
 """
 
 from typing import NamedTuple
 
 from jaxsvm.runtime.arrays import Array, namespace
 
-# The rows that are sampled, and those at each end of their order that may be far out.
-SAMPLE, TAIL = 128, 8
+# The spread is taken from a sample of so many rows, without so many at each end, which may be far
+# out. That is about the range from the 6th percentile to the 94th.
+SAMPLE_SIZE, TAIL_SIZE = 128, 8
 # The error of a score, in units of its last place.
 ROUNDINGS = 8
 
 
 class Scale(NamedTuple):
-    spread: Array  # of the scores
-    stake: Array  # the part of the objective that hangs on it
-    rounding: Array  # a gap this small cannot be told from none
+    """The sizes by which a point's duality gap is judged."""
+
+    spread: Array  # The range of most of the scores.
+    gap_scale: Array  # The part of the objective that depends on that range.
+    rounding: Array  # A gap this small cannot be told from none.
 
     def relative(self, gap: Array) -> Array:
-        """From 0 to 1."""
+        """Return the gap as a share of `gap_scale`, from 0 to 1."""
         xp = namespace(gap)
         excess = xp.maximum(gap - self.rounding, 0)
-        return excess / xp.where(excess > 0, xp.maximum(self.stake, excess), 1)
+        return excess / xp.where(excess > 0, xp.maximum(self.gap_scale, excess), 1)
 
 
-def scale_of(objective: Array, coef: Array, z: Array, offset: float) -> Scale:
-    """From quantiles over the rows that have a β. `offset` is what the loss adds to a score."""
-    xp = namespace(objective)
-    sizes, z = xp.abs(coef).reshape(len(z), -1).sum(axis=1), z.reshape(len(z), -1)
-    counts = xp.cumsum(sizes > 0, dtype=xp.int32)
-    count = counts[-1].astype(z.dtype)
-    ranks = ((xp.arange(SAMPLE, dtype=z.dtype) + 0.5) * (count / SAMPLE)).astype(xp.int32)
-    rows = xp.minimum(xp.searchsorted(counts, ranks, side="right"), len(z) - 1)
-    total, ordered = count * xp.sort(sizes[rows])[SAMPLE // 2], xp.sort(z[rows], axis=0)
-    low, high = ordered[TAIL], ordered[-1 - TAIL]
+def scale_of(objective: Array, coef: Array, scores: Array, offset: float) -> Scale:
+    """Estimate the scale from quantiles over the rows whose β, in `coef`, is not zero.
+
+    `offset` is the size of any constant that the loss adds to a score.
+    """
+    xp, n_rows = namespace(objective), len(scores)
+    sizes, scores = xp.abs(coef).reshape(n_rows, -1).sum(axis=1), scores.reshape(n_rows, -1)
+    running_count = xp.cumsum(sizes > 0, dtype=xp.int32)
+    count = running_count[-1].astype(scores.dtype)
+    ranks = (xp.arange(SAMPLE_SIZE, dtype=scores.dtype) + 0.5) * (count / SAMPLE_SIZE)
+    rows = xp.minimum(xp.searchsorted(running_count, ranks.astype(xp.int32), "right"), n_rows - 1)
+    total, ordered = count * xp.sort(sizes[rows])[SAMPLE_SIZE // 2], xp.sort(scores[rows], axis=0)
+    low, high = ordered[TAIL_SIZE], ordered[-1 - TAIL_SIZE]
     spread, level = (high - low).max(), xp.maximum(-low, high).max() + offset
     # With no intercept, empty rows score exactly 0, and the sample may hold no others.
-    level = xp.where(level > 0, level, xp.abs(z).max())
+    level = xp.where(level > 0, level, xp.abs(scores).max())
 
-    eps, share = (
-        float(xp.finfo(z.dtype).eps),
-        total * spread / xp.where(objective > 0, objective, 1),
-    )
+    eps = float(xp.finfo(scores.dtype).eps)
+    share = xp.minimum(total * spread / xp.where(objective > 0, objective, 1), 1)
     # Scores that differ only in the second half of their digits count as equal.
-    stake = xp.maximum(objective * xp.minimum(share, 1) ** 2, eps**0.5 * total * level)
-    rounding = ROUNDINGS * eps * sizes.sum() * level
-    return Scale(spread, xp.minimum(stake, objective), rounding)
+    gap_scale = xp.maximum(objective * share**2, eps**0.5 * total * level)
+    return Scale(spread, xp.minimum(gap_scale, objective), ROUNDINGS * eps * sizes.sum() * level)

@@ -1,6 +1,7 @@
-"""Φ with its rows shared out over a mesh, as are the scores and all else that goes with rows.
+"""Φ with its rows shared out over the devices of a mesh.
 
-Φw then needs no communication, and Φᵀβ one all-reduce. Every device holds all of w.
+The scores, and all else that has a value for each row, are shared out in the same way. Every device
+holds all of w. So Φw needs no communication, and Φᵀβ needs one all-reduce.
 """
 
 from collections.abc import Callable
@@ -19,11 +20,11 @@ T = TypeVar("T")
 
 
 class Sharded(Record):
-    """It has the methods of `Features`, in XLA."""
+    """A matrix with the methods of `Features`, each of which runs on every device's own rows."""
 
-    parts: Features  # each device's, along a first axis
+    parts: Features  # The devices' rows, stacked along a first axis.
     mesh: Mesh = static()
-    deadline = None  # XLA's steps cannot be stopped
+    deadline = None  # XLA's steps cannot be stopped.
 
     @property
     def width(self) -> int:
@@ -38,7 +39,7 @@ class Sharded(Record):
         return self.parts.suits_gram
 
     def times(self, w: Array) -> Array:
-        return self._each(Features.times, w, given=PartitionSpec(), found=self._by_row)
+        return self._on_devices(Features.times, w, takes_rows=False)
 
     def transposed_times(self, coef: Array) -> Array:
         return self._total(Features.transposed_times, coef)
@@ -54,40 +55,47 @@ class Sharded(Record):
             part, weights = part.for_hessian(weights)
             return _as_stack(part), weights
 
-        parts, weights = self._each(of_part, weights, given=self._by_row, found=self._by_row)
+        parts, weights = self._on_devices(of_part, weights)
         return Sharded(parts, self.mesh), weights
 
     def map(self, function: Callable[[Features, T], Features], shared: T) -> "Sharded":
-        """With `function(part, shared)` in each part's place."""
+        """Replace each device's part by `function(part, shared)`."""
 
         def of_part(part: Features, shared: T) -> Features:
             return _as_stack(function(part, shared))
 
-        parts = self._each(of_part, shared, given=PartitionSpec(), found=self._by_row)
-        return Sharded(parts, self.mesh)
-
-    @property
-    def _by_row(self) -> PartitionSpec:
-        return PartitionSpec(self.mesh.axis_names)
+        return Sharded(self._on_devices(of_part, shared, takes_rows=False), self.mesh)
 
     def _total(self, function: Callable[[Features, Array], Array], per_row: Array) -> Array:
+        """Return the sum over the devices of `function(part, its share of per_row)`."""
+
         def summed(part: Features, own: Array) -> Array:
             return lax.psum(function(part, own), self.mesh.axis_names)
 
-        return self._each(summed, per_row, given=self._by_row, found=PartitionSpec())
+        return self._on_devices(summed, per_row, gives_rows=False)
 
-    def _each(
-        self, function: Callable[..., Any], operand: Any, given: PartitionSpec, found: PartitionSpec
+    def _on_devices(
+        self, function: Callable, operand: Any, takes_rows: bool = True, gives_rows: bool = True
     ) -> Any:
+        """Run `function(part, operand)` on each device.
+
+        The flags say whether the operand and the result are shared out as the rows are, or whole.
+        """
+
         def on_device(parts: Features, operand: Any) -> Any:
             return function(jax.tree.map(lambda leaf: leaf[0], parts), operand)
 
-        specs = (self._by_row, given)
+        by_row, whole = PartitionSpec(self.mesh.axis_names), PartitionSpec()
         mapped = jax.shard_map(
-            on_device, mesh=self.mesh, in_specs=specs, out_specs=found, check_vma=False
+            on_device,
+            mesh=self.mesh,
+            in_specs=(by_row, by_row if takes_rows else whole),
+            out_specs=by_row if gives_rows else whole,
+            check_vma=False,
         )
         return mapped(self.parts, operand)
 
 
 def _as_stack(part: Features) -> Features:
+    """Give one device's part the first axis along which the parts are stacked."""
     return jax.tree.map(lambda leaf: leaf[None], part)

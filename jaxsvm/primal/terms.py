@@ -1,7 +1,8 @@
-"""The losses and penalties, with their duals.
+"""The losses and penalties of the primal problem, with their duals.
 
-A term with a kink is smoothed over a `width` about an `anchor`, its last multiplier. That is the
-augmented Lagrangian: as the anchor settles, the smooth problem's solution becomes the exact one.
+A loss is a function of the scores z = Φw, and a penalty one of the weights w. A term with a kink is
+smoothed over a `width` about an `anchor`, which is its last slope. That is the augmented
+Lagrangian: as the anchor settles, the smooth problem's solution becomes the exact one.
 
 Each term's `gap` is its share of the duality gap, as a sum of parts that are never negative. The
 difference of the two objectives would lose it in the rounding of one far target.
@@ -21,7 +22,7 @@ class Curvature(Record):
 
 
 class TiedCurvature(Curvature):
-    """With a column for each class, where a change of all a row's scores alike does nothing."""
+    """Crammer and Singer's Hessian, under which moving a row's tied scores together is free."""
 
     def times(self, change: Array) -> Array:
         xp = namespace(change)
@@ -31,48 +32,58 @@ class TiedCurvature(Curvature):
 
 
 class _RowLoss(Record):
+    """A sum over the rows, each at its price, which is C times its weight."""
+
     y: Array
     prices: Array
 
     def anchor(self, multipliers: Array) -> Array:
+        """Return the anchor of a smoothing about these multipliers."""
         return multipliers
 
     def coefficients(self, multipliers: Array) -> Array:
-        """The dual's β, for which w = Φᵀβ under the L2 penalty."""
+        """Return the dual's β, for which w = Φᵀβ under the L2 penalty."""
         return self.prices * multipliers
+
+    def multipliers_of(self, coef: Array) -> Array:
+        """Return the multipliers whose β is `coef`."""
+        return coef / namespace(coef).where(self.prices > 0, self.prices, 1)
 
 
 class TubeLoss(_RowLoss):
-    """Σ price · slack, or its square. A row's slack is how far y − z is beyond ±ε.
+    """The loss Σ price · slack, or Σ price · slack². A slack is how far y − z is beyond ±ε.
 
-    Only the sides from `lower` to `upper` count: a classifier's are 0 and y, with ε = 0.
+    A row's `lower` is −1 if a residual below the tube counts, and its `upper` is 1 if one above it
+    does. Otherwise they are 0. The hinge loss has ε = 0, and only the side of the row's label.
     """
 
     epsilon: Array
     lower: Array
     upper: Array
-    unit: Array  # the size of the residuals
+    unit: Array  # The size of the residuals, in which the smoothing's width is measured.
     is_squared: bool = static()
 
     def _slack(self, residual: Array) -> Array:
-        """With the residual's sign."""
+        """Return each row's slack, with the sign of its residual."""
         xp = namespace(residual)
         beyond = residual - xp.clip(residual, -self.epsilon, self.epsilon)
         return xp.where(beyond > 0, beyond * self.upper, -beyond * self.lower)
 
     def value(self, z: Array, multipliers: Array | None) -> Array:
+        """Return the exact loss of the scores z."""
         slack = self._slack(self.y - z)
         return (self.prices * (slack * slack if self.is_squared else namespace(z).abs(slack))).sum()
 
     def multipliers(self, z: Array, anchor: Array, width: Array) -> Array:
-        """Minus the slope of the smoothed loss, for a price of 1."""
+        """Return minus the slope of the smoothed loss, for a price of 1."""
         if self.is_squared:
             return self._slack(self.y - z) * 2
         return namespace(z).clip(self._slack(self.y - z + width * anchor) / width, -1, 1)
 
     def gap(self, z: Array, multipliers: Array) -> Array:
-        xp = namespace(z)
-        slack = self._slack(residual := self.y - z)
+        """Return the loss's share of the duality gap between the scores and the multipliers."""
+        xp, residual = namespace(z), self.y - z
+        slack = self._slack(residual)
         within = xp.where(slack != 0, xp.clip(residual, -self.epsilon, self.epsilon), residual)
         of_tube = self.epsilon * xp.abs(multipliers) - multipliers * within
         if self.is_squared:
@@ -80,28 +91,34 @@ class TubeLoss(_RowLoss):
         return (self.prices * (slack * (xp.sign(slack) - multipliers) + of_tube)).sum()
 
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
+        """Return the Hessian of the smoothed loss, where it has these multipliers."""
         xp = namespace(multipliers)
         if self.is_squared:
             return Curvature(xp.where(multipliers != 0, 2 * self.prices, 0))
         return Curvature(xp.where(self.at_kink(multipliers), self.prices / width, 0))
 
     def at_kink(self, multipliers: Array) -> Array:
+        """Return the mask of the rows on the tube's edge, which are the free support vectors."""
         is_between = (multipliers != 0) & (namespace(multipliers).abs(multipliers) < 1)
         return is_between & (self.prices > 0) & (not self.is_squared)
 
     def change_in_slack(self, change: Array, known: "TubeLoss", multipliers: Array) -> Array:
-        """From that of a `known` loss, if the scores `change` and no row crosses a kink."""
-        xp = namespace(change)
-        return (self.y - known.y) - change - xp.sign(multipliers) * (self.epsilon - known.epsilon)
+        """Return how the slacks differ from a `known` loss's, if no row crosses a kink.
+
+        `change` is the difference in the scores.
+        """
+        sides = namespace(change).sign(multipliers)
+        return (self.y - known.y) - change - sides * (self.epsilon - known.epsilon)
 
 
 class CrammerSinger(_RowLoss):
-    """Σ price · (how far the worst other class's score is above the true one's less 1).
+    """The multiclass loss Σ price · max over the classes k of (zₖ + [k ≠ class] − z of the class).
 
     y is rows × classes of indicators. A row's multipliers are its y less a point of the simplex.
+    The methods are those of `TubeLoss`.
     """
 
-    unit = 1.0
+    unit, is_squared = 1.0, False
 
     def value(self, z: Array, multipliers: Array | None) -> Array:
         worst = (z + 1 - self.y).max(axis=1, keepdims=True)
@@ -111,8 +128,8 @@ class CrammerSinger(_RowLoss):
         return self.y - _onto_simplex(self.y - anchor + (z + 1 - self.y) / width)
 
     def gap(self, z: Array, multipliers: Array) -> Array:
-        behind = (z - self.y).max(axis=1, keepdims=True) - (z - self.y)
-        return (self.prices * (self.y - multipliers) * behind).sum()
+        shortfall = (z - self.y).max(axis=1, keepdims=True) - (z - self.y)
+        return (self.prices * (self.y - multipliers) * shortfall).sum()
 
     def curvature(self, multipliers: Array, width: Array) -> Curvature:
         is_used = multipliers < self.y
@@ -121,7 +138,7 @@ class CrammerSinger(_RowLoss):
 
 
 def _onto_simplex(points: Array) -> Array:
-    """The nearest rows that are not negative and sum to 1."""
+    """Project each row onto the vectors that are not negative and sum to 1."""
     xp = namespace(points)
     points = points - points.max(axis=1, keepdims=True)
     counts = xp.arange(1, points.shape[1] + 1, dtype=points.dtype)[None]
@@ -130,7 +147,7 @@ def _onto_simplex(points: Array) -> Array:
 
 
 class L2(Record):
-    """½‖w‖²."""
+    """The penalty ½‖w‖². It has no kink, so it ignores the anchor and the width."""
 
     def value(self, w: Array) -> Array:
         return 0.5 * (w * w).sum()
@@ -141,13 +158,13 @@ class L2(Record):
     def curvature(self, slope: Array, width: Array) -> Array:
         return namespace(slope).ones_like(slope)
 
-    def gap(self, w: Array, pull: Array) -> Array:
-        """`pull` is Φᵀβ."""
-        return self.value(w - pull)
+    def gap(self, w: Array, dual_w: Array) -> Array:
+        """Return the penalty's share of the duality gap, where `dual_w` is Φᵀβ."""
+        return self.value(w - dual_w)
 
 
 class L1(Record):
-    """‖w‖₁. Each weight is smoothed in the unit in which it moves the scores."""
+    """The penalty ‖w‖₁. Each weight is smoothed in its own unit, since features differ in size."""
 
     units: Array
 
@@ -158,13 +175,13 @@ class L1(Record):
         return namespace(w).clip(anchor + w / (width * self.units), -1, 1)
 
     def curvature(self, slope: Array, width: Array) -> Array:
-        """Off the kink it has none, and a little keeps Newton's system solvable."""
+        """Return the Hessian's diagonal. Off the kink, a little keeps Newton's system solvable."""
         xp = namespace(slope)
         return xp.where(xp.abs(slope) < 1, 1 / width, width) / self.units
 
-    def gap(self, w: Array, pull: Array) -> Array:
-        """For a `pull` within ±1."""
-        return (w * (namespace(w).sign(w) - pull)).sum()
+    def gap(self, w: Array, dual_w: Array) -> Array:
+        """Return the penalty's share of the duality gap, where `dual_w` is Φᵀβ, within ±1."""
+        return (w * (namespace(w).sign(w) - dual_w)).sum()
 
 
 Penalty = L1 | L2

@@ -1,4 +1,4 @@
-"""A linear kernel's QP from its primal, which is much quicker for many wide rows.
+"""A start for a linear kernel's QP from its primal, which is much quicker for many wide rows.
 
 The primal solver's multipliers are the QP's β. They are only a start, which the QP's own solver
 finishes and certifies, so the model is the same.
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from jaxsvm.gram.matrices import Gram, KernelGram, in_xla
-from jaxsvm.kernels import Kernel, Linear
+from jaxsvm.kernels import Kernel
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.linear import solve_primal, tube_loss
 from jaxsvm.primal.newton import PrimalPoint, Start
 from jaxsvm.primal.terms import TubeLoss
 from jaxsvm.problem.formulations import CSVC, EpsilonSVR, Expansion, Formulation
-from jaxsvm.rows.matrix import Matrix, MatrixLike, is_scipy_sparse, suits_dense
+from jaxsvm.rows.matrix import Matrix, MatrixLike, is_wide_sparse
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, namespace
@@ -27,21 +27,26 @@ from jaxsvm.solvers.settings import Settings, StoppingRule
 MANY_SPARSE_ROWS, MANY_DENSE_ROWS = 1024, 32_768
 # The intercept's feature, in typical lengths of a row. So large a one is hardly penalised.
 INTERCEPT_SCALING = 10
+# The QP's own solver finishes whatever so many Newton steps leave.
 MAX_STEPS = 200
 
 
 def suits_primal(kernel: Kernel, X: MatrixLike, n_rows: int, settings: Settings) -> bool:
-    """For so many of X's rows, if they are known. Narrow ones have the QP's low-rank solver."""
-    if isinstance(X, SparseRows) or (is_scipy_sparse(X) and not suits_dense(X)):
+    """Say whether a fit to so many of the known rows X should go through the primal.
+
+    Narrow rows should not, since they have the QP's low-rank solver.
+    """
+    if isinstance(X, SparseRows) or is_wide_sparse(X):
         is_large = n_rows > MANY_SPARSE_ROWS
     else:
         is_large = n_rows > MANY_DENSE_ROWS and np.shape(X)[1] > sizes.LOW_RANK_LIMIT
-    is_open = settings.solver == "auto" and settings.max_iter is None and settings.mesh is None
-    return type(kernel) is Linear and is_large and is_open
+    is_allowed = settings.solver == "auto" and settings.max_iter is None and settings.mesh is None
+    return kernel.is_linear and is_large and is_allowed
 
 
 def features_of(X: Matrix) -> Features:
-    """Sparse rows go to SciPy, even from a card: XLA's products need a matrix of their own."""
+    """Return Φ, with an intercept that is hardly penalised."""
+    # Sparse rows go to SciPy, even from a card, since XLA's products need a matrix of their own.
     rows: Any = X.in_use() if isinstance(X, SparseRows) else X
     values = rows.data if isinstance(X, SparseRows) else rows.ravel()
     length = np.sqrt(np.asarray(values @ values) / rows.shape[0])
@@ -49,7 +54,7 @@ def features_of(X: Matrix) -> Features:
 
 
 def loss_of(formulation: Formulation, y: Array, weights: Array) -> TubeLoss | None:
-    """None for a formulation that the primal solver lacks."""
+    """Return the formulation's primal loss, or None if the primal solver has no such loss."""
     if not isinstance(formulation, CSVC | EpsilonSVR) or math.isinf(formulation.C):
         return None
     if isinstance(formulation, CSVC):
@@ -68,7 +73,10 @@ def solve(
     rule: StoppingRule,
     settings: Settings,
 ) -> tuple[PrimalPoint, Report]:
-    """`unit` is the `coef_unit` of this problem, where `previous` may have another."""
+    """Solve the primal from any `previous` solution, and return the result in NumPy.
+
+    `unit` is this problem's `coef_unit`. That of `previous` differs if it had another C.
+    """
     start = None
     if previous is not None and previous.coef.any():
         w = np.array(features.transposed_times(previous.coef))
@@ -89,12 +97,13 @@ def start_for(
     rule: StoppingRule,
     settings: Settings,
 ) -> Expansion | None:
-    """A better start than `previous` for a solve in NumPy, if there is one."""
-    if not isinstance(own := in_xla(gram), KernelGram) or type(own.kernel) is not Linear:
+    """Return the primal's solution as a start for a solve in NumPy, or else `previous`."""
+    own = in_xla(gram)
+    if not (isinstance(own, KernelGram) and own.kernel.is_linear):
         return previous
-    if not suits_primal(own.kernel, X := own.rows.values, len(y), settings):
-        return previous
-    if (loss := loss_of(formulation, y, weights)) is None:
+    X = own.rows.values
+    is_suited = suits_primal(own.kernel, X, len(y), settings)
+    if not is_suited or (loss := loss_of(formulation, y, weights)) is None:
         return previous
     # The KKT violation goes as the root of the duality gap.
     rule = rule._replace(tol=np.maximum(rule.tol**2, np.finfo(y.dtype).eps ** 0.6))

@@ -1,7 +1,8 @@
-"""The gradient of held-out scores at fits that are already made.
+"""The fits of a search, and the gradient of their held-out scores by the adjoint method.
 
-It is `implicit`'s derivative in reverse. One solve for each fit gives the cotangents of its
-optimality conditions. The prices and ε enter those plainly, and the kernel through one product.
+This is the derivative of `implicit.py` in reverse, at fits that are already made. One linear solve
+for each fit gives the cotangents of its optimality conditions. The slopes in ε and in each row's
+price, which is C times its weight, follow directly. That in the kernel takes one more product.
 """
 
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from jaxsvm.solvers.settings import Settings, StoppingRule
 
 
 class _Adjoint(NamedTuple):
-    """A problem's slopes, of which the kernel's is that of left · K right."""
+    """One problem's slopes. Its slope in the kernel is that of the number leftᵀ K right."""
 
     of_prices: Hyperparameters
     left: Array
@@ -31,13 +32,13 @@ class _Adjoint(NamedTuple):
 
 
 class DualFits:
-    """The fits of a search, by the runner of QPs."""
+    """The fits of a search and their slopes, with each fit solved as a QP."""
 
     def __init__(self, X: Matrix, tasks: Tasks, rule: StoppingRule, settings: Settings) -> None:
         self.runner, self.rule = Runner(X, tasks, settings), rule
 
     def fit(self, point: Hyperparameters, starts: Expansion) -> Fits:
-        """Tasks × splits of them."""
+        """Fit at this point from the solutions `starts`, and return tasks × splits of fits."""
         path = jax.tree.map(lambda leaf: leaf[None], point.formulation)
         fits = self.runner.fit([point.kernel], path, self.rule, starts)
         return jax.tree.map(lambda leaf: leaf[0, :, :, 0], fits)
@@ -45,7 +46,10 @@ class DualFits:
     def slopes(
         self, point: Hyperparameters, fits: Expansion, cotangents: Array, of_kernel: bool
     ) -> Hyperparameters:
-        """Of Σ cotangents · scores, as `Space.in_coordinates` takes them."""
+        """Return the slopes of Σ cotangents · scores, as `Space.in_coordinates` takes them.
+
+        The kernel's slope is the costly one, and is left as None unless `of_kernel` is true.
+        """
         runner = self.runner
         found = runner.run(
             runner.job(_adjoint, [point.kernel], (fits, cotangents), point.formulation)
@@ -59,7 +63,7 @@ class DualFits:
 
 
 def slopes_of_prices(by_log_price: Array, y: Array, by_epsilon: Array) -> Hyperparameters:
-    """In log C, ε and the log of the class ratio, from those in each row's log price and its ε."""
+    """Add up each row's slopes into those in log C, in ε and in the log of the class ratio."""
     by_ratio = (by_log_price * y).sum(axis=0) / 2
     return Hyperparameters(by_log_price.sum(axis=0), by_epsilon.sum(axis=0), None, by_ratio)  # type: ignore[arg-type]
 
@@ -67,6 +71,7 @@ def slopes_of_prices(by_log_price: Array, y: Array, by_epsilon: Array) -> Hyperp
 def _adjoint(
     problem: Problem, item: tuple[Expansion, Array], formulation: Formulation, settings: Settings
 ) -> _Adjoint:
+    """Return one problem's slopes. `item` holds its fit, and the cotangent of each row's score."""
     (gram, y, weights, _), (fit, cotangent), xp = problem, item, namespace(item)
     qp, beta = pose(formulation, gram, y, weights, fit, settings.engine(item))
     constraints = qp.constraints
@@ -75,13 +80,13 @@ def _adjoint(
     residual = qp.linear - qp.quick_product(needed, constraints.movable)
     active = implicit.active_set(constraints, beta, residual)
     # A held-out score is Kβ + b, so these are the cotangents of β and b.
-    of_beta = qp.per_variable(qp.gram.quick_product(cotangent, qp.rows_in(active.sets_bias)))
+    of_beta = qp.per_variable(qp.gram.product(cotangent, qp.rows_in(active.sets_bias)))
     of_bias, capacities = cotangent.sum(axis=0)[None], implicit.capacities_for(qp, active.free)
     of_residual, of_totals = implicit.restore(qp, active, of_beta, of_bias, capacities=capacities)
 
     # The residual is p − Kβ, so Kβ enters both it and the scores.
     left, is_held = cotangent - qp.per_row(of_residual), active.support & ~active.free
-    of_held = qp.per_variable(qp.gram.quick_product(left, qp.rows_in(is_held)))
+    of_held = qp.per_variable(qp.gram.product(left, qp.rows_in(is_held)))
     # A β at its bound grows with its price, and ε moves p towards 0 on either side.
     by_log_price = xp.where(is_held, beta * (of_held - constraints.spread(of_totals)), 0)
     # A squared slack has no bound, but its ridge falls as its price grows.
@@ -92,6 +97,7 @@ def _adjoint(
 
 
 def _rows(tasks: Tasks) -> Array:
+    """Return the indices into X of each task's rows."""
     xp = namespace(tasks)
     if tasks.pairs is None:
         return xp.arange(tasks.size, dtype=np.int32)[None]

@@ -1,7 +1,7 @@
-"""The fits of a wide linear model's search, and their gradient, in the primal.
+"""The fits of a search for a wide linear model, and their gradient, by the primal solver.
 
 A task's splits are the columns of one problem, so that each pass over its rows serves them all.
-Through their QPs, 12,000 documents took over ten times as long.
+Through their QPs, 12,000 documents take over ten times as long.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from jaxsvm.selection.adjoint import slopes_of_prices
 from jaxsvm.selection.space import Hyperparameters
 from jaxsvm.solvers.settings import Settings, StoppingRule
 
-# Each split holds a few copies of w.
+# Each split holds a few copies of w, so more splits than this go through their QPs.
 MOST_SPLITS = 32
 
 T = TypeVar("T")
@@ -34,20 +34,22 @@ T = TypeVar("T")
 def suits_primal_fits(
     start: Hyperparameters, X: MatrixLike, n_rows: int, n_splits: int, settings: Settings
 ) -> bool:
-    """For known values."""
+    """Say whether a search from `start`, on known rows, should use `PrimalFits`."""
     is_wide = wide.suits_primal(start.kernel, X, n_rows, settings)
     is_solvable = is_wide and start.quantile is None and bool(np.isfinite(start.C))
     return is_solvable and n_splits <= MOST_SPLITS
 
 
 class PrimalFits:
-    """It has the methods of `DualFits`, in NumPy."""
+    """The fits of a search and their slopes, as `DualFits` gives them, in NumPy."""
 
     def __init__(self, X: Matrix, tasks: Tasks, rule: StoppingRule, settings: Settings) -> None:
         self.features, self.tasks = wide.features_of(X), tasks
         self.rule, self.settings = rule, settings
 
     def fit(self, point: Hyperparameters, starts: Expansion) -> Fits:
+        """Fit every task and split at this point, from the solutions `starts`."""
+
         def of_task(task: int, features: Features, loss: TubeLoss) -> Fits:
             previous = jax.tree.map(lambda leaf: leaf[task].T, starts)
             found, report = wide.solve(features, loss, point.C, previous, self.rule, self.settings)
@@ -60,6 +62,8 @@ class PrimalFits:
     def slopes(
         self, point: Hyperparameters, fits: Expansion, cotangents: Array, of_kernel: bool
     ) -> Hyperparameters:
+        """Return the slopes of Σ cotangents · scores. A linear kernel has none of its own."""
+
         def of_task(task: int, features: Features, loss: TubeLoss) -> Hyperparameters:
             by_log_price, by_epsilon = rough_slopes(
                 features, loss, fits.coef[task].T, cotangents[task].T
@@ -71,6 +75,7 @@ class PrimalFits:
     def _each_task(
         self, function: Callable[[int, Features, TubeLoss], T], point: Hyperparameters
     ) -> T:
+        """Stack `function(task, its features, its loss)` over the tasks."""
         tasks, splits = self.tasks, np.arange(self.tasks.splits.shape[1])
 
         def of_task(task: int) -> T:
