@@ -97,6 +97,7 @@ def _line(name: str, problems: list[Problem], dtype: DTypeLike) -> list[object]:
 
 
 def default_gradients(sets: Sets) -> None:
+    """Compare gradients at the default `tol` with those of the exact solutions."""
     count = 2 if sets.max_rows else PROBLEMS_OF_EACH
 
     def lines(dtype: DTypeLike) -> Iterator[list[object]]:

@@ -11,7 +11,7 @@ import jax
 from jaxsvm.kernels.traces import Trace
 from jaxsvm.runtime.arrays import Array
 
-# What stands in a function's leaves for one of the kernel's own parameters.
+# Among a function's leaves, this marks the place of one of the kernel's own parameters.
 PARAMETER = ...
 
 
@@ -19,7 +19,8 @@ PARAMETER = ...
 class Code:
     """The function as a pytree without its parameters, and its trace once a fit has made one.
 
-    The arrays that the trace captured are its leaves.
+    `parts` and `structure` are the function's flattened tree. The leaves of a `Code` are
+    `captured`, the arrays that the trace read.
     """
 
     def __init__(
@@ -34,12 +35,12 @@ class Code:
 
     @classmethod
     def of(cls, function: object, is_parameter: Callable[[object], bool] = lambda _: False) -> Self:
-        """The untraced function, without the leaves that are the kernel's parameters."""
+        """Hold the untraced function, without the leaves that are the kernel's parameters."""
         leaves, structure = jax.tree.flatten(function)
         return cls([PARAMETER if is_parameter(leaf) else leaf for leaf in leaves], structure)
 
     def function(self, parameters: Sequence[object] = ()) -> Any:
-        """The user's function, with these parameters put back."""
+        """Return the user's function, with these parameters put back."""
         if any(part is None for part in self.parts):
             raise ValueError(
                 "This kernel came out of jit, and its function was defined in there and is gone. "
@@ -51,6 +52,7 @@ class Code:
         return jax.tree.unflatten(self.structure, leaves)
 
     def with_trace(self, trace: Trace | None, captured: Sequence[Array] = ()) -> Self:
+        """Return the same function with this trace, and the arrays that the trace read."""
         return type(self)(self.parts, self.structure, trace, captured)
 
     def tree_flatten(self) -> tuple[tuple[Array, ...], "_Static"]:
@@ -58,7 +60,7 @@ class Code:
             key = tuple(part if isinstance(part, int | float) else id(part) for part in self.parts)
             return (), _Static((key, self.structure), None, self.parts, self.structure)
         # Compiled code outlives the model, and must not keep the function's arrays alive.
-        parts = list(map(_weakly, self.parts))
+        parts = [_Weak(part) if type(part).__weakrefoffset__ else part for part in self.parts]
         return self.captured, _Static(None, self.trace, parts, self.structure)
 
     @classmethod
@@ -74,7 +76,7 @@ class Code:
 
 @dataclasses.dataclass(frozen=True)
 class _Static:
-    """What `jit` compares: the trace if there is one, and else the function's identity."""
+    """The static part of a `Code`. `jit` compares the trace, or with none the identity."""
 
     identity: object
     trace: Trace | None
@@ -84,7 +86,3 @@ class _Static:
 
 class _Weak(weakref.ref):
     """A weak reference that `Code` made. The user's function may hold others of its own."""
-
-
-def _weakly(part: object) -> object:
-    return _Weak(part) if type(part).__weakrefoffset__ else part

@@ -16,9 +16,17 @@ from jaxsvm.runtime.arrays import Array
 class Custom(WithFunction, Kernel):
     """The kernel `function(params, x, z)` of two rows, written in `jax.numpy`.
 
-    `params` is any pytree of numbers. `positive` says which of them must stay above zero: one
-    bool for all, or a pytree of bools that is a prefix of `params`. A fit takes the function as it
-    is at that moment, with whatever it reads.
+    A fit takes the function as it is at that moment, with whatever it reads.
+
+    Parameters
+    ----------
+    function : callable
+        It takes `params` and two rows, and returns the kernel's value as a scalar.
+    params : pytree of numbers, optional
+        The kernel's parameters, which can be differentiated and tuned.
+    positive : bool or pytree of bools, default=False
+        Which parameters must stay above zero, and are tuned in logarithms. Give one bool for all
+        of them, or a pytree that is a prefix of `params`.
     """
 
     N_ROWS: ClassVar[int] = 2
@@ -54,9 +62,11 @@ class Custom(WithFunction, Kernel):
         return value
 
     def evaluate(self, x: Array, z: Array) -> Array:
+        """Return k(x, z) for two vectors."""
         return self._run(x, z)
 
     def positive_leaves(self) -> list[bool]:
+        """Return whether each leaf is positive. The arrays that the function read come first."""
         return [False] * len(self._code.captured) + list(self.positive)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

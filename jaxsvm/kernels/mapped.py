@@ -11,7 +11,6 @@ from jax import lax
 
 from jaxsvm.kernels.base import Kernel, Prepared, as_vectors
 from jaxsvm.kernels.code import Code
-from jaxsvm.kernels.standard import Precomputed
 from jaxsvm.kernels.traces import DOUBLE, SINGLE, RowType
 from jaxsvm.kernels.tracing import holds_function, traced_for
 from jaxsvm.kernels.with_function import WithFunction
@@ -24,10 +23,18 @@ def _is_weight(leaf: Any) -> bool:
 
 
 class Mapped(WithFunction, Kernel):
-    """`kernel` on `function(row)`. The floating-point arrays of a pytree `function` are parameters.
+    """The kernel k(function(x), function(z)), on features that a function makes from each row.
 
-    A fit takes the function as it is at that moment, with whatever it reads. A row may have any
-    shape, and is mapped once, not once for each pair.
+    A fit takes the function as it is at that moment, with whatever it reads. Each row is mapped
+    once, and not once for each pair.
+
+    Parameters
+    ----------
+    function : callable
+        It takes one row, which may have any shape, and returns its features. If it is a pytree,
+        such as an Equinox module, its floating-point arrays are parameters of this kernel.
+    kernel : Kernel
+        The kernel k on the features. It must not be a precomputed one.
     """
 
     IS_NETWORK: ClassVar[bool] = True
@@ -38,8 +45,8 @@ class Mapped(WithFunction, Kernel):
     def __init__(self, function: Callable[[Array], Array], kernel: Kernel) -> None:
         if not (callable(function) and isinstance(kernel, Kernel)):
             raise TypeError("Mapped takes a function of one row, and then a kernel object.")
-        if isinstance(kernel, Precomputed):
-            raise TypeError("Mapped needs a kernel that computes values, and not Precomputed().")
+        if kernel.is_precomputed:
+            raise TypeError("Mapped needs a kernel that computes values, not a precomputed one.")
         self.weights, self.kernel = eqx.filter(function, _is_weight), kernel
         self._code = Code.of(function, _is_weight)
 
@@ -55,6 +62,7 @@ class Mapped(WithFunction, Kernel):
         return jnp.ravel(self._code.function(parameters)(*rows))
 
     def _traced(self, row: RowType) -> Self:
+        """Trace the function, and then any function in the inner kernel for its features."""
         own = super()._traced(row)
         if not holds_function(self.kernel):
             return own
@@ -63,14 +71,17 @@ class Mapped(WithFunction, Kernel):
         return own._with(kernel=traced_for(self.kernel, mapped))
 
     def prepare(self, X: Matrix, centre: Array) -> Prepared:
+        """Map the rows of X, and prepare their features for the inner kernel."""
         rows, middle = features(self, X), lax.stop_gradient(features(self, centre[None])[0])
         # A function may be undefined amid the rows, and any centre gives the same values.
         return self.kernel.prepare(rows, jnp.nan_to_num(middle, posinf=0, neginf=0))
 
     def between(self, rows: Prepared, columns: Prepared) -> Array:
+        """Return the kernel matrix of two prepared sets of rows."""
         return self.kernel.between(rows, columns)
 
     def diagonal(self, rows: Prepared) -> Array:
+        """Return k(x, x) for each prepared row."""
         return self.kernel.diagonal(rows)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -84,7 +95,7 @@ class Mapped(WithFunction, Kernel):
 
 
 class _Constant(NamedTuple):
-    """An array of whole numbers or flags in an older pickle."""
+    """An array of whole numbers or flags in an older pickle, which names this class."""
 
     content: bytes
     dtype: np.dtype
@@ -92,7 +103,7 @@ class _Constant(NamedTuple):
 
 
 def _slots(structure: Any, leaves: Iterator[Any]) -> list[Any]:
-    """A tree's leaves in an older pickle, with None wherever the tree has None."""
+    """Return a tree's leaves in an older pickle, with None wherever the tree has None."""
     if structure == jax.tree.structure(None):
         return [None]
     if structure.node_data() is not None:
@@ -102,5 +113,5 @@ def _slots(structure: Any, leaves: Iterator[Any]) -> list[Any]:
 
 
 def features(kernel: Mapped, X: Matrix) -> Array:
-    """The rows that its inner kernel sees, in X's precision."""
+    """Return the rows that the inner kernel sees, in X's precision."""
     return jax.vmap(lambda row: kernel._run(row))(as_vectors(kernel, X)).astype(X.dtype)

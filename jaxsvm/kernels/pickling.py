@@ -14,21 +14,21 @@ M = TypeVar("M")
 
 @functools.cache
 def libraries_digest() -> str:
-    """A digest of JAX's and Equinox's versions and of our source, which a function may all call."""
+    """Return a digest of the code that a user's function may call: JAX, Equinox and our own."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     versions = f"{jax.__version__} {eqx.__version__}".encode()
     return hashlib.sha256(versions + b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 def module_of(kind: type[M], fields: dict[str, Any]) -> M:
-    """An Equinox module with these fields, made without its constructor."""
+    """Make an Equinox module with these fields, without calling its constructor."""
     module = object.__new__(kind)
     vars(module).update(fields)
     return module
 
 
 def restored_module(kind: type, fields: dict[str, Any]) -> object:
-    """A module from a pickle. Pickles name this function, so it must stay here.
+    """Rebuild a module from a pickle. Pickles name this function, so it must stay here.
 
     A script's class reaches joblib's workers by value, and JAX there takes it for a pytree with no
     fields. Such a module becomes an instance of a subclass, which is registered properly.
@@ -40,6 +40,7 @@ def restored_module(kind: type, fields: dict[str, Any]) -> object:
 
 @functools.cache
 def _registered_again(kind: type) -> Any:
+    """Return a subclass of the same name, which Equinox registers with JAX as it is made."""
     return type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__})
 
 
@@ -54,7 +55,7 @@ class _ModuleInScript:
 
 
 def portable(tree: object) -> object:
-    """What a pickler should be given in the place of a pytree that holds a user's code."""
+    """Return what to pickle in the place of a pytree that holds a user's code."""
 
     def is_in_script(node: object) -> bool:
         kind = type(node)
@@ -70,7 +71,7 @@ def portable(tree: object) -> object:
 
 
 def _by_value_if_needed(value: object) -> object:
-    """`pickle` refuses closures and most of JAX's own functions, which cloudpickle takes."""
+    """Wrap for cloudpickle what `pickle` refuses, such as closures and most of JAX's functions."""
     try:
         pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError):

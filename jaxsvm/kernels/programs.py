@@ -1,7 +1,8 @@
 """The operations of a traced function, apart from the arrays that it read.
 
 `jit` knows a static function by its identity, so it misses a change in what the function reads, and
-keeps it alive. A program is known by its operations, and takes those arrays as arguments.
+keeps it alive. A program is known by its operations instead, and takes those arrays as arguments.
+Pickles name `Signature`, so it must stay in this module.
 """
 
 import contextlib
@@ -22,9 +23,11 @@ from jaxsvm.runtime.compiling import full_precision
 # These parameters hold a custom derivative, in an object that is new at every trace.
 DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
-# A value in a program: a number that is written there, or the i-th of a source. The source is
-# "argument", "constant" or the number of a step.
+# A value in a program is a number that is written there, or else the i-th value of a source. The
+# source is "argument", "constant" or the number of a step.
 Operand = Literal | tuple[str | int, int]
+# A program, and the arrays that its function read.
+Recorded = tuple["Program", list[Any]]
 
 
 class Signature(NamedTuple):
@@ -35,7 +38,7 @@ class Signature(NamedTuple):
 
     @staticmethod
     def of(types: Sequence[tuple[tuple[int, ...], Any]], x64: bool) -> "Signature":
-        """The signature of such arguments. Without float64, JAX narrows their types."""
+        """Return the signature of such arguments. Without float64, JAX narrows their types."""
         with jax.enable_x64(x64):
             own = tuple((shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in types)
         return Signature(own, x64)
@@ -50,14 +53,16 @@ class Step(NamedTuple):
 
 
 class Listing:
-    """A jaxpr with its calls of `jit` written out, since they hold constants of their own."""
+    """A jaxpr as a flat list of steps, and the constants that they read.
+
+    Calls of `jit` are written out, since each holds constants of its own.
+    """
 
     def __init__(self, jaxpr: Any) -> None:
         self.steps: list[Step] = []
         self.constants: list[Any] = []
         self.constant_types: list[tuple[tuple[int, ...], Any]] = []
-        inner = getattr(jaxpr, "jaxpr", jaxpr)
-        self.types = tuple(variable.aval for variable in inner.invars)
+        self.types = tuple(variable.aval for variable in getattr(jaxpr, "jaxpr", jaxpr).invars)
         self.results = self._add(jaxpr, [("argument", i) for i in range(len(self.types))])
 
     def _add(self, jaxpr: Any, operands: list[Operand]) -> list[Operand]:
@@ -66,29 +71,29 @@ class Listing:
         places: dict[object, Operand] = dict(zip(inner.invars, operands, strict=True))
         for variable, value in zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True):
             places[variable] = ("constant", len(self.constants))
-            self.constants.append(_own(value, variable.aval))
+            self.constants.append(_snapshot(value, variable.aval))
             self.constant_types.append((variable.aval.shape, variable.aval.dtype))
 
-        def found(atoms: Sequence[Any]) -> list[Operand]:
-            return [
-                Literal(_own(atom.val, atom.aval), atom.aval)
-                if type(atom) is Literal
-                else places[atom]
-                for atom in atoms
-            ]
+        def operand_of(atom: Any) -> Operand:
+            is_number = type(atom) is Literal
+            return Literal(_snapshot(atom.val, atom.aval), atom.aval) if is_number else places[atom]
 
         for equation in inner.eqns:
+            inputs = list(map(operand_of, equation.invars))
             if equation.primitive is jit_p:
-                results = self._add(equation.params["jaxpr"], found(equation.invars))
+                results = self._add(equation.params["jaxpr"], inputs)
             else:
                 results = [(len(self.steps), i) for i in range(len(equation.outvars))]
-                self.steps.append(Step(equation.primitive, equation.params, found(equation.invars)))
+                self.steps.append(Step(equation.primitive, equation.params, inputs))
             places.update(zip(equation.outvars, results, strict=True))
-        return found(inner.outvars)
+        return list(map(operand_of, inner.outvars))
 
 
 class Program:
-    """A function of arrays that returns one. Equal programs share compiled code."""
+    """A function of arrays that returns one array. Equal programs share compiled code.
+
+    `draws` says whether it draws random numbers.
+    """
 
     def __init__(self, listing: Listing, signature: Signature) -> None:
         self.signature, self.steps, (self.result,) = signature, listing.steps, listing.results
@@ -101,8 +106,8 @@ class Program:
         self._hash = hash(self._key)
 
     @staticmethod
-    def of(function: Callable[..., Array], signature: Signature) -> tuple["Program", list[Any]]:
-        """The function as it is now, and the arrays that it reads."""
+    def of(function: Callable[..., Array], signature: Signature) -> Recorded:
+        """Trace the function as it is now."""
         with jax.enable_x64(signature.x64), full_precision():
             listing = _listing_of(function, signature.arguments)
             return Program(listing, signature), listing.constants
@@ -142,22 +147,27 @@ class Program:
         return hashlib.sha256(repr(lines).encode()).hexdigest()
 
     def integer_uses(self) -> set[str]:
-        """The operations on integer arguments before they become floats. One may be "one_hot"."""
+        """Return the names of the operations on integer arguments before they become floats.
+
+        A comparison with a range of indices is named "one_hot".
+        """
         types = [dtype for _, dtype in self.signature.arguments]
-        whole: set[object] = {("argument", i) for i, own in enumerate(types) if own.kind in "iu"}
-        counters, uses = set(), set()
+        integers: set[object] = {("argument", i) for i, own in enumerate(types) if own.kind in "iu"}
+        ranges, uses = set(), set()
         for number, (primitive, params, operands) in enumerate(self.steps):
             sources = {operand for operand in operands if not isinstance(operand, Literal)}
             if primitive.name == "iota":
-                counters.add((number, 0))
-            elif sources & whole and not jnp.issubdtype(params.get("new_dtype", int), jnp.inexact):
-                whole.add((number, 0))
-                is_one_hot = primitive.name == "eq" and sources & counters
+                ranges.add((number, 0))
+            elif sources & integers and not jnp.issubdtype(
+                params.get("new_dtype", int), jnp.inexact
+            ):
+                integers.add((number, 0))
+                is_one_hot = primitive.name == "eq" and sources & ranges
                 uses.add("one_hot" if is_one_hot else primitive.name)
         return uses
 
     def _derivative(self) -> Hashable:
-        """The derivative's operations. Two programs may differ only in a custom rule."""
+        """Return a key of the derivative, since two programs may differ only in a custom rule."""
         count = len(self.constant_types)
 
         def pulled_back(*arrays: Array) -> object:
@@ -174,7 +184,7 @@ class Program:
 def fingerprint(
     function: Callable[..., Array], types: Sequence[tuple[tuple[int, ...], Any]]
 ) -> Hashable:
-    """A key of the function's operations on such arguments, and of the values that it reads.
+    """Return a key of the function's operations on such arguments, and of the values it reads.
 
     It is None for a function that fails, whose error is left to its real call.
     """
@@ -193,7 +203,7 @@ class Fingerprinted:
 
     @staticmethod
     def of(function: Callable[..., Array], *arguments: Array) -> "Fingerprinted":
-        """The function as it is now, for arguments of these shapes and types."""
+        """Take the function as it is now, for arguments of these shapes and types."""
         types = [(argument.shape, argument.dtype) for argument in arguments]
         return Fingerprinted(function, fingerprint(function, types) or object())
 
@@ -201,8 +211,8 @@ class Fingerprinted:
         return self.function(*arguments)
 
 
-def _own(value: Any, abstract: Any) -> Any:
-    """A copy of a NumPy array, which the user may change in place.
+def _snapshot(value: Any, abstract: Any) -> Any:
+    """Copy a NumPy array, which the user may change in place.
 
     JAX's own version of the array must not be kept either. For as long as that lives, JAX uses it
     in the array's place everywhere, even after such a change, or in another precision.
@@ -214,21 +224,21 @@ def _listing_of(function: Callable[..., object], types: Sequence[tuple[Any, Any]
     """Trace the function through a new wrapper, since JAX would recall its last trace of it."""
     errors: list[Exception] = []
 
-    def to_the_end(*arrays: Array) -> object:
+    def without_raising(*arrays: Array) -> object:
         try:
             return function(*arrays)
-        except Exception as error:  # JAX never frees the constants of a trace that fails
+        except Exception as error:  # JAX never frees the constants of a trace that fails.
             errors.append(error)
             return ()
 
-    jaxpr = jax.make_jaxpr(to_the_end)(*(jax.ShapeDtypeStruct(*own) for own in types))
+    jaxpr = jax.make_jaxpr(without_raising)(*(jax.ShapeDtypeStruct(*own) for own in types))
     if errors:
         raise errors.pop()
     return Listing(jaxpr)
 
 
 def _operations(listing: Listing, seen: set[str]) -> Hashable:
-    """A key of the steps. `seen` gathers the names of all primitives and of their parameters."""
+    """Return a key of the steps, and add the names of primitives and parameters to `seen`."""
     steps = []
     for primitive, params, operands in listing.steps:
         seen.update([primitive.name, *params])
@@ -238,11 +248,12 @@ def _operations(listing: Listing, seen: set[str]) -> Hashable:
 
 
 def _with_constants(listing: Listing, seen: set[str]) -> Hashable:
+    """Return a key of the steps and of the values of the constants."""
     return _operations(listing, seen), _key_of(listing.constants, seen)
 
 
 def _key_of(value: Any, seen: set[str]) -> Hashable:
-    """A key that is equal for two operands or parameters only if they act alike."""
+    """Return a key that is equal for two operands or parameters only if they act alike."""
     if isinstance(value, list | tuple):
         return tuple(_key_of(item, seen) for item in value)
     if isinstance(value, Jaxpr | ClosedJaxpr):
@@ -259,10 +270,11 @@ def _key_of(value: Any, seen: set[str]) -> Hashable:
 
 
 def _digest_of(array: Any) -> str:
-    """A hash of the values of a known array, which may hold PRNG keys."""
+    """Return a hash of the values of a known array, which may hold random keys."""
     data = jax.random.key_data(array) if is_key(jax.typeof(array).dtype) else array
     return hashlib.sha256(np.asarray(data).tobytes()).hexdigest()
 
 
 def is_key(dtype: Any) -> bool:
+    """Say whether this is the type of JAX's random keys."""
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)

@@ -1,7 +1,9 @@
 """A user's own class of kernel, as it is when a fit starts.
 
 `jit` compiles a method once for its class, and so misses a change in a global that it reads. A fit
-therefore works with an instance of a subclass, which has the same name and one more field.
+therefore works with an instance of a subclass, which has the same name and holds a trace or a
+fingerprint of the user's methods. Pickles name `traced_subclass` and `restored_subclass`, so those
+must stay in this module.
 """
 
 import dataclasses
@@ -26,7 +28,7 @@ MATRIX_METHODS = {"prepare", "between", "diagonal", "apply", "apply_each", "dist
 
 
 class _WithMethod(WithFunction):
-    """It runs the trace of one method of the user's class."""
+    """A mixin that replaces one method of the user's class by its trace."""
 
     # A kernel that is made by `dataclasses.replace` starts without a trace.
     _code: Code = eqx.field(default=Code.of(()), init=False, repr=False)
@@ -35,6 +37,7 @@ class _WithMethod(WithFunction):
         return jax.tree.leaves(_original(self))
 
     def _original_with(self, parameters: list[Array]) -> Any:
+        """Return an instance of the user's own class with these leaves."""
         return jax.tree.unflatten(jax.tree.structure(_original(self)), parameters)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -42,7 +45,7 @@ class _WithMethod(WithFunction):
 
 
 class _WithEvaluate(_WithMethod):
-    """It runs the trace of `evaluate`, which was made for one pair of rows."""
+    """The mixin for `evaluate`, whose trace is made for one pair of rows."""
 
     N_ROWS: ClassVar[int] = 2
 
@@ -54,10 +57,9 @@ class _WithEvaluate(_WithMethod):
 
 
 class _WithProfile(_WithMethod):
-    """It runs the trace of `profile`, which was made for one distance."""
+    """The mixin for `profile`, whose trace is made for one distance."""
 
-    def _argument_for(self, row: RowType) -> RowType:
-        return RowType((), DOUBLE)
+    ARGUMENT: ClassVar[RowType | None] = RowType((), DOUBLE)
 
     def _call(self, parameters: list[Array], *rows: Array) -> Array:
         # A profile is written for arrays, so it is given one.
@@ -68,7 +70,7 @@ class _WithProfile(_WithMethod):
 
 
 class _WithFingerprint(eqx.Module):
-    """It runs the user's own methods, and its static field tells `jit` when they have changed."""
+    """A mixin that keeps the user's methods, with a static field that shows `jit` any change."""
 
     _row: RowType | None = eqx.field(static=True, default=None, init=False, repr=False)
     _fingerprint: Hashable = eqx.field(static=True, default=None, init=False, repr=False)
@@ -80,12 +82,12 @@ class _WithFingerprint(eqx.Module):
 
 
 def is_users_class(kind: type) -> bool:
-    """Whether this class of Equinox modules was defined outside this library."""
+    """Say whether this class of Equinox modules was defined outside this library."""
     return issubclass(kind, eqx.Module) and not kind.__module__.startswith(("jaxsvm.", "equinox."))
 
 
 def traced_subclass(kernel: Any, row: RowType) -> Any:
-    """A kernel of a user's class, with its methods as they are now. Pickles name this function."""
+    """Return a kernel of a user's class, with its methods as they are now."""
     kernel = _original(kernel) if isinstance(kernel, _WithFingerprint) else kernel
     extended = _extended(kernel)
     if isinstance(extended, WithFunction):
@@ -103,34 +105,32 @@ def traced_subclass(kernel: Any, row: RowType) -> Any:
 
 
 def restored_subclass(kernel: Any, stored: StoredTrace | None) -> Any:
-    """Pickles name this function, so it must stay here."""
+    """Rebuild a traced kernel of a user's class from a pickle."""
     return _extended(kernel)._retraced(stored)
 
 
 def _extended(kernel: Any) -> Any:
-    """The kernel as an instance of the subclass that suits the methods which the user wrote."""
+    """Return the kernel as an instance of the subclass that suits the user's methods."""
     kind: type = type(kernel)
     bases = kind.__mro__
     written = {name for base in bases if is_users_class(base) for name in vars(base)}
     inherited = {name for base in bases if not is_users_class(base) for name in vars(base)}
-    mixin: type = _WithFingerprint
-    if not written & MATRIX_METHODS:
-        if "profile" in written & inherited:
-            mixin = _WithProfile
-        elif "evaluate" in written:
-            mixin = _WithEvaluate
+    traceable = set() if written & MATRIX_METHODS else written
+    mixin: type = _WithEvaluate if "evaluate" in traceable else _WithFingerprint
+    if "profile" in traceable & inherited:
+        mixin = _WithProfile
     return module_of(_subclass(mixin, kind), vars(kernel))
 
 
 @functools.cache
 def _subclass(mixin: type, kind: type) -> Any:
-    """The one subclass of the user's class that has this mixin. It shows the user's name."""
+    """Return the one subclass of the user's class with this mixin. It shows the user's name."""
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
     return type(kind)(kind.__name__, (mixin, kind), names)
 
 
 def _original(kernel: Any) -> Any:
-    """The kernel as an instance of the user's own class again."""
+    """Return the kernel as an instance of the user's own class again."""
     mixin, kind = type(kernel).__bases__
     added = {field.name for field in dataclasses.fields(mixin)}
     return module_of(kind, {name: own for name, own in vars(kernel).items() if name not in added})

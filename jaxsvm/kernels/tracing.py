@@ -1,4 +1,15 @@
-"""Trace the user's functions within a kernel, and give them rows in the shape that they take."""
+"""Trace the user's functions within a kernel, and give them rows in the shape that they take.
+
+A fit must use a function as it is at that moment, and its model must keep it so. `jit` cannot do
+that, since it knows a function only by its identity. So every fit starts with `traced`:
+
+1. `with_function.py` finds the function of a `Mapped` or `Custom` kernel, and `subclasses.py` the
+   method of a user's own class.
+2. `signatures.py` finds the types of argument that it was written for.
+3. `programs.py` records its operations, apart from the arrays that it reads.
+4. `traces.py` and `code.py` put those into the kernel's pytree. The operations become the static
+   key of compiled code, and the arrays become leaves.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,26 +30,27 @@ K = TypeVar("K")
 
 
 def _is_holder(node: object) -> bool:
-    """Whether this is a `Mapped` or `Custom` kernel, or one of a user's own class."""
+    """Say whether this is a `Mapped` or `Custom` kernel, or one of a user's own class."""
     return isinstance(node, WithFunction) or is_users_class(type(node))
 
 
 def _holders(kernel: object) -> list[Any]:
+    """Return the outermost parts of a kernel that hold a user's code."""
     return list(filter(_is_holder, jax.tree.leaves(kernel, is_leaf=_is_holder)))
 
 
 def holds_function(kernel: object) -> bool:
-    """Whether this kernel, or a term of it, runs a user's code. A list of kernels may be given."""
+    """Say whether a kernel, a term of it, or one in a list of kernels runs a user's code."""
     return not isinstance(kernel, str) and bool(_holders(kernel))
 
 
 def traced(kernel: K, X: Any) -> K:
-    """The kernel with its functions as they are now, traced for the rows of X."""
+    """Return the kernel with its functions as they are now, traced for the rows of X."""
     return traced_for(kernel, row_type_of(X)) if holds_function(kernel) else kernel
 
 
 def traced_for(kernel: K, row: RowType) -> K:
-    """The kernel with its functions as they are now, traced for rows of this type."""
+    """Return the kernel with its functions as they are now, traced for rows of this type."""
 
     def of_part(part: object) -> object:
         if isinstance(part, WithFunction):
@@ -49,7 +61,7 @@ def traced_for(kernel: K, row: RowType) -> K:
 
 
 def row_type_of(X: Any) -> RowType:
-    """The type of X's rows. All floats count as float64, since both precisions are tried."""
+    """Return the type of X's rows. All floats count as float64, as both precisions are tried."""
     rows = _as_array(X)
     if len(rows.shape) < 2 or 0 in rows.shape:
         raise ValueError(f"X must be a matrix of rows × features, got shape {rows.shape}.")
@@ -57,7 +69,7 @@ def row_type_of(X: Any) -> RowType:
 
 
 def flat_rows(kernel: object, X: Any) -> Any:
-    """X as a matrix, if the kernel's functions were traced for rows such as images."""
+    """Return X as a matrix, if the kernel's functions were traced for rows such as images."""
     if getattr(X, "ndim", None) == 2 or not holds_function(kernel):
         return X
     holder = _holders(kernel)[0]
@@ -67,7 +79,7 @@ def flat_rows(kernel: object, X: Any) -> Any:
 
 
 def flattened(X: Any, row: RowType) -> Any:
-    """X as a matrix. Its rows must be flat already, or have the shape of `row`."""
+    """Return X as a matrix. Its rows must be flat already, or have the shape of `row`."""
     rows = _as_array(X)
     if len(rows.shape) <= 2:
         return X
@@ -80,7 +92,7 @@ def flattened(X: Any, row: RowType) -> Any:
 
 
 def is_captured(path: Sequence[object]) -> bool:
-    """Whether a kernel's leaf is an array that a function read. The path has keys or names."""
+    """Say whether the leaf at this path, of keys or of names, is an array that a function read."""
     return any(getattr(key, "name", key) == "_code" for key in path)
 
 

@@ -1,4 +1,7 @@
-"""What every kernel that holds a user's function does with it: trace, run, copy and pickle it."""
+"""What every kernel that holds a user's function does with it: trace, run, copy and pickle it.
+
+Pickles name `StoredTrace` and `restored_kernel`, so those must stay in this module.
+"""
 
 import copy
 import math
@@ -11,7 +14,8 @@ import numpy as np
 from jaxsvm.kernels.code import PARAMETER, Code
 from jaxsvm.kernels.pickling import libraries_digest, module_of, portable
 from jaxsvm.kernels.programs import Program, Signature
-from jaxsvm.kernels.traces import RowType, Trace, Tracing
+from jaxsvm.kernels.signatures import SignatureSearch
+from jaxsvm.kernels.traces import RowType, Trace
 from jaxsvm.runtime.arrays import Array
 
 
@@ -31,11 +35,13 @@ class WithFunction(eqx.Module):
     N_ROWS: ClassVar[int] = 1
     # Whether the function keeps the precision of its own arrays. Kernel values follow the rows.
     IS_NETWORK: ClassVar[bool] = False
+    # What the function takes, if that is not a row of X.
+    ARGUMENT: ClassVar[RowType | None] = None
 
     _code: Code = eqx.field(repr=False)
 
     def _parameters(self) -> list[Array]:
-        """The kernel's leaves that go to the function."""
+        """Return the kernel's leaves that go to the function."""
         raise NotImplementedError
 
     def _call(self, parameters: list[Array], *rows: Array) -> Array:
@@ -43,6 +49,7 @@ class WithFunction(eqx.Module):
         raise NotImplementedError
 
     def _of_arrays(self, *arrays: Array) -> Array:
+        """Call the function with the parameters and then the rows as one list of arguments."""
         return self._call(list(arrays[: -self.N_ROWS]), *arrays[-self.N_ROWS :])
 
     def _run(self, *rows: Array) -> Array:
@@ -52,21 +59,16 @@ class WithFunction(eqx.Module):
         return self._code.trace.run(self._code.captured, self._parameters(), *rows)
 
     def _traced(self, row: RowType) -> Self:
-        """This kernel with a trace for such rows."""
+        """Return this kernel with a trace for such rows."""
         if self._is_traced_for(row):
             return self
-        argument = self._argument_for(row)
-        tracing = Tracing(
-            self._of_arrays, self._parameters(), argument, self.N_ROWS, self.IS_NETWORK
+        search = SignatureSearch(
+            self._of_arrays, self._parameters(), self.ARGUMENT or row, self.N_ROWS, self.IS_NETWORK
         )
-        return self._with(_code=self._code.with_trace(*Trace.of(row, tracing.programs())))
-
-    def _argument_for(self, row: RowType) -> RowType:
-        """What the function takes when the kernel is given such rows."""
-        return row
+        return self._with(_code=self._code.with_trace(*Trace.of(row, search.programs())))
 
     def _is_traced_for(self, row: RowType) -> bool:
-        """A fitted kernel keeps the function as it was, and takes its rows flat too."""
+        """Say whether the trace takes such rows, flat or not. A fitted kernel then keeps it."""
         if (trace := self._code.trace) is None:
             return False
         shapes = [shape for shape, _ in trace.programs[0].signature.arguments[: -self.N_ROWS]]
@@ -74,6 +76,7 @@ class WithFunction(eqx.Module):
         return takes_row and shapes == list(map(np.shape, self._parameters()))
 
     def _with(self, **fields: object) -> Self:
+        """Return a copy with these fields changed."""
         return module_of(type(self), vars(self) | fields)
 
     def __copy__(self) -> Self:
@@ -91,12 +94,13 @@ class WithFunction(eqx.Module):
         return restored_kernel, (type(self), fields, self._stored_trace())
 
     def _stored_trace(self) -> StoredTrace | None:
+        """Return the trace as a pickle holds it, or raise if the function has changed since."""
         if (trace := self._code.trace) is None:
             return None
         summaries = {program.signature: program.summary for program in trace.programs}
         rest = trace._replace(programs=())
         stored = StoredTrace(rest, self._code.captured, summaries, libraries_digest())
-        self._retraced(stored)  # so that a pickle which would not open is never written
+        self._retraced(stored)  # A pickle that would not open must never be written.
         return stored
 
     def _retraced(self, stored: StoredTrace | None) -> Self:
@@ -121,5 +125,5 @@ class WithFunction(eqx.Module):
 def restored_kernel(
     kind: type[WithFunction], fields: dict[str, Any], stored: StoredTrace | None
 ) -> WithFunction:
-    """Pickles name this function, so it must stay here."""
+    """Rebuild a `Mapped` or `Custom` kernel from a pickle."""
     return module_of(kind, fields | {"_code": Code.of(fields["_code"])})._retraced(stored)

@@ -8,7 +8,7 @@ from jaxsvm.gram.matrices import KernelGram, gram_of
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import Matrix, Table
-from jaxsvm.runtime.arrays import Array, namesunit_time
+from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
 from jaxsvm.runtime.records import Record
 from jaxsvm.runtime.threads import serial_blas
@@ -27,7 +27,7 @@ class Landmarks(Record):
     """Φ for the landmarks Z, as a matrix that is never held, but computed anew for each product."""
 
     gram: KernelGram  # The Gram matrix of the rows of Z and then those of X.
-    basis: Array  # K(Z, Z)^−½, without its null sunit_time.
+    basis: Array  # K(Z, Z)^−½, without its null space.
 
     @staticmethod
     def of(kernel: Kernel, Z_and_X: Matrix, basis: Array) -> "Landmarks":
@@ -50,26 +50,26 @@ class Landmarks(Record):
         return self.basis.dtype
 
     def __getitem__(self, rows: Array) -> "Landmarks":
-        xp = namesunit_time(rows)
+        xp = namespace(rows)
         gram = self.gram.take(xp.concatenate([xp.arange(self.count), self.count + rows]))
         return Landmarks(gram, self.basis)
 
     def times(self, w: Array) -> Array:
         """Return Φw."""
-        xp = namesunit_time(w)
+        xp = namespace(w)
         coef = xp.pad(self.basis @ w, (0, self.shape[0]))
         return self.gram.product(coef, xp.arange(len(coef)) >= self.count)[self.count :]
 
     def combine_rows(self, coef: Array) -> Array:
         """Return Φᵀ coef."""
-        xp = namesunit_time(coef)
+        xp = namespace(coef)
         coef = xp.pad(coef, (self.count, 0))
         sums = self.gram.product(coef, xp.arange(len(coef)) < self.count)
         return sums[: self.count] @ self.basis
 
     def kernel_values(self) -> Array:
         """Return the whole of K(X, Z)."""
-        xp = namesunit_time(self.basis)
+        xp = namespace(self.basis)
         rows = xp.arange(self.count, self.count + self.shape[0])
         return self.gram.block(rows, xp.arange(self.count))
 
