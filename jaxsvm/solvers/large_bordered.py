@@ -21,9 +21,9 @@ from jaxsvm.solvers.vecchia import approximate_inverse, matrix_times
 
 # The most free variables whose block is stored, which then takes 600 MB.
 MOST_STORED = 12_288
-# The residual to aim for, as a share of the right side. It leaves a gradient within about 10⁻⁶ of
-# the exact one, which is as near as finite differences can tell.
-REDUCTION = 1e-5
+# The residual that a preconditioned solve aims for, as a share of the right side. A gradient then
+# errs by a few parts in a million, even for a narrow RBF with C = 100.
+REDUCTION = 1e-6
 # With no preconditioner, an exponential kernel takes some hundreds of steps.
 MAX_STEPS = 2000
 # The stored block's ridge, in units of the rounding in its eigenvalues. It keeps it definite.
@@ -47,9 +47,11 @@ def solve(qp: QP, free: Array, right: Array, capacity: int | None) -> Array:
 
     precondition = centred if capacity is None else _rough_solver(qp, free, capacity)
     right, eps = centred(right), float(jnp.finfo(right.dtype).eps)
+    # With no preconditioner, a residual of the same size leaves a larger error in the step.
+    reduction = eps**0.5 if capacity is None else max(REDUCTION, eps**0.5)
     # The plain norm is the one in which the step is then judged.
     step, _ = conjugate_gradients(
-        curvature, precondition, right, max(REDUCTION, eps**0.5), MAX_STEPS, in_plain_norm=True
+        curvature, precondition, right, reduction, MAX_STEPS, in_plain_norm=True
     )
     error = jnp.linalg.norm(curvature(step) - right)
     return jnp.where(error <= eps**0.25 * jnp.linalg.norm(right), step, jnp.nan)
