@@ -24,6 +24,12 @@ from tests.problems import FEATURES, ROWS, central_differences, classes, rbf, si
 pytestmark = pytest.mark.usefixtures("x64", "optimised")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def nothing_compiled_yet():
+    """`jit` does not key its cache on XLA's optimisations, so it would reuse other tests' code."""
+    jax.clear_caches()
+
+
 class Problem(NamedTuple):
     X: np.ndarray
     signs: np.ndarray

@@ -87,7 +87,7 @@ def fit_linear(
     if is_classifier:
         inputs.require("epsilon is for the regression losses.", lambda tube: tube == 0, tube)
     price = inputs.positive_and_finite("C", C)
-    constant = inputs.positive("intercept_scaling", intercept_scaling) * bool(fit_intercept)
+    constant = inputs.positive("intercept_scaling", intercept_scaling) * float(bool(fit_intercept))
     controls = Controls(max_iter=max_iter, max_time=max_time, verbose=verbose, mesh=mesh)
     settings = Settings.of("newton", controls)
     rule = settings.stopping_rule(inputs.positive("tol", tol), inputs.n_rows, inputs.valid)

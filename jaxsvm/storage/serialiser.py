@@ -1,6 +1,24 @@
 """The conversion of estimators to JSON and arrays and back, for model files and for pickles.
 
-docs/model-files.md describes the format.
+In the JSON, numbers, strings, null and lists stand for themselves. Every object has a "type":
+
+=====================  ==============  =============================================================
+type                   other keys      what it stands for
+=====================  ==============  =============================================================
+estimator              class, state    an estimator's arguments, and the attributes of `fields.py`
+record                 class, fields   a fit, a model, a kernel, a report, a splitter or a schema
+array                  name            the array of that name
+scalar                 array           a NumPy scalar
+float                  text            an infinity or NaN
+tuple                  items           a tuple
+objects                items           an array of Python objects, such as labels of text
+dict                   items           pairs of a key and a value
+masked                 data, mask      a masked array
+csr_matrix, csr_array  parts, shape    a sparse matrix's values, indices and row pointers
+random_state           state           a `numpy.random.RandomState`
+=====================  ==============  =============================================================
+
+A "class" is one of the names in `classes.py`, and a record's fields are that class's own.
 """
 
 import dataclasses

@@ -165,7 +165,7 @@ def test_leave_one_out_equals_fitting_without_each_row():
         peer = sklearn.svm.SVC(C=3, gamma=0.5, tol=1e-9, decision_function_shape="ovo")
         scores = peer.fit(rows[kept], y[kept]).decision_function(rows[[row]])[0]
         sign = (pairs == y[row]) @ [1, -1]
-        expected += loss(scores, sign, sign != 0)
+        expected += loss(scores, 1.0 * sign, 1.0 * (sign != 0))
     assert_allclose(swept.loss[0, 0], expected, rtol=1e-5)
 
 
