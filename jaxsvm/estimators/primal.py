@@ -98,17 +98,13 @@ class Primal(Predictor):
         tags.target_tags.required = True
         return tags
 
-    def _fit(
-        self, X: Any, y: Any, per_row: ArrayLike | None, settings: Settings | None = None
-    ) -> None:
+    def _fit(self, X: MatrixLike, y: ArrayLike, per_row: ArrayLike | None) -> None:
         """Check the data and fit it. `per_row` holds the weights, or a ranking's queries."""
-        if settings is not None:
-            return self._fit_rows(X, y, per_row, settings)
         # The solver shares out its arrays itself, whatever mesh the program has set.
         with jax.set_mesh(None):
             settings, validate = self._settings(), partial(self._validate_training, X, y)
             self._fit_rows(*HostRows.read(settings.mesh, validate, per_row), settings)
-        return raise_or_warn(self.report_)
+        raise_or_warn(self.report_)
 
     def _settings(self) -> Settings:
         return Settings.of("newton", self._controls() | {"max_iter": self.max_iter})
