@@ -127,7 +127,7 @@ class TunedOneClassSVM(OutlierMixin, Tuner):
 
     nu: float = argument(0.5, FRACTION, kw_only=False)
     kernel: str = argument("rbf", among(*WITH_WIDTHS))
-    cv: CV = argument(5, "cv_object")
+    cv: CV | None = argument(5, "cv_object")
     solver: str = argument("auto", among(*SOLVERS))
     random_state: Seed = argument(None, "random_state")
 
@@ -204,7 +204,8 @@ class TunedOneClassSVM(OutlierMixin, Tuner):
         rows = tidy(check_array(X, "csr", dtype=np.float64, estimator=self, input_name="X"))
         weights, y = check_weights(sample_weight, rows.shape[0]), np.zeros(rows.shape[0])
         folds = partial(folds_by_content, rows, y, weights, None)
-        return rows, weights, splits_of(self.cv or 5, rows, y, groups, folds).pairs(weights > 0)
+        splits = splits_of(5 if self.cv is None else self.cv, rows, y, groups, folds)
+        return rows, weights, splits.pairs(weights > 0)
 
     @takes_new_rows
     def decision_function(self, X: MatrixLike) -> np.ndarray:

@@ -5,7 +5,7 @@ import copy
 import itertools
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -97,7 +97,7 @@ def scores_of(
 
 
 def _transformed(
-    group: CandidateGroup, svm: BaseSVM | Primal, data: Data, number: int
+    group: CandidateGroup, svm: Any, data: Data, number: int
 ) -> tuple[Table, np.ndarray, list[Table]]:
     """Return a split's training X and y and its sets of rows to score, as `svm` would take them."""
     train, scored = data.splits[number]

@@ -148,7 +148,7 @@ class SweepCV(Stored, GridSearchCV):
         self._validate_params()
         process.enter()
         with all_or_nothing(self) as draft, self._routing_queries():
-            if y is None or not draft._sweep(*indexable(X, y), params):
+            if y is None or not draft._sweep(X, y, params):
                 GridSearchCV.fit(draft, X, y, **params)
         return self
 
@@ -190,6 +190,7 @@ class SweepCV(Stored, GridSearchCV):
         groups = groups_of(self.estimator, candidates) if reads_outputs else []
         if has_callbacks or not groups:
             return False
+        X, y = indexable(X, y)
         # Hosts with other rows could have other numbers of jobs, and would then wait for ever.
         hosts.require_same(groups[0].svm._mesh, (X, y))
         routed, rows = self._get_routed_params_for_fit(params), np.arange(count_rows(y))
@@ -200,7 +201,7 @@ class SweepCV(Stored, GridSearchCV):
         for split in cv.split(X, y, **routed.splitter.split):
             train, test = (rows[np.asarray(side)] for side in split)
             splits.append((train, [test, train] if self.return_train_score else [test]))
-        data = Data(X, y, *weights, splits)
+        data = Data(X, y, weights[0], weights[1], splits)
 
         records, keys = self._share(groups, data), list(np.ndindex(len(candidates), len(splits)))
         if missing := [key for key in keys if key not in records]:
@@ -287,12 +288,12 @@ class SweepCV(Stored, GridSearchCV):
             best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
             self.best_estimator_ = best.fit(X, y, **fit_params)
             self.refit_time_ = time.perf_counter() - started
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
 
 
-def _weights_in(routed: Bunch, prefix: str, n_rows: int) -> tuple[Any, Any] | None:
+def _weights_in(routed: Bunch, prefix: str, n_rows: int) -> list[Any] | None:
     """Return the weights for the SVM's fit and for the scorer, or None if either gets more."""
     to_fit, to_score, name = routed.estimator.fit, routed.scorer.score, "sample_weight"
     # Under routing, a pipeline may send them to any of its steps.
@@ -302,7 +303,7 @@ def _weights_in(routed: Bunch, prefix: str, n_rows: int) -> tuple[Any, Any] | No
     is_per_row = all(given is None or np.shape(given) == (n_rows,) for given in weights)
     if is_routed or has_others or not is_per_row:
         return None
-    return tuple(None if given is None else np.asarray(given) for given in weights)
+    return [None if given is None else np.asarray(given) for given in weights]
 
 
 def _jobs(

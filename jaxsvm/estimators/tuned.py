@@ -176,8 +176,9 @@ class _Tuned(Tuner):
             if isinstance(svm, SVC):
                 svm.threshold = None
         if self._has_own_folds and hasattr(svm, "predict_proba"):
-            if applies_to(self.cv or 5, count_rows(X), self.best_estimator_.shape_fit_[0]):
-                splits = splits_of(self.cv or 5, X, y, groups, np.arange)
+            n_searched = self.best_estimator_.shape_fit_[0]
+            if self.cv is not None and applies_to(self.cv, count_rows(X), n_searched):
+                splits = splits_of(self.cv, X, y, groups, np.arange)
             else:
                 warnings.warn(
                     "cv names the rows of the search, so the probabilities are calibrated on "
@@ -330,7 +331,7 @@ class _Tuned(Tuner):
         search.preference = judge.preference if judge.metric.is_scorer else None
         best = search.run(request)
         self.history_, self.candidates_ = search.history(), search.candidate_records()
-        vars(self).pop("feature_importances_", None)
+        self.__dict__.pop("feature_importances_", None)
         if best.per_feature or best.start.family == SUM:
             self.feature_importances_ = search.importances(best)
         verdict = judge.verdict(best)

@@ -150,7 +150,7 @@ def _on_outputs(
     is_labelled = is_binary and reads != "predictions" and label is not None
     scored = _positive_class(np.asarray(classes).tolist(), None, label) if is_labelled else 1
 
-    def function(truth: np.ndarray, output: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    def function(truth: Any, output: Any, sample_weight: np.ndarray | None) -> float:
         weights = np.ones(len(truth)) if sample_weight is None else sample_weight
         truth, output, weights = (values[weights > 0] for values in (truth, output, weights))
         if classes is not None:
