@@ -40,7 +40,7 @@ def fit_pairs(
         starts = previous and _starts(previous, places, numbers)
         expansion, _, reports = Runner(X, part, settings).fit(kernels, path, rule, starts)
         assert expansion is not None
-        coef = in_model_layout(places, expansion.coef, axis=1, shape=shape) + coef
+        coef = _dual_coef(places, expansion.coef, shape=shape) + coef
         per_pair.append((expansion.bias, expansion.coef_unit, reports))
     order = np.argsort(np.concatenate([numbers for numbers, _ in parts]))
 
@@ -58,16 +58,19 @@ def _starts(model: Expansion, places: Array, pairs: Array) -> Expansion:
     return Expansion(coef[:, None], model.bias[pairs, None], model.coef_unit[pairs, None])
 
 
-@partial(compiled_unless_numpy, static="axis shape")
-def in_model_layout(places: Array, values: Array, axis: int, shape: tuple[int, int]) -> Array:
+@partial(compiled_unless_numpy, static="shape")
+def _dual_coef(places: Array, coef: Array, shape: tuple[int, int]) -> Array:
+    """Turn kernels × pairs × splits × path × size into kernels × splits × path × `shape`."""
+    return in_model_layout(places, coef.transpose(0, 2, 3, 1, 4), shape)
+
+
+def in_model_layout(places: Array, values: Array, shape: tuple[int, int]) -> Array:
     """Lay out the pairs' values as a model's `dual_coef` is, in `shape` = (classes − 1, rows).
 
-    `values` has the pairs along `axis` and their variables along the last axis, and is zero for
-    padding. Its other axes stay in front. `places` is as `coefficient_places` gives it.
+    `values` ends in the axes pairs × variables, and is zero for padding. Its other axes stay in
+    front. `places` is as `coefficient_places` gives it.
     """
-    xp = namespace(values)
-    values = xp.moveaxis(values, axis, -2)
     n_models, size = math.prod(values.shape[:-2]), math.prod(shape)
-    targets = xp.arange(n_models, dtype=places.dtype)[:, None] * size + places.ravel()[None]
-    flat = sums_at(targets.ravel(), values.ravel(), n_models * size)
+    firsts = namespace(values).arange(n_models, dtype=places.dtype) * size
+    flat = sums_at((firsts[:, None] + places.ravel()[None]).ravel(), values.ravel(), n_models * size)
     return flat.reshape(*values.shape[:-2], *shape)

@@ -34,8 +34,8 @@ def is_definite(kernel: Kernel, X: Table, n_rows: int) -> bool:
     if _always_definite(kernel):
         return True
     sample = np.linspace(0, n_rows - 1, min(MERCER_SAMPLE, n_rows)).astype(int)
-    rows = kernel.subset(X, sample, sample)
-    K = rows if kernel.is_precomputed else kernel_values(kernel, rows, rows)
+    rows = X[sample]
+    K = rows[:, sample] if kernel.is_precomputed else kernel_values(kernel, rows, rows)
     if not 0 < (largest := max(K.max(), -K.min())) < math.inf:
         return True
     if not kernel.is_precomputed and np.abs(K - K.T).max() > ROUNDING * largest:

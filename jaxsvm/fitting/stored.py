@@ -121,4 +121,4 @@ class StoredPairs:
     def _in_model_layout(self, values: Array) -> Array:
         """Turn variables × problems into splits × (classes − 1) × rows, in the model's signs."""
         by_split = values.T.reshape(-1, *self.rows.shape) * (self.sign * self.is_real)
-        return in_model_layout(self.places, by_split, axis=1, shape=self.shape)
+        return in_model_layout(self.places, by_split, self.shape)
