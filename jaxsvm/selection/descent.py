@@ -63,7 +63,7 @@ class Descent(NamedTuple):
     scores: Array  # of the held-out rows, in the order of the cross-validation's `y`
 
 
-class _State(NamedTuple):
+class _DescentState(NamedTuple):
     points: Coordinates  # a row for each point that has been tried or is next, and then NaN
     losses: Array
     n_tried: Array
@@ -113,11 +113,11 @@ def _loop(
     settings: Settings,
     optimizer: "optax.GradientTransformation | None",
     visit: Callable[[Descent], None] | None,
-) -> _State:
+) -> _DescentState:
     """Run the descent, on arrays that are all NumPy's or all JAX's."""
     xp, fitter = namespace(X), objective.fitter(X, settings.quiet())
 
-    def step(state: _State) -> _State:
+    def step(state: _DescentState) -> _DescentState:
         """Evaluate the next point, and propose another if no start is waiting."""
         coordinates = jax.tree.map(operator.itemgetter(state.n_tried), state.points)
         point = objective.evaluate(fitter, coordinates, state.best.fits)
@@ -129,7 +129,7 @@ def _loop(
         is_due = state.going & (state.n_tried >= len(starts))
         return switch(is_due, [lambda: state, lambda: propose(state, origin)])
 
-    def propose(state: _State, origin: Evaluation) -> _State:
+    def propose(state: _DescentState, origin: Evaluation) -> _DescentState:
         """Add the point that the optimiser reaches from `origin`, or else end the descent."""
         slope, memory = objective.gradient(fitter, origin), state.optimizer_state
         if optimizer is None:
@@ -156,7 +156,7 @@ def _loop(
 
     first = starts[0]
     unused = jax.tree.map(lambda leaf: xp.full_like(leaf, xp.nan), first)
-    state = _State(
+    state = _DescentState(
         points=stacked(starts + [unused] * max_steps),
         losses=xp.full(len(starts) + max_steps, xp.nan, X.dtype),
         n_tried=xp.int32(0),
@@ -169,8 +169,8 @@ def _loop(
 
 
 def _record(
-    state: _State, point: Evaluation, n_starts: int, settings: Settings, may_stall: bool
-) -> _State:
+    state: _DescentState, point: Evaluation, n_starts: int, settings: Settings, may_stall: bool
+) -> _DescentState:
     """Note an evaluated point, and decide whether to go on."""
     xp, n_tried = namespace(point.value), state.n_tried + 1
     is_best = point.value + TIE * xp.abs(point.value) < state.best.value
@@ -191,7 +191,7 @@ def _record(
     )
 
 
-def _result(objective: Objective, state: _State) -> Descent:
+def _result(objective: Objective, state: _DescentState) -> Descent:
     space, best = objective.space, state.best
     tried = space.decode(state.points).by_name()
     history = History({name: tried[name] for name in state.points}, state.losses)
@@ -214,7 +214,7 @@ def _with_row(tables: Any, index: Array, rows: Any) -> Any:
 def _optax_update(
     optimizer: "optax.GradientTransformation",
     slope: Coordinates,
-    state: _State,
+    state: _DescentState,
     origin: Evaluation,
     objective: Objective,
     X: Matrix,

@@ -21,7 +21,6 @@ from jaxsvm.runtime.compiling import compiled
 from jaxsvm.selection.folds import CV
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.space import Hyperparameters
-from jaxsvm.selection.tune import tune
 from jaxsvm.selection.validation import CrossValidation, cross_validation_of, pooled_loss
 from jaxsvm.solvers.settings import Controls, settings_for
 
@@ -46,7 +45,7 @@ class Sweep(NamedTuple):
         return jnp.unravel_index(jnp.nanargmin(self.loss), self.loss.shape)
 
 
-@with_entries_of(tune.__doc__, fit_svc.__doc__)
+@with_entries_of(cross_validation_of.__doc__, fit_svc.__doc__)
 def sweep(
     kernels: Sequence[Kernel],
     X: MatrixLike,

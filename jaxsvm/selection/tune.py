@@ -54,7 +54,7 @@ class Tuned(NamedTuple):
     epsilon: Array | None
 
 
-@with_entries_of(fit_svc.__doc__)
+@with_entries_of(cross_validation_of.__doc__, fit_svc.__doc__)
 def tune(
     kernel: Kernel,
     X: MatrixLike,
@@ -92,30 +92,12 @@ def tune(
     ----------
     kernel : Kernel
         The kernel at which to start. Every one of its parameters is tuned.
-    X : array or sparse matrix of shape (n_rows, n_features)
-        The rows.
-    y : array of shape (n_rows,)
-        Labels of −1 and +1, classes from 0 to `n_classes` − 1, or the targets of a regression.
     C : float, default=1.0
         The C at which to start.
-    cv : int, splitter or iterable of index pairs, default=5
-        The number of folds, a scikit-learn splitter, or pairs of training and held-out indices.
-    validation : tuple, optional
-        A validation set (X, y) or (X, y, sample_weight), which takes the place of `cv`.
-    loss : str or callable, optional
-        For classes "brier" (the default), "log_loss" or "smooth_error". For regression
-        "squared_error" (the default) or "absolute_error". A JAX function of the held-out
-        (scores, y, weights) must return a scalar.
     optimizer : optax.GradientTransformation, optional
         The default is L-BFGS in a trust region, which stops early once it gains nothing.
     epsilon : float, optional
         The ε at which to start. Giving it makes the problem a regression.
-    n_classes : int, optional
-        The number of classes, if y numbers them from 0.
-    sample_weight : array of shape (n_rows,), optional
-        The weight of each row, in the fits and in the loss.
-    groups : array of shape (n_rows,), optional
-        The group of each row, for a splitter that uses them.
     bounds : dict of str to (low, high), optional
         The range of some parameters. A positive one may otherwise move by a factor of 10⁶.
     fixed : sequence of str, default=()
@@ -128,8 +110,6 @@ def tune(
         The most steps that follow the starts.
     max_time : float, optional
         The seconds that the search may take. The final fit comes on top.
-    seed : int, default=0
-        The seed of the folds, if `cv` is a number.
     refit : bool, default=True
         Whether to fit a model on all of X at the best point.
     cache_size : float, default=200.0

@@ -76,9 +76,32 @@ def cross_validation_of(
     groups: ArrayLike | None = None,
     seed: int = 0,
 ) -> tuple[CrossValidation, Inputs]:
-    """Check `tune`'s arguments about the data, and return the cross-validation with its rows.
+    """Check the data of `tune` or `sweep`, and return the cross-validation with its rows.
 
     The rows of a `validation` set follow the training rows, and are held out by a single split.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_rows, n_features)
+        The rows.
+    y : array of shape (n_rows,)
+        Labels of −1 and +1, classes from 0 to `n_classes` − 1, or the targets of a regression.
+    cv : int, splitter or iterable of index pairs, default=5
+        The number of folds, a scikit-learn splitter, or pairs of training and held-out indices.
+    validation : tuple, optional
+        A validation set (X, y) or (X, y, sample_weight), which takes the place of `cv`.
+    loss : str or callable, optional
+        For classes "brier" (the default), "log_loss" or "smooth_error". For regression
+        "squared_error" (the default) or "absolute_error". A JAX function of the held-out
+        (scores, y, weights) must return a scalar.
+    n_classes : int, optional
+        The number of classes, if y numbers them from 0.
+    sample_weight : array of shape (n_rows,), optional
+        The weight of each row, in the fits and in the loss.
+    groups : array of shape (n_rows,), optional
+        The group of each row, for a splitter that uses them.
+    seed : int, default=0
+        The seed of the folds, if `cv` is a number.
     """
     if is_regression and n_classes is not None:
         raise ValueError("epsilon is for regression and n_classes for classes; give one of them.")
