@@ -188,7 +188,7 @@ class HostMatrix(NamedTuple):
         return width + n_columns // width + 2
 
     def times_by_class(self, coef: Array, labels: Array, n_classes: int) -> np.ndarray:
-        order, n_rows = np.argsort(labels, kind="stable"), count_of(self.rows)
+        order, n_rows = np.asarray(labels).argsort(kind="stable"), count_of(self.rows)
         bounds = np.searchsorted(labels[order], np.arange(n_classes + 1))
         starts, ends, used = bounds[:-1], bounds[1:], order[: bounds[-1]]
         shares, coef = np.zeros((n_classes, n_rows, coef.shape[1]), coef.dtype), coef[used]

@@ -24,6 +24,7 @@ from jaxsvm.rows.matrix import (
     centre_of,
     count_of,
     gathered,
+    in_common_precision,
     is_scipy_sparse,
     lengths_of,
     stacked_rows,
@@ -314,9 +315,8 @@ def as_vectors(kernel: Kernel, X: Matrix) -> Array:
 
 @compiled()
 def _matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> Array:
-    dtype = jnp.result_type(X.dtype, Z.dtype)
-    kernel, X, Z = kernel.astype(dtype), X.astype(dtype), Z.astype(dtype)
-    centre = centre_of(Z)
+    X, Z = in_common_precision(X, Z)
+    kernel, centre = kernel.astype(X.dtype), centre_of(Z)
     return kernel.between(kernel.prepare(X, centre), kernel.prepare(Z, centre))
 
 

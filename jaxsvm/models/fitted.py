@@ -373,9 +373,9 @@ class FittedSVM(Fitted):
         """The quicker scorer of two classes, if the kernel is RBF and the vectors are dense."""
         if type(self.kernel) is not RBF or len(self.bias) > 1:
             return None
-        vectors = getattr(self.host_scorer, "vectors", None)
-        is_dense = isinstance(vectors, np.ndarray)
-        return Float32Scorer(self.kernel, vectors, self.coef[0], self.bias) if is_dense else None
+        if not isinstance(vectors := getattr(self.host_scorer, "vectors", None), np.ndarray):
+            return None
+        return Float32Scorer(self.kernel, vectors, self.coef[0], self.bias)
 
     def _compiled_scorer(self) -> tuple[Matrix, Callable[[Table], Array]]:
         # Each device keeps its copy of the model. Calls that overlap may both make one.

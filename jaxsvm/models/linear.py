@@ -1,7 +1,9 @@
 """The model that `fit_linear` returns."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxsvm.models.model import signs_of
@@ -56,9 +58,12 @@ class LinearModel(eqx.Module):
             raise ValueError(
                 f"X has {rows.shape[1]} columns, but the model has {len(self.weights)}."
             )
+        dtype = jax.dtypes.canonicalize_dtype(np.promote_types(rows.dtype, self.weights.dtype))
+        w, bias = jnp.asarray(self.weights, dtype), jnp.asarray(self.bias, dtype)
         with full_precision():
-            w = jnp.asarray(self.weights)
-            return self.bias + (rows.times(w) if isinstance(rows, SparseRows) else jnp.dot(rows, w))
+            if isinstance(rows, SparseRows):
+                return bias + rows.astype(dtype).times(w)
+            return bias + jnp.asarray(rows, dtype) @ w
 
     def predict(self, X: ArrayLike) -> Array:
         """Predict the class or the target of each row.

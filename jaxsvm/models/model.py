@@ -13,7 +13,7 @@ from jaxsvm.gram.operator import kernel_expansion
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.tracing import flat_rows
 from jaxsvm.models.summaries import model_summary
-from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, gathered, take
+from jaxsvm.rows.matrix import Matrix, MatrixLike, as_matrix, gathered, in_common_precision, take
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, process, sizes
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy, in_one_library, is_known, namespace
@@ -73,8 +73,7 @@ class KernelMachine(eqx.Module):
         """Return new rows and the training rows, in one precision and ready for the kernel."""
         if len(self.X.shape) != 2 or support.ndim != 1:
             raise ValueError("This is a batch of models; evaluate it under jax.vmap.")
-        dtype = jnp.result_type(X.dtype, self.X.dtype)
-        X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, self.X))
+        X, Z = in_common_precision(X, self.X)
         return X, self._without_offset(Z)
 
     def _without_offset(self, Z: Matrix) -> Matrix:

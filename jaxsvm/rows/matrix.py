@@ -132,6 +132,12 @@ def as_matrix(X: MatrixLike, name: str, like: Matrix | None = None) -> Matrix:
     return X if X.dtype == dtype else X.astype(dtype)
 
 
+def in_common_precision(X: Matrix, Z: Matrix) -> tuple[Matrix, Matrix]:
+    """Return two sets of rows in the higher of their precisions, as far as JAX allows it."""
+    dtype = jax.dtypes.canonicalize_dtype(np.promote_types(X.dtype, Z.dtype))
+    return X if X.dtype == dtype else X.astype(dtype), Z if Z.dtype == dtype else Z.astype(dtype)
+
+
 def dense(X: Matrix) -> Array:
     """Return rows that must be dense. Only a precomputed matrix can fail to be."""
     if isinstance(X, SparseRows):

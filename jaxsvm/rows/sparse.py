@@ -193,7 +193,8 @@ class SparseRows(eqx.Module):
     def _owners(self) -> Array:
         """Return the row of each segment of a whole matrix."""
         ends = self.first + self.count
-        return jnp.searchsorted(ends, jnp.arange(len(self.segments.values)), side="right")
+        numbers = jnp.arange(len(self.segments.values), dtype=ends.dtype)
+        return jnp.searchsorted(ends, numbers, side="right")
 
     def _own_segments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the segments of known rows in order, and where each row's end in that list."""

@@ -93,8 +93,11 @@ def _narrow_sums(X: SparseRows, Z: SparseRows, term: Term, zeros: Array) -> Arra
         known = jnp.where(columns < n_columns, values, 0)
         return jnp.asarray(table).at[columns, owners].add(known, wrap_negative_indices=False)
 
+    def add(total: Array, values: Array, columns: Array) -> Array:
+        return total + _sum_terms(term, values, columns, table)
+
     table = _fold_rows(Z, write, _blank_table(Z))
-    return _fold_rows(X, lambda total, *segment: total + _sum_terms(term, *segment, table), zeros)
+    return _fold_rows(X, add, zeros)
 
 
 def _fold_rows(X: SparseRows, add: Callable[..., Array], total: Array) -> Array:

@@ -53,7 +53,7 @@ def work(kernel, X, coef, rows, labels):
     return {
         "block": K.block(some, every),
         "square": gram.block(every, every),
-        "product": rows * K.times(coef[:, 0], columns, rows),
+        "product": xp.where(rows, K.times(coef[:, 0], columns, rows), 0),
         "by class": K.times_by_class(coef, labels, 3),
     }
 

@@ -47,7 +47,8 @@ def spoiled(rows, seed, dtype=np.float64):
 def test_kernel_values_keep_two_thirds_of_their_digits(name, dtype):
     for seed in range(30):
         rows = spoiled(X, seed, dtype)
-        error = np.abs(DISTANCES[name][0](rows, rows[::-1]) - direct(name, rows, rows[::-1])).max()
+        values = np.asarray(DISTANCES[name][0](rows, rows[::-1]))
+        error = np.abs(values - direct(name, rows, rows[::-1])).max()
         assert error < 4 * np.finfo(dtype).eps ** (2 / 3), seed
 
 
@@ -165,7 +166,8 @@ def test_wide_exponential_rows_that_are_equal_near_or_far(gap, dtype):
     rows = classes(d=40)[0].astype(dtype)
     rows[::4, 0] += gap * (gap > 1)
     rows[1] = rows[2] + gap
-    error = np.abs(kernels.Exponential(1.0)(rows, rows) - direct("exponential", rows, rows)).max()
+    values = np.asarray(kernels.Exponential(1.0)(rows, rows))
+    error = np.abs(values - direct("exponential", rows, rows)).max()
     assert error < 4 * np.finfo(dtype).eps ** (2 / 3)
 
 
