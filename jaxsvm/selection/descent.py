@@ -64,6 +64,8 @@ class Descent(NamedTuple):
 
 
 class _DescentState(NamedTuple):
+    """What one turn of the loop hands to the next."""
+
     points: Coordinates  # a row for each point that has been tried or is next, and then NaN
     losses: Array
     n_tried: Array
@@ -192,6 +194,7 @@ def _record(
 
 
 def _result(objective: Objective, state: _DescentState) -> Descent:
+    """Return the best point and the history, as parameters and not as coordinates."""
     space, best = objective.space, state.best
     tried = space.decode(state.points).by_name()
     history = History({name: tried[name] for name in state.points}, state.losses)

@@ -118,6 +118,7 @@ def _log_loss(truth: np.ndarray, chances: np.ndarray, sample_weight: np.ndarray 
     return _sklearn("log_loss", truth, chances, sample_weight=sample_weight, labels=labels)
 
 
+# These four take thresholds × true class × predicted class, where the positive class is 1.
 def _share_right(confusion: np.ndarray) -> np.ndarray:
     return confusion.trace(axis1=1, axis2=2) / confusion.sum(axis=(1, 2))
 

@@ -57,6 +57,7 @@ def honest_score(
 
 
 def _loss_of_a_constant(search: Search, stage: Stage) -> float:
+    """Return the validation loss of scores that ignore X."""
     y, weights = stage.validation.y, stage.validation.weights
     constant = np.full_like(y, 0 if search.n_classes else np.average(y, weights=weights))
     return float(loss_and_slope(constant, y, weights, stage.validation.loss)[0])

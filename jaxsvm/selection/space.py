@@ -32,6 +32,7 @@ class Hyperparameters(NamedTuple):
 
     @property
     def slack_loss(self) -> str:
+        """A classifier's `loss`. It is no field, since a pytree's leaves must be numbers."""
         return "hinge"
 
     @property
