@@ -49,7 +49,7 @@ from jaxsvm.selection.metric_weights import MetricWeights
 from jaxsvm.selection.metrics import Metric
 from jaxsvm.selection.optimism import honest_score
 from jaxsvm.selection.scorers import Scoring, metric_for, reads_of, regression_metric
-from jaxsvm.selection.search import Search, SearchRequest, Stage, auto_families
+from jaxsvm.selection.search import Search, Stage, auto_families
 from jaxsvm.selection.starts import SUM, search_start
 from jaxsvm.selection.thresholds import threshold_for, with_threshold
 from jaxsvm.solvers.settings import SOLVERS, Settings
@@ -211,19 +211,28 @@ class _Tuned(Tuner):
             is_free = self.class_weight is None
             weighting = MetricWeights.of_classes(metric, targets, own, weights, is_free)
         folds = self._fold_assigner(rows, targets, weights, seed)
+        splits = splits_of(5 if self.cv is None else self.cv, X, y, groups, folds)
+        data = (rows, targets, weighting.in_fits, classes is None)
+        starts = [
+            search_start(kernel, degree, *data, weighting.class_ratio, metric.quantile)
+            for kernel, degree in self._traced(self._choices(rows, splits))
+        ]
         search = Search(
             rows,
             targets,
             weighting.in_fits,
             own,
             weighting.in_loss,
-            splits_of(5 if self.cv is None else self.cv, X, y, groups, folds),
+            splits,
             None if classes is None else len(classes),
             loss=metric.loss if self.loss is None else self.loss,
             is_shifted=self._tunes_threshold,
             seed=seed,
             tol=self.tol,
             settings=settings,
+            starts=starts,
+            max_steps=self.max_steps,
+            per_feature=self.per_feature,
         )
 
         def estimator_at(stage: Stage) -> BaseSVM:
@@ -234,7 +243,7 @@ class _Tuned(Tuner):
         table = X if needs_names and not is_precomputed(self.kernel) else rows
         labels = targets if classes is None else classes[targets]
         judge = Judge(search, metric, weighting.in_metric, table, labels, classes, estimator_at)
-        best, verdict = self._run(judge, self._request(search, metric, weighting), groups)
+        best, verdict = self._run(judge, groups)
 
         self.best_params_ = self._params_at(best, seed)
         if weighting.class_weight is not None:
@@ -242,9 +251,9 @@ class _Tuned(Tuner):
         if self._tunes_threshold and metric.reads != "probabilities":
             self.best_params_["threshold"] = verdict.threshold
         svm = self._estimator_class(**self.best_params_, **self._placement())
-        splits = search.splits if self._has_own_folds else None
+        own_splits = splits if self._has_own_folds else None
         self.best_estimator_ = self._final_fit(
-            svm, rows, np.asarray(y).ravel(), sample_weight, splits
+            svm, rows, np.asarray(y).ravel(), sample_weight, own_splits
         )
         if classes is not None:
             self.threshold_ = verdict.threshold if len(classes) == 2 else None
@@ -294,15 +303,6 @@ class _Tuned(Tuner):
         }
         return partial(folds_by_content, rows, targets, weights, seed, **kinds)
 
-    def _request(self, search: Search, metric: Metric, weighting: MetricWeights) -> SearchRequest:
-        """Return what the search is to try: a start for each of its discrete choices."""
-        data = (search.X, search.y, search.weights, not is_classifier(self))
-        starts = [
-            search_start(kernel, degree, *data, weighting.class_ratio, metric.quantile)
-            for kernel, degree in self._traced(self._choices(search.X, search.splits))
-        ]
-        return SearchRequest(starts, self.max_steps, self.per_feature)
-
     def _choices(self, X: Table, splits: Splits) -> list[tuple[str | Kernel, int]]:
         """Return each kernel to try with its degree. A polynomial comes once for each degree."""
         if self.kernel == "auto":
@@ -323,13 +323,11 @@ class _Tuned(Tuner):
             (k, degree) for k in kernels for degree in (degrees if k == "poly" else degrees[:1])
         ]
 
-    def _run(
-        self, judge: Judge, request: SearchRequest, groups: ArrayLike | None
-    ) -> tuple[Stage, Verdict]:
+    def _run(self, judge: Judge, groups: ArrayLike | None) -> tuple[Stage, Verdict]:
         """Run the judge's search, and set the attributes that describe it."""
         search = judge.search
         search.preference = judge.preference if judge.metric.is_scorer else None
-        best = search.run(request)
+        best = search.run()
         self.history_, self.candidates_ = search.history(), search.candidate_records()
         self.__dict__.pop("feature_importances_", None)
         if best.per_feature or best.start.family == SUM:
@@ -337,7 +335,7 @@ class _Tuned(Tuner):
         verdict = judge.verdict(best)
         n_groups = math.inf if groups is None else len(set(np.ravel(groups).tolist()))
         self.best_loss_ = best.loss
-        self.best_score_ = honest_score(judge, search, request, best, verdict.score, n_groups)
+        self.best_score_ = honest_score(judge, best, verdict.score, n_groups)
         return best, verdict
 
     def _given(self) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Judge:
     classes: np.ndarray | None
     estimator_at: Callable[[Stage], BaseEstimator]
 
-    def preference(self, _: Search, stage: Stage) -> float:
+    def preference(self, stage: Stage) -> float:
         """Return the score by which a search chooses among its points."""
         count = FEW_THRESHOLDS if self.metric.reads == "model" else N_THRESHOLDS
         return self.verdict(stage, count).score

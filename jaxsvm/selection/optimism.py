@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxsvm.selection.folds import Splits
 from jaxsvm.selection.held_out import Judge
-from jaxsvm.selection.search import Search, SearchRequest, Stage
+from jaxsvm.selection.search import Search, Stage
 from jaxsvm.selection.thresholds import with_threshold
 from jaxsvm.selection.validation import loss_and_slope
 
@@ -26,11 +26,9 @@ N_PARTS = 5
 LEAST_ALLOWANCE = 0.002
 
 
-def honest_score(
-    judge: Judge, search: Search, request: SearchRequest, best: Stage, score: float, n_groups: float
-) -> float:
+def honest_score(judge: Judge, best: Stage, score: float, n_groups: float) -> float:
     """Estimate what the search's choice scores on new rows, from its `score` on held-out ones."""
-    first = search.first  # the one point that no held-out row chose
+    search, first = judge.search, judge.search.first  # No held-out row chose the first point.
     if not math.isfinite(score + first.loss):
         return score
     # Losses are taken as shares of a constant's, since a user's loss may have any unit.
@@ -39,14 +37,14 @@ def honest_score(
     unexplained = min(math.sqrt(abs(first.loss * best.loss)) / unit, 1)
     n_rows = _effective_rows(search, best, n_groups)
     # It chose C, a width, one of its kernels, and perhaps a width for each feature.
-    n_chosen = 2 + (len(request.starts) - 1) + best.per_feature * search.X.shape[1]
+    n_chosen = 2 + (len(search.starts) - 1) + best.per_feature * search.X.shape[1]
     # On tables of noise, a classifier's parameters gain twice as much as a regression's.
     luck = (2 if search.n_classes else 1) * n_chosen * unexplained / n_rows
 
     follows_metric = judge.metric.is_scorer or search.is_shifted
     doubt = max(min(luck, gain), follows_metric * math.sqrt(unexplained / n_rows))
     if doubt > MUCH_LUCK * math.sqrt(max(len(best.rows) / FEW_ROWS, 1)):
-        nested = _nested_score(judge, search, request, best)
+        nested = _nested_score(judge, search, best)
         if math.isfinite(nested):
             return nested
     if luck < LEAST_ALLOWANCE:
@@ -74,7 +72,7 @@ def _effective_rows(search: Search, stage: Stage, n_groups: float) -> float:
     return math.sqrt(count * min(count, n_groups))
 
 
-def _nested_score(judge: Judge, search: Search, request: SearchRequest, best: Stage) -> float:
+def _nested_score(judge: Judge, search: Search, best: Stage) -> float:
     """Return the nested score, or NaN if time runs out or the rows are too few to spare a part."""
     (train, held), included, folds = search.splits, search.weights > 0, []
     # A part is made of whole splits, which keep to any groups. But without one of only two splits,
@@ -89,7 +87,7 @@ def _nested_score(judge: Judge, search: Search, request: SearchRequest, best: St
         inner = dataclasses.replace(
             search, weights=search.weights * is_left, settings=search.settings.quiet()
         )
-        found = inner.run(request)
+        found = inner.run()
         if math.isinf(found.loss) or not search.settings.deadline.in_time:
             return math.nan
         new = judge.folds(found, Splits(train, held * (parts == part)).pairs(included))

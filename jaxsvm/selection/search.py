@@ -23,7 +23,7 @@ from jaxsvm.runtime import sizes
 from jaxsvm.selection import losses
 from jaxsvm.selection.descent import Descent, descend
 from jaxsvm.selection.evidence import Evidence, columns_of
-from jaxsvm.selection.folds import Splits
+from jaxsvm.selection.folds import Pairs, Splits
 from jaxsvm.selection.in_primal import suits_primal_fits
 from jaxsvm.selection.losses import Loss
 from jaxsvm.selection.objective import Objective
@@ -50,21 +50,13 @@ INFORMATIVE_SHARE = 0.15
 FEW_PER_COLUMN = 15
 
 
-class SearchRequest(NamedTuple):
-    """What a search is asked to try."""
-
-    starts: list[SearchStart]
-    max_steps: int
-    per_feature: bool
-
-
 class Stage(NamedTuple):
     """One descent on one sample, and what it found."""
 
     start: SearchStart
     per_feature: bool
     rows: np.ndarray  # The caller's index of each row of the sample.
-    splits: list[tuple[np.ndarray, np.ndarray]]
+    splits: Pairs
     validation: CrossValidation
     found: Descent
 
@@ -87,14 +79,14 @@ class Stage(NamedTuple):
             return self.start.family
         return " + ".join(term.name for term in terms_with_widths(self.kernel))
 
-    def row_splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def row_splits(self) -> Pairs:
         """Return the splits as indices of the caller's rows."""
         return [(self.rows[train], self.rows[held]) for train, held in self.splits]
 
 
 @dataclasses.dataclass
 class Search:
-    """The data of a search, and the stages that it has run."""
+    """What a search is asked to try, on which data, and the stages that it has run."""
 
     X: Table
     y: np.ndarray
@@ -108,21 +100,24 @@ class Search:
     seed: int
     tol: float
     settings: Settings
+    starts: list[SearchStart]  # There is one for each kernel that is asked for.
+    max_steps: int
+    per_feature: bool
     # If given, this scores a stage, and chooses among the points that the descents try.
-    preference: "Callable[[Search, Stage], float] | None" = None
+    preference: Callable[[Stage], float] | None = None
 
     def __post_init__(self) -> None:
         self.stages: list[Stage] = []
         strata = self.y if self.n_classes else np.zeros(len(self.y), int)
         self.order = sampling_order(self.splits, self.weights > 0, strata, self.seed)
 
-    def run(self, request: SearchRequest) -> Stage:
+    def run(self) -> Stage:
         """Run the search, and return its last stage, which holds the result.
 
         It leaves the first sample's stages in `candidates`, and the best of them in `winner`.
         """
-        starts, max_steps, per_feature = request
-        if per_feature and not allows_widths(self.X):
+        starts, max_steps = self.starts, self.max_steps
+        if self.per_feature and not allows_widths(self.X):
             raise ValueError("per_feature=True needs dense data, and X is too wide and sparse.")
         first, *later = _sample_sizes(len(self.order))
         if len(starts) == 1 and self._suits_primal(starts[0].point):
@@ -142,7 +137,7 @@ class Search:
             return self._score_on_more_rows(best, later[0]) if later else best
         for n_rows in later:
             best = self._go_on(best, n_rows, min(LATER_STEPS, max_steps))
-        if per_feature:
+        if self.per_feature:
             best = self._give_widths(best, (later or [first])[0], max_steps)
         return best
 
@@ -271,7 +266,7 @@ class Search:
         """Choose by `preference` if there is one, and otherwise or in a tie by the loss."""
         scores = np.zeros(len(stages))
         if self.preference is not None and len(stages) > 1:
-            scores = np.nan_to_num([self.preference(self, stage) for stage in stages], nan=-np.inf)
+            scores = np.nan_to_num([self.preference(stage) for stage in stages], nan=-np.inf)
         return stages[np.lexsort(([stage.loss for stage in stages], -scores))[0]]
 
     def candidate_records(self) -> list[dict[str, Any]]:
