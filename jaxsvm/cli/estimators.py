@@ -94,7 +94,8 @@ def _arguments(options: Namespace, y: np.ndarray) -> dict[str, Any]:
     if options.sigma is not None:
         with np.errstate(over="ignore"):
             arguments["gamma"] = (0.5 * np.array(options.sigma) ** -2).tolist()
-    if options.command == "tune" or options.type == "rank" or options.landmarks:
+    # With the default seed, a plain SVM is calibrated on the folds that it has in Python.
+    if options.seed or options.command == "tune" or options.type == "rank" or options.landmarks:
         arguments["random_state"] = options.seed
     given = {name: value for name, value in arguments.items() if value is not None}
     return _defaults(options, y) | given

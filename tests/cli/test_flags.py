@@ -6,9 +6,11 @@ import shlex
 import numpy as np
 import pytest
 
+import jaxsvm
 from jaxsvm.cli.arguments import COMMANDS, parse
 from jaxsvm.cli.estimators import _arguments, _estimator
 from jaxsvm.cli.flags import TYPES, sections
+from jaxsvm.evaluation.chain import best_of
 
 # Each has the estimator's argument that it sets, with the value.
 SETTINGS = {
@@ -73,3 +75,9 @@ def test_a_usage_error_has_the_status_2(run, flags, message):
     status, out, err = run(f"fit train.csv {flags}")
     assert (status, out) == (2, "")
     assert message in err
+
+
+@pytest.mark.parametrize("command", ["fit", "sweep -C 1 --gamma 0.5"])
+def test_the_seed_chooses_the_folds_of_a_calibration(command, run):
+    assert run(f"{command} --probability train.csv --seed 5 --out model")[0] == 0
+    assert best_of(jaxsvm.load("model").estimator).random_state == 5
