@@ -53,7 +53,7 @@ def to_dataset(
             categorical, options.exact_text, options.day_first, options.decimal, decimal, declared
         )
         columns, features = read_columns(map(cells, roles.features), choices, remarks)
-        label = label_cells and Label.infer(label_cells, choices, remarks)
+        label = Label.infer(label_cells, choices, remarks) if label_cells else None
         query = None if roles.query is None else roles.names[roles.query]
         schema = FileSchema(
             list(features), columns, False, roles.names, label, query, roles.has_header, separator

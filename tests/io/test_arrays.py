@@ -86,3 +86,18 @@ def test_like_a_table_whose_label_came_first(read):
 def test_bad_input(read, file, message):
     with pytest.raises(ValueError, match=message):
         read(*file)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ({}, {}, "needs an array of labels"),
+        ({"y": y}, {"drop": [1]}, "cannot name columns"),
+        ({"y": ["p", "q", "p"]}, {}, "takes only numbers"),
+        ({"y": [1, np.nan, 1]}, {}, "row 2: the label is missing"),
+        ({"X": sparse.csc_matrix(X * [1, 1e200]), "y": y}, {}, "row 2: a value is missing or"),
+    ],
+)
+def test_bad_sparse_input(read, arrays, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(*mat(**{"X": sparse.csc_matrix(X)} | arrays), **options)

@@ -146,3 +146,11 @@ def test_dropped_columns_are_kept_as_text(read):
     assert (list(data.features), data.kept.to_dict("list")) == (["a"], {"id": ["7", "8"]})
     data = read("id,a,y\n007,1,p\n,2,q\n", drop=["id"])
     assert (data.kept["id"].tolist(), data.notes[-1]) == (["007", ""], "Left out 'id'.")
+
+
+def test_a_column_of_lists_cannot_be_kept_from_new_rows(read):
+    frame = pd.DataFrame({"tags": [[1], [2, 3]], "a": [0.5, 1.5], "y": ["p", "q"]})
+    content = saved(frame, "to_parquet")
+    like = fitted(read(content, "a.parquet", drop=["tags"]))
+    with pytest.raises(ValueError, match="'tags' holds lists"):
+        read(content, "a.parquet", like=like, keep=["tags"])
