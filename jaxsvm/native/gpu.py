@@ -116,6 +116,7 @@ def _take_steps(n_groups: int, K: Any, units: Any, budget: Any, *references: Any
         return i if size == n_rows else lax.rem(i, jnp.int32(n_rows))
 
     def step(point: _Registers) -> _Registers:
+        """Choose a pair from the group whose turn it is, and move it if it violates."""
         excess, steps, turn, idle = point
         in_group = in_first_group == turn & 1
 

@@ -104,6 +104,3 @@ def put(array: Array, indices: Array, values: Array | bool) -> Array:
         longer[np.minimum(indices, len(array))] = values
         return longer[:-1]
     return jnp.asarray(array).at[indices].set(values, mode="drop", wrap_negative_indices=False)
-
-
-constant = stop_gradient

@@ -131,6 +131,3 @@ def throughout_batch(condition: Array) -> Array:
 @throughout_batch.def_vmap
 def _in_every_member(_: int, __: object, condition: Array) -> tuple[Array, bool]:
     return throughout_batch(condition.all(axis=0)), False
-
-
-repeat, choose = while_loop, switch

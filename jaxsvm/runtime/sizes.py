@@ -11,10 +11,6 @@ DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
 # A traced product of up to this many kernel values computes them all, sooner than choose some.
 SMALL_PRODUCT = 2**20
 
-# The most free variables whose block is factorised for a derivative. In float32, that block and its
-# factor each take 270 MB.
-MOST_FACTORISED = 8192
-
 # Rows of this many numbers count as wide. A kernel value then costs more to compute than to store.
 WIDE_ROW = 256
 

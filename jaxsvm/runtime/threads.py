@@ -150,4 +150,4 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-side_by_side, in_stripes = parallel_map, map_row_slices
+side_by_side = parallel_map

@@ -33,6 +33,7 @@ def finish(block: Block, beta: Array, target: Array, max_steps: Array | int) -> 
         return block.residual - Q @ (beta - block.beta)
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Take one step. The carry is β, its residual, the mask that may move, and a count."""
         beta, residual, free, count = carry
         direction = solve_bordered(Q, constraints.groups & free[None], residual)
         bound = jnp.where(direction > 0, constraints.upper, constraints.lower)

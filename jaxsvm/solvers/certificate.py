@@ -243,7 +243,8 @@ def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
         return state
     constraints = qp.constraints
     beta, sampled = constraints.project(proposal.beta), np.zeros(qp.size, bool)
-    for group, kind in product(constraints.groups, (constraints.free(beta), constraints.movable)):
+    kinds = (constraints.free(beta), constraints.movable)
+    for group, kind in product(np.asarray(constraints.groups), kinds):
         members = np.flatnonzero(group & kind)
         sampled[members[:: len(members) // BIAS_SAMPLE + 1]] = True
     residual = qp.residual(beta, sampled)

@@ -63,9 +63,9 @@ def _grow(
 
         # While violators are still outside, the next turn would undo an exact solution.
         target = np.maximum(goal, has_more * smo.INNER_REDUCTION * worst)
-        limits = (target, np.minimum(budget, smo.whole_budget(qp.size)), shrinking)
+        most_steps: Array = np.minimum(budget, smo.whole_budget(qp.size))
         improved, steps = blocks.solve_part(
-            smo_steps.improve, qp, chosen, qp.size, beta, residual, *limits
+            smo_steps.improve, qp, chosen, qp.size, beta, residual, target, most_steps, shrinking
         )
         residual = residual - qp.quick_product(improved - beta, constraints.movable)
         beta, budget, grew = improved, budget - steps, joining.any(axis=0)

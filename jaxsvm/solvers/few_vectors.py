@@ -45,7 +45,7 @@ def solve_sample(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:
     chosen = (qp.per_variable(in_sample) | (beta != 0)) & constraints.movable
     indices, residual = np.flatnonzero(chosen), qp.residual(beta, constraints.movable)
     target = Tolerances.at(qp, rule, beta, residual, constraints.bias(beta, residual)).target
-    budget = np.minimum(rule.max_iter, smo.whole_budget(SAMPLE))
+    budget: Array = np.minimum(rule.max_iter, smo.whole_budget(SAMPLE))
     solved, steps = smo_steps.improve(
         qp.block(indices, beta, residual), target, budget, rule.shrinking
     )

@@ -160,6 +160,7 @@ def minimise(
         return jax.tree.map(lambda value, change: value + length * change, point, direction)
 
     def step(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
+        """Take one step. The carry is the point, whether to go on, and the steps so far."""
         point, _, count = carry
         slacks, multipliers = point.slacks, point.multipliers
         inverse = Q.inverse((multipliers / slacks).sum(axis=0) + ridge, movable)

@@ -50,6 +50,7 @@ class Rounds(NamedTuple):
         return plan.finish(qp, self.rule, *carry, self.solver)
 
     def _one_round(self, qp: QP, start: Proposal, carry: Carry) -> Carry:
+        """Propose a point, certify it, and plan the next round."""
         state, planned = carry
         proposers = [lambda: start, *self._proposers(self.on_card or qp, state, planned)]
         # The problems of a batch all want the same kind of round here.

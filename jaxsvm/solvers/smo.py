@@ -174,8 +174,11 @@ def _subproblem(
 def _product_of_move(qp: QP, move: Array, chosen: Array, active: Array) -> Array:
     """Return Q · move on the active variables, for a move of the working set `chosen`."""
     gram = qp.gram
-    is_cheap = isinstance(gram, KernelGram) and not gram.is_costly
-    if not (is_cheap and gram.work_of(len(chosen)) <= qp.engine.whole_product):
+    if (
+        not isinstance(gram, KernelGram)
+        or gram.is_costly
+        or gram.work_of(len(chosen)) > qp.engine.whole_product
+    ):
         return qp.quick_product(move, active)
     # A GPU computes all of these columns sooner than it could list the values that are needed.
     is_real = chosen < qp.size

@@ -76,6 +76,7 @@ def _in_loop(
         return jnp.tile(row, copies) + jnp.where(position == i, ridge, 0)
 
     def step(point: PairStep) -> PairStep:
+        """Choose a pair and move it. Once the target is reached, the move has a length of 0."""
         beta, excess, steps, _ = point
         # A pair stays within its group, so each group has its own candidate for i.
         candidates = [best(excess * per_violation, group & (beta < upper)) for group in groups]

@@ -45,7 +45,7 @@ def test_each_device_computes_its_share_of_a_product(mesh):
     rows, coef = MANY[:1001], np.linspace(-1, 1, 1001)
     wanted = np.arange(1001) % 3 > 0
     gram = gram_of(kernels.RBF(1.0), rows, meshes.in_a_line(mesh))
-    product = jax.jit(lambda gram: gram.quick_product(coef, wanted))
+    product = jax.jit(lambda gram: gram.product(coef, wanted))
     assert_allclose(product(gram), wanted * (rbf(rows, rows, 0.5) @ coef), atol=1e-12)
     program = product.lower(gram).as_text()
     assert program.count("stablehlo.all_gather") == 1

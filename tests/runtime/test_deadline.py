@@ -74,8 +74,8 @@ def test_only_a_matrix_that_was_given_the_deadline_gives_up(monkeypatch):
     gram, late = gram_of(in_numpy(RBF), rows), Deadline(1.0)
     monkeypatch.setattr(time, "monotonic", lambda: np.inf)
     with pytest.raises(OutOfTimeError):
-        gram.until(late).quick_product(y, y != 0)
-    assert np.isfinite(gram.quick_product(y, y != 0)).all()
+        gram.until(late).product(y, y != 0)
+    assert np.isfinite(gram.product(y, y != 0)).all()
 
 
 @pytest.mark.parametrize("solver", ["auto", "osqp"], ids=["in batches", "one by one"])
