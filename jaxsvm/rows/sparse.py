@@ -232,9 +232,14 @@ def _index_type(width: int) -> np.dtype:
     return index_type
 
 
+def _is_compact(X: Any) -> bool:
+    """Return whether a table of all the columns costs less than a search for each non-zero."""
+    return bool(X.shape[1] <= 16 * X.nnz)
+
+
 def _vocabulary_of(X: Any, index_type: np.dtype) -> np.ndarray:
     """Return the columns that a CSR matrix uses, padded to a common length with its width."""
-    used = np.unique(X.indices)
+    used = np.flatnonzero(np.bincount(X.indices)) if _is_compact(X) else np.unique(X.indices)
     padding = np.full(bucket(len(used)) - len(used), X.shape[1])
     return np.concatenate([used, padding]).astype(index_type)
 
@@ -242,5 +247,9 @@ def _vocabulary_of(X: Any, index_type: np.dtype) -> np.ndarray:
 def _positions_in(vocabulary: Array, X: Any) -> Array:
     """Return each non-zero's position in the vocabulary, or else the vocabulary's length."""
     xp, absent = namespace(vocabulary), np.int32(len(vocabulary))
+    if xp is np and _is_compact(X):
+        table = np.full(X.shape[1] + 1, absent)
+        table[vocabulary] = np.arange(absent)
+        return table[X.indices]
     positions = xp.searchsorted(vocabulary, X.indices).astype(np.int32)
     return xp.where(vocabulary[positions.clip(max=absent - 1)] == X.indices, positions, absent)
