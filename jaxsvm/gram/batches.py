@@ -108,6 +108,7 @@ class RowCache:
         return (self.starts[which, 0] >= 0).T
 
     def layout(self, which: np.ndarray, wanted: Array) -> native.KernelLayout:
+        """Compute any `wanted` rows that are missing, and return where all the values lie."""
         problems, positions = np.nonzero((wanted & ~self.loaded(which)).T)
         if len(problems):
             problems = which[problems]
@@ -134,6 +135,7 @@ class RowCache:
         threads.parallel_map(self._compute, sorted(jobs, key=lambda job: -job[2].size))
 
     def _compute(self, job: tuple[int, np.ndarray, np.ndarray]) -> None:
+        """Write the values of some rows against one stripe into their place in the cache."""
         (stripe, rows, out), gram = job, self.gram
         if not isinstance(gram, KernelGram | CardGram):
             out[...] = stored(gram).matrix[np.ix_(rows, self.stripes[stripe])]
@@ -182,6 +184,7 @@ class GramBatch(Gram):
         return beta.T, steps
 
     def _layout(self, wanted: Array) -> native.KernelLayout:
+        """Return the source's layout, with the numbers of problems and of threads."""
         is_large = self.diagonal.size * len(self.diagonal) >= THREADED_VALUES
         counts = np.array([len(self.which), threads.n_threads() if is_large else 1], np.int32)
         return self.source.layout(self.which, wanted)._replace(counts=counts)

@@ -237,7 +237,8 @@ class HostMatrix(NamedTuple):
                 visit(down, across, values[: down.stop - top, : across.stop - across.start])
 
         # The threads share each band if they may, since bands can be few and unequal.
-        n_parts, jobs = 1 if whole_bands else n_threads(), []
+        n_parts = 1 if whole_bands else n_threads()
+        jobs = []
         for top in tops:
             numbers = range(top // width if upper_half else 0, len(columns.tiles))
             jobs += [(top, numbers[part::n_parts]) for part in range(min(n_parts, len(numbers)))]

@@ -32,6 +32,7 @@ def linear_product(X: Matrix, Z: Matrix, coef: Array, columns: Array, rows: Arra
 
 @compiled()
 def _linear_product(X: Matrix, Z: Matrix, coef: Array, columns: Array) -> Array:
+    """Compute `linear_product` in XLA, for every row."""
     coef = jnp.where(columns, coef, 0)
     if isinstance(X, SparseRows):
         return X.inner_times(like_sparse(Z), coef)

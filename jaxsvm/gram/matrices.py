@@ -61,9 +61,6 @@ class Gram(Record, abc.ABC):
         has none, and its cost follows the non-zeros of coef.
         """
 
-    def quick_product(self, coef: Array, rows: Array) -> Array:
-        return self.product(coef, rows)
-
     @property
     def is_partial(self) -> bool:
         """Whether its rows are stored on demand, so that a solver should ask for few of them."""
@@ -116,7 +113,8 @@ class KernelGram(Gram):
         return self.block(indices, indices)
 
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
-        used, coef = coef != 0 if columns is None else columns, coef.astype(self.diagonal.dtype)
+        used = coef != 0 if columns is None else columns
+        coef = coef.astype(self.diagonal.dtype)
         # Only XLA can share a product over a mesh.
         on_host = namespace(self.diagonal, coef) is np and self.mesh is None
         if self.kernel.is_linear and (on_host or lengths_of(self.rows) is None):
@@ -185,6 +183,7 @@ class CardGram(Gram):
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         if namespace(coef) is not np:
             return self.resident.product(coef, rows, columns)
+        # A long product is cut into several calls, between which it can be interrupted.
         wanted, sums = np.flatnonzero(rows), np.zeros_like(coef)
         work = self.resident.work_of(int(np.count_nonzero(coef))) * len(wanted) / len(rows)
         for part in np.array_split(wanted, math.ceil(work / CARD_CALL)) if work else ():

@@ -315,6 +315,7 @@ def as_vectors(kernel: Kernel, X: Matrix) -> Array:
 
 @compiled()
 def _matrix(kernel: Kernel, X: Matrix, Z: Matrix) -> Array:
+    """Return the whole of K(X, Z), by one compiled call."""
     X, Z = in_common_precision(X, Z)
     kernel, centre = kernel.astype(X.dtype), centre_of(Z)
     return kernel.between(kernel.prepare(X, centre), kernel.prepare(Z, centre))

@@ -41,6 +41,7 @@ class Float32Scorer(KernelScorer):
         return Points.of(X)
 
     def _of_prepared(self, rows: Points, is_fused: bool) -> np.ndarray:
+        """Return the scores, with 0 for any that is within the bound on its error."""
         scores = super()._of_prepared(rows, is_fused)
         bound = self.error + self.error_per_size * rows.sizes[:, None]
         return np.where(np.isfinite(scores) & (np.abs(scores) > bound), scores, 0)

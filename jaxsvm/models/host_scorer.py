@@ -127,6 +127,7 @@ class KernelScorer(HostScorer):
         return self._of_prepared(self._prepare(self._like_vectors(X)), is_fused)
 
     def _of_prepared(self, rows: Prepared, is_fused: bool) -> np.ndarray:
+        """Return the scores of prepared rows, by XLA's fused product or by NumPy's tiles."""
         if is_fused:
             sides = rows, self.columns
             K = HostMatrix(self.kernel, *(sides if may_cancel(*sides) else unguarded(sides)))

@@ -135,7 +135,8 @@ def as_matrix(X: MatrixLike, name: str, like: Matrix | None = None) -> Matrix:
 def in_common_precision(X: Matrix, Z: Matrix) -> tuple[Matrix, Matrix]:
     """Return two sets of rows in the higher of their precisions, as far as JAX allows it."""
     dtype = jax.dtypes.canonicalize_dtype(np.promote_types(X.dtype, Z.dtype))
-    return X if X.dtype == dtype else X.astype(dtype), Z if Z.dtype == dtype else Z.astype(dtype)
+    X, Z = (rows if rows.dtype == dtype else rows.astype(dtype) for rows in (X, Z))
+    return X, Z
 
 
 def dense(X: Matrix) -> Array:
