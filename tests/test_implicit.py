@@ -276,7 +276,7 @@ def float32_loss(point):
 
 
 def float32_primal_loss(point):
-    return loss_of(jaxsvm.fit_linear(point[0] * X.astype(np.float32), Y, point[1], loss="hinge"))
+    return loss_of(jaxsvm.fit_linear(point[0] * X.astype(np.float32).astype(point.dtype), Y, point[1], loss="hinge"))
 
 
 @pytest.mark.parametrize(

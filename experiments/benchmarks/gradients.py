@@ -1,4 +1,4 @@
-"""How near a gradient at the default `tol` is to that of the exact solution."""
+"""How near a gradient at the default `tol` is to the exact one, and what a large one costs."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -11,13 +11,15 @@ from jax import Array
 from numpy.typing import DTypeLike
 
 import jaxsvm
-from experiments.benchmarks.measure import print_table
-from experiments.benchmarks.sets import Sets
+from experiments.benchmarks.measure import in_new_process, median_seconds, print_table, seconds
+from experiments.benchmarks.sets import SHAPES, Sets, Split
 from jaxsvm import kernels
 
 PROBLEMS_OF_EACH, ROWS, FEATURES = 60, 256, 5
 # A slope under this share of the whole gradient is too near zero to have a sign.
 NEAR_ZERO = 0.05
+# With so many rows and this C, an exponential kernel leaves thousands of support vectors free.
+MANY_ROWS, LARGE_C = 12_000, 10.0
 
 # Each takes X, y, and σ, C and a share for ν or ε.
 FITS: dict[str, Callable[..., Any]] = {
@@ -68,6 +70,7 @@ class Problem(NamedTuple):
 
 
 def validation_loss(logs: Array, problem: Problem, name: str, **tol: float) -> Array:
+    """Return the held-out loss of the fit called `name`, at the logs of its three parameters."""
     is_regression = "svr" in name or "regression" in name
     targets = problem.targets if is_regression else np.sign(problem.targets)
     (X, X_new), (y, y_new) = np.split(problem.rows, 2), np.split(targets, 2)
@@ -78,6 +81,7 @@ def validation_loss(logs: Array, problem: Problem, name: str, **tol: float) -> A
 
 
 def _line(name: str, problems: list[Problem], dtype: DTypeLike) -> list[object]:
+    """Count the problems whose default gradient is near the exact one, and the others."""
     loss = functools.partial(validation_loss, name=name)
     # Rounded first, so that both precisions solve one problem.
     problems = [problem.astype(dtype) for problem in problems]
@@ -110,3 +114,41 @@ def default_gradients(sets: Sets) -> None:
         for dtype in ("float64", "float32"):
             title = f"Gradients at the default tol, in {dtype}"
             print_table(title, ("Fit", *counts), lines(dtype))
+
+
+def _cost(data: Split, is_regression: bool) -> list[object]:
+    """Time a fit and its gradient in the width, and check that against central differences."""
+    if is_regression:
+        y, y_test = ((own - data.y.mean()) / data.y.std() for own in (data.y, data.y_test))
+    else:
+        y, y_test = 2.0 * (data.y % 2) - 1, 2.0 * (data.y_test % 2) - 1
+
+    def fit(sigma: Any, tol: float = 1e-3) -> Any:
+        function = jaxsvm.fit_svr if is_regression else jaxsvm.fit_svc
+        return function(kernels.Exponential(sigma), data.X, y, LARGE_C, tol=tol)
+
+    def loss(sigma: Any, tol: float = 1e-3) -> Array:
+        scores = fit(sigma, tol).decision_function(data.X_test)
+        losses = (scores - y_test) ** 2 if is_regression else jax.nn.softplus(-y_test * scores)
+        return losses.mean()
+
+    sigma, step = np.sqrt(data.X.shape[1] ** 0.5 * data.X.std() / 2), 1e-5
+    with jax.enable_x64(True):
+        alpha = np.asarray(fit(sigma).alpha)
+        slope, first = seconds(lambda: float(jax.grad(loss)(sigma)))
+        fitting = median_seconds(lambda: jax.block_until_ready(fit(sigma)), 3)
+        later = median_seconds(lambda: float(jax.grad(loss)(sigma)), 3)
+        expected = float(loss(sigma + step, 1e-10) - loss(sigma - step, 1e-10)) / (2 * step)
+    n_free, error = ((alpha > 0) & (alpha < LARGE_C)).sum(), abs(slope / expected - 1)
+    return [f"{n_free:,}", fitting, first, later, later / fitting, f"{error:.0e}"]
+
+
+def many_free_vectors(sets: Sets) -> None:
+    """Time a gradient with thousands of free support vectors, beside its fit."""
+    lines = (
+        [name, *in_new_process(_cost, sets.split(name, MANY_ROWS), SHAPES[name][2] == 0)]
+        for name in ("magic", "covtype20k", "cpu_act", "california_housing")
+    )
+    times = ("Fit, s", "First gradient, s", "Gradient, s", "In fits")
+    header = ("Set", "Free vectors", *times, "Relative error")
+    print_table("A gradient with many free support vectors", header, lines)

@@ -32,7 +32,7 @@ def tube_loss(name: str, y: Array, prices: Array, epsilon: Array) -> TubeLoss:
         lower, upper = xp.minimum(y, 0), xp.maximum(y, 0)
         return TubeLoss(y, prices, epsilon, lower, upper, np.ones((), y.dtype), is_squared)
     # The unit is the targets' geometric mean, which a far one hardly moves.
-    counts, logs = prices * (y != 0), xp.log(xp.where(y != 0, abs(y), 1))
+    counts, logs = xp.where(y != 0, prices, 0), xp.log(xp.where(y != 0, abs(y), 1))
     unit = xp.exp((counts * logs).sum() / xp.where(counts.any(), counts.sum(), 1))
     return TubeLoss(y, prices, epsilon, -xp.ones_like(y), xp.ones_like(y), unit, is_squared)
 

@@ -3,6 +3,7 @@
 Two rows' ranks of y first differ in one bit. So for each bit, rows that agree on the higher ones
 form a group, in which all those with the bit set are above all the others. Sorting a group by score
 then gives each row's sums over its violating partners as running totals, as in Lee and Lin (2014).
+With g grades in a query, a pass over the rows therefore takes log₂ g sorts.
 """
 
 from typing import NamedTuple

@@ -34,7 +34,7 @@ def solve_small(matrix: Array, vector: Array) -> Array:
     if len(vector) == 1:
         return vector / matrix[0]
     ((a, b), (c, d)), (u, v) = matrix, vector
-    return namespace(matrix).stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)
+    return namespace(matrix).stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)[None]
 
 
 @native_on_cpu("newton_step")
