@@ -6,10 +6,8 @@ JAX's own `cg` does not run in NumPy, and cannot be compiled in float64 inside a
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxsvm.runtime.arrays import Array, namespace
-from jaxsvm.runtime.control import switch, while_loop
+from jaxsvm.runtime.control import while_loop
 
 LinearMap = Callable[[Array], Array]
 
@@ -23,40 +21,30 @@ class _State(NamedTuple):
 
 
 def conjugate_gradients(
-    times: LinearMap,
-    precondition: LinearMap,
-    right: Array,
-    reduction: float,
-    max_steps: int,
-    in_plain_norm: bool = False,
+    times: LinearMap, precondition: LinearMap, right: Array, reduction: float, max_steps: int
 ) -> tuple[Array, Array]:
     """Return the x with `times(x)` = `right`, and the number of steps that it took.
 
-    The iteration ends once the residual has fallen by the factor `reduction`, by default in the
+    The iteration ends once the residual has fallen by the factor `reduction`, in the
     preconditioner's norm. Each direction is made conjugate to the last one explicitly (the flexible
     form of the method), so `precondition` may itself be an inexact solve.
     """
-
-    def error(state: _State) -> Array:
-        return _inner(state.residual, state.residual) if in_plain_norm else state.size
 
     def step(state: _State) -> _State:
         image = times(state.direction)
         curvature = _inner(state.direction, image)
         length = state.size / curvature
         point, residual = state.point + length * state.direction, state.residual - length * image
-        # In the plain norm, the last step can spare a costly preconditioner.
-        is_last = _inner(residual, residual) <= enough if in_plain_norm else np.False_
-        descent = switch(is_last, [lambda: precondition(residual), lambda: residual])
+        descent = precondition(residual)
         direction = descent - (_inner(descent, image) / curvature) * state.direction
         return _State(point, residual, direction, _inner(residual, descent), state.n_steps + 1)
 
     def is_unfinished(state: _State) -> Array:
-        return (error(state) > enough) & (state.n_steps < max_steps)
+        return (state.size > enough) & (state.n_steps < max_steps)
 
     xp, direction = namespace(right), precondition(right)
     start = _State(xp.zeros_like(right), right, direction, _inner(right, direction), xp.int32(0))
-    enough = reduction**2 * error(start)
+    enough = reduction**2 * start.size
     end = while_loop(is_unfinished, step, start)
     return end.point, end.n_steps
 

@@ -10,6 +10,7 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsvm.gram.scan_tiles import Subset
 from jaxsvm.problem.qp import QP
@@ -45,16 +46,19 @@ def solve(qp: QP, free: Array, right: Array, capacity: int | None) -> Array:
     def curvature(step: Array) -> Array:
         return centred(qp.quick_product(step, free))
 
-    precondition = centred if capacity is None else _rough_solver(qp, free, capacity)
+    inverse = centred if capacity is None else _rough_solver(qp, free, capacity)
     right, eps = centred(right), float(jnp.finfo(right.dtype).eps)
+    size = jnp.linalg.norm(right)
     # With no preconditioner, a residual of the same size leaves a larger error in the step.
-    reduction = eps**0.5 if capacity is None else max(REDUCTION, eps**0.5)
-    # The plain norm is the one in which the step is then judged.
-    step, _ = conjugate_gradients(
-        curvature, precondition, right, reduction, MAX_STEPS, in_plain_norm=True
-    )
+    aim = size * (eps**0.5 if capacity is None else max(REDUCTION, eps**0.5))
+
+    def precondition(residual: Array) -> Array:
+        # Zeros end the iteration, so it stops in the plain norm, and spares a last rough solve.
+        return lax.cond(jnp.linalg.norm(residual) <= aim, jnp.zeros_like, inverse, residual)
+
+    step, _ = conjugate_gradients(curvature, precondition, right, 0.0, MAX_STEPS)
     error = jnp.linalg.norm(curvature(step) - right)
-    return jnp.where(error <= eps**0.25 * jnp.linalg.norm(right), step, jnp.nan)
+    return jnp.where(error <= eps**0.25 * size, step, jnp.nan)
 
 
 def _centred(members: Array, values: Array) -> Array:
