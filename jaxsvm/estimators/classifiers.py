@@ -38,6 +38,7 @@ UNSET = "deprecated"
 
 
 def _has_probabilities(classifier: "_Classifier") -> bool:
+    """Raise AttributeError unless it is calibrated, so that `hasattr` hides `predict_proba`."""
     if not classifier._is_calibrated:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
@@ -211,6 +212,7 @@ class _Classifier(ScoredByAccuracy, BaseSVM):
         return self._fitted_votes.predictions(scores, self.break_ties)
 
     def _calibrated_votes(self) -> Votes:
+        """Return the fit's way of deciding, which must have probabilities."""
         check_is_fitted(self)
         if not self._fitted_votes.is_calibrated:
             raise NotFittedError(

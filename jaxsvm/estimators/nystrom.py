@@ -79,6 +79,7 @@ class OnLandmarks(Primal, KernelPredictor):
 
     @property
     def _fitted(self) -> Fitted:
+        """The model's record, over the landmarks unless it is a linear ranking."""
         if hasattr(self, "coef_"):
             return super()._fitted
         return Fitted(
@@ -117,7 +118,7 @@ class NystromSVR(OnLandmarks, PrimalRegressor):
     def _fit_rows(
         self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
     ) -> None:
-        # Even a small penalty would hold back a large intercept, so the targets are centred.
+        """Fit the targets less their median, since even a small penalty holds back an intercept."""
         y, weights = as_targets(y), check_weights(sample_weight, len(y))
         median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
         super()._fit_rows(rows, y - median, weights, settings)

@@ -110,6 +110,7 @@ class Primal(Predictor):
         return Settings.of("newton", self._controls() | {"max_iter": self.max_iter})
 
     def _validate_training(self, X: MatrixLike, y: ArrayLike) -> tuple[Table, np.ndarray]:
+        """Check the training rows and y, and note their columns."""
         rows, targets = training_data(self, self._flattened(X), y)
         # SciPy's products take the columns of a row in any order, and sorting them is slow.
         return tidy(rows) if self._has_landmarks else rows, targets
@@ -205,6 +206,7 @@ class PrimalClassifier(ScoredByAccuracy, Primal):
     def _fit_rows(
         self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
     ) -> None:
+        """Fit each class against the rest, or all together by Crammer and Singer's loss."""
         own = check_weights(sample_weight, len(y))
         self.classes_, _, codes, weights = encode_labels(y, own, self.class_weight)
         n_classes, own = len(self.classes_), np.where(weights > 0, own, 0)
@@ -263,6 +265,7 @@ class PrimalRegressor(RegressorMixin, Primal):
     def _fit_rows(
         self, rows: HostRows, y: np.ndarray, sample_weight: ArrayLike | None, settings: Settings
     ) -> None:
+        """Fit the one problem of a regression."""
         weights = check_weights(sample_weight, len(y))
         targets, prices = rows.padded(as_targets(y)), rows.padded(self.C * weights)
         loss = partial(tube_loss, self.loss, targets, prices, np.asarray(self.epsilon, float))

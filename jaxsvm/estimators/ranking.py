@@ -100,6 +100,7 @@ class RankSVM(OnLandmarks):
     def _fit_rows(
         self, rows: HostRows, y: np.ndarray, groups: ArrayLike | None, settings: Settings
     ) -> None:
+        """Fit the loss on the pairs within each query, without forming those pairs."""
         # Any padding is a query of its own, with no pairs.
         grades, queries = map(rows.padded, (as_targets(y), 1 + _queries(groups, y)))
         if not (levels := levels_of(grades, queries)):

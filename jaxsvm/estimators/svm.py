@@ -45,11 +45,13 @@ def from_record(read: Callable[[FittedSVM], object]) -> property:
 
 
 def _dual_coef(fitted: FittedSVM) -> Table:
+    """Return the coefficients in scikit-learn's signs, and sparse if the support vectors are."""
     coef = fitted.sign * fitted.coef
     return type(fitted.vectors)(coef) if is_scipy_sparse(fitted.vectors) else coef
 
 
 def _coef(fitted: FittedSVM) -> Table:
+    """Return a linear kernel's weights, in scikit-learn's signs."""
     if not fitted.kernel.is_linear:
         raise AttributeError("coef_ is only available when using a linear kernel")
     normals = fitted.sign * fitted.normals()
@@ -63,6 +65,7 @@ def _n_iter(fitted: FittedSVM) -> object:
 
 
 def _model(fitted: FittedSVM) -> KernelMachine:
+    """Return the pytree, which for two classes is the one that `fit_svc` would give."""
     model = fitted.unpadded_model()
     return (
         model.as_binary() if isinstance(model, MulticlassModel) and model.n_classes == 2 else model
@@ -178,6 +181,7 @@ class BaseSVM(KernelPredictor):
         return Work.of_fit(X, self.kernel)
 
     def _settings(self) -> Settings:
+        """Return the solver's settings, and start the clock of `max_time`."""
         max_iter = None if self.max_iter == -1 else self.max_iter
         own = Controls(
             max_iter=max_iter, shrinking=bool(self.shrinking), cache_size=self.cache_size

@@ -164,6 +164,7 @@ class ExactFit:
     def _solve_single(
         self, training: Training, start: Expansion | None
     ) -> tuple[Expansion, Report]:
+        """Solve the one problem of a regression, of one class, or of two classes as signs."""
         (kernel, _, y, weights, _), settings = training, self.settings
         X, rule = training.matrix(settings), self._rule(training)
         is_stored = suits_stored(training, 1, False, settings)
