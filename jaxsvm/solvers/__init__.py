@@ -7,8 +7,8 @@ chooses what runs next. No solver has a stopping rule or a derivative of its own
 |---|---|
 | where a solve runs, and its loop | `driver`, `rounds`, `plan` |
 | whether a point is solved | `certificate`, `tolerances`, `clearing` |
-| SMO | `smo`, `smo_steps`, `violators` |
-| SMO where one round is usually enough | `first_round`, `few_vectors`, `chunking` |
+| SMO | `smo`, `smo_steps`, `violators`, and `chunking` for pairs of classes |
+| shortcuts at the start of a solve | `first_round`, `few_vectors` |
 | Newton's method | `newton`, `interior_point`, `active_set`, `bordered` |
 | ADMM | `osqp` |
 | many problems at once | `batched` on a CPU, and `vmapped` on a GPU |

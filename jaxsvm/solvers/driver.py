@@ -75,12 +75,20 @@ def _call_back(settings: Settings, qp: QP, start: Array, rule: StoppingRule) -> 
 
 
 def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solution:
-    """Solve the QP in the library that its arrays are in."""
+    """Solve the QP in the library that its arrays are in.
+
+    There are three ways to begin, and each leads to the same loop of rounds:
+
+    1. If a sample shows few support vectors, SMO goes on from it with a small working set.
+    2. If the matrix is stored on the host, `first_round` runs, and usually ends the solve.
+    3. Otherwise the rounds begin at `start`.
+    """
     monitor = Monitor(settings, rule.tol, math.prod(start.shape[1:]), "KKT violation")
     rounds, uses_smo = Rounds(settings.solver, rule, monitor), settings.solver in ("auto", "smo")
     if qp.features is None:
         qp = qp._replace(features=qp.gram.features())
     tries_shortcuts = uses_smo and qp.engine.on_host and rule.valid_input
+
     may_sample = tries_shortcuts and few_vectors.suits(qp)
     if may_sample and (point := few_vectors.solve_sample(qp, start, rule)):
         engine = dataclasses.replace(qp.engine, working_sets=((math.inf, few_vectors.WORKING_SET),))
