@@ -202,6 +202,6 @@ def test_threads_share_out_their_limit():
         return threads.n_threads()
 
     with threads.limit(6):
-        assert threads.side_by_side(item, range(3)) == [2, 2, 2]
+        assert threads.parallel_map(item, range(3)) == [2, 2, 2]
         with pytest.raises(ZeroDivisionError):
-            threads.side_by_side(lambda k: 1 / k, [2, 1, 0, 3])
+            threads.parallel_map(lambda k: 1 / k, [2, 1, 0, 3])
