@@ -85,6 +85,10 @@ class KernelMachine(eqx.Module):
         X, Z = self._operands(X, support)
         return kernel_expansion(self.kernel, X, Z, coef.astype(X.dtype), support)
 
+    def _with_bias(self, sums: Array) -> Array:
+        """Add the bias to each row's sums, whose precision may be higher than the model's."""
+        return sums + namespace(self.bias).asarray(self.bias, sums.dtype)[None]
+
     def _hyperplane(self, coef: Array) -> Array:
         """Return w = Σᵢ coef[i] X[i]."""
         if not self.kernel.is_linear:
@@ -226,7 +230,7 @@ class Model(KernelMachine):
 
 @scoring
 def _scores(model: Model, X: Matrix) -> Array:
-    return model._expand(X, model.dual_coef, model.support) + model.bias
+    return model._with_bias(model._expand(X, model.dual_coef, model.support))
 
 
 class Classifier(Model):

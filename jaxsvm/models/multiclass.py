@@ -178,7 +178,7 @@ def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
     """Return rows × pairs. Each kernel value is computed once, for all the pairs of its row."""
     n_classes, support = model.n_classes, model.support
     if n_classes == 2:
-        return model._expand(X, model.dual_coef[0], support)[:, None] + model.bias[None, :]
+        return model._with_bias(model._expand(X, model.dual_coef[0], support)[:, None])
     X, Z = model._operands(X, support)
     labels = namespace(support, model.labels).where(support, model.labels, n_classes)
     # This is classes × rows × (classes − 1): what each class's support vectors add to its pairs.
@@ -186,4 +186,4 @@ def _pairwise_scores(model: MulticlassModel, X: Matrix) -> Array:
         model.dual_coef.T.astype(X.dtype), labels, n_classes
     )
     first, second = class_pairs(n_classes)
-    return (shares[first, :, second - 1] + shares[second, :, first]).T + model.bias[None, :]
+    return model._with_bias((shares[first, :, second - 1] + shares[second, :, first]).T)
