@@ -97,7 +97,7 @@ class PrimalPoint(NamedTuple):
         return self.scale.relative(self.gap)
 
 
-class _State(NamedTuple):
+class _NewtonState(NamedTuple):
     point: PrimalPoint
     smoothing: Smoothing
     preconditioner: Array
@@ -116,10 +116,10 @@ def solve(
     if namespace(problem) is np:
         problem = problem._replace(features=problem.features.until(settings.deadline))
 
-    def is_unfinished(state: _State) -> Array | bool:
+    def is_unfinished(state: _NewtonState) -> Array | bool:
         return monitor(state.point.relative_gap) and state.status == Status.RUNNING.code
 
-    def step(state: _State) -> _State:
+    def step(state: _NewtonState) -> _NewtonState:
         try:
             return _step(problem, rule, state)
         except OutOfTimeError:
@@ -137,7 +137,7 @@ def solve(
 
 
 @compiled_unless_numpy
-def _begin(problem: PrimalProblem, start: Start, rule: StoppingRule) -> _State:
+def _begin(problem: PrimalProblem, start: Start, rule: StoppingRule) -> _NewtonState:
     """Return the state at the start, which may be a solution already."""
     xp, (w, anchor, steps) = namespace(start), start
     z, width = problem.features.times(w), FIRST_WIDTH if anchor is None else WARM_WIDTH
@@ -146,12 +146,12 @@ def _begin(problem: PrimalProblem, start: Start, rule: StoppingRule) -> _State:
     smoothing = Smoothing(anchor, xp.zeros_like(w), xp.asarray(width, w.dtype), steps)
     point, blank = _certified(problem, smoothing, w, z), blank_preconditioner(problem.features, w)
     return _judged(
-        rule, _State(point, smoothing, blank, xp.array(True), point.gap, steps, zero, zero)
+        rule, _NewtonState(point, smoothing, blank, xp.array(True), point.gap, steps, zero, zero)
     )
 
 
 @compiled_unless_numpy
-def _step(problem: PrimalProblem, rule: StoppingRule, state: _State) -> _State:
+def _step(problem: PrimalProblem, rule: StoppingRule, state: _NewtonState) -> _NewtonState:
     """Take one Newton step, and move the anchors if the smoothed problem is then nearly solved."""
     xp, last = namespace(state.status), state.point
     direction, preconditioner, n_products = _newton_direction(problem, rule, state)
@@ -182,7 +182,7 @@ def _step(problem: PrimalProblem, rule: StoppingRule, state: _State) -> _State:
 
 
 def _newton_direction(
-    problem: PrimalProblem, rule: StoppingRule, state: _State
+    problem: PrimalProblem, rule: StoppingRule, state: _NewtonState
 ) -> tuple[Array, Array, Array]:
     """Return the direction, the preconditioner that was used, and the products that it took."""
     xp, point = namespace(state.status), state.point
@@ -214,7 +214,7 @@ def _slopes(problem: PrimalProblem, smoothing: Smoothing, w: Array, z: Array) ->
 
 
 def _line_search(
-    problem: PrimalProblem, state: _State, direction: Array, change: Array, fall: Array
+    problem: PrimalProblem, state: _NewtonState, direction: Array, change: Array, fall: Array
 ) -> Array:
     """Return a length at which the slope along `direction`, at first −`fall`, is nearly zero.
 
@@ -251,7 +251,7 @@ def _line_search(
     return xp.where(is_found & (fall > 0), length, low)
 
 
-def _moved_anchors(problem: PrimalProblem, state: _State, w: Array, z: Array) -> Smoothing:
+def _moved_anchors(problem: PrimalProblem, state: _NewtonState, w: Array, z: Array) -> Smoothing:
     """Return the smoothing about the slopes at w, which is narrower if the last move was easy."""
     xp, smoothing = namespace(w), state.smoothing
     # Scores that hardly differ need a width to match, or the anchors would only creep.
@@ -295,7 +295,7 @@ def _aim(rule: StoppingRule) -> Array:
     return xp.where(rule.settles, xp.minimum(rule.tol, SETTLED_GAP), rule.tol)
 
 
-def _judged(rule: StoppingRule, state: _State) -> _State:
+def _judged(rule: StoppingRule, state: _NewtonState) -> _NewtonState:
     """Return the state with its status."""
     xp, point = namespace(state.status), state.point
     gap, eps = point.relative_gap, xp.finfo(point.w.dtype).eps
@@ -312,7 +312,7 @@ def _judged(rule: StoppingRule, state: _State) -> _State:
 
 
 @compiled_unless_numpy
-def _report(state: _State) -> Report:
+def _report(state: _NewtonState) -> Report:
     """Report on the last state. If that is still running, the clock ended the solve."""
     xp, point = namespace(state.status), state.point
     status = xp.where(state.status == Status.RUNNING.code, Status.TIME_LIMIT.code, state.status)

@@ -12,7 +12,7 @@ from jaxsvm.runtime.control import while_loop
 LinearMap = Callable[[Array], Array]
 
 
-class _State(NamedTuple):
+class _Iterate(NamedTuple):
     point: Array
     residual: Array
     direction: Array
@@ -30,20 +30,20 @@ def conjugate_gradients(
     form of the method), so `precondition` may itself be an inexact solve.
     """
 
-    def step(state: _State) -> _State:
+    def step(state: _Iterate) -> _Iterate:
         image = times(state.direction)
         curvature = _inner(state.direction, image)
         length = state.size / curvature
         point, residual = state.point + length * state.direction, state.residual - length * image
         descent = precondition(residual)
         direction = descent - (_inner(descent, image) / curvature) * state.direction
-        return _State(point, residual, direction, _inner(residual, descent), state.n_steps + 1)
+        return _Iterate(point, residual, direction, _inner(residual, descent), state.n_steps + 1)
 
-    def is_unfinished(state: _State) -> Array:
+    def is_unfinished(state: _Iterate) -> Array:
         return (state.size > enough) & (state.n_steps < max_steps)
 
     xp, direction = namespace(right), precondition(right)
-    start = _State(xp.zeros_like(right), right, direction, _inner(right, direction), xp.int32(0))
+    start = _Iterate(xp.zeros_like(right), right, direction, _inner(right, direction), xp.int32(0))
     enough = reduction**2 * start.size
     end = while_loop(is_unfinished, step, start)
     return end.point, end.n_steps
