@@ -21,6 +21,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")
 
+# These folders and files test the core.
+CORE = {"batch", "fitting", "gram", "models", "primal", "rows", "solvers"}
+CORE |= {f"test_{name}.py" for name in ("agreement", "implicit", "kernels", "far_rows", "tanimoto")}
+
 
 @pytest.fixture
 def x64():
@@ -39,3 +43,14 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture(autouse=True)
+def strict_promotion(request):
+    """The core must not depend on JAX's implicit promotion of ranks or of types."""
+    import jax
+
+    is_strict = not CORE.isdisjoint(request.node.path.parts[-2:])
+    # These are set for the whole process, since a context would not reach the solvers' threads.
+    jax.config.update("jax_numpy_rank_promotion", "raise" if is_strict else "allow")
+    jax.config.update("jax_numpy_dtype_promotion", "strict" if is_strict else "standard")
