@@ -13,7 +13,7 @@ from jaxsvm.preprocessing.cells import fold
 from jaxsvm.preprocessing.date import is_date
 from jaxsvm.preprocessing.drift import MIN_TELLING_ROWS
 from jaxsvm.preprocessing.number import is_number, is_word
-from jaxsvm.preprocessing.remarks import quote
+from jaxsvm.preprocessing.remarks import Remarks, quote
 
 _YEAR = re.compile(r"(?:1[89]|20)\d\d")
 
@@ -23,8 +23,41 @@ def find_start(sample: Sample, has_header: bool | None) -> tuple[Row, bool]:
     untitled = [row for row in sample.rows if not sample.is_title(row)]
     # Lines such as "Rows,150" look like data, but they are short.
     full = [row for row in untitled if row.filled > sample.width / 2] or sample.body[:1]
+    if has_header is None and _starts_with_title(full, sample):
+        return full[1], True
     header = None if has_header is False else _find_header(sample, full, bool(has_header))
     return header or (untitled or sample.body)[0], header is not None
+
+
+def _starts_with_title(rows: list[Row], sample: Sample) -> bool:
+    """Return whether the first row is a title, although it has a cell for each column.
+
+    In a narrow table, "Survey, spring 2024" looks like a header and "Rows,150" like data. Either
+    is a title if a gap sets it apart, and the row below the gap is clearly the header.
+    """
+    if len(rows) < 3 or not sample.is_set_apart(rows[0]) or sample.is_set_apart(rows[1]):
+        return False
+    _, header, *below = rows
+    if sample.numeric:
+        return sample.is_heading(header) and not _count_values(header, sample)
+    # New words show a header only above a column whose own words repeat.
+    columns = zip(*(row.cells for row in below), strict=False)
+    has_repeats = any(len(set(column)) <= len(below) / 2 for column in columns)
+    is_words = all(is_word(cell) and not is_date(cell) for cell in header.cells[: sample.width])
+    return has_repeats and is_words and not _count_repeated(header, below)
+
+
+def doubt_title(first: Row, sample: Sample, remarks: Remarks) -> None:
+    """Warn if the table starts with a row such as "Rows,150", which a gap sets apart."""
+    name, *others = first.cells
+    is_entry = is_word(name) and not is_date(name) and any(map(is_number, others))
+    below = [row for row in sample.rows if row.line > first.line]
+    is_apart = below and sample.is_set_apart(first) and not sample.is_set_apart(below[0])
+    if is_entry and is_apart and all(row.cells[0] != name for row in below):
+        remarks.warn(
+            f"Line {first.line} is read as part of the table, although an empty line sets it "
+            f"apart; if it is a title, give --skip-lines {first.line}"
+        )
 
 
 def _find_header(sample: Sample, full: list[Row], is_required: bool) -> Row | None:
@@ -51,9 +84,13 @@ def _find_header(sample: Sample, full: list[Row], is_required: bool) -> Row | No
     if sample.numeric:
         return None
     # With no numbers to go by, a header is a row whose words do not come again.
-    seen = {fold(cell) for row in below for cell in row.cells if cell}
-    n_repeated = sum(fold(cell) in seen for cell in first.cells)
-    return None if n_repeated >= first.filled / 2 else first
+    return None if _count_repeated(first, below) >= first.filled / 2 else first
+
+
+def _count_repeated(row: Row, below: list[Row]) -> int:
+    """Count a row's cells that occur again anywhere in the rows below it."""
+    seen = {fold(cell) for other in below for cell in other.cells if cell}
+    return sum(fold(cell) in seen for cell in row.cells)
 
 
 def _lower_heading(first: Row, second: Row, sample: Sample) -> Row:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jaxsvm.io.dataset import FileSchema, Options
-from jaxsvm.io.header import find_start
+from jaxsvm.io.header import doubt_title, find_start
 from jaxsvm.io.known_header import find_known_start, has_trained_columns, row_of_trained_names
 from jaxsvm.io.lines import Lines
 from jaxsvm.io.roles import MAX_COLUMNS, check_width
@@ -23,14 +23,28 @@ HEADER_SCORE = 0.5
 
 
 class Layout(NamedTuple):
-    """Where a table lies in its file, and how its rows are split."""
+    """Where a table lies in its file, and how its rows are split.
+
+    Attributes
+    ----------
+    fields
+        The usual number of cells in a row.
+    width
+        The number of columns, which is `fields` less those that trailing separators make.
+    names
+        The names in the header, or None if there is no header.
+    start
+        The number of lines before the data.
+    sample
+        The first rows of data.
+    """
 
     separator: str
-    fields: int  # the usual number of cells in a row
-    width: int  # the number of columns: `fields`, less those that trailing separators make
-    names: list[str] | None  # None if there is no header
-    start: int  # the number of lines before the data
-    sample: list[Row]  # the first rows of data
+    fields: int
+    width: int
+    names: list[str] | None
+    start: int
+    sample: list[Row]
 
 
 def find_layout(
@@ -48,6 +62,8 @@ def find_layout(
         first, is_header = find_known_start(sample, options.header, like, remarks)
     else:
         first, is_header = find_start(sample, options.header)
+        if options.header is None and first.last_line + 1 not in lines.skipped:
+            doubt_title(first, sample, remarks)
     n_titles = sample.rows.index(first)
     if n_titles:
         title = quote(lines[sample.rows[0].line - 1].strip())

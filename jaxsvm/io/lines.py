@@ -21,10 +21,13 @@ class Lines:
 
     A line is decoded only when it is asked for, since making a million strings would cost more
     than parsing them does. `path` is a file that holds exactly these lines, if there is one.
+    `skipped` has the numbers of the lines that were emptied for the user.
     """
 
-    def __init__(self, content: bytes, path: Path | None = None) -> None:
-        self.path = path
+    def __init__(
+        self, content: bytes, path: Path | None = None, skipped: Sequence[int] = ()
+    ) -> None:
+        self.path, self.skipped = path, skipped
         self.content = content if content.endswith(b"\n") else content + b"\n"
         self.codes = np.frombuffer(self.content, np.uint8)
         self.starts = np.concatenate([[0], *_line_ends(self.content)])
@@ -99,7 +102,8 @@ def to_lines(raw: bytes, encoding: str, skip: Sequence[int], path: Path | None =
     for number in skip:
         if not 1 <= number <= len(lines):
             raise ValueError(f"--skip-lines {number} is not a line of the file")
-    return Lines(lines.edited({number - 1: b"\n" for number in skip})) if skip else lines
+    emptied = {number - 1: b"\n" for number in skip}
+    return Lines(lines.edited(emptied), skipped=skip) if skip else lines
 
 
 def _to_utf8(content: bytes, encoding: str) -> bytes:

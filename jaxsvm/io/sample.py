@@ -75,12 +75,15 @@ class Sample:
         if row.fits(self.width) and row.filled > self.width / 2:
             return False
         # A line such as "Rows,150" may be a short row of data, unless a gap sets it apart.
-        is_set_apart = all(other.line != row.last_line + 1 for other in self.rows)
         return (
             sum(map(is_number, row.cells)) < row.filled / 2
             or first.endswith(":")
-            or (is_word(first) and len(row.cells) < self.width and is_set_apart)
+            or (is_word(first) and len(row.cells) < self.width and self.is_set_apart(row))
         )
+
+    def is_set_apart(self, row: Row) -> bool:
+        """Return whether a row has no other directly below it."""
+        return all(other.line != row.last_line + 1 for other in self.rows)
 
     def names_in(self, header: Row) -> list[str]:
         """Return the names that a row gives to the columns, if it is taken for the header."""

@@ -364,3 +364,25 @@ def test_a_long_quoted_text_may_lie_far_down(read):
     assert data.features["say"].iloc[-1] == text
     with pytest.raises(ValueError, match="line 402 has a cell of over 131,072 characters"):
         read("say,y\n" + '"a, b",p\n"c",q\n' * 200 + f'"{text * 4}",p\n')
+
+
+@pytest.mark.parametrize("title", ["Survey, spring 2024\n\n", "Survey\nRows,150\n\n"])
+@pytest.mark.parametrize("body", ["red,yes\nblue,no\n", "red,1\nblue,0\n", "1.5,yes\n2.5,no\n"])
+def test_a_title_of_two_cells_is_not_the_header_of_two_columns(read, title, body):
+    expected, data = read("x,y\n" + body * 3), read(title + "x,y\n" + body * 3)
+    assert (list(data.features), rows(data)) == (["x"], rows(expected))
+    assert (data.labels.tolist(), data.warnings) == (expected.labels.tolist(), ())
+
+
+@pytest.mark.parametrize("body", ["red,yes\nblue,no\n", "pink,maybe\nblue,no\nred,yes\n"])
+def test_a_header_above_a_gap_stays_the_header(read, body):
+    data = read("x,y\n\n" + body)
+    assert (list(data.features), len(data.labels)) == (["x"], body.count("\n"))
+
+
+@pytest.mark.parametrize("body", ["red,1\nblue,0\n", "1.5,yes\n2.5,no\n"])
+def test_a_likely_title_above_no_header_gets_a_warning(read, body):
+    text = "Rows,150\n\n" + body * 3
+    assert "if it is a title, give --skip-lines 1" in read(text).warnings[0]
+    assert rows(read(text, skip_lines=[1])) == rows(read(body * 3))
+    assert not read("pink,1\nunits\n" + "red,1\nblue,0\n" * 3, skip_lines=[2]).warnings
