@@ -25,7 +25,7 @@ from jaxsvm.rows.sampling import Shuffle
 from jaxsvm.selection.search import FIRST_SAMPLE
 
 Panel = Callable[..., object]
-# The surface behind a descent has so many points a side, and each costs a cross-validation.
+# The surface behind a descent has this many points a side, and each costs a cross-validation.
 SURFACE_POINTS = 7
 
 

@@ -33,8 +33,8 @@ from jaxsvm.rows.matrix import stacked_rows
 from jaxsvm.selection.conformal import HeldOut, Intervals
 from jaxsvm.selection.scorers import name_of
 
-# The test rows are of a new kind if so many have a new class, or if so many and this share of them
-# have a new or far value in one feature. Fewer could not fill each of five folds.
+# The test rows are of a new kind if FEWEST_NEW of them have a new class, or if that many and
+# NEW_SHARE of them have a new or far value in one feature. Fewer could not fill five folds.
 FEWEST_NEW, NEW_SHARE = 5, 0.02
 # A validation loss is noisy, so the bolder of two choices needs under this share of the other's.
 CLEARLY_LOWER = 0.9

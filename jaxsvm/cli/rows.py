@@ -18,6 +18,7 @@ from jaxsvm.io.dataset import Dataset, FileSchema, Schema
 from jaxsvm.io.file_model import features_of
 from jaxsvm.io.roles import column_position
 from jaxsvm.models.pairs import MAX_CLASSES
+from jaxsvm.preprocessing.number import has_fractions
 from jaxsvm.preprocessing.schema import CLOCK_REACH
 
 NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
@@ -91,8 +92,9 @@ def with_checked_labels(options: Namespace, data: Dataset, path: str) -> Dataset
     if options.type == "rank" and (data.queries is None or (data.queries == "").any()):
         raise ValueError(f"{path}: ranking needs a qid, or a cell of a query column, in every row")
     if options.type in CLASSIFIERS:
-        has_fractions = labels.dtype.kind == "f" and (labels % 1).any()
-        if has_fractions or len(np.unique(labels)) > MAX_CLASSES:
+        if (labels.dtype.kind == "f" and has_fractions(labels)) or len(
+            np.unique(labels)
+        ) > MAX_CLASSES:
             raise ValueError(
                 f"{path}: the labels have fractions or over {MAX_CLASSES} values, so they are not "
                 "classes. Give --type svr for regression, or choose another column with --label"

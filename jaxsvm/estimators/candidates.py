@@ -20,12 +20,24 @@ from jaxsvm.kernel_names import kernels_with
 
 
 class CandidateGroup(NamedTuple):
-    """Candidates that differ only in a numeric γ, and along a path of values of C, ν and ε."""
+    """Candidates that differ only in a numeric γ, and along a path of values of C, ν and ε.
 
-    estimator: BaseEstimator  # any one of them
-    gammas: list[float | None]  # None keeps the estimator's own
-    path: list[tuple[float, ...]]  # the formulation's parameters, with the easiest first
-    candidates: np.ndarray  # their numbers in the search, as gammas × path
+    Attributes
+    ----------
+    estimator
+        Any one of the candidates.
+    gammas
+        The values of γ, where None keeps the estimator's own.
+    path
+        The values of the formulation's parameters, with the quickest to fit first.
+    candidates
+        The candidates' numbers in the search, of shape gammas × path.
+    """
+
+    estimator: BaseEstimator
+    gammas: list[float | None]
+    path: list[tuple[float, ...]]
+    candidates: np.ndarray
 
     @property
     def svm(self) -> BaseSVM | Primal:

@@ -58,8 +58,8 @@ class Scored(NamedTuple):
 
     candidate: int
     split: int
-    svm: BaseSVM | Primal  # turns scores into predictions, though it need not be fitted
-    scores: list[np.ndarray]  # rows × pairs of classes, for each set of rows
+    svm: BaseSVM | Primal  # It turns scores into predictions, and need not be fitted.
+    scores: list[np.ndarray]  # Each set of rows has an array of rows × pairs of classes.
     converged: bool
 
 
@@ -67,11 +67,11 @@ class _Fold(NamedTuple):
     """A split, as the SVM at the end of any pipeline sees it."""
 
     number: int
-    svm: BaseSVM  # knows the split's classes, and is not fitted
+    svm: BaseSVM  # It knows the split's classes, and is not fitted.
     kernel: Kernel
     X: Table
     targets: np.ndarray
-    weights: np.ndarray  # zero for the rows that are not trained on
+    weights: np.ndarray  # They are zero for the rows that are not trained on.
     scored: list[np.ndarray]
 
 

@@ -40,7 +40,7 @@ from jaxsvm.kernel_names import KERNELS, WITH_WIDTHS
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import MatrixLike, Table, count_rows
 from jaxsvm.rows.sampling import Seed, seed_of
-from jaxsvm.selection.conformal import HeldOut, Intervals, intervals_around
+from jaxsvm.selection.conformal import HeldOut, Intervals
 from jaxsvm.selection.folds import CV, Splits, applies_to, merged, splits_of
 from jaxsvm.selection.held_out import Judge, Verdict
 from jaxsvm.selection.landmarks import sample_to_tune_on, squared_loss_arguments
@@ -598,4 +598,9 @@ class TunedSVR(RegressorMixin, _Tuned):
             out for this level.
         """
         X = self._checked(X)
-        return intervals_around(vars(self).get("_intervals"), self.best_estimator_, X, level)
+        if (intervals := vars(self).get("_intervals")) is None:
+            raise ValueError(
+                "This model has no held-out errors to make intervals from: an earlier release "
+                "tuned it, or its search ran out of time. Tune it again."
+            )
+        return intervals.around(self.best_estimator_, X, level)

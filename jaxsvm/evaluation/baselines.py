@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing, check_array
 
 from jaxsvm.rows.matrix import Table, count_rows, tidy
 
-# The typical rows are chosen among so many, whose matrix of distances takes milliseconds.
+# The typical rows are chosen among this many rows, whose distances take milliseconds.
 N_CANDIDATES = 512
 
 

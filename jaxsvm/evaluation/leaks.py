@@ -19,7 +19,7 @@ from jaxsvm.selection.splitters import GroupFolds
 
 # These bound the check's time. With four folds, each holds out a quarter, as a command does.
 MOST_COLUMNS, MOST_ROWS, N_FOLDS = 12, 6000, 4
-# A split shows a leak if its loss is so many times the random split's, and exceeds that by this
+# A split shows a leak if its loss is this many times the random split's, and exceeds that by this
 # share of a constant prediction's. A smaller difference would not change anybody's plans.
 MUCH_WORSE, LEAST_SHARE = 1.5, 0.02
 

@@ -22,7 +22,7 @@ from jaxsvm.runtime.threads import parallel_map
 # A path takes the next of these numbers of Gauss points while its parts miss its change by more
 # than this share of their sizes. Most paths of a smooth kernel stop at the first.
 N_POINTS, TOLERANCE = (4, 12, 36), 0.02
-# A narrow table's walks are averaged over as many orders of its columns as fit in so many steps.
+# A narrow table's walks are averaged over as many orders of its columns as fit in these steps.
 WALK_STEPS = 24
 # Every tile has this many points and vectors, so that one compiled function serves any model.
 TILE_POINTS, TILE_VECTORS = 128, 256

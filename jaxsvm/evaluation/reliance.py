@@ -14,7 +14,7 @@ from jaxsvm.evaluation.lineage import frame_or_none, schema_of
 from jaxsvm.rows.matrix import stacked_rows
 
 # Every command computes importances, so they must cost much less than its fit. The columns share
-# so many predictions, with these bounds on the rows of each, and a wider table gets none.
+# this many predictions, with these bounds on the rows of each, and a wider table gets none.
 SCORED_ROWS, ROWS_PER_COLUMN, MOST_COLUMNS = 4096, (32, 512), 1000
 
 

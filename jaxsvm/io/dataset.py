@@ -18,9 +18,9 @@ from jaxsvm.preprocessing.schema import TableSchema
 class FileSchema(TableSchema):
     """A table's schema, with the file's own columns, label, header and separator."""
 
-    file_names: list[str]  # of every column, in the file's order
+    file_names: list[str]  # These are of all the columns, in the file's order.
     label: Label | None
-    query: str | None  # the name of the column of queries or groups
+    query: str | None  # It names the column of queries or groups.
     has_header: bool
     separator: str | None
 

@@ -16,7 +16,7 @@ from jaxsvm.models.summaries import on_one_line
 from jaxsvm.preprocessing.matrix import Matrix, MatrixSchema
 from jaxsvm.preprocessing.profile import Profile
 from jaxsvm.preprocessing.remarks import Remarks, TableWarning, listing
-from jaxsvm.selection.conformal import Intervals, intervals_around
+from jaxsvm.selection.conformal import Intervals
 from jaxsvm.storage.pickles import Stored
 
 
@@ -174,7 +174,7 @@ class FileModel(Stored):
             raise ValueError(
                 "This model has no intervals. `jaxsvm tune` gives them to a regression."
             )
-        return intervals_around(self.intervals, self.estimator, self.transform(data), level)
+        return self.intervals.around(self.estimator, self.transform(data), level)
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, data: object) -> np.ndarray:

@@ -32,7 +32,7 @@ class Label:
     """The label column of a training file, by which the labels of later files are read too."""
 
     column: Number | Category
-    typed: dict[str, str]  # how a class was typed, where that is not how it prints
+    typed: dict[str, str]  # It has each class as it was typed, if that is not how it prints.
 
     @classmethod
     def infer(cls, cells: Cells, choices: Choices, remarks: Remarks) -> "Label":
@@ -81,7 +81,7 @@ def _typed_numbers(cells: Cells, decimal: str | None) -> dict[str, str] | None:
     """
     if cells.is_typed or len(cells.words) > MAX_LABELS:
         return {}
-    counts = word_counts(cells, is_exact=False)
+    counts = cells.count_texts(ignored=MISSING)
     if (wholes := _whole_numbers(list(counts), decimal)) is None:
         return {}
     keys = dict(zip(counts, map(str, wholes), strict=True))

@@ -36,7 +36,7 @@ class LibsvmRows(NamedTuple):
 
     line_numbers: tuple[int, ...]
     labels: np.ndarray | None
-    queries: tuple[str | None, ...]  # each row's `qid`
+    queries: tuple[str | None, ...]  # Each is a row's `qid`.
     matrix: sparse.csr_matrix  # Column k holds index k, with any zeros that the file states.
 
 

@@ -13,15 +13,27 @@ MAX_COLUMNS = 100_000
 
 
 class Roles(NamedTuple):
-    """What each column of a file is used for. A column is given by its position, from 0."""
+    """What each column of a file is used for. A column is given by its position, from 0.
+
+    Attributes
+    ----------
+    features
+        The features, in the training file's order.
+    query
+        The column of queries or of groups, if there is one.
+    categorical
+        The columns that are read as categories, whatever they hold.
+    kept
+        The columns that are copied as text: those dropped in training, or kept from new rows.
+    """
 
     names: list[str]
     has_header: bool
-    features: list[int]  # in the training file's order
+    features: list[int]
     label: int | None
-    query: int | None  # the column of queries or of groups
-    categorical: set[int]  # read as categories, whatever they hold
-    kept: list[int]  # copied as text: those dropped in training, or kept from new rows
+    query: int | None
+    categorical: set[int]
+    kept: list[int]
 
     @property
     def used(self) -> set[int]:

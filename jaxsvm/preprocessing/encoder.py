@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -174,10 +173,9 @@ class TableEncoder(Stored, TransformerMixin, BaseEstimator):
         if container == "default" or isinstance(matrix, np.ndarray):
             return matrix
         if container == "pandas" and np.prod(matrix.shape) > MAX_DENSE_CELLS:
-            columns = sparse.csc_matrix(matrix)
-            parts = (columns[:, k] for k in range(columns.shape[1]))
-            arrays = dict(enumerate(map(pd.arrays.SparseArray.from_spmatrix, parts)))
-            return pd.DataFrame(arrays, X.index if isinstance(X, pd.DataFrame) else None)
+            index = X.index if isinstance(X, pd.DataFrame) else None
+            # pandas 3 takes the entries that are not stored for NaN.
+            return pd.DataFrame.sparse.from_spmatrix(matrix, index).fillna(0.0)
         return matrix.toarray()
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:

@@ -24,19 +24,19 @@ from jaxsvm.runtime.threads import serial_blas
 # More held-out rows would make the coverage hardly any surer. A fit that only measures errors takes
 # a sample of the training rows, which can only widen the intervals.
 MOST_HELD_OUT, MOST_TRAINED_ON = 4000, 16_000
-# The scale's model has so many knots and support vectors, which a few hundred errors can fit.
+# The scale's model has this many knots and support vectors, which a few hundred errors can fit.
 N_KNOTS, N_CENTRES = 5, 64
 # Five-fold cross-validation chooses among these ridge penalties, whose unit is a row. The last one
 # leaves the scale flat.
 N_FOLDS, PENALTIES = 5, np.array([1.0, 4, 16, 64, 256, 1e9])
-# An error of more than so many scales pulls no harder, so a few wild targets widen no interval.
+# An error of more than this many scales pulls no harder, so a few wild targets widen no interval.
 LARGEST_PULL = 4.0
 
 
 class HeldOut(NamedTuple):
     """Predictions for rows that their fits did not see, split after split."""
 
-    rows: np.ndarray  # as indices
+    rows: np.ndarray  # These are indices into X.
     predictions: np.ndarray
 
     @staticmethod
@@ -55,14 +55,28 @@ class HeldOut(NamedTuple):
 
 
 class Intervals(NamedTuple):
-    """What a regression keeps for its intervals. It holds no training row."""
+    """What a regression keeps for its intervals. It holds no training row.
 
-    knots: np.ndarray  # the predictions between which the ramps rise
-    centres: np.ndarray  # the indices of support vectors, landmarks, or a linear model's features
-    coef: np.ndarray  # of log s(x), with the intercept last
-    log_range: np.ndarray  # of s(x) on the held-out rows, to which new rows are clipped
-    errors: np.ndarray  # the held-out errors over their scales, rounded and sorted
-    counts: np.ndarray  # of the rows that have each error
+    Attributes
+    ----------
+    knots
+        The predictions between which the ramps rise.
+    centres
+        The indices of the support vectors, landmarks or linear model's features that s(x) uses.
+    coef
+        The coefficients of log s(x), with the intercept last.
+    log_range
+        The range of log s(x) on the held-out rows, to which new rows are clipped.
+    errors, counts
+        The held-out errors over their scales, rounded and sorted, and the number of rows with each.
+    """
+
+    knots: np.ndarray
+    centres: np.ndarray
+    coef: np.ndarray
+    log_range: np.ndarray
+    errors: np.ndarray
+    counts: np.ndarray
 
     @staticmethod
     def of(
@@ -122,16 +136,6 @@ class Intervals(NamedTuple):
             return np.array([-np.inf, np.inf])
         places = np.searchsorted(np.cumsum(self.counts), [rank - 0.5, total - rank + 0.5])
         return self.errors[places]
-
-
-def intervals_around(intervals: Intervals | None, svm: Any, X: Table, level: float) -> np.ndarray:
-    """Call `Intervals.around`, or say why a model has no intervals."""
-    if intervals is None:
-        raise ValueError(
-            "This model has no held-out errors to make intervals from: an earlier release tuned "
-            "it, or its search ran out of time. Tune it again."
-        )
-    return intervals.around(svm, X, level)
 
 
 def _features(

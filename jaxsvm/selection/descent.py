@@ -60,16 +60,16 @@ class Descent(NamedTuple):
     point: Hyperparameters
     history: History
     loss: Array
-    scores: Array  # of the held-out rows, in the order of the cross-validation's `y`
+    scores: Array  # These are the held-out scores, in the order of the cross-validation's `y`.
 
 
 class _DescentState(NamedTuple):
     """What one turn of the loop hands to the next."""
 
-    points: Coordinates  # a row for each point that has been tried or is next, and then NaN
+    points: Coordinates  # Each point that has been tried or is next has a row. The rest are NaN.
     losses: Array
     n_tried: Array
-    n_idle: Array  # the steps since the last real gain
+    n_idle: Array  # It counts the steps since the last real gain.
     best: Evaluation
     optimizer_state: Any
     going: Array

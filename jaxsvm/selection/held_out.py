@@ -30,8 +30,8 @@ class Verdict(NamedTuple):
     """How a point does by the metric. A value that the held-out rows do not define is NaN."""
 
     score: float = math.nan
-    constant: float = math.nan  # the score of a model that ignores X
-    threshold: float = 0.0  # on the score of the second of two classes
+    constant: float = math.nan  # This is the score of a model that ignores X.
+    threshold: float = 0.0  # It applies to the score of the second of two classes.
     predicts_one_class: bool = False
 
 
@@ -41,18 +41,28 @@ class Fold(NamedTuple):
     model: Any
     rows: np.ndarray
     X: Any
-    scale: float = 1.0  # brings two classes' scores to the unit of the other folds'
+    scale: float = 1.0  # It brings two classes' scores to the unit of the other folds' scores.
 
 
 @dataclasses.dataclass
 class Judge:
-    """Scores the stages of a search, or of a search on part of its rows, by the tuner's metric."""
+    """Scores the stages of a search, or of a search on part of its rows, by the tuner's metric.
+
+    Attributes
+    ----------
+    weights
+        The weight of each row in the metric.
+    X, labels
+        The caller's rows and y. X keeps its column names, which a scoring function may use.
+    estimator_at
+        A function that returns the unfitted estimator of a stage's best point.
+    """
 
     search: Search
     metric: Metric
-    weights: np.ndarray  # of the rows in the metric
-    X: Any  # with the caller's column names, which a function may use
-    labels: np.ndarray  # the caller's y
+    weights: np.ndarray
+    X: Any
+    labels: np.ndarray
     classes: np.ndarray | None
     estimator_at: Callable[[Stage], BaseEstimator]
 
@@ -160,6 +170,6 @@ class Judge:
         return Verdict(
             score=metric.score_if_defined(truth, output, weights),
             constant=metric.of_a_constant(truth, weights, n_classes),
-            threshold=threshold + 0.0,  # which is never −0
+            threshold=threshold + 0.0,  # The sum turns −0 into 0.
             predicts_one_class=n_classes > 0 and not np.ptp(called[weights > 0]),
         )

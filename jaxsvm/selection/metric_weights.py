@@ -13,8 +13,8 @@ class MetricWeights(NamedTuple):
     in_fits: np.ndarray
     in_loss: np.ndarray
     in_metric: np.ndarray
-    class_ratio: float | None = None  # where the tuned ratio of two classes' weights starts
-    class_weight: str | None = None  # the estimator's argument that gives `in_fits`
+    class_ratio: float | None = None  # The tuned ratio of two classes' weights starts here.
+    class_weight: str | None = None  # This argument of the estimator gives `in_fits`.
 
     @staticmethod
     def of_classes(

@@ -21,22 +21,46 @@ class Metric(NamedTuple):
     """A measure of a model, with the smooth loss that a descent follows in its place.
 
     Classes are given to it by their indices, and not by their labels.
+
+    Attributes
+    ----------
+    function
+        It takes (truth, output, sample_weight), or (model, X, y) if it reads the model.
+    loss
+        The name of the smooth loss.
+    reads
+        What `function` is given: "predictions", "scores", "probabilities" or the "model" itself.
+    is_error
+        Whether lower values of `function` are better.
+    of_confusion
+        The value that a threshold should maximise, as a function of confusion matrices of shape
+        thresholds × true class × predicted class.
+    weighs_classes
+        Whether a classifier's fits need class weights.
+    is_balanced
+        Whether the smooth loss weighs the classes equally.
+    is_binary, positive
+        Whether the metric is about one positive class of two, and the index of that class.
+    is_scorer, refusals
+        Whether it comes from a scorer of which nothing else is known, and the messages of the
+        ValueErrors that this scorer has raised.
+    quantile
+        The quantile of the target that a regression should predict.
     """
 
-    function: Callable[..., float]  # of (truth, output, sample_weight), or (model, X, y)
-    loss: str  # the name of the smooth loss
-    reads: str = "predictions"  # or "scores", "probabilities", or the "model" itself
-    is_error: bool = False  # whether lower values of `function` are better
-    # What a threshold should maximise, from thresholds × true class × predicted class of weights.
+    function: Callable[..., float]
+    loss: str
+    reads: str = "predictions"
+    is_error: bool = False
     of_confusion: Callable[[np.ndarray], np.ndarray] | None = None
-    weighs_classes: bool = True  # whether a classifier's fits need class weights
-    is_balanced: bool = False  # whether the smooth loss weighs the classes equally
-    is_binary: bool = False  # whether it is about one positive class of two
+    weighs_classes: bool = True
+    is_balanced: bool = False
+    is_binary: bool = False
     name: str = ""
-    positive: int = 1  # the index of that class
-    is_scorer: bool = False  # whether it is a scorer's, of which nothing else is known
-    quantile: float = 0.5  # of the target, which a regression should predict
-    refusals: list[str] | None = None  # the messages of the ValueErrors that a scorer has raised
+    positive: int = 1
+    is_scorer: bool = False
+    quantile: float = 0.5
+    refusals: list[str] | None = None
 
     def score(self, truth: np.ndarray, output: np.ndarray, weights: np.ndarray | None) -> float:
         """Return the metric of a model's output, with the sign that makes higher better."""

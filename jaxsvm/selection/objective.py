@@ -22,14 +22,26 @@ Fitter = DualFits | PrimalFits
 
 
 class Evaluation(NamedTuple):
-    """What is known of one point. Its loss and value are infinite if a fit did not converge."""
+    """What is known of one point. Its loss and value are infinite if a fit did not converge.
+
+    Attributes
+    ----------
+    fits
+        The coefficients of the fit for each task and split.
+    scores
+        Their scores, of shape tasks × splits × held-out rows.
+    loss, value
+        The loss of all the held-out rows together, without and with the prior's penalty.
+    slopes
+        The partial derivatives of `value`, in the coordinates and in the held-out scores.
+    """
 
     coordinates: Coordinates
-    fits: Expansion  # tasks × splits
-    scores: Array  # tasks × splits × held
-    loss: Array  # of all the held-out rows together
-    value: Array  # the loss with the prior's penalty
-    slopes: tuple[Coordinates, Array]  # of `value`, in the coordinates and in the held-out scores
+    fits: Expansion
+    scores: Array
+    loss: Array
+    value: Array
+    slopes: tuple[Coordinates, Array]
 
 
 class Objective(Record):

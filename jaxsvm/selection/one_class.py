@@ -23,7 +23,7 @@ from jaxsvm.solvers.settings import Settings
 
 # The multiples of gamma="scale" that are tried. The usual width is first, in case time runs out.
 GAMMAS = (1, 0.5, 2, 0.25, 4, 8, 16, 32, 64, 128)
-# A width is judged on so many splits, cut to so many rows, which give an AUC to about 0.005.
+# A width is judged on this many splits, cut to these sizes, which give an AUC to about 0.005.
 N_SPLITS, TRAINING_ROWS, HELD_ROWS = 3, 2000, 1000
 # The widest kernel wins if its AUC is within TIE of the best. Under LEAST_AUC, decoys tell nothing.
 TIE, LEAST_AUC = 0.002, 0.55

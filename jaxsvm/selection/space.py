@@ -27,8 +27,8 @@ class Hyperparameters(NamedTuple):
     C: Any
     epsilon: Any
     kernel: Kernel
-    class_ratio: Any = None  # the weight of class +1 over that of class −1
-    quantile: Any = None  # of a regression that is not on the median; it is never tuned
+    class_ratio: Any = None  # It is the weight of class +1 over that of class −1.
+    quantile: Any = None  # Only a regression off the median has one, and it is never tuned.
 
     @property
     def slack_loss(self) -> str:
@@ -108,7 +108,7 @@ class Space(eqx.Module):
             raise ValueError(f"{name} starts at {value}, outside its bounds ({low}, {high}).")
         return low, high
 
-    @np.errstate(divide="ignore")  # a bound of 0 has the coordinate −∞
+    @np.errstate(divide="ignore")  # A bound of 0 has the coordinate −∞.
     def _coordinates(self, values: Mapping[str, ArrayLike]) -> Coordinates:
         """Return the coordinates of some values, in the shapes and the type of the start's."""
         start, coordinates = self.start.by_name(), {}

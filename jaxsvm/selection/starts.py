@@ -17,8 +17,9 @@ from jaxsvm.selection.space import Hyperparameters, WithSquaredHinge
 # The points to try, as multiples of the usual γ and of the unit of C. The good points of a kernel
 # lie along a valley, from narrow with a small C to wide with a large one, and these span it.
 RBF_STARTS = ((1.0, 2.0), (0.15, 30.0), (5.0, 2.0), (0.02, 300.0))
-ROUGH_STARTS = ((1.0, 4.0), (0.2, 15.0), (3.0, 2.0))  # the exponential and Laplacian kernels
-C_STARTS = (1.0, 0.03, 30.0)  # the other kernels
+# The rough kernels are the exponential and the Laplacian.
+ROUGH_STARTS = ((1.0, 4.0), (0.2, 15.0), (3.0, 2.0))
+C_STARTS = (1.0, 0.03, 30.0)  # These are for the kernels that have no width.
 # The ranges of a search, in the same units. Beyond them, fits are slow or the loss is flat.
 C_RANGE, RBF_RANGE, ROUGH_RANGE = (1e-4, 3e4), (1e-5, 1e4), (1e-3, 1e2)
 # The start and the range of ε, as shares of y's standard deviation. The start is scikit-learn's.

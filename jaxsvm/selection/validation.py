@@ -33,7 +33,7 @@ class CrossValidation(Record):
     """
 
     tasks: Tasks
-    places: Array  # in the fits' flattened tasks × splits × held
+    places: Array  # These index the fits' flattened scores, of tasks × splits × held-out rows.
     rows: Array
     y: Array
     weights: Array
