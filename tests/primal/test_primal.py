@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.base import clone
 
 import jaxsvm
+from jaxsvm.primal import host_rows, newton
 from tests.problems import central_differences, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -86,3 +88,32 @@ def test_float32_stays_float32():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         jaxsvm.fit_linear(X, Y, **arguments)
+
+
+def test_many_rows_on_landmarks_start_from_a_sample_and_give_the_same_model(monkeypatch):
+    rows, y = signs(n=1200)
+    svm = jaxsvm.NystromSVC(n_landmarks=8, tol=1e-12, random_state=0)
+    expected = svm.fit(rows, y).decision_function(rows)
+    sizes, solve = [], newton.solve
+
+    def counting(problem, *rest):
+        sizes.append(len(problem.loss.y))
+        return solve(problem, *rest)
+
+    monkeypatch.setattr(newton, "solve", counting)
+    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0)
+    assert_allclose(svm.fit(rows, y).decision_function(rows), expected, atol=1e-5)
+    assert sizes == [300, 1200]
+
+
+@pytest.mark.parametrize(
+    "svm",
+    [jaxsvm.NystromSVC(n_landmarks=8, random_state=0), jaxsvm.LinearSVC(penalty="l1")],
+    ids=["landmarks", "l1"],
+)
+def test_a_mesh_gives_the_model_of_one_device(svm):
+    rows, y = signs(n=126)
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), ("rows",))
+    alone, shared = (clone(svm).set_params(tol=1e-10, device=own) for own in (None, mesh))
+    expected = alone.fit(rows, y).decision_function(rows)
+    assert_allclose(shared.fit(rows, y).decision_function(rows), expected, atol=1e-4)
