@@ -47,6 +47,7 @@ BENCHMARKS = {
     "kernel-values": families.kernel_values,
     "own-kernels": families.own_kernels,
     "gradient-cost": scale.gradient_cost,
+    "free-vectors": gradients.many_free_vectors,
     "growth": scale.growth,
     "jit": programs.jit_of_grad,
     "few-shot": programs.few_shot,
