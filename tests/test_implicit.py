@@ -12,7 +12,7 @@ from scipy import sparse
 import jaxsvm
 from jaxsvm import kernels
 from jaxsvm.runtime import backends
-from jaxsvm.solvers import large_bordered, vecchia
+from jaxsvm.solvers import large_bordered, tolerances, vecchia
 from tests.problems import ROWS, central_differences, classes, curve, signs
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -276,7 +276,11 @@ def float32_loss(point):
 
 
 def float32_primal_loss(point):
-    return loss_of(jaxsvm.fit_linear(point[0] * X.astype(np.float32).astype(point.dtype), Y, point[1], loss="hinge"))
+    return loss_of(
+        jaxsvm.fit_linear(
+            point[0] * X.astype(np.float32).astype(point.dtype), Y, point[1], loss="hinge"
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -293,3 +297,16 @@ def test_a_float32_gradient_is_exported_and_lowered_for_a_gpu(loss, platforms):
         text = slope.trace(point).lower(lowering_platforms=("cuda",)).as_text()
     assert "f64" in text
     assert "jaxsvm_from_xla" not in text
+
+
+def test_a_gradient_with_thousands_of_free_support_vectors():
+    rows, y = signs(n=2600, spread=3.0)
+
+    def fit(point, tol):
+        return jaxsvm.fit_svc(kernels.Exponential(point[0]), rows, y, point[1], tol=tol)
+
+    point = np.array([0.4, 3.0])
+    alpha = fit(point, 1e-3).alpha
+    assert ((alpha > 0) & (alpha < 3)).sum() > tolerances.MANY_FREE
+    expected = central_differences(lambda p: loss_of(fit(p, 1e-10)), point)
+    assert_allclose(jax.grad(lambda p: loss_of(fit(p, 1e-3)))(point), expected, rtol=1e-3)

@@ -18,6 +18,9 @@ AIM = 0.9
 LARGE_SCALE = 1e6
 # A solve that settles aims at this `tol`, or at so many times the rounding error if that is more.
 SETTLED_TOL, SETTLED_ROUNDINGS = 1e-9, 4
+# With more free variables than this, no single one matters much, and the solve aims at the second
+# `tol`. That saves about one fit's time, and moves a gradient by under a part in a million.
+MANY_FREE, LOOSELY_SETTLED_TOL = 2048, 1e-6
 # A problem of at most this many rows, such as one worked by hand, settles, since that costs little.
 FEW_ROWS = 32
 
@@ -42,7 +45,8 @@ class Tolerances(NamedTuple):
 
         is_small = qp.rows_in(qp.constraints.movable).sum(axis=0) <= FEW_ROWS
         settles = rule.settles | (is_small & rule.settles_if_small)
-        settled_tol = xp.minimum(tol, xp.maximum(SETTLED_TOL * unit, SETTLED_ROUNDINGS * rounding))
+        aim = _settled_tol(qp, beta) * unit
+        settled_tol = xp.minimum(tol, xp.maximum(aim, SETTLED_ROUNDINGS * rounding))
         target = xp.maximum(xp.where(settles, settled_tol, tol), rounding)
         return Tolerances(tol, target, rule.tol * scale, rounding)
 
@@ -55,6 +59,14 @@ class Tolerances(NamedTuple):
         """Say whether a solve that ends here has the status "solved"."""
         xp = namespace(self.tol)
         return xp.maximum(violation, xp.maximum(self.rounding, drift)) <= self.loosest
+
+
+def _settled_tol(qp: QP, beta: Array) -> Array | float:
+    """Return the `tol` at which it is known well enough which variables are free."""
+    if qp.size <= MANY_FREE:
+        return SETTLED_TOL
+    has_many = qp.constraints.free(beta).sum(axis=0) > MANY_FREE
+    return namespace(beta).where(has_many, LOOSELY_SETTLED_TOL, SETTLED_TOL).astype(beta.dtype)
 
 
 def _scale(qp: QP, residual: Array, bias: Array) -> Array:
