@@ -9,8 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.batch.tasks import Tasks
-from jaxsvm.gram.batches import GramBatch
-from jaxsvm.gram.matrices import Gram, StoredGram
+from jaxsvm.gram.matrices import Gram
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.runtime.arrays import Array, namespace, put
 from jaxsvm.runtime.control import scan_over
@@ -134,7 +133,7 @@ def _held_scores(gram: Gram, fit: Expansion, known: Array, held: Array, needs_sl
     The solve's own scores are `known` for every row of a stored matrix, but have no derivative.
     """
     xp = namespace(known)
-    if needs_slope or not isinstance(gram, StoredGram | GramBatch):
+    if needs_slope or not gram.is_stored:
         rows = put(xp.zeros(len(known), bool), held, True)
         known = gram.product(fit.coef, rows, fit.coef != 0 if needs_slope else None) + fit.bias
     return xp.take_along_axis(known, held, axis=0)

@@ -23,7 +23,7 @@ from jaxsvm.batch.on_card import run_on_card, suits_card
 from jaxsvm.batch.one_by_one import run_one_by_one
 from jaxsvm.batch.path import Fits, FollowPath, unstarted
 from jaxsvm.batch.tasks import Tasks
-from jaxsvm.gram.matrices import StoredGram
+from jaxsvm.gram.matrices import stored
 from jaxsvm.kernels import Kernel, Precomputed
 from jaxsvm.problem.formulations import Expansion, Formulation
 from jaxsvm.rows.matrix import Matrix
@@ -91,8 +91,8 @@ class Runner:
         if job.tasks.pairs is not None and len(job.kernels) == 1 and is_small:
             # The kernel is then evaluated once, and each pair takes its part of that matrix.
             gram = self._grams.gram_of(job.kernels[0], job.X, is_reused=True)
-            if isinstance(gram, StoredGram):
-                job = dataclasses.replace(job, kernels=[Precomputed()], X=gram.matrix)
+            if gram.is_stored:
+                job = dataclasses.replace(job, kernels=[Precomputed()], X=stored(gram).matrix)
         # Only Python's loop has a clock, and under plain `grad` it leaves one solve to the host.
         is_one_solve = math.prod(job.shape) * job.n_solves == 1
         if is_known or is_one_solve or settings.deadline.max_time is not None:

@@ -60,7 +60,7 @@ class StoredPairs:
     As in the runner, a pair is solved with the class of its earliest row as +1.
     """
 
-    source: Stack | PairsOfClasses
+    store: Stack | PairsOfClasses
 
     @np.errstate(all="ignore")  # An overflow becomes the status of the solve.
     def __init__(
@@ -74,11 +74,11 @@ class StoredPairs:
         # `rows`, and the arrays that follow from it, are pairs × variables.
         if n_classes == 2:
             self.rows, self.is_real = np.arange(len(labels))[None], True
-            self.diagonals, self.source = gram.diagonal[None], Stack(gram.matrix)
+            self.diagonals, self.store = gram.diagonal[None], Stack(gram.matrix)
         else:
             in_order, self.is_real = pairs.places(np.arange(len(classes)), int(pairs.lengths.max()))
             self.rows, self.diagonals = order[in_order], gram.diagonal[in_order]
-            self.source = PairsOfClasses(gram.matrix, in_order, starts[classes], counts[classes])
+            self.store = PairsOfClasses(gram.matrix, in_order, starts[classes], counts[classes])
         self.shape = (n_classes - 1, len(labels))
         self.places = coefficient_places(pairs, labels, self.rows)
         self.y = np.where(labels[self.rows] == classes[:, :1], 1.0, -1.0)
@@ -110,7 +110,7 @@ class StoredPairs:
     ) -> tuple[Expansion, Report, Array]:
         """Solve every pair in each of splits × rows of `weights`, as one batch."""
         pair = np.arange(len(weights) * len(self.rows), dtype=np.int32) % len(self.rows)
-        gram, y = GramBatch(self.diagonals[pair].T, pair, self.source), self.y[pair].T
+        gram, y = GramBatch(self.diagonals[pair].T, pair, self.store), self.y[pair].T
         weights = (weights.take(self.rows, axis=1) * self.is_real).reshape(len(pair), -1).T
         if start is not None:
             coef = start.coef.take(self.places) * self.sign

@@ -1,19 +1,19 @@
 """The Gram matrices of a batch of problems in NumPy, which the native solvers read in place.
 
-A `GramBatch` takes its values from one of three sources: `Stack`, `PairsOfClasses` or `RowCache`.
-A source's `layout(which, wanted)` tells the native code where the values of the problems `which`
+A `GramBatch` takes its values from one of three stores: `Stack`, `PairsOfClasses` or `RowCache`.
+A store's `layout(which, wanted)` tells the native code where the values of the problems `which`
 lie. `wanted` is a mask, rows × problems, of the rows that will be read.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeVar, cast
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jaxsvm import native
 from jaxsvm.gram import host_tiles
-from jaxsvm.gram.matrices import CardGram, Gram, KernelGram, stored
+from jaxsvm.gram.matrices import Gram, stored
 from jaxsvm.runtime import threads
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.records import static
@@ -136,34 +136,28 @@ class RowCache:
 
     def _compute(self, job: tuple[int, np.ndarray, np.ndarray]) -> None:
         """Write the values of some rows against one stripe into their place in the cache."""
-        (stripe, rows, out), gram = job, self.gram
-        if not isinstance(gram, KernelGram | CardGram):
-            out[...] = stored(gram).matrix[np.ix_(rows, self.stripes[stripe])]
+        (stripe, rows, out), source = job, self.gram.source
+        if source is None:
+            out[...] = stored(self.gram).matrix[np.ix_(rows, self.stripes[stripe])]
             return
         if stripe not in self.columns:
-            self.columns[stripe] = gram.on_host.gathered_columns(self.stripes[stripe])
-        gram.on_host.write_block(rows, self.columns[stripe], out)
+            self.columns[stripe] = source.on_host.gathered_columns(self.stripes[stripe])
+        source.on_host.write_block(rows, self.columns[stripe], out)
 
 
 class GramBatch(Gram):
     """The Gram matrices of several problems, whose vectors are all rows × problems.
 
-    `which` has each problem's number in the `source`.
+    `which` has each problem's number in the `store`.
     """
 
-    is_stored: ClassVar[bool] = True
-
     which: np.ndarray
-    source: Stack | PairsOfClasses | RowCache = static()
+    store: Stack | PairsOfClasses | RowCache = static()
 
-    @property
-    def is_partial(self) -> bool:
-        return isinstance(self.source, RowCache) and self.source.is_partial
-
-    @property
-    def loaded(self) -> Array:
-        """The mask of the rows that a partial batch has computed so far."""
-        return cast(RowCache, self.source).loaded(self.which)
+    def loaded_rows(self) -> Array | None:
+        if isinstance(self.store, RowCache) and self.store.is_partial:
+            return self.store.loaded(self.which)
+        return None
 
     def tile(self, indices: Array) -> Array:
         raise TypeError("A batch is read in place.")
@@ -184,10 +178,10 @@ class GramBatch(Gram):
         return beta.T, steps
 
     def _layout(self, wanted: Array) -> native.KernelLayout:
-        """Return the source's layout, with the numbers of problems and of threads."""
+        """Return the store's layout, with the numbers of problems and of threads."""
         is_large = self.diagonal.size * len(self.diagonal) >= THREADED_VALUES
         counts = np.array([len(self.which), threads.n_threads() if is_large else 1], np.int32)
-        return self.source.layout(self.which, wanted)._replace(counts=counts)
+        return self.store.layout(self.which, wanted)._replace(counts=counts)
 
 
 def select(batch: T, among: Array) -> T:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import ClassVar, cast
 
 import jax
@@ -41,11 +42,12 @@ CARD_VALUE_COST = 128
 class Gram(Record, abc.ABC):
     """A symmetric matrix K. A solver reads it through `diagonal`, `tile` and `product`.
 
-    The other members only help the driver to choose a quick route. Their defaults are always right.
+    A subclass needs only those three, and a `source` if it computes its values. The other members
+    help a solve to choose a quick route, and their defaults are always right.
     """
 
-    # Whether its values are kept in memory once they have been computed.
-    is_stored: ClassVar[bool] = False
+    # Whether its rows are on a GPU, while the code that uses it is in NumPy.
+    is_on_card: ClassVar[bool] = False
 
     diagonal: Array
 
@@ -62,14 +64,30 @@ class Gram(Record, abc.ABC):
         """
 
     @property
-    def is_partial(self) -> bool:
-        """Whether its rows are stored on demand, so that a solver should ask for few of them."""
-        return False
+    def source(self) -> "KernelGram | None":
+        """The kernel and the rows from which its values are computed, or None if it keeps them."""
+        return None
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its values are kept in memory."""
+        return self.source is None
 
     @property
     def is_costly(self) -> bool:
         """Whether a kernel value costs so much that no tile should be larger than it must be."""
-        return False
+        return self.source is not None and has_many_sparse_columns(self.source.rows)
+
+    def features(self) -> Array | None:
+        """Return a narrow matrix Φ with K = ΦΦᵀ, if there is one."""
+        source = self.source
+        if source is None or not source.kernel.is_linear or lengths_of(source.rows) is not None:
+            return None
+        return source.rows.values if is_low_rank(*source.rows.values.shape) else None
+
+    def loaded_rows(self) -> Array | None:
+        """Return the mask of the rows stored so far, if a solver should ask for few others."""
+        return None
 
     def single_precision(self) -> "Gram | None":
         """Return a faster form of the same matrix in float32, if there is one."""
@@ -78,10 +96,6 @@ class Gram(Record, abc.ABC):
     def until(self, deadline: Deadline) -> "Gram":
         """Return the same matrix, with long products that raise `OutOfTimeError` at a deadline."""
         return self
-
-    def features(self) -> Array | None:
-        """Return a narrow matrix Φ with K = ΦΦᵀ, if there is one."""
-        return None
 
 
 class KernelGram(Gram):
@@ -94,6 +108,10 @@ class KernelGram(Gram):
     rows: Prepared
     mesh: Mesh | None = static(default=None)
     deadline: Deadline | None = static(default=None)
+
+    @property
+    def source(self) -> "KernelGram":
+        return self
 
     @property
     def on_host(self) -> HostMatrix:
@@ -136,10 +154,6 @@ class KernelGram(Gram):
         rows = take(self.rows, indices)
         return dataclasses.replace(self, diagonal=self.diagonal[indices], rows=rows)
 
-    @property
-    def is_costly(self) -> bool:
-        return has_many_sparse_columns(self.rows)
-
     def single_precision(self) -> Gram | None:
         if self.diagonal.dtype == jnp.float32 or self.features() is not None:
             return None
@@ -152,17 +166,14 @@ class KernelGram(Gram):
     def until(self, deadline: Deadline) -> "KernelGram":
         return self if deadline.max_time is None else dataclasses.replace(self, deadline=deadline)
 
-    def features(self) -> Array | None:
-        if not self.kernel.is_linear or lengths_of(self.rows) is not None:
-            return None
-        return self.rows.values if is_low_rank(*self.rows.values.shape) else None
-
 
 class CardGram(Gram):
     """A `KernelGram` that is `resident` on a GPU, for use by code in NumPy.
 
     Its rows stay on the GPU, so a product sends only vectors there and back.
     """
+
+    is_on_card: ClassVar[bool] = True
 
     resident: KernelGram = static()
     deadline: Deadline = static(default_factory=Deadline)
@@ -173,12 +184,11 @@ class CardGram(Gram):
         return CardGram(np.asarray(resident.diagonal), resident)
 
     @property
-    def on_host(self) -> HostMatrix:
-        """The matrix as an operator whose tiles the host walks."""
-        return self.resident.on_host._replace(deadline=self.deadline)
+    def source(self) -> KernelGram:
+        return self.resident
 
     def tile(self, indices: Array) -> Array:
-        return self.on_host.block(indices, indices)
+        return self.resident.on_host.block(indices, indices)
 
     def product(self, coef: Array, rows: Array, columns: Array | None = None) -> Array:
         if namespace(coef) is not np:
@@ -193,21 +203,12 @@ class CardGram(Gram):
             sums += np.asarray(quick_product(self.resident, coef, some))
         return sums
 
-    @property
-    def is_costly(self) -> bool:
-        return self.resident.is_costly
-
     def until(self, deadline: Deadline) -> "CardGram":
         return dataclasses.replace(self, deadline=deadline)
-
-    def features(self) -> Array | None:
-        return self.resident.features()
 
 
 class StoredGram(Gram):
     """A Gram matrix that is held whole in memory."""
-
-    is_stored: ClassVar[bool] = True
 
     matrix: Array
 
@@ -228,11 +229,15 @@ class StoredGram(Gram):
         product = native.product if backend.host.is_native else _matrix_product
         return np.asarray(product(self.matrix, coef))
 
+    def solve(
+        self, method: str, movable: Array, vectors: Sequence[Array], limits: Sequence[Array]
+    ) -> tuple[Array, Array]:
+        """Run `native.solve`, which reads the matrix in place, and return β and its steps."""
+        return native.solve(method, native.KernelLayout(self.matrix), *vectors, *limits)
+
 
 class OneOfSeveral(Gram):
     """The stored matrix `matrices[which]`. Under `vmap`, the problems share the stack uncopied."""
-
-    is_stored: ClassVar[bool] = True
 
     matrices: Array
     which: Array
@@ -279,7 +284,11 @@ def gram_of(kernel: Kernel, X: Matrix, mesh: Mesh | None = None, rows: Array | N
     if kernel.is_precomputed:
         whole = StoredGram(dense(X).diagonal(), dense(X))
         return whole if rows is None else stored_part(whole, rows)
-    X = X if rows is None else take(X, rows)
+    return kernel_gram(kernel, X if rows is None else take(X, rows), mesh)
+
+
+def kernel_gram(kernel: Kernel, X: Matrix, mesh: Mesh | None = None) -> KernelGram:
+    """Return the Gram matrix of a kernel that computes its values from the rows X."""
     if namespace(X) is np:
         kernel = in_precision_of(X, kernel)
         (prepared,) = prepare(kernel, centre_for(kernel, X), X)
@@ -303,18 +312,18 @@ def card_gram(kernel: Kernel, X: Matrix, centre: Array, mesh: Mesh | None) -> Ca
 
 def in_xla(gram: Gram) -> Gram:
     """Return the same matrix, in a form that compiled code can take."""
-    return gram.resident if isinstance(gram, CardGram) else gram
+    return gram.source or gram
 
 
 def stored(gram: Gram, needed: Array | None = None) -> StoredGram:
     """Return the same matrix, held whole. Past the last `needed` row it may hold anything."""
-    if not isinstance(gram, KernelGram | CardGram):
+    if (source := gram.source) is None:
         return cast(StoredGram, gram)  # A batch of stored matrices also stays as it is.
-    if isinstance(gram, KernelGram) and isinstance(gram.diagonal, jax.Array):
-        return StoredGram(gram.diagonal, large_tile(gram.kernel, gram.rows, gram.rows))
+    if isinstance(gram.diagonal, jax.Array):
+        return StoredGram(gram.diagonal, large_tile(source.kernel, source.rows, source.rows))
     size = len(gram.diagonal)
     count = size if needed is None else int(np.flatnonzero(needed).max(initial=0)) + 1
-    return StoredGram(gram.diagonal, gram.on_host.square(np.arange(count), size))
+    return StoredGram(gram.diagonal, source.on_host.square(np.arange(count), size))
 
 
 def stored_part(gram: Gram, indices: Array) -> StoredGram:

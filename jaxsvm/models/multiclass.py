@@ -35,7 +35,7 @@ class MulticlassModel(KernelMachine):
         The coefficients, in LIBSVM's layout. For a row of class c, entry j is its coefficient
         against the j-th of the other classes.
     bias : array of shape (n_pairs,)
-        The stop_gradient term of each pair's score.
+        The constant term of each pair's score.
     labels : array of shape (n_rows,)
         The class of each training row, numbered from 0.
     pair_reports : Report

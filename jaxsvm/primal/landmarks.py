@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from jaxsvm.gram.matrices import KernelGram, gram_of
+from jaxsvm.gram.matrices import KernelGram, kernel_gram
 from jaxsvm.gram.operator import kernel_values
 from jaxsvm.kernels import Kernel
 from jaxsvm.rows.matrix import Matrix, Table
@@ -32,9 +32,7 @@ class Landmarks(Record):
     @staticmethod
     def of(kernel: Kernel, Z_and_X: Matrix, basis: Array) -> "Landmarks":
         """Prepare the landmarks and the rows, which are given as one matrix."""
-        gram = gram_of(kernel, Z_and_X)
-        assert isinstance(gram, KernelGram)
-        return Landmarks(gram, basis)
+        return Landmarks(kernel_gram(kernel, Z_and_X), basis)
 
     @property
     def count(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm.gram.matrices import Gram, KernelGram, in_xla
+from jaxsvm.gram.matrices import Gram
 from jaxsvm.kernels import Kernel
 from jaxsvm.primal.features import Features
 from jaxsvm.primal.linear import solve_primal, tube_loss
@@ -98,11 +98,10 @@ def start_for(
     settings: Settings,
 ) -> Expansion | None:
     """Return the primal's solution as a start for a solve in NumPy, or else `previous`."""
-    own = in_xla(gram)
-    if not (isinstance(own, KernelGram) and own.kernel.is_linear):
+    if (source := gram.source) is None or not source.kernel.is_linear:
         return previous
-    X = own.rows.values
-    is_suited = suits_primal(own.kernel, X, len(y), settings)
+    X = source.rows.values
+    is_suited = suits_primal(source.kernel, X, len(y), settings)
     if not is_suited or (loss := loss_of(formulation, y, weights)) is None:
         return previous
     # The KKT violation goes as the root of the duality gap.

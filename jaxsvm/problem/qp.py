@@ -76,6 +76,11 @@ class QP(NamedTuple):
         """The number of rows of K."""
         return len(self.gram.diagonal)
 
+    @property
+    def is_batch(self) -> bool:
+        """Whether its arrays have a last axis that runs over several problems."""
+        return self.linear.ndim > 1
+
     def without_gram(self) -> "QP":
         """Return the vectors alone, for code that must not copy or batch the matrix."""
         return self._replace(gram=None)  # type: ignore[arg-type]

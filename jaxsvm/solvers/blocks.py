@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable
 
 from jaxsvm import native
-from jaxsvm.gram.batches import GramBatch
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.runtime.arrays import Array, in_numpy, put
 from jaxsvm.runtime.compiling import compiled
@@ -27,9 +26,7 @@ def native_on_cpu(method: str) -> Callable[[BlockSolver], BlockSolver]:
     def in_native(block: Block, *limits: Array) -> tuple[Array, Array]:
         lower, upper, groups, _ = block.constraints
         vectors = (block.ridge, lower, upper, block.beta, block.residual, groups[0])
-        if isinstance(block.gram, GramBatch):
-            return block.gram.solve(method, block.constraints.movable, vectors, limits)
-        return native.solve(method, native.KernelLayout(block.gram.matrix), *vectors, *limits)
+        return block.gram.solve(method, block.constraints.movable, vectors, limits)
 
     def decorate(in_jax: BlockSolver) -> BlockSolver:
         @compiled()
@@ -58,7 +55,7 @@ def capacities(qp: QP) -> tuple[int, ...]:
     they need one size for a stored matrix, and only a few if XLA must compute the block's tile.
     """
     sizes = qp.engine.block_sizes(qp.size)
-    if isinstance(qp.gram, GramBatch):
+    if qp.is_batch:
         return (qp.size,)
     if qp.engine.is_native and qp.gram.is_stored:
         return sizes[-1:]

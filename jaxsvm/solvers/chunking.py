@@ -11,7 +11,7 @@ support vectors, and none of them twice.
 
 import numpy as np
 
-from jaxsvm.gram.batches import GramBatch, select, with_part
+from jaxsvm.gram.batches import select, with_part
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.solvers import blocks, smo, smo_steps, violators
@@ -26,16 +26,17 @@ GROWTH, LEAST_GROWTH = 0.4, 10
 
 
 def propose(
-    qp: QP, rule: StoppingRule, state: State, max_steps: Array, monitor: Monitor
+    qp: QP, rule: StoppingRule, state: State, max_steps: Array, monitor: Monitor, loaded: Array
 ) -> Proposal:
-    """Run one round on the host, for every problem of the batch."""
-    point = (state.beta, state.residual)
+    """Run one round on the host. The working sets begin as the rows that are `loaded` already."""
+    point = (loaded & qp.constraints.movable, state.beta, state.residual)
     beta, steps_left = _grow(qp, *point, state.target * AIM, max_steps, rule.shrinking, monitor)
     return Proposal.of(beta, max_steps - steps_left)
 
 
 def _grow(
     qp: QP,
+    chosen: Array,
     beta: Array,
     residual: Array,
     goal: Array,
@@ -45,12 +46,10 @@ def _grow(
 ) -> tuple[Array, Array]:
     """Bring each problem's violation under `goal`, and return β and the steps that are left.
 
-    The working sets begin as the rows that are already computed. Whenever some of the problems
-    end, the rest go on as a smaller batch.
+    `chosen` is the mask of the working sets. Whenever some of the problems end, the rest go on as
+    a smaller batch.
     """
-    assert isinstance(qp.gram, GramBatch)
-    constraints = qp.constraints
-    chosen, going = qp.gram.loaded & constraints.movable, budget > 0
+    constraints, going = qp.constraints, budget > 0
     # A variable outside the working set is at zero, from where it can only rise or only fall.
     direction, grew_before = np.sign(constraints.lower + constraints.upper) * ~chosen, going
     while going.all():
@@ -74,7 +73,7 @@ def _grow(
         grew_before = grew
     if not going.any():
         return beta, budget
-    rest = _grow(*select((qp, beta, residual, goal, budget), going), shrinking, monitor)
+    rest = _grow(*select((qp, chosen, beta, residual, goal, budget), going), shrinking, monitor)
     return with_part((beta, budget), going, rest)
 
 

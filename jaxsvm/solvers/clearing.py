@@ -39,9 +39,9 @@ def bounded_residual(qp: QP, rounded: Gram, beta: Array, bias: Array) -> tuple[A
     constraints, coef = qp.constraints, qp.per_row(beta)
     idle = constraints.movable & _idle(qp, beta)
     n_values = np.count_nonzero(qp.rows_in(idle)) * np.count_nonzero(coef)
-    if not isinstance(qp.gram, KernelGram) or n_values * width_of(qp.gram.rows) < LEAST_WORK:
+    if (source := qp.gram.source) is None or n_values * width_of(source.rows) < LEAST_WORK:
         return None
-    product = product_and_error(qp.gram, rounded, coef, qp.rows_in(idle), qp.margin(bias))
+    product = product_and_error(source, rounded, coef, qp.rows_in(idle), qp.margin(bias))
     if product is None:
         return None
     sums, error = map(qp.per_variable, product)
@@ -72,16 +72,16 @@ def product_and_error(
     n_terms = gram.rows.values.shape[1] if lengths is None else SEGMENT_LENGTH * lengths.max()
     of_exponent = UNIT_ROUNDOFF * (n_terms + EXPONENT_ROUNDINGS) * gram.rows.sizes * scale**2 / 2
     # A stored matrix is summed in float64.
-    is_tiled, n_used = isinstance(rounded, KernelGram), int(np.count_nonzero(coef))
+    is_tiled, n_used = not rounded.is_stored, int(np.count_nonzero(coef))
     of_sum = UNIT_ROUNDOFF * (TERM_ROUNDINGS + is_tiled * gram.on_host.most_additions(n_used))
     usual = of_sum + of_exponent.mean()  # this is m
     weights = np.abs(coef) * np.maximum(of_sum + of_exponent, usual)
     holds = of_sum + 2 * of_exponent.max() <= MOST_RELATIVE_ERROR and 1 / RANGE < scale < RANGE
     if not (holds and coef.dtype == np.float64 and weights.sum() <= min(most_error, RANGE)):
         return None
-    if isinstance(rounded, KernelGram):
+    if rounded.source is not None:
         pair = np.stack([coef, weights], dtype=np.float32)
-        sums, spread = rounded.on_host.times_each(pair, pair.any(axis=0), rows)
+        sums, spread = rounded.source.on_host.times_each(pair, pair.any(axis=0), rows)
     else:
         sums, spread = (rounded.product(vector, rows) for vector in (coef, weights))
     underflow = float(np.finfo(np.float32).tiny) * 4 * (n_used + np.abs(coef).sum())

@@ -11,7 +11,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxsvm.gram.matrices import CardGram, Gram, KernelGram, stored
+from jaxsvm.gram.matrices import CardGram, Gram, in_xla, stored
 from jaxsvm.native import platforms
 from jaxsvm.problem.qp import QP
 from jaxsvm.rows.matrix import lengths_of, width_of
@@ -42,8 +42,8 @@ def solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solut
     if not is_known((qp, start, rule)):
         return _solve_traced(qp, start, rule, settings.for_xla())
     # Plain `grad` traces only the steps around a solve, so the host can take the solve itself.
-    if isinstance(qp.gram, KernelGram) and not settings.backend.is_cpu:
-        qp = qp._replace(gram=CardGram.of(qp.gram))
+    if qp.gram.source is not None and not settings.backend.is_cpu:
+        qp = qp._replace(gram=CardGram.of(qp.gram.source))
     return _solve(*in_numpy((qp._replace(engine=settings.backend.host), start, rule)), settings)
 
 
@@ -89,7 +89,7 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
         qp = qp._replace(features=qp.gram.features())
     tries_shortcuts = uses_smo and qp.engine.on_host and rule.valid_input
 
-    may_sample = tries_shortcuts and few_vectors.suits(qp)
+    may_sample = tries_shortcuts and not settings.compiles_solves and few_vectors.suits(qp)
     if may_sample and (point := few_vectors.solve_sample(qp, start, rule)):
         engine = dataclasses.replace(qp.engine, working_sets=((math.inf, few_vectors.WORKING_SET),))
         rounds = rounds._replace(rounded=qp.gram.single_precision())
@@ -98,8 +98,8 @@ def _solve(qp: QP, start: Array, rule: StoppingRule, settings: Settings) -> Solu
     # OSQP on the primal problem reads the rows, which a stored matrix does not keep.
     if settings.stores(qp.gram) and settings.solver != "primal":
         qp = _with_stored_matrix(qp, settings.solver)
-    elif isinstance(qp.gram, CardGram):
-        qp, on_card = _shared_with_card(qp, qp.gram, settings)
+    elif qp.gram.is_on_card:
+        qp, on_card = _shared_with_card(qp, settings)
         rounds = rounds._replace(on_card=on_card)
 
     if tries_shortcuts and first_round.suits(qp) and settings.deadline.in_time:
@@ -125,7 +125,7 @@ def _with_stored_matrix(qp: QP, solver: str) -> QP:
     return qp._replace(gram=stored(qp.gram, needed), features=features)
 
 
-def _shared_with_card(qp: QP, gram: CardGram, settings: Settings) -> tuple[QP, QP]:
+def _shared_with_card(qp: QP, settings: Settings) -> tuple[QP, QP]:
     """Return the host's copy of the problem, which is certified, and the card's, which is solved.
 
     The certificate stays on the host because compiling it would double the time of a first fit.
@@ -134,7 +134,7 @@ def _shared_with_card(qp: QP, gram: CardGram, settings: Settings) -> tuple[QP, Q
     on_card = meshes.replicate(qp.without_gram(), settings.mesh)
     # The host plans the card's rounds, so it takes the card's sizes and costs.
     on_host = qp._replace(engine=dataclasses.replace(engine, on_host=True))
-    return on_host, on_card._replace(gram=gram.resident, engine=engine)
+    return on_host, on_card._replace(gram=in_xla(qp.gram), engine=engine)
 
 
 def _rounded_gram(qp: QP, settings: Settings) -> Gram | None:
@@ -143,8 +143,8 @@ def _rounded_gram(qp: QP, settings: Settings) -> Gram | None:
     It is in float32. The host also stores it if it fits and its rows are wide.
     """
     rounded = qp.gram.single_precision()
-    gram = rounded or qp.gram
-    if not (qp.engine.on_host and isinstance(gram, KernelGram) and gram.mesh is None):
+    gram = (rounded or qp.gram).source
+    if not qp.engine.on_host or gram is None or gram.mesh is not None:
         return rounded
     is_wide = lengths_of(gram.rows) is None and width_of(gram.rows) >= sizes.WIDE_ROW
     if is_wide and settings.stores(gram, reused=True) and qp.size <= qp.engine.whole_set:

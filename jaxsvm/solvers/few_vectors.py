@@ -6,7 +6,6 @@ is several times quicker than storing the whole matrix, which is quicker if they
 
 import numpy as np
 
-from jaxsvm.gram.matrices import KernelGram
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array, put
 from jaxsvm.solvers import smo, smo_steps
@@ -28,9 +27,9 @@ SUPPORT_SHARE = 0.06
 
 def suits(qp: QP) -> bool:
     """Say whether this is one problem of middling size, whose kernel values NumPy computes."""
-    gram = qp.gram
-    in_numpy = isinstance(gram, KernelGram) and gram.mesh is None and gram.kernel.has_numpy_form
-    return qp.engine.is_native and in_numpy and FEWEST_ROWS <= qp.n_rows <= qp.engine.whole_set
+    source = qp.gram.source
+    in_numpy = source is not None and source.kernel.has_numpy_form
+    return in_numpy and FEWEST_ROWS <= qp.n_rows <= qp.engine.whole_set
 
 
 def solve_sample(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:

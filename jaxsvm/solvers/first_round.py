@@ -24,8 +24,8 @@ LARGE_GAP = 0.02
 
 def suits(qp: QP) -> bool:
     """Say whether SMO can read the whole matrix in place, and that matrix has not overflowed."""
-    is_whole = qp.gram.is_stored and not qp.gram.is_partial and qp.size <= qp.engine.whole_set
-    return is_whole and bool(np.isfinite(qp.gram.diagonal).all())
+    is_whole = qp.gram.is_stored and qp.gram.loaded_rows() is None
+    return is_whole and qp.size <= qp.engine.whole_set and bool(np.isfinite(qp.gram.diagonal).all())
 
 
 def solve(qp: QP, start: Array, rule: StoppingRule) -> Solution | Proposal:

@@ -20,7 +20,6 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import block_diag
 
-from jaxsvm.gram.matrices import KernelGram
 from jaxsvm.problem.qp import QP, Block
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
@@ -104,8 +103,8 @@ def propose_primal(qp: QP, state: State, max_steps: Array) -> Proposal:
 
     The multipliers of the margin constraints are −α, which gives the proposal.
     """
-    assert isinstance(qp.gram, KernelGram)
-    X, y, included = qp.gram.rows.values, jnp.asarray(qp.linear), qp.constraints.movable
+    assert qp.gram.source is not None
+    X, y, included = qp.gram.source.rows.values, jnp.asarray(qp.linear), qp.constraints.movable
     limit, is_hard = qp.constraints.upper - qp.constraints.lower, _is_hard_margin(qp)
     n, d = X.shape
     # The columns are standardised, and the penalty on w is adjusted to keep the problem the same.

@@ -43,8 +43,7 @@ class Rounds(NamedTuple):
 
     def run(self, qp: QP, start: Proposal) -> Solution:
         """Go on from `start` until the solve ends."""
-        is_batch = qp.linear.ndim > 1
-        step = partial(batched.next_round, self._one_round) if is_batch else self._one_round
+        step = partial(batched.next_round, self._one_round) if qp.is_batch else self._one_round
         with named_scope("rounds"):
             carry = while_loop(plan.is_going, partial(step, qp, start), plan.begin(qp, self.rule))
         return plan.finish(qp, self.rule, *carry, self.solver)
@@ -83,8 +82,8 @@ class Rounds(NamedTuple):
 
         arguments = (qp, self.rule, state, planned.max_steps, self.monitor)
         main = partial(smo.propose, *arguments, self.rounded)
-        if qp.gram.is_partial:
-            main = partial(chunking.propose, *arguments)
+        if (loaded := qp.gram.loaded_rows()) is not None:
+            main = partial(chunking.propose, *arguments, loaded)
         if self.solver == "smo":
             return [main]
         if self.solver == "newton":  # which never plans MAIN, but must keep its place

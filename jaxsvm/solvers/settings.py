@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxsvm.gram.matrices import CardGram, Gram, card_gram, gram_of
+from jaxsvm.gram.matrices import Gram, card_gram, gram_of
 from jaxsvm.gram.prepared import gather
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem.inputs import one_of
@@ -192,7 +192,7 @@ class Settings:
         n_rows, engine = len(gram.diagonal), self.engine(gram.diagonal)
         is_small = n_rows <= engine.stored_rows // (2 if gram.is_costly else 1)
         # A GPU computes a large matrix again sooner than it could send it to the host.
-        stays_on_card = isinstance(gram, CardGram) and n_rows > self.backend.xla.stored_rows
+        stays_on_card = gram.is_on_card and n_rows > self.backend.xla.stored_rows
         has_room = n_rows**2 <= self.room(gram.diagonal.dtype, not engine.on_host)
         return (is_small or (reused and not stays_on_card)) and has_room
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import named_scope
 
-from jaxsvm.gram.matrices import Gram, KernelGram
+from jaxsvm.gram.matrices import Gram
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array, in_jax, in_library_of, namespace, pick, put
 from jaxsvm.runtime.compiling import compiled_unless_numpy
@@ -173,12 +173,8 @@ def _subproblem(
 
 def _product_of_move(qp: QP, move: Array, chosen: Array, active: Array) -> Array:
     """Return Q · move on the active variables, for a move of the working set `chosen`."""
-    gram = qp.gram
-    if (
-        not isinstance(gram, KernelGram)
-        or gram.is_costly
-        or gram.work_of(len(chosen)) > qp.engine.whole_product
-    ):
+    gram = qp.gram.source
+    if gram is None or gram.is_costly or gram.work_of(len(chosen)) > qp.engine.whole_product:
         return qp.quick_product(move, active)
     # A GPU computes all of these columns sooner than it could list the values that are needed.
     is_real = chosen < qp.size
