@@ -1,6 +1,8 @@
 """Kernel models on landmarks, which approximate the exact SVM for millions of rows."""
 
+import operator
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -21,6 +23,10 @@ from jaxsvm.primal.wide import INTERCEPT_SCALING
 from jaxsvm.rows.matrix import MatrixLike, Table
 from jaxsvm.solvers.report import Status
 from jaxsvm.solvers.settings import Settings
+
+# Each estimator's record, with the attributes that it was made from. They are kept out here because
+# a prediction must leave an estimator's own attributes, and so its pickle, as they were.
+_records: WeakKeyDictionary["OnLandmarks", tuple[tuple, Fitted]] = WeakKeyDictionary()
 
 
 class OnLandmarks(Primal, KernelPredictor):
@@ -79,12 +85,18 @@ class OnLandmarks(Primal, KernelPredictor):
 
     @property
     def _fitted(self) -> Fitted:
-        """The model's record, over the landmarks unless it is a linear ranking."""
+        """The model's record, over the landmarks unless it is a linear ranking.
+
+        The record prepares the landmarks once. It is made again if an attribute has been replaced.
+        """
         if hasattr(self, "coef_"):
             return super()._fitted
-        return Fitted(
-            self._kernel, self.landmarks_, np.atleast_2d(self.landmark_coef_), self.intercept_
-        )
+        parts = (self._kernel, self.landmarks_, self.landmark_coef_, self.intercept_)
+        last = _records.get(self)
+        if last is None or not all(map(operator.is_, parts, last[0])):
+            kernel, landmarks, coef, intercept = parts
+            last = _records[self] = parts, Fitted(kernel, landmarks, np.atleast_2d(coef), intercept)
+        return last[1]
 
 
 class NystromSVC(OnLandmarks, PrimalClassifier):
