@@ -8,15 +8,14 @@ import jax
 import numpy as np
 
 from jaxsvm.batch.job import GramCache, Job, Part, run_groups
-from jaxsvm.gram.batches import STRIPE_ROWS, CacheFullError, GramBatch, RowCache, Stack
+from jaxsvm.gram.batches import CacheFullError, GramBatch, RowCache, Stack
+from jaxsvm.gram.host_tiles import XLA_SIDE
 from jaxsvm.gram.matrices import Gram, stored
 from jaxsvm.models.pairs import Pairs
 from jaxsvm.rows.matrix import shareable
-from jaxsvm.runtime import sizes, threads
+from jaxsvm.runtime import backends, sizes, threads
 from jaxsvm.solvers.settings import Settings
 
-# The most rows of a problem in a batch. Larger ones gain more from float32 and from shrinking.
-BATCHED_ROWS = 4096
 # Up to this many rows, computing all of a pair's kernel values costs less than choosing some. The
 # first figure is for narrow rows, and the second for wide ones.
 WHOLE_NARROW, WHOLE_WIDE = 1024, 256
@@ -24,8 +23,6 @@ WHOLE_NARROW, WHOLE_WIDE = 1024, 256
 WHOLE_ROWS = 2048
 # Pairs that compute kernel rows on demand share enough of them only if there are this many.
 FEWEST_PARTIAL = 10
-# The rows of all a batch's problems together, whose vectors should stay near a core's cache.
-BATCH_ROWS = 2**17
 # The most kernel values of a batch of pairs, whatever `cache_size` is. Its indices have 32 bits.
 MAX_CACHED = 2**28
 
@@ -33,7 +30,9 @@ MAX_CACHED = 2**28
 def suits_numpy(job: Job, settings: Settings) -> bool:
     """Return whether a job of known values has several problems that are small enough to batch."""
     is_native = settings.backend.host.is_native and not settings.mesh and settings.solver != "osqp"
-    most_rows = sizes.FEW_LINEAR_ROWS if job.kernels[0].is_linear else BATCHED_ROWS
+    # A problem that is too large to be stored by itself gains more from float32 and shrinking.
+    is_linear = job.kernels[0].is_linear
+    most_rows = sizes.FEW_LINEAR_ROWS if is_linear else backends.NATIVE.host.stored_rows
     is_small = job.tasks.size <= most_rows and _matrices_that_fit(job, settings) > 0
     fewest_tasks = FEWEST_PARTIAL if _is_partial(job) else 0
     return is_native and is_small and math.prod(job.shape) > 1 and job.shape[1] >= fewest_tasks
@@ -83,7 +82,7 @@ def _matrices_that_fit(job: Job, settings: Settings) -> int:
     A pair's rows are cached against two whole stripes of classes, which may be wider than it is.
     """
     size, has_stripes = job.tasks.size, job.tasks.pairs is not None
-    return settings.room(job.X.dtype) // (size * (size + 2 * STRIPE_ROWS * has_stripes))
+    return settings.room(job.X.dtype) // (size * (size + 2 * XLA_SIDE * has_stripes))
 
 
 def _is_partial(job: Job) -> bool:
@@ -96,19 +95,20 @@ def _is_partial(job: Job) -> bool:
 def _batches(job: Job, settings: Settings) -> list[np.ndarray]:
     """Return the numbers of each batch's problems.
 
-    Batches are as large as the caches allow, or the threads would mostly wait for Python's lock.
+    A vector over all the rows of a batch fills a core's cache. With smaller batches, the threads
+    would mostly wait for Python's lock.
     """
     tasks, n_threads = job.tasks, threads.n_threads()
     by_kernel = job.numbers.reshape(len(job.kernels), -1)
     n_rows = by_kernel.shape[1] * tasks.size
-    n_parts = math.ceil(n_rows / BATCH_ROWS)
+    n_parts = math.ceil(n_rows / sizes.CACHE_NUMBERS)
     if tasks.pairs is None:
         # The problems of several kernels may go together.
-        n_stacked = min(max(BATCH_ROWS // n_rows, 1), _matrices_that_fit(job, settings))
+        n_stacked = min(max(sizes.CACHE_NUMBERS // n_rows, 1), _matrices_that_fit(job, settings))
         sets = np.array_split(by_kernel, math.ceil(len(by_kernel) / n_stacked))
     else:
         # Pairs that share their stripes of classes go together.
-        classes_per_stripe = max(2 * STRIPE_ROWS // tasks.size, 1)
+        classes_per_stripe = max(2 * XLA_SIDE // tasks.size, 1)
         stripes = np.sort(tasks.pairs.classes)[job.indices(by_kernel[0])[1]] // classes_per_stripe
         sets = list(by_kernel[:, np.lexsort((stripes[:, 1], stripes[:, 0]))])
         if not _is_partial(job):

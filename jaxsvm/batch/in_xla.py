@@ -19,6 +19,7 @@ from jaxsvm.runtime import meshes
 from jaxsvm.runtime.arrays import Array, in_library_of, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_in_batches, map_over
+from jaxsvm.runtime.sizes import even_size
 from jaxsvm.solvers.settings import Settings
 
 # The problems that a device of a mesh takes in turn before it waits for the slowest device.
@@ -57,7 +58,7 @@ def run_in_xla(job: Job, settings: Settings) -> Any:
 def bundle_sizes(job: Job, most_matrices: int, most_problems: int) -> tuple[int, int]:
     """Return the problems in a bundle, and the bundles in a call, that keep to these limits."""
     n_splits, most_problems = job.shape[2], max(most_problems, 1)
-    width = math.ceil(n_splits / math.ceil(n_splits / most_problems))
+    width = even_size(n_splits, most_problems)
     return width, min(most_matrices, most_problems // width)
 
 

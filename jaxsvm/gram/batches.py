@@ -12,16 +12,11 @@ import jax
 import numpy as np
 
 from jaxsvm import native
-from jaxsvm.gram import host_tiles
+from jaxsvm.gram.host_tiles import XLA_SIDE, Columns
 from jaxsvm.gram.matrices import Gram, stored
 from jaxsvm.runtime import threads
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.records import static
-
-# Small classes share a stripe of up to this many rows, so that a kernel call has enough to do.
-STRIPE_ROWS = 512
-# From this many kernel values in a batch, the native solvers repay starting their threads.
-THREADED_VALUES = 2**18
 
 T = TypeVar("T")
 
@@ -58,7 +53,8 @@ class RowCache:
     """Rows of the kernel matrix for pairs of classes, computed when they are first needed.
 
     The columns are cut into stripes of whole classes, and a row is kept stripe by stripe. So its
-    values against a class are computed once, for all the pairs that the class is in.
+    values against a class are computed once, for all the pairs that the class is in. Small classes
+    share a stripe as wide as one of XLA's tiles, so that a kernel call has enough to do.
 
     Parameters
     ----------
@@ -90,12 +86,12 @@ class RowCache:
         stripe_of, place, count = np.zeros((3, max(members) + 1), np.int32)
         self.stripes = [np.zeros(0, np.int32)]
         for label, own in members.items():
-            if len(self.stripes[-1]) and len(self.stripes[-1]) + len(own) > STRIPE_ROWS:
+            if len(self.stripes[-1]) and len(self.stripes[-1]) + len(own) > XLA_SIDE:
                 self.stripes.append(own[:0])
             stripe_of[label], place[label] = len(self.stripes) - 1, len(self.stripes[-1])
             count[label], self.stripes[-1] = len(own), np.append(self.stripes[-1], own)
         self.stripe_of, self.place, self.widths = stripe_of[pairs], place[pairs], count[pairs]
-        self.columns: dict[int, host_tiles.Columns] = {}
+        self.columns: dict[int, Columns] = {}
 
         # The first place in `values` stays unused, so that a start of 0 can mean "missing".
         self.used = 1
@@ -179,7 +175,7 @@ class GramBatch(Gram):
 
     def _layout(self, wanted: Array) -> native.KernelLayout:
         """Return the store's layout, with the numbers of problems and of threads."""
-        is_large = self.diagonal.size * len(self.diagonal) >= THREADED_VALUES
+        is_large = self.diagonal.size * len(self.diagonal) >= threads.THREADED_NUMBERS
         counts = np.array([len(self.which), threads.n_threads() if is_large else 1], np.int32)
         return self.store.layout(self.which, wanted)._replace(counts=counts)
 

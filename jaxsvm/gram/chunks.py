@@ -13,15 +13,15 @@ from jax import lax
 
 from jaxsvm.gram.prepared import gather
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import even_size, has_many_sparse_columns, map_rows, shareable, width_of
+from jaxsvm.rows.matrix import has_many_sparse_columns, map_rows, shareable, width_of
 from jaxsvm.runtime import sizes
 from jaxsvm.runtime.arrays import Array
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.threads import n_threads, parallel_map
 
-# The most rows and numbers in a chunk, which keep a call short enough for Ctrl-C to be heard.
-# Only the part that is filled costs time or memory.
-CHUNK_ROWS, CHUNK_NUMBERS = 16_384, 2**22
+# The most numbers in a chunk, which keep a call short enough for Ctrl-C to be heard. Only the part
+# that is filled costs time or memory.
+CHUNK_NUMBERS = 2**22
 # Rows × columns of a tile, which fits a core's L2 cache. Wide and sparse rows do some work for
 # each tile's columns, which more rows repay.
 TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
@@ -38,7 +38,7 @@ def products(
 ) -> np.ndarray:
     """Return K(X[rows], Z[columns]) times each of one or two rows of `coefs`."""
     height, width = _tile_shape(X)
-    most_tiles = max(min(CHUNK_ROWS, CHUNK_NUMBERS // width_of(X)) // height, 1)
+    most_tiles = max(min(sizes.CALL_ROWS, CHUNK_NUMBERS // width_of(X)) // height, 1)
     capacity = height * most_tiles
 
     def chunk_of(side: Prepared, indices: Array, tile_size: int) -> tuple[Prepared, np.int32]:
@@ -60,7 +60,7 @@ def products(
             sums += np.asarray(_chunk_product(kernel, *x, *z))[: len(coefs), : len(indices)]
         return sums
 
-    step = height * even_size(math.ceil(len(rows) / height), most_tiles, n_threads())
+    step = height * sizes.even_size(math.ceil(len(rows) / height), most_tiles, n_threads())
     parts = parallel_map(of_rows, [rows[at : at + step] for at in range(0, len(rows), step)])
     return np.concatenate(parts, axis=1)
 

@@ -17,7 +17,6 @@ from jaxsvm.gram.prepared import gather
 from jaxsvm.kernels.base import Kernel, Prepared
 from jaxsvm.rows.matrix import (
     count_of,
-    even_size,
     has_many_sparse_columns,
     lengths_of,
     map_rows,
@@ -29,6 +28,7 @@ from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.runtime.sizes import even_size
 from jaxsvm.runtime.threads import THREADED_WORK, n_threads, parallel_map, serial_blas
 
 # The side of XLA's tiles, which is large enough to hide the cost of a call.
@@ -97,7 +97,9 @@ class HostMatrix(NamedTuple):
         """Gather these columns into tiles. Narrow rows make at least `n_parts` tiles."""
         tiling, Z = tiling_for(self.kernel, self.columns), self.columns
         if tiling == NARROW and len(indices):
-            side = min(even_size(len(indices), NARROW.width), math.ceil(len(indices) / n_parts))
+            side = min(
+                even_size(len(indices), NARROW.width), math.ceil(len(indices) / n_parts)
+            )
             tiling = Tiling(side, side)
         parts = [indices[at : at + tiling.width] for at in range(0, len(indices), tiling.width)]
         if tiling.is_numpy:

@@ -20,9 +20,7 @@ from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace, pic
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.threads import parallel_map
 
-# A piece of about this many numbers stays in a core's cache.
-PIECE_NUMBERS = 2**16
-# Its fewest rows repay a call to XLA, and its most keep a small table from being padded far.
+# The fewest rows of a piece repay a call to XLA, and the most keep a small table from much padding.
 PIECE_ROWS = (256, 4096)
 
 T = TypeVar("T")
@@ -88,7 +86,8 @@ def _in_pieces(function: Callable[[Matrix], T], X: Matrix) -> T:
     """Return `function(X)` in X's library. Each array of the result has an entry for each row."""
     if not isinstance(X, np.ndarray):
         return in_library_of(X, function(X))
-    size = int(np.clip(PIECE_NUMBERS // X.shape[1], *PIECE_ROWS))
+    # A piece and its result stay in a core's cache together.
+    size = int(np.clip(sizes.CACHE_NUMBERS // (2 * X.shape[1]), *PIECE_ROWS))
 
     def of_piece(start: int) -> T:
         return in_numpy(function(gather(X, np.arange(start, min(start + size, len(X))), size)))

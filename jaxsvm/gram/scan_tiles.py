@@ -11,15 +11,16 @@ from jax import lax
 from jax.sharding import Mesh
 
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import Matrix, centre_of, count_of, even_size, lengths_of, take, width_of
+from jaxsvm.rows.matrix import Matrix, centre_of, count_of, lengths_of, take, width_of
 from jaxsvm.runtime import backends, meshes, sizes
 from jaxsvm.runtime.arrays import Array, in_library_of, namespace, pick
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.control import map_over
 from jaxsvm.runtime.records import Record, static
 
-# Up to this many small products take less time than compiling the loops that skip rows.
-FEW_BANDS = 4
+# A small product computes all its kernel values, in bands of this many. Up to so many bands take
+# less time than compiling the loops that skip rows.
+BAND_VALUES, FEW_BANDS = 2**20, 4
 
 
 class Subset(NamedTuple):
@@ -69,7 +70,7 @@ class ScannedMatrix(Record):
         The cost follows the counts of the two masks. A `quick` product compiles sooner, but has no
         reverse derivative.
         """
-        n_bands = math.ceil(count_of(self.rows) * count_of(self.columns) / sizes.SMALL_PRODUCT)
+        n_bands = math.ceil(count_of(self.rows) * count_of(self.columns) / BAND_VALUES)
         is_small = n_bands <= FEW_BANDS and lengths_of(self.columns) is None
         if is_small and not quick and self.mesh is None:
             return self._whole_product(jnp.where(columns, coef, 0), n_bands)
@@ -121,7 +122,7 @@ class ScannedMatrix(Record):
 
 def _cut_into_tiles(vector: Array, most: int) -> Array:
     """Pad a vector with zeros, and cut it into a stack of tiles of at most `most` entries."""
-    size = even_size(len(vector), most)
+    size = sizes.even_size(len(vector), most)
     return jnp.pad(vector, (0, -len(vector) % size)).reshape(-1, size)
 
 

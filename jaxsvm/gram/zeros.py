@@ -4,23 +4,25 @@
 true in a large fit, whose products XLA fuses, so such a fit makes them sparse again.
 """
 
-import math
-
 import numpy as np
 
 from jaxsvm import kernels
-from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, csr_of, is_wide_sparse, tidy
+from jaxsvm.rows.matrix import (
+    DENSE_ENOUGH,
+    FAR_OFFSET,
+    Table,
+    csr_of,
+    is_wide_sparse,
+    spaced_rows,
+    tidy,
+)
 from jaxsvm.rows.sparse import FEW_COLUMNS, SEGMENT_LENGTH, SparseRows
-from jaxsvm.runtime import backends
+from jaxsvm.runtime import backends, sizes
 
 # A segment of non-zeros costs as much as this many dense features, so narrower rows gain nothing.
 FEATURES_PER_SEGMENT = 80
 # Each segment takes a pass over the tile, so rows with more non-zeros than this are better dense.
 MOST_NON_ZEROS = 5 * SEGMENT_LENGTH // 2
-# This many rows are enough to judge the rest.
-SAMPLE = 256
-# Sparse rows cannot be centred. A mean square of this many variances costs about one digit.
-MOST_OFFSET = 16
 
 
 def without_zeros(kernel: kernels.Kernel, X: Table) -> "Table | SparseRows":
@@ -31,7 +33,8 @@ def without_zeros(kernel: kernels.Kernel, X: Table) -> "Table | SparseRows":
     is_narrow = FEATURES_PER_SEGMENT <= width <= FEW_COLUMNS
     if not (uses_inner_products and is_large and is_narrow) or is_wide_sparse(X):
         return X
-    sample = tidy(X[:: math.ceil(n_rows / SAMPLE)], dense=True)
+    sample = tidy(spaced_rows(X, sizes.SAMPLE_ROWS), dense=True)
     is_sparse = np.count_nonzero(sample) / len(sample) <= min(DENSE_ENOUGH * width, MOST_NON_ZEROS)
-    is_centred = (sample**2).mean(axis=0).sum() <= MOST_OFFSET * sample.var(axis=0).sum()
+    # Sparse rows cannot be centred, so they must have no large offset.
+    is_centred = (sample**2).mean(axis=0).sum() <= FAR_OFFSET**2 * sample.var(axis=0).sum()
     return SparseRows.from_scipy(csr_of(X)) if is_sparse and is_centred else X

@@ -12,6 +12,7 @@ from jaxsvm.rows.matrix import MatrixLike
 from jaxsvm.runtime.arrays import Array, namespace, stop_gradient
 from jaxsvm.runtime.compiling import compiled_unless_numpy
 from jaxsvm.runtime.control import while_loop
+from jaxsvm.runtime.sizes import CACHE_NUMBERS
 from jaxsvm.solvers.bordered import solve_small
 
 # Newton's method needs about ten steps for a sigmoid, so this limit only prevents a hang.
@@ -24,8 +25,6 @@ LEAST_PROBABILITY = 1e-7
 LEAST_SLOPE = 0.05
 # Scores that vary less than this, beside a margin of 1, differ only by the solver's tolerance.
 LEAST_SPREAD = 1e-3
-# The sigmoids of pairs with this many rows in all are fitted together, within a core's cache.
-BATCH_ROWS = 2**13
 
 
 def _sigmoid(logits: Array) -> Array:
@@ -161,10 +160,11 @@ def fit_pair_sigmoids(scores: Array, labels: Array, weights: Array) -> tuple[Arr
     pairs = Pairs.of(labels, True, scores.shape[1] + 1)
     (first, second), lengths = class_pairs(len(pairs.counts)), pairs.lengths
     sigmoids, waiting = np.empty((2, len(first))), np.argsort(-lengths)
-    # Pairs of about one size go together, so few of a batch's rows are padding.
+    # The line search holds about 16 numbers for each row of a batch, which should stay in cache.
+    # Pairs of about one size go together, so few of those rows are padding.
     while len(waiting):
         size = max(lengths[waiting[0]], 1)
-        some, waiting = np.split(waiting, [max(BATCH_ROWS // size, 1)])
+        some, waiting = np.split(waiting, [max(CACHE_NUMBERS // (16 * size), 1)])
         places, is_real = pairs.places(some, size)
         rows = pairs.order.take(places, mode="clip")
         is_first = labels[rows] == first[some, None]

@@ -39,8 +39,6 @@ from jaxsvm.solvers.report import Report
 
 # Up to this many pairs of classes, a dense product gives their scores sooner than a sparse one.
 FEW_PAIRS = 10
-# A linear model predicts from dense weights if they hold at most this many numbers, or 128 MB.
-MOST_WEIGHTS = 2**24
 
 
 class MatrixFunction(NamedTuple):
@@ -364,7 +362,8 @@ class FittedSVM(Fitted):
             return None
         if self.kernel.is_precomputed:
             return HostScorer(self.normals(), self.bias)
-        if self.kernel.is_linear and n_pairs <= min(count, MOST_WEIGHTS // self.width):
+        # A linear model predicts from its normals, unless they would take too much memory.
+        if self.kernel.is_linear and n_pairs <= min(count, sizes.SCRATCH_NUMBERS // self.width):
             return HostScorer(np.asfortranarray(tidy(self.normals(), dense=True)), self.bias)
         return super().host_scorer
 

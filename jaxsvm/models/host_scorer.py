@@ -13,14 +13,14 @@ from jaxsvm.gram import host_tiles
 from jaxsvm.gram.host_tiles import HostMatrix
 from jaxsvm.gram.prepared import centre_for, in_precision_of
 from jaxsvm.kernels.base import Kernel, Prepared
-from jaxsvm.rows.matrix import Matrix, Table, count_of, csr_of, even_size, map_rows, tidy
+from jaxsvm.rows.matrix import Matrix, Table, count_of, csr_of, map_rows, tidy
 from jaxsvm.rows.points import may_cancel, ready_as_columns, unguarded
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.threads import THREADED_WORK, n_threads, parallel_map, serial_blas
 
-# The most support vectors and bytes in a tile. Smaller tiles would wait for Python's lock.
-TILE_COLUMNS, TILE_BYTES = 1024, 2**20
+# The most support vectors in a tile. Threads with smaller tiles would wait for Python's lock.
+TILE_COLUMNS = 1024
 # A band has at least this many rows, which share the cost of reading the support vectors.
 LEAST_ROWS = 256
 # Under this many multiplications, BLAS starts no threads of its own.
@@ -53,7 +53,7 @@ class HostScorer:
     ) -> None:
         self.coef, self.bias, (n_scores, n_values) = coef, bias, coef.shape
         tile_width = tile_width or n_values
-        self.height = max(TILE_BYTES // (coef.dtype.itemsize * tile_width), LEAST_ROWS)
+        self.height = max(8 * sizes.CACHE_NUMBERS // (coef.dtype.itemsize * tile_width), LEAST_ROWS)
         # A vote holds about eight numbers for each score.
         self.row_bytes = 8 * (n_features + tile_width + 8 * n_scores)
         # The time for one row, in multiplications.
@@ -80,7 +80,7 @@ class KernelScorer(HostScorer):
         self, kernel: Kernel, vectors: Matrix, coef: Table, bias: np.ndarray | float
     ) -> None:
         n_vectors, is_sparse = vectors.shape[0], isinstance(vectors, SparseRows)
-        step = n_vectors if is_sparse else even_size(n_vectors, TILE_COLUMNS)
+        step = n_vectors if is_sparse else sizes.even_size(n_vectors, TILE_COLUMNS)
         super().__init__(coef, bias, 0 if is_sparse else vectors.shape[1], step)
         self.kernel, self.vectors = in_precision_of(vectors, kernel), vectors
         self.centre = centre_for(kernel, vectors)
@@ -142,7 +142,7 @@ def _in_bands(
 ) -> np.ndarray:
     """Apply a function to bands of at most `height` rows, and join the results."""
     n_rows = X.shape[0]
-    height = even_size(n_rows, height, n_workers)
+    height = sizes.even_size(n_rows, height, n_workers)
 
     def of_band(top: int) -> np.ndarray:
         return function(X if n_rows <= height else X[top : top + height])

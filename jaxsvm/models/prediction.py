@@ -17,8 +17,6 @@ from jaxsvm.runtime import backends, sizes
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.threads import parallel_map
 
-# The most rows of a tile. The support vectors are prepared again for each, which so many repay.
-MOST_ROWS = 16_384
 # This many tiles are on their way to a GPU at once, since one thread cannot keep it busy.
 CARD_TILES = 4
 
@@ -57,7 +55,7 @@ def in_tiles(
     n_features = 0 if has_sparse_vectors and is_scipy_sparse(X) else vectors.shape[1]
     # A vote holds about eight numbers for each score.
     affordable = max(sizes.PREDICTION_BYTES // (8 * (n_features + 8 * n_scores)), 1)
-    step = min(1 << (affordable.bit_length() - 1), MOST_ROWS)
+    step = min(1 << (affordable.bit_length() - 1), sizes.CALL_ROWS)
 
     def of_tile(start: int) -> np.ndarray:
         indices = np.arange(start, min(start + step, n_rows))

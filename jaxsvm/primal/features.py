@@ -13,15 +13,15 @@ from jaxsvm.rows.matrix import DENSE_ENOUGH, Table, is_scipy_sparse, tidy
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime.arrays import Array, namespace
 from jaxsvm.runtime.deadline import Deadline
+from jaxsvm.runtime.sizes import SCRATCH_NUMBERS
 from jaxsvm.runtime.threads import map_row_slices
 
 # Past this many features, inverting a dense preconditioner costs more than the products it saves.
 MOST_GRAM_FEATURES = 1024
 # Kernel values are costly, and so many rows for each landmark give a Hessian that is near enough.
 ROWS_PER_LANDMARK = 30
-# A preconditioner is estimated from two to eight rows for each feature. Within that range the
-# sample has the first count of numbers, and no sample has fewer rows than the second.
-SAMPLE_NUMBERS, LEAST_SAMPLE = 2**24, 2048
+# A sample from which a Hessian is estimated has at least this many rows.
+LEAST_SAMPLE = 2048
 # Copying the rows that have a curvature repays itself once they are under this share.
 WORTH_COPYING = 0.6
 
@@ -90,7 +90,8 @@ class Features(NamedTuple):
         """Estimate Φᵀ diag(weights) Φ. Only a dense Φ in XLA uses all of its rows for that."""
         xp, X, width, basis = namespace(weights), self.X, self.width, None
         if xp is np or isinstance(X, Landmarks):
-            most = min(max(SAMPLE_NUMBERS // width, 2 * width), 8 * width)
+            # The sample has from two to eight rows for each feature, as memory allows.
+            most = min(max(SCRATCH_NUMBERS // width, 2 * width), 8 * width)
             X, weights = self._sample(weights, most)
         if isinstance(X, Landmarks):
             # Changing the basis of the small matrix costs less than changing that of the rows.

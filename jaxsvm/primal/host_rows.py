@@ -34,11 +34,9 @@ from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.runtime import hosts
 from jaxsvm.runtime.arrays import Array, in_jax, in_numpy
 from jaxsvm.runtime.compiling import compiled
+from jaxsvm.runtime.sizes import SCRATCH_NUMBERS
 from jaxsvm.runtime.threads import serial_blas
 from jaxsvm.solvers.settings import Settings
-
-# Up to this many numbers, or 134 MB, the features of landmarks are computed once and kept.
-STORED_NUMBERS = 2**24
 
 
 class HostRows(NamedTuple):
@@ -142,7 +140,7 @@ class HostRows(NamedTuple):
         if self.places is not None:
             return _on_landmarks(self._sharded(self.places, constant, Z), kernel, basis)
         is_cpu, n_numbers = settings.backend.is_cpu, self.X.shape[0] * len(basis)
-        if is_cpu and n_numbers <= STORED_NUMBERS:
+        if is_cpu and n_numbers <= SCRATCH_NUMBERS:
             with serial_blas:
                 values = product(kernel_values(kernel, self.X, Z), basis)
             return Features(values, np.array(constant, float))

@@ -11,10 +11,11 @@ then leaves the scores right to about √tol of their spread.
 from typing import NamedTuple
 
 from jaxsvm.runtime.arrays import Array, namespace
+from jaxsvm.runtime.sizes import SAMPLE_ROWS
 
-# The spread is taken from a sample of so many rows, without so many at each end, which may be far
-# out. That is about the range from the 6th percentile to the 94th.
-SAMPLE_SIZE, TAIL_SIZE = 128, 8
+# The spread leaves out so many rows at each end of its sample, since they may be far out. That
+# leaves about the range from the 6th percentile to the 94th.
+TAIL_SIZE = SAMPLE_ROWS // 16
 # The error of a score, in units of its last place.
 ROUNDINGS = 8
 
@@ -42,9 +43,9 @@ def scale_of(objective: Array, coef: Array, scores: Array, offset: float) -> Sca
     sizes, scores = xp.abs(coef).reshape(n_rows, -1).sum(axis=1), scores.reshape(n_rows, -1)
     running_count = xp.cumsum(sizes > 0, dtype=xp.int32)
     count = running_count[-1].astype(scores.dtype)
-    ranks = (xp.arange(SAMPLE_SIZE, dtype=scores.dtype) + 0.5) * (count / SAMPLE_SIZE)
+    ranks = (xp.arange(SAMPLE_ROWS, dtype=scores.dtype) + 0.5) * (count / SAMPLE_ROWS)
     rows = xp.minimum(xp.searchsorted(running_count, ranks.astype(xp.int32), "right"), n_rows - 1)
-    total, ordered = count * xp.sort(sizes[rows])[SAMPLE_SIZE // 2], xp.sort(scores[rows], axis=0)
+    total, ordered = count * xp.sort(sizes[rows])[SAMPLE_ROWS // 2], xp.sort(scores[rows], axis=0)
     low, high = ordered[TAIL_SIZE], ordered[-1 - TAIL_SIZE]
     spread, level = (high - low).max(), xp.maximum(-low, high).max() + offset
     # With no intercept, empty rows score exactly 0, and the sample may hold no others.

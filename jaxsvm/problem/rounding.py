@@ -10,15 +10,13 @@ import numpy as np
 
 from jaxsvm.kernels import Kernel
 from jaxsvm.kernels.standard import DistanceKernel
-from jaxsvm.rows.matrix import is_scipy_sparse
+from jaxsvm.rows.matrix import is_scipy_sparse, spaced_rows
 from jaxsvm.runtime.arrays import is_traced
 
 # Rounding spoils a column once it is this share of the differences that matter there.
 TOLERATED = 0.01
 # Where the kernel has no width to go by, differences under this are taken not to matter.
 LEAST_UNIT = 1e-4
-# The number of rows that are looked at first, so that ordinary data costs no pass over all of it.
-SAMPLE = 32
 
 
 class PrecisionError(ValueError, AttributeError):
@@ -58,7 +56,7 @@ def _widths(kernel: Kernel | None, n_columns: int) -> np.ndarray | None:
 
 def _suspect_columns(table: Any, widths: np.ndarray | None) -> np.ndarray:
     """Return the columns in which a sample of the rows is rounded by enough to matter."""
-    sample = table[:: -(-table.shape[0] // SAMPLE)]
+    sample = spaced_rows(table)  # so that ordinary data costs no pass over all of it
     if is_scipy_sparse(sample):
         columns, errors = sample.indices, abs(_rounding_errors(sample.data))
     else:

@@ -26,8 +26,6 @@ from jaxsvm.runtime.arrays import Array, namespace
 
 Term = Callable[[Array], Array]
 
-# This many sparse rows are made dense at once, as many as a tile has columns.
-TABLE_ROWS = 128
 # The differences in this many features are added in one pass over the result.
 UNROLL = 8
 
@@ -122,7 +120,8 @@ def _sparse_distances(X: SparseRows, Z: SparseRows, term: Term) -> Array:
     def where_x_is_zero(rows: Array) -> Array:
         return pair_sums(Z, take(X, rows), lambda z, x: jnp.where(x == 0, term(z), 0)).T
 
-    n_rows, step = X.shape[0], min(X.shape[0], TABLE_ROWS)
+    # As many rows are made dense at once as a CPU's tile has columns.
+    n_rows, step = X.shape[0], min(X.shape[0], backends.CPU.tile_columns)
     tiles = np.resize(np.arange(n_rows, dtype=np.int32), (math.ceil(n_rows / step), step))
     rest = lax.collapse(lax.map(where_x_is_zero, tiles), 0, 2)[:n_rows]
     return pair_sums(X, Z, lambda x, z: jnp.where(x == 0, 0, term(x - z))) + rest

@@ -33,8 +33,8 @@ Table: TypeAlias = "np.ndarray | csr_array"
 NARROW_FEATURES, NARROW_CELLS, DENSE_ENOUGH = 512, 2**27, 0.125
 # On a CPU, XLA copies any array whose address is not a multiple of this.
 ALIGNMENT = 64
-# A centre need only be near most rows, so a few rows will do to find it, and fewer to skip it.
-CENTRE_SAMPLE, ORIGIN_SAMPLE = 31, 8
+# A few rows show where the values of a column lie. Fewer still show that no centre is needed.
+GLANCE_ROWS, ORIGIN_SAMPLE = 31, 8
 # An offset of fewer interquartile ranges than this costs an inner product under two digits.
 FAR_OFFSET = 4
 
@@ -190,16 +190,14 @@ def of_each_row(function: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> 
     return np.concatenate(map_row_slices(lambda some: function(X[some]), len(X), X.nbytes))
 
 
-def even_size(total: int, most: int, n_workers: int = 1) -> int:
-    """Return the size, at most `most`, of nearly equal parts of which each worker gets as many."""
-    n_parts = n_workers * math.ceil(total / (most * n_workers))
-    return math.ceil(total / n_parts)
+def spaced_rows(X: Any, most: int = GLANCE_ROWS) -> Any:
+    """Return up to `most` evenly spaced rows of a dense or a SciPy matrix."""
+    return X[:: math.ceil(X.shape[0] / most)]
 
 
 def _quartiles(X: Array) -> list[Array]:
     """Return each feature's quartiles in a sample. No kernel value depends on them."""
-    sample = stop_gradient(X[:: math.ceil(len(X) / CENTRE_SAMPLE)])
-    ordered = namespace(X).sort(sample, axis=0)
+    ordered = namespace(X).sort(stop_gradient(spaced_rows(X)), axis=0)
     return [ordered[len(ordered) * k // 4] for k in (1, 2, 3)]
 
 
@@ -207,7 +205,7 @@ def is_near_origin(X: Matrix) -> bool:
     """Return whether known wide rows would gain too few digits from centring to repay a copy."""
     if type(X) is not np.ndarray or X.shape[1] < WIDE_ROW or len(X) < 2:
         return False
-    sample = X[:: math.ceil(len(X) / ORIGIN_SAMPLE)]
+    sample = spaced_rows(X, ORIGIN_SAMPLE)
     steps = sample[1:] - sample[:-1]
     # Compare the median squared norm with the median squared distance between rows.
     norms, distances = (np.sort(np.einsum("ij,ij->i", rows, rows)) for rows in (sample, steps))

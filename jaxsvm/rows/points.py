@@ -17,13 +17,13 @@ from jaxsvm.rows.matrix import Matrix, dense
 from jaxsvm.rows.sparse import SparseRows
 from jaxsvm.rows.sparse_products import SparseColumns
 from jaxsvm.runtime.arrays import Array, namespace, stop_gradient
-from jaxsvm.runtime.threads import THREADED_WORK, parallel_map
+from jaxsvm.runtime.threads import MAX_SLICES, THREADED_WORK, parallel_map
 
 # Under this width, the passes over a tile that add the norms cost as much as its product.
 FEW_FEATURES = 128
 # Threads share very wide rows in slices of features. Each slice adds a pass over the tile, so it
-# has at least this many features, and there are at most this many slices.
-SLICE_FEATURES, MOST_SLICES = 1024, 4
+# has at least this many features.
+SLICE_FEATURES = 1024
 
 
 class Guard(NamedTuple):
@@ -109,7 +109,7 @@ def _extended(X: Array, first: Array | int, second: Array | int) -> np.ndarray:
 def _inner_products(X: np.ndarray, Z: np.ndarray) -> np.ndarray:
     """Return X Zᵀ. Very wide rows have few tiles, so spare threads share their features."""
     # The slices do not depend on the number of threads, so neither does the rounding.
-    n_slices = min(X.shape[1] // SLICE_FEATURES, X.size * len(Z) // THREADED_WORK, MOST_SLICES)
+    n_slices = min(X.shape[1] // SLICE_FEATURES, X.size * len(Z) // THREADED_WORK, MAX_SLICES)
     if n_slices < 2:
         return X @ Z.T
     ends = np.linspace(0, X.shape[1], n_slices + 1).astype(int)

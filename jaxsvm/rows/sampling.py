@@ -49,13 +49,13 @@ class Shuffle(NamedTuple):
         return np.union1d(self.order[:count], np.flatnonzero(self.rank < FIRST_FEW))
 
 
-def fingerprints(X: Table, frequency: float = 1.0) -> np.ndarray:
+def fingerprints(X: Table) -> np.ndarray:
     """Return a number for each row that depends only on its values, so that equal rows share it."""
     # The rows are projected on a direction from a formula, which wide sparse data need not store.
     if is_scipy_sparse(X):
-        terms = X.data * np.sin(frequency * (X.indices + 1.0) ** 1.5)
+        terms = X.data * np.sin((X.indices + 1.0) ** 1.5)
         return np.asarray(type(X)((terms, X.indices, X.indptr), X.shape).sum(axis=1)).ravel()
-    direction = np.sin(frequency * np.arange(1.0, X.shape[1] + 1) ** 1.5)
+    direction = np.sin(np.arange(1.0, X.shape[1] + 1) ** 1.5)
     return of_each_row(lambda rows: np.einsum("ij,j->i", rows, direction), X)
 
 

@@ -8,8 +8,14 @@ import numpy as np
 # The sizes that a dense system may have. They are few, since in JAX each costs a compilation.
 DENSE_BLOCKS = (160, 320, 512, 768, 1280, 2048, 4096)
 
-# A traced product of up to this many kernel values computes them all, sooner than choose some.
-SMALL_PRODUCT = 2**20
+# This many numbers in float64, or 1 MiB, stay in a core's L2 cache.
+CACHE_NUMBERS = 2**17
+# A dense array that only saves time may hold up to this many numbers, which is 128 MiB.
+SCRATCH_NUMBERS = 2**24
+# The most rows in one compiled call. They repay its set-up, and Ctrl-C is still heard soon.
+CALL_ROWS = 16_384
+# This many evenly spaced rows are enough to judge the rest.
+SAMPLE_ROWS = 128
 
 # Rows of this many numbers count as wide. A kernel value then costs more to compute than to store.
 WIDE_ROW = 256
@@ -43,6 +49,12 @@ def work_of(X: object, n_others: int | None = None) -> float:
     """Count the multiplications for the kernel between X and so many other rows, or X itself."""
     n_rows, _, n_numbers = extent_of(X)
     return float(n_numbers + VALUE_COST * n_rows) * (n_rows if n_others is None else n_others)
+
+
+def even_size(total: int, most: int, n_workers: int = 1) -> int:
+    """Return the size, at most `most`, of nearly equal parts of which each worker gets as many."""
+    n_parts = n_workers * math.ceil(total / (most * n_workers))
+    return math.ceil(total / n_parts)
 
 
 def rounded_up(size: int) -> int:

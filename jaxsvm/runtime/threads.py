@@ -27,6 +27,8 @@ SLICE_BYTES = 2**22
 MAX_SLICES = 16
 # The multiplications from which a second thread repays waking it.
 THREADED_WORK = 2**24
+# Solves that read a matrix many times repay their threads once it holds this many numbers.
+THREADED_NUMBERS = 2**18
 
 _thread = threading.local()
 

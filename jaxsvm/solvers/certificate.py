@@ -13,6 +13,7 @@ import numpy as np
 from jaxsvm.gram.matrices import Gram
 from jaxsvm.problem.qp import QP, dot, norm
 from jaxsvm.runtime.arrays import Array, namespace
+from jaxsvm.runtime.sizes import SAMPLE_ROWS
 from jaxsvm.solvers import clearing
 from jaxsvm.solvers.report import Status, first_status
 from jaxsvm.solvers.settings import StoppingRule
@@ -26,9 +27,6 @@ ROUNDING_MARGIN = 1000
 # The true error can be several times the estimate, and then noise passes for a gain. So within that
 # margin, gains count for only this many rounds after the violation last fell.
 MAX_LEVEL_ROUNDS = 30
-# If there is no time to certify, each group's bias comes from this many free variables, and as many
-# others.
-BIAS_SAMPLE = 128
 
 
 class Proposal(NamedTuple):
@@ -235,7 +233,8 @@ def status_of(
 def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
     """Return the last state of a solve on the host that has no time left for `certify`.
 
-    Its bias is estimated from a sample of the rows, and its violation is NaN.
+    Each group's bias comes from a sample of its free variables, and another of all its variables.
+    The violation is NaN.
     """
     state = state._replace(status=np.asarray(Status.TIME_LIMIT.code))
     # Only SMO, which tracks its residual, is sure to have improved on the last point.
@@ -246,7 +245,7 @@ def uncertified(qp: QP, state: State, proposal: Proposal) -> State:
     kinds = (constraints.free(beta), constraints.movable)
     for group, kind in product(np.asarray(constraints.groups), kinds):
         members = np.flatnonzero(group & kind)
-        sampled[members[:: len(members) // BIAS_SAMPLE + 1]] = True
+        sampled[members[:: len(members) // SAMPLE_ROWS + 1]] = True
     residual = qp.residual(beta, sampled)
     bias = constraints._replace(groups=constraints.groups & sampled).bias(beta, residual)
     return state._replace(

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime.arrays import Array, put
+from jaxsvm.runtime.sizes import SAMPLE_ROWS
 from jaxsvm.solvers import smo, smo_steps
 from jaxsvm.solvers.certificate import Proposal
 from jaxsvm.solvers.settings import StoppingRule
@@ -15,9 +16,8 @@ from jaxsvm.solvers.tolerances import Tolerances
 
 # With fewer rows than this, the whole matrix costs less than SMO's working sets do.
 FEWEST_ROWS = 1500
-# The number of rows in the sample, and of variables in a working set if the test is passed. Sets of
-# 128 and of 256 both take about a fifth longer.
-SAMPLE, WORKING_SET = 128, 192
+# The working set of a problem that passes the test. Sets of 128 and of 256 take a fifth longer.
+WORKING_SET = 192
 # The test fails if more than this share of the sample become support vectors. From a cold start, it
 # also fails if over the second share of all the rows are left a whole margin from their place.
 SAMPLE_SHARE, ERROR_SHARE = 0.6, 0.03
@@ -40,15 +40,15 @@ def solve_sample(qp: QP, start: Array, rule: StoppingRule) -> Proposal | None:
         return None
     rows = np.flatnonzero(qp.rows_in(constraints.movable))
     in_sample = np.zeros(qp.n_rows, bool)
-    in_sample[rows[np.linspace(0, len(rows) - 1, SAMPLE, dtype=int)]] = True
+    in_sample[rows[np.linspace(0, len(rows) - 1, SAMPLE_ROWS, dtype=int)]] = True
     chosen = (qp.per_variable(in_sample) | (beta != 0)) & constraints.movable
     indices, residual = np.flatnonzero(chosen), qp.residual(beta, constraints.movable)
     target = Tolerances.at(qp, rule, beta, residual, constraints.bias(beta, residual)).target
-    budget: Array = np.minimum(rule.max_iter, smo.whole_budget(SAMPLE))
+    budget: Array = np.minimum(rule.max_iter, smo.whole_budget(SAMPLE_ROWS))
     solved, steps = smo_steps.improve(
         qp.block(indices, beta, residual), target, budget, rule.shrinking
     )
-    if steps >= budget or np.count_nonzero(solved) - n_support > SAMPLE_SHARE * SAMPLE:
+    if steps >= budget or np.count_nonzero(solved) - n_support > SAMPLE_SHARE * SAMPLE_ROWS:
         return None
 
     beta = put(beta, indices, solved)

@@ -1,5 +1,9 @@
 """Landmark models against explicit features, and ranking against explicit pairs."""
 
+import gc
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 import sklearn.svm
@@ -21,7 +25,7 @@ QUERIES = np.random.default_rng(0).choice(["a", "b", "c", "d", "e"], 128)
 @pytest.mark.parametrize("in_tiles", [False, True])
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
 def test_landmarks_give_a_linear_model_of_nystroems_features(name, in_tiles, monkeypatch):
-    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0 if in_tiles else 2**24)
+    monkeypatch.setattr(host_rows, "SCRATCH_NUMBERS", 0 if in_tiles else 2**24)
     X, y = classes(3) if name == "SVC" else curve()
     ours = getattr(jaxsvm, f"Nystrom{name}")(gamma=0.4, C=2, n_landmarks=25, tol=1e-12).fit(X, y)
     features = Nystroem(gamma=0.4, n_components=25).fit(ours.landmarks_).transform
@@ -38,8 +42,24 @@ def test_wide_sparse_rows_in_tiles_equal_their_dense_form(monkeypatch):
     rows, y = sparse.random(128, 2000, 0.02, "csr", random_state=0), classes()[1]
     svm = jaxsvm.NystromSVC(n_landmarks=30, tol=1e-12)
     expected = svm.fit(rows.toarray(), y).decision_function(rows)
-    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0)
+    monkeypatch.setattr(host_rows, "SCRATCH_NUMBERS", 0)
     assert_allclose(svm.fit(rows, y).decision_function(rows), expected, atol=1e-5)
+
+
+def test_landmarks_are_prepared_once_and_follow_the_attributes():
+    svm = jaxsvm.NystromSVR(n_landmarks=25).fit(*curve())
+    pickled, before, scorer = pickle.dumps(svm), svm.predict(NEW), svm._fitted.host_scorer
+    assert svm._fitted.host_scorer is scorer
+    assert pickle.dumps(svm) == pickled
+    svm.intercept_ = svm.intercept_ + 1
+    assert_allclose(svm.predict(NEW), before + 1)
+    svm.landmarks_ = svm.landmarks_ + 2
+    assert_allclose(svm.predict(NEW + 2), before + 1)
+    assert_allclose(svm.fit(*curve()).predict(NEW), before)
+    reference = weakref.ref(svm)
+    del svm
+    gc.collect()
+    assert reference() is None
 
 
 def test_too_many_landmarks_are_refused():

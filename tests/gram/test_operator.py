@@ -12,7 +12,7 @@ from jaxsvm.gram import host_tiles, matrices
 from jaxsvm.gram.linear import linear_product
 from jaxsvm.gram.operator import kernel_matrix, kernel_slope
 from jaxsvm.rows.matrix import as_matrix
-from jaxsvm.runtime import backends, sizes
+from jaxsvm.runtime import backends
 from jaxsvm.runtime.arrays import in_numpy
 from jaxsvm.solvers.settings import Settings
 from tests.devices.traffic import watching
@@ -60,7 +60,7 @@ def work(kernel, X, coef, rows, labels):
 
 @pytest.mark.parametrize("name", ["rbf", "mirrored", "far rows", "sparse", "own", "linear"])
 def test_blocks_and_products(name, monkeypatch):
-    monkeypatch.setattr(sizes, "SMALL_PRODUCT", 1)
+    monkeypatch.setattr("jaxsvm.gram.scan_tiles.BAND_VALUES", 1)
     for seed in range(2):
         monkeypatch.setattr(host_tiles, "SMALL_PRODUCT", (0, 2**22)[seed])
         kernel, X, K, generator = problem(name, seed)

@@ -101,7 +101,7 @@ def test_many_rows_on_landmarks_start_from_a_sample_and_give_the_same_model(monk
         return solve(problem, *rest)
 
     monkeypatch.setattr(newton, "solve", counting)
-    monkeypatch.setattr(host_rows, "STORED_NUMBERS", 0)
+    monkeypatch.setattr(host_rows, "SCRATCH_NUMBERS", 0)
     assert_allclose(svm.fit(rows, y).decision_function(rows), expected, atol=1e-5)
     assert sizes == [300, 1200]
 

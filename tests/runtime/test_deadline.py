@@ -128,7 +128,7 @@ def test_only_as_many_landmarks_are_factorised_as_there_is_time_for(charge, max_
 
 
 def test_a_first_pass_over_the_landmarks_gives_up_too(charge, monkeypatch):
-    monkeypatch.setattr("jaxsvm.primal.host_rows.STORED_NUMBERS", 0)
+    monkeypatch.setattr("jaxsvm.primal.host_rows.SCRATCH_NUMBERS", 0)
     charge(np.linalg, "eigh", lambda _: 10.0)
     with pytest.warns(ConvergenceWarning, match="no time to certify"):
         svm = jaxsvm.NystromSVC(n_landmarks=20, max_time=5).fit(X, Y)

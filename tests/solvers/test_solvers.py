@@ -217,7 +217,7 @@ def test_above_the_working_set_under_jit(name, solver):
 def test_weights_of_zero_on_all_the_rows_of_an_evenly_spaced_sample():
     rows, y = signs(n=few_vectors.FEWEST_ROWS, spread=3.0)
     weights = np.ones(len(y))
-    weights[np.linspace(0, len(y) - 1, few_vectors.SAMPLE, dtype=int)] = 0
+    weights[np.linspace(0, len(y) - 1, few_vectors.SAMPLE_ROWS, dtype=int)] = 0
     model = jaxsvm.fit_svc(RBF, rows, y, sample_weight=weights, tol=1e-6)
     peer = sklearn.svm.SVC(gamma=0.5, tol=1e-8).fit(rows[weights > 0], y[weights > 0])
     assert_allclose(model.decision_function(NEW), peer.decision_function(NEW), atol=1e-4)
