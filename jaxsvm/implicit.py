@@ -24,7 +24,7 @@ from jaxsvm.gram.matrices import in_xla, stored
 from jaxsvm.problem.constraints import Constraints
 from jaxsvm.problem.qp import QP
 from jaxsvm.runtime import backends, sizes
-from jaxsvm.runtime.arrays import Array, in_library_of, in_one_library, is_traced, namespace
+from jaxsvm.runtime.arrays import Array, T, in_library_of, in_one_library, is_traced, namespace
 from jaxsvm.runtime.compiling import compiled, compiled_unless_numpy
 from jaxsvm.runtime.control import in_float64, one_at_a_time, switch, throughout_batch
 from jaxsvm.solvers import blocks, large_bordered
@@ -32,7 +32,6 @@ from jaxsvm.solvers.bordered import newton_step
 from jaxsvm.solvers.report import Solution
 from jaxsvm.solvers.settings import StoppingRule
 
-T = TypeVar("T")
 Tree = TypeVar("Tree")
 
 # The sizes of linear system that may be needed, in ascending order. Past the largest dense block,
@@ -215,9 +214,8 @@ def _free_step(qp: QP, free: Array, right: Array, capacity: int | None) -> Array
         return in_library_of(right, large_bordered.solve(own, free, right, capacity))
     # A block's solver takes a target, a budget and whether to shrink, which this one ignores.
     limits = (xp.zeros_like(qp.unit), xp.int32(0), xp.array(False))
-    return blocks.solve_part(newton_step, qp, free, capacity, xp.zeros_like(right), right, *limits)[
-        0
-    ]
+    start = xp.zeros_like(right)
+    return blocks.solve_part(newton_step, qp, free, capacity, start, right, *limits)[0]
 
 
 def nonzero_tangents(tangents: object) -> list[Array | None]:
@@ -241,6 +239,7 @@ def partial_jvp(
     varying = {k: change for k, change in enumerate(changes) if change is not None}
 
     def of_varying(given: dict[int, Array]) -> T:
-        return function(structure.unflatten(given.get(k, leaf) for k, leaf in enumerate(leaves)))
+        merged = [given.get(k, leaf) for k, leaf in enumerate(leaves)]
+        return function(jax.tree.unflatten(structure, merged))
 
     return jax.jvp(of_varying, [{k: leaves[k] for k in varying}], [varying])

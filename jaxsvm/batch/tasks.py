@@ -99,13 +99,17 @@ class Tasks(Record):
         """Return the rows of a task's Gram matrix, or None if it has them all."""
         return None if self.pairs is None else self.rows(task)[0]
 
-    def places(self) -> Array:
-        """Return the `coefficient_places` of every task, as tasks × size."""
+    def all_rows(self) -> Array:
+        """Return the rows of every task, as tasks × size."""
         xp = namespace(self)
         if self.pairs is None:
             return xp.arange(self.size, dtype=xp.int32)[None]
-        rows, _ = self.rows(xp.arange(len(self.splits), dtype=xp.int32))
-        return coefficient_places(self.pairs, self.y, rows.T)
+        return self.rows(xp.arange(len(self.splits), dtype=xp.int32))[0].T
+
+    def places(self) -> Array:
+        """Return the `coefficient_places` of every task, as tasks × size."""
+        rows = self.all_rows()
+        return rows if self.pairs is None else coefficient_places(self.pairs, self.y, rows)
 
     def holding_out(self, split: np.ndarray, row: np.ndarray) -> tuple["Tasks", Array, Array]:
         """Return the tasks that score `row[i]` in the split `split[i]`, for each i.

@@ -44,11 +44,9 @@ from jaxsvm.rows.matrix import MatrixLike, Table, tidy
 from jaxsvm.rows.sampling import Seed
 from jaxsvm.runtime import meshes, threads
 from jaxsvm.runtime.arrays import in_numpy
+from jaxsvm.runtime.threads import THREADED_NUMBERS
 from jaxsvm.solvers.report import Report
 from jaxsvm.solvers.settings import Settings
-
-# The size of X from which the classes' solves gain by threads. Smaller ones wait for Python's lock.
-THREADED_NUMBERS = 2**18
 
 
 class PrimalProblems(NamedTuple):

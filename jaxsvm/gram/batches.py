@@ -6,7 +6,6 @@ lie. `wanted` is a mask, rows × problems, of the rows that will be read.
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -15,10 +14,8 @@ from jaxsvm import native
 from jaxsvm.gram.host_tiles import XLA_SIDE, Columns
 from jaxsvm.gram.matrices import Gram, stored
 from jaxsvm.runtime import threads
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, T
 from jaxsvm.runtime.records import static
-
-T = TypeVar("T")
 
 
 class CacheFullError(Exception):

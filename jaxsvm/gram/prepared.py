@@ -6,7 +6,7 @@ in pieces of one size, so that a new number of rows needs no new compilation.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,14 +16,12 @@ from jaxsvm.kernels.mapped import Mapped, features
 from jaxsvm.rows.matrix import Matrix, centre_of, is_near_origin, map_rows, shareable
 from jaxsvm.rows.points import may_cancel, unguarded
 from jaxsvm.runtime import sizes
-from jaxsvm.runtime.arrays import Array, in_library_of, in_numpy, namespace, pick
+from jaxsvm.runtime.arrays import Array, T, in_library_of, in_numpy, namespace, pick
 from jaxsvm.runtime.compiling import compiled
 from jaxsvm.runtime.threads import parallel_map
 
 # The fewest rows of a piece repay a call to XLA, and the most keep a small table from much padding.
 PIECE_ROWS = (256, 4096)
-
-T = TypeVar("T")
 
 
 class PreparedRows(NamedTuple):

@@ -16,15 +16,12 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm.kernels.subclasses import is_users_class, traced_subclass
 from jaxsvm.kernels.traces import RowType
 from jaxsvm.kernels.with_function import WithFunction
-from jaxsvm.rows.matrix import is_scipy_sparse
-from jaxsvm.rows.sparse import SparseRows
-from jaxsvm.runtime.arrays import is_traced
+from jaxsvm.rows.matrix import as_array
 
 K = TypeVar("K")
 
@@ -62,7 +59,7 @@ def traced_for(kernel: K, row: RowType) -> K:
 
 def row_type_of(X: Any) -> RowType:
     """Return the type of X's rows. All floats count as float64, as both precisions are tried."""
-    rows = _as_array(X)
+    rows = as_array(X)
     if len(rows.shape) < 2 or 0 in rows.shape:
         raise ValueError(f"X must be a matrix of rows × features, got shape {rows.shape}.")
     return RowType(rows.shape[1:], rows.dtype if rows.dtype.kind in "iub" else np.dtype(float))
@@ -80,7 +77,7 @@ def flat_rows(kernel: object, X: Any) -> Any:
 
 def flattened(X: Any, row: RowType) -> Any:
     """Return X as a matrix. Its rows must be flat already, or have the shape of `row`."""
-    rows = _as_array(X)
+    rows = as_array(X)
     if len(rows.shape) <= 2:
         return X
     if rows.shape[1:] != row.shape:
@@ -94,9 +91,3 @@ def flattened(X: Any, row: RowType) -> Any:
 def is_captured(path: Sequence[object]) -> bool:
     """Say whether the leaf at this path, of keys or of names, is an array that a function read."""
     return any(getattr(key, "name", key) == "_code" for key in path)
-
-
-def _as_array(X: Any) -> Any:
-    if isinstance(X, jax.Array | SparseRows) or is_scipy_sparse(X):
-        return X
-    return jnp.asarray(X) if is_traced(X) else np.asarray(X)

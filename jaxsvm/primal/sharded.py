@@ -5,7 +5,7 @@ holds all of w. So Φw needs no communication, and Φᵀβ needs one all-reduce.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,10 +13,8 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxsvm.primal.features import Features
-from jaxsvm.runtime.arrays import Array
+from jaxsvm.runtime.arrays import Array, T
 from jaxsvm.runtime.records import Record, static
-
-T = TypeVar("T")
 
 
 class Sharded(Record):

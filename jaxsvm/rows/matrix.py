@@ -8,7 +8,7 @@ library, or `SparseRows`.
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +16,13 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxsvm.rows.sparse import Segments, SparseRows
-from jaxsvm.runtime.arrays import Array, is_traced, namespace, pick, stop_gradient
+from jaxsvm.runtime.arrays import Array, T, is_traced, namespace, pick, stop_gradient
 from jaxsvm.runtime.sizes import WIDE_ROW
 from jaxsvm.runtime.threads import map_row_slices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-T = TypeVar("T")
 Matrix = Array | SparseRows
 MatrixLike: TypeAlias = "ArrayLike | csr_array | SparseRows"
 Table: TypeAlias = "np.ndarray | csr_array"
@@ -103,6 +102,13 @@ def stacked_rows(matrices: Sequence[Table]) -> Table:
     return sparse.vstack(list(map(csr_of, matrices)), "csr")
 
 
+def as_array(X: Any) -> Any:
+    """Return a caller's rows as a dense or a sparse array, of any shape and type."""
+    if isinstance(X, jax.Array | SparseRows) or is_scipy_sparse(X):
+        return X
+    return jnp.asarray(X) if is_traced(X) else np.asarray(X)
+
+
 def as_matrix(X: MatrixLike, name: str, like: Matrix | None = None) -> Matrix:
     """Check a caller's rows, and return them as a `Matrix` of float32 or float64.
 
@@ -110,10 +116,9 @@ def as_matrix(X: MatrixLike, name: str, like: Matrix | None = None) -> Matrix:
     default precision. Known rows stay in NumPy even under `jit`, so that they can still be checked.
     `name` is what an error message calls X.
     """
+    X = as_array(X)
     if isinstance(X, SparseRows):
         return X
-    if not is_scipy_sparse(X) and not isinstance(X, jax.Array):
-        X = jnp.asarray(X) if is_traced(X) else np.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"{name} must be a matrix of rows × features, got shape {X.shape}.")
     is_float = jnp.issubdtype(X.dtype, jnp.floating)

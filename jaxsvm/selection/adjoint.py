@@ -8,7 +8,6 @@ price, which is C times its weight, follow directly. That in the kernel takes on
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
 from jaxsvm import implicit
 from jaxsvm.batch.path import Fits, Problem
@@ -57,7 +56,7 @@ class DualFits:
         slopes = jax.tree.map(lambda leaf: leaf.sum(), found.of_prices)
         if not of_kernel:
             return slopes
-        sides = (_rows(runner.tasks), found.left[0], found.right[0])
+        sides = (runner.tasks.all_rows(), found.left[0], found.right[0])
         X = runner.settings.on_device(runner.X)
         return slopes._replace(kernel=kernel_slope(point.kernel, X, *sides))
 
@@ -94,11 +93,3 @@ def _adjoint(
     by_epsilon = xp.where(constraints.upper > 0, -of_residual, of_residual)
     slopes = slopes_of_prices(qp.per_row(by_log_price), y, by_epsilon)
     return _Adjoint(slopes, left, qp.per_row(beta))
-
-
-def _rows(tasks: Tasks) -> Array:
-    """Return the indices into X of each task's rows."""
-    xp = namespace(tasks)
-    if tasks.pairs is None:
-        return xp.arange(tasks.size, dtype=np.int32)[None]
-    return tasks.rows(xp.arange(len(tasks.splits), dtype=np.int32))[0].T
