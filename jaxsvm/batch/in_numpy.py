@@ -21,7 +21,8 @@ from jaxsvm.solvers.settings import Settings
 WHOLE_NARROW, WHOLE_WIDE = 1024, 256
 # Up to this many rows in all, the pairs share so many kernel values that all are computed.
 WHOLE_ROWS = 2048
-# Pairs that compute kernel rows on demand share enough of them only if there are this many.
+# Pairs that compute kernel rows on demand share enough of them only if there are this many. With
+# fewer, a batch is up to 5 times quicker if support vectors are few, and 8 times slower if not.
 FEWEST_PARTIAL = 10
 # The most kernel values of a batch of pairs, whatever `cache_size` is. Its indices have 32 bits.
 MAX_CACHED = 2**28

@@ -22,9 +22,9 @@ from jaxsvm.runtime.threads import n_threads, parallel_map
 # The most numbers in a chunk, which keep a call short enough for Ctrl-C to be heard. Only the part
 # that is filled costs time or memory.
 CHUNK_NUMBERS = 2**22
-# Rows × columns of a tile, which fits a core's L2 cache. Wide and sparse rows do some work for
-# each tile's columns, which more rows repay.
-TILE, WIDE_TILE, SPARSE_TILE = (256, 128), (512, 128), (2048, 128)
+# Rows × columns of a tile, which fits a core's L2 cache. Sparse rows do some work for each tile's
+# columns, which more rows repay.
+TILE, SPARSE_TILE = (256, 128), (2048, 128)
 
 
 def products(
@@ -66,9 +66,7 @@ def products(
 
 
 def _tile_shape(rows: Prepared) -> tuple[int, int]:
-    if has_many_sparse_columns(rows):
-        return SPARSE_TILE
-    return TILE if width_of(rows) < sizes.WIDE_ROW else WIDE_TILE
+    return SPARSE_TILE if has_many_sparse_columns(rows) else TILE
 
 
 def _slice(array: Array, number: Array, size: int, axis: int = 0) -> Array:
