@@ -46,7 +46,7 @@ class Mapped(WithFunction, Kernel):
         if not (callable(function) and isinstance(kernel, Kernel)):
             raise TypeError("Mapped takes a function of one row, and then a kernel object.")
         if kernel.is_precomputed:
-            raise TypeError("Mapped needs a kernel that computes values, not a precomputed one.")
+            raise TypeError(f"Mapped needs a kernel that computes values, not {kernel}.")
         self.weights, self.kernel = eqx.filter(function, _is_weight), kernel
         self._code = Code.of(function, _is_weight)
 

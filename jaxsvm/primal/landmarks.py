@@ -49,8 +49,8 @@ class Landmarks(Record):
 
     def __getitem__(self, rows: Array) -> "Landmarks":
         xp = namespace(rows)
-        gram = self.gram.take(xp.concatenate([xp.arange(self.count), self.count + rows]))
-        return Landmarks(gram, self.basis)
+        indices = xp.concatenate([xp.arange(self.count, dtype=rows.dtype), self.count + rows])
+        return Landmarks(self.gram.take(indices), self.basis)
 
     def times(self, w: Array) -> Array:
         """Return Φw."""
