@@ -84,7 +84,7 @@ class Neighbourhood:
             losses, slopes = zip(
                 *(self._class_loss(K, k) for k in range(len(self.targets))), strict=True
             )
-            loss, by_K, by_noise = sum(losses), sum(slopes[1:], start=slopes[0]), 0.0
+            loss, by_K, by_noise = math.fsum(losses), sum(slopes[1:], start=slopes[0]), 0.0
         else:
             loss, by_K = self._regression_loss(K, noise / self.weights)
             by_noise = noise * (by_K.diagonal() / self.weights).sum()
