@@ -42,7 +42,8 @@ class Job(Record):
     @property
     def shape(self) -> tuple[int, int, int]:
         """The numbers of kernels, tasks and splits."""
-        return len(self.kernels), *self.tasks.splits.shape
+        n_tasks, n_splits = self.tasks.splits.shape
+        return len(self.kernels), n_tasks, n_splits
 
     @property
     def numbers(self) -> np.ndarray:

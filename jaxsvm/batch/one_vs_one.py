@@ -72,5 +72,6 @@ def in_model_layout(places: Array, values: Array, shape: tuple[int, int]) -> Arr
     """
     n_models, size = math.prod(values.shape[:-2]), math.prod(shape)
     firsts = namespace(values).arange(n_models, dtype=places.dtype) * size
-    flat = sums_at((firsts[:, None] + places.ravel()[None]).ravel(), values.ravel(), n_models * size)
+    all_places = firsts[:, None] + places.ravel()[None]
+    flat = sums_at(all_places.ravel(), values.ravel(), n_models * size)
     return flat.reshape(*values.shape[:-2], *shape)

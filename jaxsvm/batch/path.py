@@ -102,7 +102,7 @@ class FollowPath:
 
 def signed(expansion: Expansion, sign: Array | float) -> Expansion:
     """Return the fit whose scores are `sign` times those of `expansion`."""
-    return expansion._replace(coef=sign * expansion.coef, bias=sign * expansion.bias)
+    return expansion._replace(coef=expansion.coef * sign, bias=expansion.bias * sign)
 
 
 def unstarted(

@@ -78,7 +78,7 @@ class RankSVM(OnLandmarks):
     # Up to scikit-learn 1.9, a pipeline's `score` fails unless its last step knows of weights.
     __metadata_request__score: ClassVar[dict[str, Any]] = {"groups": True, "sample_weight": None}
 
-    def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike | None, groups: ArrayLike | None = None) -> Self:
         """Fit the ranking. The rows may be in any order.
 
         Parameters

@@ -97,9 +97,7 @@ class HostMatrix(NamedTuple):
         """Gather these columns into tiles. Narrow rows make at least `n_parts` tiles."""
         tiling, Z = tiling_for(self.kernel, self.columns), self.columns
         if tiling == NARROW and len(indices):
-            side = min(
-                even_size(len(indices), NARROW.width), math.ceil(len(indices) / n_parts)
-            )
+            side = min(even_size(len(indices), NARROW.width), math.ceil(len(indices) / n_parts))
             tiling = Tiling(side, side)
         parts = [indices[at : at + tiling.width] for at in range(0, len(indices), tiling.width)]
         if tiling.is_numpy:
