@@ -251,17 +251,12 @@ class _Tuned(Tuner):
         if self._tunes_threshold and metric.reads != "probabilities":
             self.best_params_["threshold"] = verdict.threshold
         svm = self._estimator_class(**self.best_params_, **self._placement())
-        own_splits = splits if self._has_own_folds else None
-        self.best_estimator_ = self._final_fit(
-            svm, rows, np.asarray(y).ravel(), sample_weight, own_splits
-        )
-        if classes is not None:
-            self.threshold_ = verdict.threshold if len(classes) == 2 else None
+        y, own_splits = np.asarray(y).ravel(), splits if self._has_own_folds else None
+        self.best_estimator_ = self._final_fit(svm, rows, y, sample_weight, own_splits)
+        if classes is None:
+            self._intervals = Intervals.of(svm, rows, targets, own, _held_out_predictions(best))
         else:
-            is_real = (np.asarray(best.validation.weights) > 0) & math.isfinite(best.loss)
-            held_rows, predictions = best.rows[best.validation.rows], np.asarray(best.found.scores)
-            held = HeldOut(held_rows[is_real], predictions[is_real])
-            self._intervals = Intervals.of(svm, rows, targets, own, held)
+            self.threshold_ = verdict.threshold if len(classes) == 2 else None
         self._warn_if_useless(metric, verdict)
 
     def _read(
@@ -456,6 +451,13 @@ class _Tuned(Tuner):
             pairs = splits_of(self.cv or 5, rows, y, groups, folds).pairs()
             held = HeldOut.by_fitting(lambda k: clone(svm).fit(rows[k], y[k], own[k]), rows, pairs)
             self._intervals = Intervals.of(svm, rows, targets, own, held)
+
+
+def _held_out_predictions(stage: Stage) -> HeldOut:
+    """Return what a regression's stage predicted for its held-out rows, if its fits converged."""
+    is_real = (np.asarray(stage.validation.weights) > 0) & math.isfinite(stage.loss)
+    rows, predictions = stage.rows[stage.validation.rows], np.asarray(stage.found.scores)
+    return HeldOut(rows[is_real], predictions[is_real])
 
 
 class TunedSVC(ScoredByAccuracy, _Tuned):

@@ -143,7 +143,7 @@ class HostMatrix(NamedTuple):
         return out
 
     def _is_working_set(self, size: int) -> bool:
-        """Whether a large fit asks for this size at every turn, which repays compiling for it."""
+        """Say whether a large fit asks for this size at every turn, which repays compiling it."""
         n_rows = count_of(self.rows)
         recurs = size < n_rows and size == backends.current().host.working_set(n_rows, False)
         return recurs and self._suits_chunks
