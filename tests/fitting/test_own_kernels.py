@@ -187,7 +187,7 @@ def test_a_mapping_must_be_finite_on_the_rows_that_count():
     assert svm.fit(rows, Y, np.arange(len(Y)) != 5).report_.converged
     with pytest.raises(ValueError, match="Scale it"):
         svm.predict(rows)
-    with pytest.raises(TypeError, match="precomputed"):
+    with pytest.raises(TypeError, match="Precomputed"):
         kernels.Mapped(jnp.log, kernels.Precomputed())
     with pytest.raises(TypeError, match="too wide and sparse"):
         svm.fit(sparse.eye_array(len(Y), 100_000, format="csr"), Y)
