@@ -251,5 +251,6 @@ def _positions_in(vocabulary: Array, X: Any) -> Array:
         table = np.full(X.shape[1] + 1, absent)
         table[vocabulary] = np.arange(absent)
         return table[X.indices]
-    positions = xp.searchsorted(vocabulary, X.indices).astype(np.int32)
-    return xp.where(vocabulary[positions.clip(max=absent - 1)] == X.indices, positions, absent)
+    columns = X.indices.astype(vocabulary.dtype, copy=False)
+    positions = xp.searchsorted(vocabulary, columns).astype(np.int32)
+    return xp.where(vocabulary[positions.clip(max=absent - 1)] == columns, positions, absent)
